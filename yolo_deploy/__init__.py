@@ -1,0 +1,40 @@
+"""Take a trained YOLO to ONNX and TensorRT, with the source model's boxes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from yolo_deploy.detections import Detections
+    from yolo_deploy.engine.builder import build
+    from yolo_deploy.engine.plugins import register_plugins
+    from yolo_deploy.errors import YoloDeployError
+    from yolo_deploy.exporter import export
+    from yolo_deploy.runtime.detector import Detector
+    from yolo_deploy.spec import ModelSpec
+
+__all__ = [
+    "Detections",
+    "Detector",
+    "ModelSpec",
+    "YoloDeployError",
+    "build",
+    "export",
+    "register_plugins",
+]
+
+# Imported on first use, so that the command line starts at once.
+_MODULES = {
+    "Detections": "detections",
+    "Detector": "runtime.detector",
+    "ModelSpec": "spec",
+    "YoloDeployError": "errors",
+    "build": "engine.builder",
+    "export": "exporter",
+    "register_plugins": "engine.plugins",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

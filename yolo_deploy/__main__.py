@@ -1,0 +1,3 @@
+from yolo_deploy.cli import main
+
+main()

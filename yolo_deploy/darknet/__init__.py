@@ -1,0 +1,1 @@
+"""Darknet's files and architectures as a typed layer list. Needs NumPy alone."""

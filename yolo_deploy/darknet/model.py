@@ -1,0 +1,132 @@
+"""From what a user names (a cfg or a built-in, weights, names, a size) to a checked model."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from yolo_deploy.darknet import layers as dn
+from yolo_deploy.darknet.architectures import BUILT_IN
+from yolo_deploy.darknet.cfg import read_cfg
+from yolo_deploy.darknet.sections import suggestion
+from yolo_deploy.darknet.shapes import Shape, layer_shapes
+from yolo_deploy.darknet.weights import Weights, array_shapes, read_weights
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import PathLike, read_text
+from yolo_deploy.spec import MAX_CLASSES, Head, ModelSpec, Size, index_labels, parse_size
+
+
+@dataclass(frozen=True)
+class DarknetModel:
+    architecture: dn.Architecture
+    weights: Weights
+    spec: ModelSpec
+    files: tuple[Path, ...] = ()
+
+
+def is_darknet(model: PathLike) -> bool:
+    return str(model) in BUILT_IN or Path(model).suffix.lower() == ".cfg"
+
+
+def load_darknet(
+    model: PathLike,
+    weights: PathLike | None = None,
+    names: PathLike | None = None,
+    size: Size | None = None,
+) -> DarknetModel:
+    if not is_darknet(model):
+        hint = suggestion(str(model), BUILT_IN)
+        if Path(model).suffix.lower() == ".weights":
+            hint = f" Name its cfg, and add --weights {model}."
+        raise YoloDeployError(
+            f"{model} is neither a .cfg file nor a built-in ({', '.join(BUILT_IN)}).{hint}"
+        )
+    cfg = None if str(model) in BUILT_IN else Path(model)
+    if cfg:
+        architecture = read_cfg(cfg)
+        weights, names = weights or _beside(cfg, ".weights"), names or _beside(cfg, ".names")
+    else:
+        make = BUILT_IN[str(model)]
+        architecture = make(sum(map(bool, _read_names(names)))) if names else make()
+    if size is not None:
+        architecture = _resized(architecture, *parse_size(size))
+    spec = describe(architecture)
+    if names:
+        spec = replace(spec, labels=_labels(names, len(spec.labels), architecture.name))
+    if not weights:
+        looked = f"There is no {cfg.stem}.weights beside {cfg}" if cfg else f"{model} needs weights"
+        raise YoloDeployError(f"{looked}. Give the .weights file with --weights.")
+    files = tuple(Path(file) for file in (cfg, weights, names) if file)
+    return DarknetModel(architecture, read_weights(Path(weights), architecture), spec, files)
+
+
+def describe(architecture: dn.Architecture) -> ModelSpec:
+    shapes = [output for _, output in layer_shapes(architecture)]
+    heads = architecture.heads
+    counts = {head.classes for head in heads.values()}
+    if len(counts) > 1:
+        found = (f"classes={head.classes} on line {head.line}" for head in heads.values())
+        raise YoloDeployError(f"the heads of {architecture.name} disagree: {', '.join(found)}.")
+    if not heads and not any(isinstance(layer, dn.Softmax) for layer in architecture.layers):
+        raise YoloDeployError(
+            f"{architecture.name} has no [yolo], [region], [detection] or [softmax] layer. "
+            "Is the file complete?"
+        )
+    classes = counts.pop() if heads else shapes[-1].values
+    if classes > MAX_CLASSES:
+        raise YoloDeployError(
+            f"{architecture.name} has {classes:,} classes; the limit is {MAX_CLASSES:,}."
+        )
+    spec = ModelSpec(
+        name=Path(architecture.name).stem,
+        width=architecture.width,
+        height=architecture.height,
+        labels=index_labels(classes),
+        heads=tuple(_head(head, shapes[index], architecture) for index, head in heads.items()),
+        color="gray" if architecture.channels == 1 else "rgb",
+        fit="letterbox" if architecture.letterbox else "stretch",
+    )
+    if not heads:
+        return replace(spec, task="classify", fit="crop")
+    # In Darknet the last head's NMS governs them all.
+    return replace(spec, distance_exponent=heads[max(heads)].distance_exponent)
+
+
+def _head(layer: dn.DetectionHead, shape: Shape, architecture: dn.Architecture) -> Head:
+    width, height = architecture.width, architecture.height
+    grid = (layer.side, layer.side) if layer.kind == "detection" else (shape.width, shape.height)
+    units = {"region": (width / grid[0], height / grid[1]), "detection": (width, height)}
+    unit_x, unit_y = units.get(layer.kind, (1, 1))
+    anchors = tuple((float(w * unit_x), float(h * unit_y)) for w, h in layer.anchors)
+    return Head(layer.kind, *grid, anchors, float(layer.scale_xy))
+
+
+def _resized(architecture: dn.Architecture, width: int, height: int) -> dn.Architecture:
+    resized = replace(architecture, width=width, height=height)
+    dense = any(isinstance(layer, dn.Connected | dn.Local) for layer in architecture.layers)
+    if dense and array_shapes(resized) != array_shapes(architecture):
+        raise YoloDeployError(
+            f"{architecture.name} has a fully connected layer, which ties its weights to "
+            f"{architecture.width}x{architecture.height}. Leave out --size."
+        )
+    return resized
+
+
+def _beside(cfg: Path, suffix: str) -> Path | None:
+    candidates = (cfg.with_suffix(suffix), cfg.with_suffix(suffix.upper()))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def _read_names(path: PathLike) -> list[str]:
+    lines = [line.strip() for line in read_text(path).split("\n")]
+    if not any(lines):
+        raise YoloDeployError(f"{path} is empty. It needs one class name on each line.")
+    return lines
+
+
+def _labels(path: PathLike, classes: int, model: str) -> tuple[str, ...]:
+    names = tuple(filter(None, _read_names(path)))
+    if len(names) != classes:
+        raise YoloDeployError(
+            f"{path} has {len(names)} names but {model} has {classes} classes. "
+            "Use the file that it was trained with, one name on each line."
+        )
+    return names

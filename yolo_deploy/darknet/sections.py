@@ -1,0 +1,106 @@
+"""The syntax of a cfg: sections of keys, each remembering its line for messages."""
+
+import difflib
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import existing_file
+
+MAX_BYTES = 4 << 20
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.75)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+@dataclass
+class Section:
+    file: str
+    name: str
+    line: int
+    values: dict[str, str] = field(default_factory=dict)
+    lines: dict[str, int] = field(default_factory=dict)
+    asked_for: set[str] = field(default_factory=set)
+
+    def error(self, key: str | None, problem: str) -> YoloDeployError:
+        line = self.lines.get(key or "", self.line)
+        return YoloDeployError(f"{self.file}, line {line}: {problem}")
+
+    def text(self, key: str, default: object = None) -> str:
+        self.asked_for.add(key)
+        if key not in self.values and default is None:
+            hint = "".join(
+                f" Is {other} on line {self.lines[other]} meant?"
+                for other in self.values
+                if suggestion(other, [key])
+            )
+            raise self.error(None, f"[{self.name}] needs {key}=.{hint}")
+        return self.values.get(key, str(default))
+
+    def numbers(self, key: str, default: object = None) -> list[float]:
+        text = self.text(key, default)
+        try:
+            numbers = [float(item) for item in text.removesuffix(",").split(",")]
+        except ValueError:
+            numbers = [math.nan]
+        if not all(map(math.isfinite, numbers)):
+            raise self.error(key, f"{key}={text} is not numeric.")
+        return numbers
+
+    def integers(self, key: str, default: object = None) -> list[int]:
+        numbers = self.numbers(key, default)
+        if not all(number.is_integer() for number in numbers):
+            raise self.error(key, f"{key}={self.text(key)} must be whole.")
+        return [int(number) for number in numbers]
+
+    def number(self, key: str, default: float) -> float:
+        first, *rest = self.numbers(key, default)
+        if rest:
+            raise self.error(key, f"{key}={self.text(key)} must be one number, such as 1.05.")
+        return first
+
+    def integer(self, key: str, default: int | None = None, minimum: int = 1) -> int:
+        first, *rest = self.integers(key, default)
+        if rest or first < minimum:
+            raise self.error(key, f"{key}={self.text(key)} must be one number, {minimum} or more.")
+        return first
+
+    def flag(self, key: str) -> bool:
+        return self.integer(key, 0, minimum=0) != 0
+
+    def choice(self, key: str, default: str, choices: Collection[str]) -> str:
+        word = self.text(key, default)
+        if word not in choices:
+            raise self.error(
+                key,
+                f"{key}={word} is not supported in [{self.name}]. Supported: {', '.join(choices)}.",
+            )
+        return word
+
+
+def read_sections(path: Path) -> list[Section]:
+    if existing_file(path).stat().st_size > MAX_BYTES:
+        raise YoloDeployError(f"{path} is larger than {MAX_BYTES >> 20} MiB, so it is not a cfg.")
+    # Only comments can hold more than ASCII, so their encoding does not matter.
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    sections: list[Section] = []
+    for number, written in enumerate(text.split("\n"), 1):
+        line = re.sub(r"\s|[#;].*", "", written)
+        if header := re.fullmatch(r"\[(\w+)\]", line):
+            sections.append(Section(path.name, header[1], number))
+        elif sections and (setting := re.fullmatch(r"(\w+)=(.*)", line)):
+            key, value = setting.groups()
+            # As in Darknet, an empty value is absent and the first duplicate wins.
+            if value and key not in sections[-1].values:
+                sections[-1].values[key], sections[-1].lines[key] = value, number
+        elif line:
+            expected = "a [section] or key=value" if sections else "[net], in UTF-8 text"
+            raise YoloDeployError(
+                f"{path.name}, line {number}: expected {expected}, found {written.strip()[:40]!r}."
+            )
+    return sections

@@ -1,0 +1,49 @@
+"""Reading users' files, and writing ours without putting theirs at risk."""
+
+import os
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+from yolo_deploy.errors import YoloDeployError
+
+PathLike = str | os.PathLike[str]
+
+
+def existing_file(path: PathLike) -> Path:
+    path = Path(path)
+    if path.is_dir():
+        raise YoloDeployError(f"{path} is a folder, and a file is needed here.")
+    if not path.exists():
+        raise YoloDeployError(f"{path} does not exist. Check the path.")
+    return path
+
+
+def read_text(path: PathLike) -> str:
+    try:
+        return existing_file(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise YoloDeployError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
+    """Check a destination before the slow work starts."""
+    path = Path(path)
+    if path.is_dir():
+        raise YoloDeployError(f"{path} is a folder. Give the output a file name.")
+    if path.exists() and any(path.samefile(source) for source in inputs):
+        raise YoloDeployError(f"{path} is an input and would be overwritten. Choose another name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    """A kill or a full disk leaves the old file, never half of the new one."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
+    finally:
+        partial.unlink(missing_ok=True)

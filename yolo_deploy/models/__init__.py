@@ -1,0 +1,1 @@
+"""Layer lists as PyTorch modules that end at the raw heads."""

@@ -1,0 +1,199 @@
+"""Darknet's layers as modules. Shapes are fixed when they are built, apart from the batch."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from yolo_deploy.darknet import layers as dn
+from yolo_deploy.darknet.shapes import Shape
+
+BATCH_NORM_EPSILON = 1e-5
+
+_ACTIVATIONS: dict[dn.Activation, Callable[[], nn.Module]] = {
+    "linear": nn.Identity,
+    "leaky": partial(nn.LeakyReLU, 0.1),
+    "logistic": nn.Sigmoid,
+    "mish": nn.Mish,
+    "relu": nn.ReLU,
+    "relu6": nn.ReLU6,
+    "swish": nn.SiLU,
+}
+
+
+def _activation(name: dn.Activation) -> Callable[[Tensor], Tensor]:
+    return _ACTIVATIONS[name]()
+
+
+class Convolution(nn.Module):
+    def __init__(self, layer: dn.Convolution, x: Shape) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(
+            x.channels,
+            layer.filters,
+            layer.size,
+            layer.stride,
+            layer.padding,
+            groups=layer.groups,
+            bias=not layer.batch_normalize,
+        )
+        self.norm = (
+            nn.BatchNorm2d(layer.filters, BATCH_NORM_EPSILON) if layer.batch_normalize else None
+        )
+        self.activation = _activation(layer.activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.conv(x)
+        return self.activation(self.norm(x) if self.norm else x)
+
+    def fold_batch_norm(self) -> None:
+        if self.norm:
+            self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, self.norm), None
+
+    def arrays(self) -> dict[str, Tensor | None]:
+        if not self.norm:
+            return {"bias": self.conv.bias, "kernel": self.conv.weight}
+        return {
+            "bias": self.norm.bias,
+            "gamma": self.norm.weight,
+            "mean": self.norm.running_mean,
+            "variance": self.norm.running_var,
+            "kernel": self.conv.weight,
+        }
+
+
+class Connected(nn.Module):
+    def __init__(self, layer: dn.Connected, x: Shape) -> None:
+        super().__init__()
+        self.linear = nn.Linear(x.values, layer.outputs)
+        self.activation = _activation(layer.activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.activation(self.linear(x.flatten(1)))
+        return y.reshape(-1, self.linear.out_features, 1, 1)
+
+    def arrays(self) -> dict[str, Tensor | None]:
+        return {"bias": self.linear.bias, "kernel": self.linear.weight}
+
+
+class Local(nn.Module):
+    def __init__(self, layer: dn.Local, x: Shape, y: Shape) -> None:
+        super().__init__()
+        self.layer, self.y, self.patch = layer, y, x.channels * layer.size**2
+        self.kernel = nn.Parameter(torch.empty(y.height * y.width, self.patch, y.channels))
+        self.bias = nn.Parameter(torch.zeros(y))
+        nn.init.normal_(self.kernel, std=self.patch**-0.5)
+        self.activation = _activation(layer.activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer, (_, height, width) = self.layer, self.y
+        x = functional.pad(x, [layer.padding] * 4)
+        windows = [
+            x[:, :, row :: layer.stride, column :: layer.stride][:, :, :height, :width]
+            for row in range(layer.size)
+            for column in range(layer.size)
+        ]
+        patches = torch.stack(windows, 2).reshape(-1, self.patch, height * width)
+        y = torch.bmm(patches.permute(2, 0, 1), self.kernel).permute(1, 2, 0)
+        return self.activation(y.reshape(-1, *self.y) + self.bias)
+
+    def arrays(self) -> dict[str, Tensor | None]:
+        return {"bias": self.bias, "kernel": self.kernel.transpose(1, 2)}
+
+
+class MaxPool(nn.Module):
+    """Darknet pads size - 1 in all, with the odd pixel at the bottom and right."""
+
+    def __init__(self, layer: dn.MaxPool, x: Shape) -> None:
+        super().__init__()
+        self.layer = layer
+        last_window_overhangs = any((side - 1) % layer.stride == 0 for side in x[1:])
+        self.needs_odd_pixel = layer.size % 2 == 0 and last_window_overhangs
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.needs_odd_pixel:
+            # A copy of the edge cannot change a maximum, and unlike -inf it is a real value.
+            x = functional.pad(x, [0, 1, 0, 1], mode="replicate")
+        size = self.layer.size
+        return functional.max_pool2d(x, size, self.layer.stride, (size - 1) // 2)
+
+
+class Rearrange(nn.Module):
+    def __init__(self, layer: dn.Reorg | dn.SpaceToDepth, x: Shape, y: Shape) -> None:
+        super().__init__()
+        stride, self.y = layer.stride, y
+        # [reorg] reads its input as though it had the output's proportions reversed.
+        seen = (
+            (x.channels // stride**2, x.height, x.width)
+            if isinstance(layer, dn.Reorg)
+            else (x.channels, y.height, y.width)
+        )
+        self.blocks = (seen[0], seen[1], stride, seen[2], stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, *self.blocks).permute(0, 3, 5, 1, 2, 4).reshape(-1, *self.y)
+
+
+class Route(nn.Module):
+    def __init__(self, layer: dn.Route) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, _: Tensor, *sources: Tensor) -> Tensor:
+        groups, group = self.layer.groups, self.layer.group_id
+        parts = [
+            x[:, x.shape[1] // groups * group : x.shape[1] // groups * (group + 1)]
+            if groups > 1
+            else x
+            for x in sources
+        ]
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+
+class Shortcut(nn.Module):
+    def __init__(self, layer: dn.Shortcut) -> None:
+        super().__init__()
+        self.activation = _activation(layer.activation)
+
+    def forward(self, x: Tensor, *sources: Tensor) -> Tensor:
+        for source in sources:
+            width, source_width = x.shape[1], source.shape[1]
+            if source_width < width:
+                x = torch.cat([x[:, :source_width] + source, x[:, source_width:]], 1)
+            else:
+                x = x + (source[:, :width] if source_width > width else source)
+        return self.activation(x)
+
+
+class Scale(nn.Module):
+    def forward(self, gate: Tensor, source: Tensor) -> Tensor:
+        return source * gate
+
+
+def make_block(layer: dn.Layer, x: Shape, y: Shape) -> nn.Module:
+    match layer:
+        case dn.Convolution():
+            return Convolution(layer, x)
+        case dn.Connected():
+            return Connected(layer, x)
+        case dn.Local():
+            return Local(layer, x, y)
+        case dn.MaxPool():
+            return MaxPool(layer, x)
+        case dn.GlobalAveragePool():
+            return nn.AdaptiveAvgPool2d(1)
+        case dn.Upsample():
+            return nn.Upsample(scale_factor=layer.stride)
+        case dn.Reorg() | dn.SpaceToDepth():
+            return Rearrange(layer, x, y)
+        case dn.Route():
+            return Route(layer)
+        case dn.Shortcut():
+            return Shortcut(layer)
+        case dn.Scale():
+            return Scale()
+        case dn.Softmax():
+            return nn.Sequential(nn.Flatten(), nn.Softmax(1))
+    return nn.Identity()

@@ -1,0 +1,168 @@
+"""ModelSpec: all that is needed to use an artifact. It travels inside the artifact."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, replace
+from typing import Literal, get_args
+
+from yolo_deploy.errors import YoloDeployError
+
+FORMAT_VERSION = 1
+
+MAX_SIDE = 8192
+MAX_CLASSES = 10_000
+MAX_HEADS = 8
+MAX_ANCHORS = 16
+MAX_DETECTIONS = 1024
+
+INPUT = "images"
+THRESHOLD_INPUTS = ("confidence", "iou", "agnostic")
+DETECTION_OUTPUTS = ("num_dets", "det_boxes", "det_scores", "det_classes")
+CLASSIFIER_OUTPUT = "probabilities"
+
+# The position of a kind in this list is its number in the kernels and in stored engines.
+HeadKind = Literal["yolo", "new_coords", "gaussian", "region", "detection"]
+Fit = Literal["stretch", "letterbox", "crop"]
+Precision = Literal["fp32", "fp16"]
+Task = Literal["detect", "classify"]
+Size = int | str | tuple[int, int]
+
+
+def values_per_box(kind: HeadKind, classes: int) -> int:
+    """Coordinates (a Gaussian head pairs each with its uncertainty), objectness and classes."""
+    return (9 if kind == "gaussian" else 5) + classes
+
+
+def parse_size(size: Size) -> tuple[int, int]:
+    """Width and height from 416, "416", "640x384" or (640, 384)."""
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    match = re.fullmatch(r"(\d{1,9})(?:[x\u00d7](\d{1,9}))?", text.strip().lower())
+    if not match:
+        raise YoloDeployError(f"size {text!r} is neither N nor WIDTHxHEIGHT, as in 416 or 640x384.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+@dataclass(frozen=True)
+class Head:
+    """One raw output of the network, and how its values become boxes."""
+
+    kind: HeadKind
+    grid_width: int
+    grid_height: int
+    anchors: tuple[tuple[float, float], ...]
+    """Width and height in input pixels. For YOLOv1, whose boxes are fractions: the input's."""
+    scale_xy: float = 1.0
+
+    @property
+    def cells(self) -> int:
+        return self.grid_width * self.grid_height
+
+    @property
+    def slots(self) -> int:
+        """The boxes that this head predicts, numbered by anchor, then row, then column."""
+        return len(self.anchors) * self.cells
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    confidence: float = 0.25
+    iou: float = 0.45
+    agnostic: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in (("confidence", self.confidence), ("iou", self.iou)):
+            if not 0 <= value <= 1:
+                raise YoloDeployError(f"{name} must be between 0 and 1, not {value}.")
+
+    def override(
+        self, confidence: float | None, iou: float | None, agnostic: bool | None
+    ) -> "Thresholds":
+        return Thresholds(
+            self.confidence if confidence is None else confidence,
+            self.iou if iou is None else iou,
+            self.agnostic if agnostic is None else agnostic,
+        )
+
+    def as_inputs(self) -> dict[str, float]:
+        values = (self.confidence, self.iou, float(self.agnostic))
+        return dict(zip(THRESHOLD_INPUTS, values, strict=True))
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    width: int
+    height: int
+    labels: tuple[str, ...]
+    heads: tuple[Head, ...]
+    task: Task = "detect"
+    color: Literal["rgb", "gray"] = "rgb"
+    pixel_scale: float = 1 / 255
+    fit: Fit = "stretch"
+    pad_value: float = 0.5
+    precision: Precision = "fp32"
+    distance_exponent: float | None = None
+    """NMS compares IoU - (d²/c²)^exponent with the threshold; None is plain IoU."""
+    max_detections: int = 300
+    thresholds: Thresholds = Thresholds()  # noqa: RUF009
+    scoring_thresholds: Thresholds = Thresholds(0.005, 0.45)  # noqa: RUF009
+    """The thresholds at which this model's family reports AP."""
+
+    def __post_init__(self) -> None:
+        if self.precision not in get_args(Precision):
+            raise YoloDeployError(f"precision must be fp32 or fp16, not {self.precision!r}.")
+        for what, count, limit in (
+            ("pixels a side", max(self.width, self.height), MAX_SIDE),
+            ("classes", len(self.labels), MAX_CLASSES),
+            ("heads", len(self.heads), MAX_HEADS),
+            ("anchors in a head", max((len(h.anchors) for h in self.heads), default=0), MAX_ANCHORS),
+            ("detections", self.max_detections, MAX_DETECTIONS),
+            ("class scores", self.slots * len(self.labels), 2**31 - 1),
+        ):
+            if count > limit:
+                raise YoloDeployError(f"{self.name} has {count:,} {what}; the limit is {limit:,}.")
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.color == "gray" else 3
+
+    @property
+    def slots(self) -> int:
+        return sum(head.slots for head in self.heads)
+
+    @property
+    def head_names(self) -> tuple[str, ...]:
+        return tuple(f"head{index}" for index in range(len(self.heads)))
+
+    def to_json(self) -> str:
+        fields = {"format": FORMAT_VERSION, **asdict(self)}
+        return json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+
+    @classmethod
+    def from_json(cls, text: str, source: object) -> "ModelSpec":
+        try:
+            fields = json.loads(text)
+            if (version := fields.pop("format")) > FORMAT_VERSION:
+                raise YoloDeployError(
+                    f"{source} has format {version}, and this yolo-deploy reads up to "
+                    f"{FORMAT_VERSION}. Upgrade yolo-deploy."
+                )
+            heads = [Head(**head) for head in fields["heads"]]
+            nested = {
+                "labels": tuple(fields["labels"]),
+                "heads": tuple(
+                    replace(head, anchors=tuple((w, h) for w, h in head.anchors)) for head in heads
+                ),
+                "thresholds": Thresholds(**fields["thresholds"]),
+                "scoring_thresholds": Thresholds(**fields["scoring_thresholds"]),
+            }
+            return cls(**(fields | nested))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise YoloDeployError(
+                f"the model description in {source} is damaged ({error!r}). Export it again."
+            ) from error
+
+
+def index_labels(classes: int) -> tuple[str, ...]:
+    """The labels of a model that came with no names."""
+    return tuple(map(str, range(classes)))
