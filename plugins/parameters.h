@@ -1,0 +1,79 @@
+// Each kernel takes one of these by value. yolo_deploy/gpu/parameters.py mirrors them.
+#pragma once
+
+namespace yolo_deploy {
+
+constexpr int kMaxHeads = 8;
+constexpr int kMaxAnchors = 16;
+constexpr int kMaxDetections = 1024;
+constexpr int kCandidates = 4096;  // The best of each image reach NMS. A power of two.
+constexpr int kKeyCapacity = 65536;  // Past this many scores, selection reads the heads again.
+constexpr int kTileThreads = 256;
+constexpr int kImageThreads = 512;  // For the kernels that give one block to each image.
+
+enum HeadKind { kYolo, kNewCoords, kGaussian, kRegion, kDetection };
+
+struct Box {
+    float left, top, right, bottom;
+};
+
+struct Head {
+    const void* values;
+    int is_half;
+    int kind;
+    int grid_width, grid_height;
+    int anchor_count;
+    int first_slot;  // Boxes are numbered by head, anchor, row and column.
+    float scale_xy;
+    float anchors[2 * kMaxAnchors];
+};
+
+// Best first, kCandidates rows an image.
+struct Candidates {
+    int* counts;
+    Box* boxes;
+    float* scores;
+    int* classes;
+};
+
+struct DecodeParameters {
+    Head heads[kMaxHeads];
+    int head_count, slot_count, class_count;
+    int input_width, input_height;
+    int batch;
+    const float* confidence;  // One for each image.
+    unsigned long long* keys;  // Workspace: kKeyCapacity an image.
+    int* key_counts;  // Workspace: one for each image.
+    Candidates out;
+};
+
+struct NmsParameters {
+    Candidates in;
+    const float* iou;
+    const float* agnostic;
+    int input_width, input_height;
+    int max_detections;
+    float distance_exponent;  // Zero for plain IoU.
+    int* counts;
+    Box* boxes;
+    float* scores;
+    int* classes;
+};
+
+// A packed BGR image, and the rectangle of the network's input that it fills.
+struct Frame {
+    long long offset;
+    int width, height;
+    int left, top, fitted_width, fitted_height;
+    double step_x, step_y;  // Source pixels for each fitted pixel.
+};
+
+struct ResizeParameters {
+    const unsigned char* pixels;
+    const Frame* frames;
+    float* images;
+    int width, height, channels;
+    float pixel_scale, pad_value;
+};
+
+}  // namespace yolo_deploy

@@ -1,0 +1,56 @@
+// 8-bit BGR frames -> the network's input. It uses the fixed-point arithmetic of OpenCV's bilinear
+// resize, so that the GPU and the CPU give the network the same pixels.
+#include "parameters.h"
+
+namespace yolo_deploy {
+
+// Two neighbours along one axis, with weights that sum to 2048.
+struct Taps {
+    int first, second, first_weight, second_weight;
+};
+
+__device__ inline Taps taps_at(int index, double step, int size, bool is_x) {
+    const float position = static_cast<float>((index + 0.5) * step - 0.5);
+    const int before = static_cast<int>(floorf(position));
+    // Past an edge, OpenCV puts all the weight on one column, but still blends a row with itself.
+    const bool outside = before < 0 || before >= size - 1;
+    const float fraction = is_x && outside ? 0.0f : position - before;
+    return {min(max(before, 0), size - 1), min(before + 1, size - 1),
+            __float2int_rn((1.0f - fraction) * 2048.0f), __float2int_rn(fraction * 2048.0f)};
+}
+
+__device__ inline int blend_row(const unsigned char* row, const Taps& x, int weight) {
+    const int sum = row[3 * x.first] * x.first_weight + row[3 * x.second] * x.second_weight;
+    return weight * (sum >> 4) >> 16;
+}
+
+// A thread for each output pixel (x) of each image (y).
+extern "C" __global__ void __launch_bounds__(kTileThreads)
+    yolo_resize(const __grid_constant__ ResizeParameters p) {
+    const int plane = p.width * p.height, pixel = blockIdx.x * kTileThreads + threadIdx.x;
+    if (pixel >= plane) return;
+    const Frame frame = p.frames[blockIdx.y];
+    float* out = p.images + 1LL * blockIdx.y * p.channels * plane + pixel;
+
+    const int column = pixel % p.width - frame.left, row = pixel / p.width - frame.top;
+    if (column < 0 || column >= frame.fitted_width || row < 0 || row >= frame.fitted_height) {
+        for (int channel = 0; channel < p.channels; ++channel) out[channel * plane] = p.pad_value;
+        return;
+    }
+    const Taps x = taps_at(column, frame.step_x, frame.width, true);
+    const Taps y = taps_at(row, frame.step_y, frame.height, false);
+    const unsigned char* upper = p.pixels + frame.offset + 3LL * frame.width * y.first;
+    const unsigned char* lower = p.pixels + frame.offset + 3LL * frame.width * y.second;
+    int bgr[3];
+    for (int c = 0; c < 3; ++c)
+        bgr[c] = (blend_row(upper + c, x, y.first_weight) +
+                  blend_row(lower + c, x, y.second_weight) + 2) >> 2;
+
+    if (p.channels == 1) {
+        *out = ((bgr[0] * 3735 + bgr[1] * 19235 + bgr[2] * 9798 + 16384) >> 15) * p.pixel_scale;
+    } else {
+        for (int c = 0; c < 3; ++c) out[c * plane] = bgr[2 - c] * p.pixel_scale;
+    }
+}
+
+}  // namespace yolo_deploy

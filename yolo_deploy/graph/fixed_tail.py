@@ -1,0 +1,106 @@
+"""A tail of standard operators with fixed shapes, for engines without plugins."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from yolo_deploy.graph import decode
+from yolo_deploy.graph.building import (
+    FLOAT,
+    INT32,
+    Op,
+    Value,
+    constant,
+    loop,
+    set_detection_outputs,
+)
+from yolo_deploy.graph.overlap import rival_groups, suppresses
+from yolo_deploy.spec import Head, ModelSpec, values_per_box
+
+CANDIDATES = 1024  # Every pair of them is compared on every image.
+
+
+def append_fixed_tail(
+    op: Op, model: ir.Model, spec: ModelSpec, thresholds: Sequence[Value]
+) -> None:
+    confidence, iou, agnostic = thresholds
+    decoded = [
+        _decode_all(op, raw, head, spec, op.Unsqueeze(confidence, [2]))
+        for raw, head in zip(model.graph.outputs, spec.heads, strict=True)
+    ]
+    boxes, scores = (op.Concat(*parts, axis=1) for parts in zip(*decoded, strict=True))
+    count = min(CANDIDATES, spec.slots * len(spec.labels))
+    boxes, scores, classes = _best_candidates(op, boxes, scores, count, spec)
+
+    groups = rival_groups(op, classes, agnostic)
+    rivals = op.And(
+        op.Equal(op.Unsqueeze(groups, [2]), op.Unsqueeze(groups, [1])),
+        suppresses(
+            op, op.Unsqueeze(boxes, [2]), op.Unsqueeze(boxes, [1]), op.Unsqueeze(iou, [2]), spec
+        ),
+    )
+    rank = np.arange(count)
+    ranks_above = op.Less(constant(op, rank[:, None]), constant(op, rank))
+    suppression = op.Cast(op.And(rivals, ranks_above), to=FLOAT)
+    alive = _settle(op, op.Cast(op.Greater(scores, 0.0), to=FLOAT), suppression, count)
+
+    # Survivors first, in their present order.
+    shown = min(spec.max_detections, count)
+    priority, order = op.TopK(op.Mul(alive, constant(op, count - rank)), [shown], _outputs=2)
+    present = op.Greater(priority, 0.0)
+    results = [
+        op.Where(op.Unsqueeze(present, [2]), _take_rows(op, boxes, order, 4), 0.0),
+        op.Where(present, op.GatherElements(scores, order, axis=1), 0.0),
+        op.Where(present, op.GatherElements(classes, order, axis=1), 0),
+    ]
+    if missing := spec.max_detections - shown:
+        results = [op.Pad(result, [0, missing], None, [1]) for result in results]
+    found = op.ReduceSum(op.Cast(present, to=INT32), [1])
+    set_detection_outputs(model, spec, [found, *results])
+
+
+def _decode_all(
+    op: Op, raw: Value, head: Head, spec: ModelSpec, confidence: Value
+) -> tuple[Value, Value]:
+    """Every box, and every score, with zero where it is not a candidate."""
+    classes = len(spec.labels)
+    rows = op.Transpose(decode.as_planes(op, raw, head, classes), perm=[0, 1, 3, 2])
+    rows = op.Reshape(rows, [0, head.slots, values_per_box(head.kind, classes)])
+    boxes = decode.decode_boxes(op, rows, decode.slot_geometry(op, head), head, spec)
+    objectness, scores = decode.decode_scores(op, rows, head, classes)
+    sound = decode.all_finite(op, boxes)
+    if head.kind != "detection":
+        sound = op.And(sound, op.Greater(objectness, confidence))
+    passing = op.And(op.Greater(scores, confidence), decode.is_finite(op, scores))
+    return boxes, op.Where(op.And(sound, passing), scores, 0.0)
+
+
+def _best_candidates(
+    op: Op, boxes: Value, scores: Value, count: int, spec: ModelSpec
+) -> tuple[Value, Value, Value]:
+    """The best scores lie in the boxes with the best maxima, so two small sorts find them."""
+    classes = len(spec.labels)
+    if spec.slots > count:
+        _, slots = op.TopK(op.ReduceMax(scores, [2], keepdims=0), [count], _outputs=2)
+        boxes, scores = _take_rows(op, boxes, slots, 4), _take_rows(op, scores, slots, classes)
+    scores, best = op.TopK(op.Flatten(scores), [count], _outputs=2)
+    row = op.Div(best, classes)
+    class_ids = op.Cast(op.Sub(best, op.Mul(row, classes)), to=INT32)
+    return _take_rows(op, boxes, row, 4), scores, class_ids
+
+
+def _take_rows(op: Op, table: Value, rows: Value, width: int) -> Value:
+    return op.GatherElements(table, op.Expand(op.Unsqueeze(rows, [2]), [1, 1, width]), axis=1)
+
+
+def _settle(op: Op, candidates: Value, suppression: Value, count: int) -> Value:
+    """Greedy NMS is the fixed point of alive = not(alive @ suppression)."""
+
+    def update(op: Op, _: Value, alive: Value) -> list[Value]:
+        hits = op.Reshape(op.MatMul(op.Unsqueeze(alive, [1]), suppression), [-1, count])
+        now = op.Mul(candidates, op.Cast(op.Less(hits, 0.5), to=FLOAT))
+        return [op.Greater(op.ReduceMax(op.Abs(op.Sub(now, alive)), keepdims=0), 0.0), now]
+
+    alive: Value = loop(op, "settle", update, carried=[candidates])
+    return alive

@@ -1,0 +1,67 @@
+"""Precision as types in the graph: FP32 weights and activations <-> FP16, behind an FP32 input."""
+
+import numpy as np
+import onnx_ir as ir
+
+from yolo_deploy.errors import YoloDeployError
+
+FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+def to_fp16(model: ir.Model) -> None:
+    """For a network with no tail. Heads stay FP16, for the plugins to read as they are."""
+    graph = model.graph
+    for name, value in graph.initializers.items():
+        if value.dtype == FLOAT and (peak := np.abs(_array(value)).max()) > LARGEST_HALF:
+            raise YoloDeployError(
+                f"{name} holds {peak:,.0f} once batch norm is folded in, and FP16 ends at "
+                f"{LARGEST_HALF:,.0f}. Export this model without --fp16."
+            )
+    images = graph.inputs[0]
+    cast = _cast(images, HALF)
+    for user, index in images.uses():
+        if user is not cast:
+            user.replace_input_with(index, cast.outputs[0])
+    graph.insert_before(graph[0], cast)
+    _retype(graph, FLOAT, HALF)
+
+
+def fp32_output(model: ir.Model) -> None:
+    """Give a classifier's callers FP32 whatever the network's precision."""
+    graph, result = model.graph, model.graph.outputs[0]
+    if result.dtype == HALF:
+        name, result.name = result.name, f"{result.name}_fp16"
+        cast = _cast(result, FLOAT)
+        cast.outputs[0].name = name
+        graph.append(cast)
+        graph.outputs[0] = cast.outputs[0]
+
+
+def to_fp32(model: ir.Model) -> None:
+    """FP32 arithmetic on the rounded weights, which is how a CPU runs an FP16 file fastest."""
+    _retype(model.graph, HALF, FLOAT)
+
+
+def _cast(value: ir.Value, to: ir.DataType) -> ir.Node:
+    result = ir.val(f"{value.name}_{to.short_name()}", to, value.shape)
+    return ir.node("Cast", [value], {"to": to.value}, outputs=[result])
+
+
+def _array(value: ir.Value) -> np.ndarray:
+    assert value.const_value is not None
+    return value.const_value.numpy()
+
+
+def _retype(graph: ir.Graph, old: ir.DataType, new: ir.DataType) -> None:
+    for value in graph.initializers.values():
+        is_resize_scale = any(node.op_type == "Resize" and index for node, index in value.uses())
+        if value.dtype == old and not is_resize_scale:
+            value.const_value = ir.tensor(_array(value).astype(new.numpy()), name=value.name)
+            value.type = ir.TensorType(new)
+    for node in graph:
+        if node.op_type == "Cast" and node.attributes.get_int("to") == old:
+            node.attributes["to"] = ir.AttrInt64("to", new.value)
+        for value in node.outputs:
+            if value.dtype == old:
+                value.type = ir.TensorType(new)
