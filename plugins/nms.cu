@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     __shared__ Mask beaten_by_kept, survivors;
 
     const int image = blockIdx.x, thread = threadIdx.x;
-    const int first_row = image * kCandidates, total = min(p.in.counts[image], kCandidates);
+    const int first_row = image * kCandidates, total = min(p.candidates.counts[image], kCandidates);
     const float limit = p.iou[image];
     const bool agnostic = p.agnostic[image] != 0.0f;
     int kept = 0;
@@ -52,8 +52,8 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
         Box box = {};
         int group = 0;
         if (thread < size) {
-            boxes[kept + thread] = box = p.in.boxes[row];
-            groups[kept + thread] = group = agnostic ? 0 : p.in.classes[row];
+            boxes[kept + thread] = box = p.candidates.boxes[row];
+            groups[kept + thread] = group = agnostic ? 0 : p.candidates.classes[row];
             victims[thread] = 0;
         }
         if (thread == 0) beaten_by_kept = 0;
@@ -92,8 +92,8 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     for (int i = thread; i < p.max_detections; i += blockDim.x) {
         const int row = image * p.max_detections + i;
         p.boxes[row] = i < kept ? boxes[i] : Box{};
-        p.scores[row] = i < kept ? p.in.scores[kept_rows[i]] : 0.0f;
-        p.classes[row] = i < kept ? p.in.classes[kept_rows[i]] : 0;
+        p.scores[row] = i < kept ? p.candidates.scores[kept_rows[i]] : 0.0f;
+        p.classes[row] = i < kept ? p.candidates.classes[kept_rows[i]] : 0;
     }
 }
 

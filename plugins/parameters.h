@@ -48,7 +48,7 @@ struct DecodeParameters {
 };
 
 struct NmsParameters {
-    Candidates in;
+    Candidates candidates;
     const float* iou;
     const float* agnostic;
     int input_width, input_height;

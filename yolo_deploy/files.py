@@ -31,7 +31,7 @@ def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
     path = Path(path)
     if path.is_dir():
         raise YoloDeployError(f"{path} is a folder. Give the output a file name.")
-    if path.exists() and any(path.samefile(source) for source in inputs):
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise YoloDeployError(f"{path} is an input and would be overwritten. Choose another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

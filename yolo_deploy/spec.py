@@ -14,6 +14,7 @@ MAX_CLASSES = 10_000
 MAX_HEADS = 8
 MAX_ANCHORS = 16
 MAX_DETECTIONS = 1024
+MAX_BATCH = 1024
 
 INPUT = "images"
 THRESHOLD_INPUTS = ("confidence", "iou", "agnostic")
@@ -40,6 +41,11 @@ def parse_size(size: Size) -> tuple[int, int]:
     if not match:
         raise YoloDeployError(f"size {text!r} is neither N nor WIDTHxHEIGHT, as in 416 or 640x384.")
     return int(match[1]), int(match[2] or match[1])
+
+
+def check_batch(batch: int) -> None:
+    if not 1 <= batch <= MAX_BATCH:
+        raise YoloDeployError(f"batch must be between 1 and {MAX_BATCH:,}, not {batch}.")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""TensorRT: the builder, and the Python adapters of the plugins."""

@@ -1,0 +1,128 @@
+"""An ONNX artifact -> a TensorRT engine."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from yolo_deploy.engine.library import Flavor, TensorRt, installed_tensorrts, load_tensorrt
+from yolo_deploy.engine.plugins import register_with
+from yolo_deploy.engine.rtx_alias import load_alias
+from yolo_deploy.engine.tail import swap_tail
+from yolo_deploy.errors import UnavailableError, YoloDeployError
+from yolo_deploy.files import PathLike, output_file, write_atomically
+from yolo_deploy.gpu.device import Device, first_device
+from yolo_deploy.graph.artifact import load_artifact, serialize
+from yolo_deploy.spec import ModelSpec, check_batch
+
+_RTX_PORTABLE = (80, 86, 89, 120, 121)  # The SM versions that RTX builds for by default.
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    batch: int = 1
+    opt_batch: int | None = None
+    workspace: int | None = None
+    trt: Flavor | None = None
+    plugins: bool = True
+    fixed_thresholds: bool | None = None
+    confidence: float | None = None
+    iou: float | None = None
+    agnostic: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_batch(self.batch)
+        if self.opt_batch is not None and not 1 <= self.opt_batch <= self.batch:
+            raise YoloDeployError(f"--opt-batch must be between 1 and --batch ({self.batch}).")
+        if self.workspace is not None and not 1 <= self.workspace <= 1 << 20:
+            raise YoloDeployError("--workspace is in MiB, and must be between 1 and 1,048,576.")
+
+    @property
+    def thresholds_are_fixed(self) -> bool:
+        return not self.plugins if self.fixed_thresholds is None else self.fixed_thresholds
+
+
+@dataclass(frozen=True)
+class Plan:
+    content: memoryview
+    spec: ModelSpec
+    loads_on: str
+    """Which TensorRT and which GPUs can load it."""
+
+
+def build(onnx: PathLike, *, output: PathLike | None = None, **options: Any) -> Path:
+    """Build an engine and return its path. The options are the fields of BuildOptions."""
+    return build_file(Path(onnx), output, BuildOptions(**options))[0]
+
+
+def build_file(onnx: Path, output: PathLike | None, options: BuildOptions) -> tuple[Path, Plan]:
+    path = output_file(output or f"{onnx.stem}.engine", [onnx])
+    if path.suffix.lower() == ".onnx":
+        raise YoloDeployError(f"build writes an engine, so {path} cannot end in .onnx.")
+    plan = build_plan(onnx, options, first_device())
+    write_atomically(path, plan.content)
+    return path, plan
+
+
+def build_plan(onnx: Path, options: BuildOptions, device: Device | None) -> Plan:
+    model, spec = load_artifact(onnx)
+    thresholds = spec.thresholds.override(options.confidence, options.iou, options.agnostic)
+    spec = replace(spec, thresholds=thresholds)
+    library = _choose_library(options.trt, device)
+    description = swap_tail(model, spec, options.plugins, options.thresholds_are_fixed)
+    if description.plugins:
+        register_with(library)
+        if library.is_rtx:
+            load_alias()
+    trt = library.api
+    with device.current() if device else nullcontext():
+        builder = trt.Builder(library.logger)
+        # TensorRT 10 obeys the graph's types only with this flag; later versions always do.
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, library.logger)
+        if not parser.parse(serialize(model)):
+            raise library.failure(f"parse {onnx}")
+        network.name = description.to_name()
+        config = _configure(library, builder, network, options)
+        gpus = _target(library, config, device)
+        content = builder.build_serialized_network(network, config)
+        if content is None:
+            raise library.failure(f"build {onnx}. If memory ran out, lower --batch")
+    return Plan(memoryview(content), spec, f"{library.name} on {gpus}")
+
+
+def _choose_library(flavor: Flavor | None, device: Device | None) -> TensorRt:
+    libraries = [load_tensorrt(flavor)] if flavor else installed_tensorrts()
+    for library in libraries:
+        if library.is_rtx or device:
+            return library
+    raise UnavailableError(
+        f"{libraries[0].name} builds only on a GPU, and none can be used here. Build on the "
+        "machine that will serve, or use TensorRT-RTX (--trt rtx), which needs no GPU."
+    )
+
+
+def _configure(library: TensorRt, builder: Any, network: Any, options: BuildOptions) -> Any:
+    trt = library.api
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        batches = (1, options.opt_batch or options.batch, options.batch)
+        profile.set_shape(tensor.name, *([batch, *list(tensor.shape)[1:]] for batch in batches))
+    config.add_optimization_profile(profile)
+    # TF32 has FP16's mantissa, and an FP32 engine is the one that is asked to be exact.
+    config.clear_flag(trt.BuilderFlag.TF32)
+    if options.workspace:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace << 20)
+    if library.is_rtx:
+        # An engine that allocates while it runs cannot be captured in a CUDA graph.
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+    return config
+
+
+def _target(library: TensorRt, config: Any, device: Device | None) -> str:
+    if device and not (library.is_rtx and device.architecture in _RTX_PORTABLE):
+        if library.is_rtx:
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(library.api.ComputeCapability.CURRENT, 0)
+        return f"{device.name} (SM {device.architecture})"
+    return f"Ampere, Ada and Blackwell GPUs (SM {', '.join(map(str, _RTX_PORTABLE))})"

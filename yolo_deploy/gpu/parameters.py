@@ -1,0 +1,63 @@
+"""The structures and constants of plugins/parameters.h. A test holds the two to one layout."""
+
+from ctypes import Structure, c_double, c_float, c_int, c_longlong, c_void_p
+from typing import Any
+
+from yolo_deploy.spec import MAX_ANCHORS, MAX_HEADS
+
+CANDIDATES = 4096
+KEY_CAPACITY = 65536
+TILE_THREADS = 256
+IMAGE_THREADS = 512
+
+
+def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Head(Structure):
+    _fields_ = (
+        ("values", c_void_p),
+        *_fields(c_int, "is_half kind grid_width grid_height anchor_count first_slot"),
+        ("scale_xy", c_float),
+        ("anchors", c_float * (2 * MAX_ANCHORS)),
+    )
+
+
+class Candidates(Structure):
+    _fields_ = _fields(c_void_p, "counts boxes scores classes")
+
+
+class DecodeParameters(Structure):
+    _fields_ = (
+        ("heads", Head * MAX_HEADS),
+        *_fields(c_int, "head_count slot_count class_count input_width input_height batch"),
+        *_fields(c_void_p, "confidence keys key_counts"),
+        ("out", Candidates),
+    )
+
+
+class NmsParameters(Structure):
+    _fields_ = (
+        ("candidates", Candidates),
+        *_fields(c_void_p, "iou agnostic"),
+        *_fields(c_int, "input_width input_height max_detections"),
+        ("distance_exponent", c_float),
+        *_fields(c_void_p, "counts boxes scores classes"),
+    )
+
+
+class Frame(Structure):
+    _fields_ = (
+        ("offset", c_longlong),
+        *_fields(c_int, "width height left top fitted_width fitted_height"),
+        *_fields(c_double, "step_x step_y"),
+    )
+
+
+class ResizeParameters(Structure):
+    _fields_ = (
+        *_fields(c_void_p, "pixels frames images"),
+        *_fields(c_int, "width height channels"),
+        *_fields(c_float, "pixel_scale pad_value"),
+    )

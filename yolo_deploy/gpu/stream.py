@@ -1,0 +1,91 @@
+"""A CUDA stream with the memory and graphs that belong to it. Use it inside `current()`."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_deploy.gpu.device import Device, call, driver
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Pinned host memory, and device memory of the same size."""
+
+    host: NDArray[np.uint8]
+    device: int
+
+
+@dataclass(frozen=True)
+class Graph:
+    replay: Callable[[], object]
+    destroy: Callable[[], object] = lambda: None
+
+
+class Stream:
+    def __init__(self, device: Device) -> None:
+        self.device_name, self.ordinal, self.current = device.name, device.ordinal, device.current
+        with device.current():
+            flags = driver().CUstream_flags.CU_STREAM_NON_BLOCKING
+            self.handle = int(call("cuStreamCreate", int(flags)))
+        self.launch = partial(device.launch, self.handle)
+        self._owned: dict[tuple[str, int], None] = {("cuStreamDestroy", self.handle): None}
+        self.close = weakref.finalize(self, _release_all, device, self._owned)
+        self.close.atexit = False  # The driver may already be gone, and frees it all anyway.
+
+    def allocate(self, size: int) -> int:
+        return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
+
+    def mirror(self, size: int) -> Mirror:
+        address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
+        host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+        return Mirror(host, self.allocate(size))
+
+    def free(self, mirror: Mirror) -> None:
+        self._release("cuMemFreeHost", mirror.host.ctypes.data)
+        self._release("cuMemFree", mirror.device)
+
+    def upload(self, mirror: Mirror, size: int) -> None:
+        call("cuMemcpyHtoDAsync", mirror.device, mirror.host.ctypes.data, size, self.handle)
+
+    def download(self, mirror: Mirror, size: int) -> None:
+        call("cuMemcpyDtoHAsync", mirror.host.ctypes.data, mirror.device, size, self.handle)
+
+    def synchronize(self) -> None:
+        call("cuStreamSynchronize", self.handle)
+
+    def capture(self, enqueue: Callable[[], None]) -> Graph:
+        # Thread-local, so that other threads of the application can go on using CUDA.
+        mode = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        call("cuStreamBeginCapture", self.handle, mode)
+        try:
+            enqueue()
+        finally:
+            graph = call("cuStreamEndCapture", self.handle)
+        try:
+            executable = self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
+        finally:
+            call("cuGraphDestroy", graph)
+        return Graph(
+            partial(call, "cuGraphLaunch", executable, self.handle),
+            partial(self._release, "cuGraphExecDestroy", executable),
+        )
+
+    def _own(self, destructor: str, resource: Any) -> int:
+        self._owned[destructor, int(resource)] = None
+        return int(resource)
+
+    def _release(self, destructor: str, resource: int) -> None:
+        del self._owned[destructor, resource]
+        call(destructor, resource)
+
+
+def _release_all(device: Device, owned: dict[tuple[str, int], None]) -> None:
+    with device.current():
+        for destructor, resource in reversed(owned):
+            call(destructor, resource)
