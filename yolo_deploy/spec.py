@@ -110,8 +110,8 @@ class ModelSpec:
     distance_exponent: float | None = None
     """NMS compares IoU - (d²/c²)^exponent with the threshold; None is plain IoU."""
     max_detections: int = 300
-    thresholds: Thresholds = Thresholds()  # noqa: RUF009
-    scoring_thresholds: Thresholds = Thresholds(0.005, 0.45)  # noqa: RUF009
+    thresholds: Thresholds = Thresholds()
+    scoring_thresholds: Thresholds = Thresholds(0.005, 0.45)
     """The thresholds at which this model's family reports AP."""
 
     def __post_init__(self) -> None:
@@ -121,12 +121,20 @@ class ModelSpec:
             ("pixels a side", max(self.width, self.height), MAX_SIDE),
             ("classes", len(self.labels), MAX_CLASSES),
             ("heads", len(self.heads), MAX_HEADS),
-            ("anchors in a head", max((len(h.anchors) for h in self.heads), default=0), MAX_ANCHORS),
+            (
+                "anchors in a head",
+                max((len(h.anchors) for h in self.heads), default=0),
+                MAX_ANCHORS,
+            ),
             ("detections", self.max_detections, MAX_DETECTIONS),
             ("class scores", self.slots * len(self.labels), 2**31 - 1),
         ):
             if count > limit:
                 raise YoloDeployError(f"{self.name} has {count:,} {what}; the limit is {limit:,}.")
+
+    @property
+    def has_names(self) -> bool:
+        return self.labels != index_labels(len(self.labels))
 
     @property
     def channels(self) -> int:

@@ -8,7 +8,15 @@ from yolo_deploy.engine import plugins
 from yolo_deploy.engine.description import LABELS_OUTPUT, EngineDescription, pack_labels
 from yolo_deploy.gpu.kernels import DecodeSettings, NmsSettings
 from yolo_deploy.graph.artifact import remove_tail
-from yolo_deploy.graph.building import FLOAT, INT32, Op, Value, constant, extend, set_detection_outputs
+from yolo_deploy.graph.building import (
+    FLOAT,
+    INT32,
+    Op,
+    Value,
+    constant,
+    extend,
+    set_detection_outputs,
+)
 from yolo_deploy.graph.fixed_tail import append_fixed_tail
 from yolo_deploy.spec import ModelSpec
 

@@ -74,7 +74,9 @@ def open_device(ordinal: int) -> Device:
     try:
         (status,) = initialize(0)
     except RuntimeError as error:
-        raise UnavailableError("this machine has no NVIDIA driver, so no GPU can be used.") from error
+        raise UnavailableError(
+            "this machine has no NVIDIA driver, so no GPU can be used."
+        ) from error
     if status:
         raise UnavailableError(f"no NVIDIA GPU can be used ({status.name}). Check `nvidia-smi`.")
     if ordinal >= (count := call("cuDeviceGetCount")):

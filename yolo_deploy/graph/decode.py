@@ -20,7 +20,8 @@ def as_planes(op: Op, raw: Value, head: Head, classes: int) -> Value:
     if head.kind == "detection":
         # Three blocks: classes [cell, class], confidences [cell, box] and boxes [cell, box, 4].
         blocks = np.split(
-            np.arange(cells * (classes + 5 * anchors)), [cells * classes, cells * (classes + anchors)]
+            np.arange(cells * (classes + 5 * anchors)),
+            [cells * classes, cells * (classes + anchors)],
         )
         shared = np.tile(blocks[0].reshape(cells, 1, classes), (1, anchors, 1))
         own = [block.reshape(cells, anchors, -1) for block in blocks[:0:-1]]

@@ -52,9 +52,7 @@ def append_sparse_tail(model: ir.Model, spec: ModelSpec) -> None:
 
 def tail_alone(spec: ModelSpec) -> ir.Model:
     """The tail as a model of its own, whose inputs are the FP32 heads."""
-    inputs = [
-        ir.val(name, FLOAT, ["batch", None, None, None]) for name in spec.head_names
-    ]
+    inputs = [ir.val(name, FLOAT, ["batch", None, None, None]) for name in spec.head_names]
     graph = ir.Graph(inputs, inputs, nodes=[], opset_imports={"": OPSET}, name="tail")
     model = ir.Model(graph, ir_version=IR_VERSION)
     append_sparse_tail(model, spec)

@@ -1,0 +1,1 @@
+"""Speed and AP, both from one artifact."""

@@ -1,0 +1,103 @@
+"""One benchmark row: a model on a back end, timed and scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from typing import Any
+
+from yolo_deploy.bench.accuracy import average_precision, detect_all
+from yolo_deploy.bench.machine import processor
+from yolo_deploy.bench.timing import WARM_UP_RUNS, measure
+from yolo_deploy.datasets import Dataset
+from yolo_deploy.datasets.classes import match_classes
+from yolo_deploy.media.scenes import generated_scene
+from yolo_deploy.runtime.detector import Detector
+
+TIMED_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    backend: str
+    version: str
+    device: str
+    hardware: str
+    precision: str
+    emulated: bool
+    """FP16 on a CPU: its AP shows the rounding, and its speed says nothing about FP16."""
+    size: str
+    batch: int
+    network_ms: float
+    network_p99_ms: float
+    latency_ms: float
+    """The median time of one batch, from arrays to boxes."""
+    latency_p99_ms: float
+    fps: float
+    runs: int
+    confidence: float
+    iou: float
+    ap: float | None = None
+    ap50: float | None = None
+    ap75: float | None = None
+    ap_small: float | None = None
+    ap_medium: float | None = None
+    ap_large: float | None = None
+    ap_confidence: float | None = None
+    ap_iou: float | None = None
+    ap_images: int | None = None
+    ap_classes: int | None = None
+
+
+def can_be_scored(detector: Detector) -> bool:
+    spec = detector.spec
+    return not detector.backend.fixed_thresholds or spec.thresholds == spec.scoring_thresholds
+
+
+def measure_row(
+    detector: Detector, dataset: Dataset | None, seconds: float, advance: Callable[[int], None]
+) -> Row:
+    backend, spec = detector.backend, detector.spec
+    if dataset:
+        classes = match_classes(spec.labels, dataset)
+        images = [sample.read() for sample in dataset.samples[:TIMED_IMAGES]]
+    else:
+        images = [generated_scene(seed=seed) for seed in range(TIMED_IMAGES)]
+    endless = cycle(images)
+    batches = [list(islice(endless, backend.batch)) for _ in images]
+    network = measure(backend.network_alone(batches[0]), seconds / 2)
+    # A GPU records a graph at the first sight of each upload size.
+    warm_up, turns = 2 * len(batches) if backend.gpu else WARM_UP_RUNS, cycle(batches)
+    whole = measure(lambda: detector(next(turns)), seconds, warm_up)
+    row = Row(
+        model=spec.name,
+        backend=backend.name,
+        version=backend.version,
+        device=backend.device,
+        hardware=backend.gpu or processor(),
+        precision=spec.precision,
+        emulated=spec.precision == "fp16" and not backend.gpu,
+        size=f"{spec.width}x{spec.height}",
+        batch=backend.batch,
+        network_ms=network.p50,
+        network_p99_ms=network.p99,
+        latency_ms=whole.p50,
+        latency_p99_ms=whole.p99,
+        fps=1000 * backend.batch / whole.p50,
+        runs=whole.runs,
+        confidence=detector.thresholds.confidence,
+        iou=detector.thresholds.iou,
+    )
+    if not (dataset and can_be_scored(detector)):
+        return row
+    scores: dict[str, Any] = average_precision(
+        detect_all(detector, dataset, advance), dataset, classes
+    )
+    return replace(
+        row,
+        **scores,
+        ap_confidence=spec.scoring_thresholds.confidence,
+        ap_iou=spec.scoring_thresholds.iou,
+        ap_images=len(dataset.samples),
+        ap_classes=len(set(classes.values())),
+    )

@@ -1,0 +1,30 @@
+"""The command line. Commands import their work when they run, so that --help is instant."""
+
+import sys
+
+import typer
+
+from yolo_deploy.cli import bench, build, demo, detect, export
+from yolo_deploy.errors import YoloDeployError
+
+app = typer.Typer(
+    help="Take a trained YOLO to ONNX and TensorRT, with the source model's boxes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(export.export)
+app.command()(build.build)
+app.command()(detect.detect)
+app.command(cls=bench.ListOptions)(bench.bench)
+app.command()(demo.demo)
+
+
+def main() -> None:
+    try:
+        app(prog_name="yolo-deploy")
+    except (YoloDeployError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

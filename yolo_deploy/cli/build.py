@@ -1,0 +1,63 @@
+"""yolo-deploy build"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from yolo_deploy.cli import options
+from yolo_deploy.cli.output import note, suggest, task
+
+
+def build(
+    onnx: Annotated[Path, Argument(help="A file from `yolo-deploy export`.")],
+    batch: Annotated[int, Option(metavar="MAX", help="The largest batch.")] = 1,
+    opt_batch: Annotated[
+        int | None, Option(metavar="N", help="The batch to tune for. [default: the largest]")
+    ] = None,
+    workspace: Annotated[
+        int | None, Option(metavar="MIB", help="Limit TensorRT's scratch memory.")
+    ] = None,
+    trt: Annotated[
+        str | None, Option(metavar="classic|rtx", help="[default: classic where it can build]")
+    ] = None,
+    plugins: Annotated[
+        bool, Option(help="Without them the engine is slower, but any application loads it.")
+    ] = True,
+    fixed_thresholds: Annotated[
+        bool | None,
+        Option(help="Make the thresholds constants. [default: only with --no-plugins]"),
+    ] = None,
+    confidence: options.Confidence = None,
+    iou: options.Iou = None,
+    agnostic: options.Agnostic = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="F.engine", help="[default: NAME.engine]")
+    ] = None,
+) -> None:
+    """Build a TensorRT engine with our decode and NMS plugins."""
+    from yolo_deploy.engine.builder import BuildOptions, build_file
+
+    flavor: Any = trt
+    chosen = BuildOptions(
+        batch=batch,
+        opt_batch=opt_batch,
+        workspace=workspace,
+        trt=flavor,
+        plugins=plugins,
+        fixed_thresholds=fixed_thresholds,
+        confidence=confidence,
+        iou=iou,
+        agnostic=agnostic or None,
+    )
+    with task(f"building {onnx}"):
+        path, plan = build_file(onnx, output, chosen)
+    print(path)
+    note(f"{plan.spec.precision}, batches up to {batch}, {len(plan.content) / 1e6:.1f} MB.")
+    note(f"It loads in {plan.loads_on}.")
+    if plan.spec.task == "detect":
+        if chosen.thresholds_are_fixed:
+            fixed = plan.spec.thresholds
+            note(f"Its thresholds are fixed at confidence {fixed.confidence} and IoU {fixed.iou}.")
+        note("Next, on that GPU:")
+        suggest("detect", path, "photo.jpg", "--save", "out")

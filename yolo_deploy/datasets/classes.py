@@ -1,0 +1,52 @@
+"""Which class of a dataset each of a model's classes is."""
+
+import re
+from collections.abc import Sequence
+
+from yolo_deploy.datasets.dataset import Dataset
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.spec import index_labels
+
+# Darknet's coco.names keeps Pascal VOC's words for these.
+_COCO_WORDS = {
+    "aeroplane": "airplane",
+    "motorbike": "motorcycle",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+
+
+def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
+    """By name, for the classes that both have. A model with no names matches by order."""
+    classes = dataset.classes
+    if tuple(labels) in (index_labels(len(labels)), classes):
+        if len(labels) != len(classes):
+            raise YoloDeployError(
+                f"the model has {len(labels)} unnamed classes and {dataset.source} has "
+                f"{len(classes)}. Give the model --names, so that they can be matched by name."
+            )
+        return {index: index for index in range(len(labels))}
+    keys = [_key(name) for name in classes]
+    matches = {}
+    for index, label in enumerate(labels):
+        found = [i for i, name in enumerate(classes) if name == label] or [
+            i for i, key in enumerate(keys) if key == _key(label)
+        ]
+        # A class that has no objects, such as the parent that some tools add, is not a rival.
+        if len(found) > 1:
+            found = [i for i in found if i in dataset.present_classes] or found[:1]
+        if len(found) > 1:
+            raise YoloDeployError(f"{dataset.source} has several classes named {label!r}.")
+        if found:
+            matches[index] = found[0]
+    if not matches:
+        raise YoloDeployError(
+            f"the model's classes ({', '.join(labels[:3])}, ...) share no name with those of "
+            f"{dataset.source} ({', '.join(classes[:3])}, ...). Check --names and --data."
+        )
+    return matches
+
+
+def _key(name: str) -> str:
+    plain = re.sub(r"[\s_-]", "", name.casefold())
+    return _COCO_WORDS.get(plain, plain)

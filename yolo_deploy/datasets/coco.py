@@ -1,0 +1,86 @@
+"""COCO's JSON annotations."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import read_text
+
+_PARTS = ("images", "annotations", "categories")
+
+
+def read_coco(path: Path) -> Dataset:
+    try:
+        content = json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise YoloDeployError(f"{path} is not valid JSON: {error}.") from error
+    for part in _PARTS:
+        if not (
+            isinstance(content, dict) and isinstance(content.get(part), list) and content[part]
+        ):
+            raise YoloDeployError(f"{path} lists no {part}, so it is not a COCO annotations file.")
+    try:
+        return _dataset(path, *(content[part] for part in _PARTS))
+    except KeyError as error:
+        raise YoloDeployError(f"an entry in {path} has no {error} field.") from error
+    except (TypeError, ValueError, AttributeError) as error:
+        raise YoloDeployError(f"{path} has a field of the wrong type: {error}.") from error
+
+
+def _dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Dataset:
+    names = _by_id(path, categories, "categories")
+    class_ids = {category: index for index, category in enumerate(names)}
+    folder = _image_folder(path, _file_name(images[0]))
+    samples = {
+        image_id: Sample(folder / _file_name(image), [], _size(image))
+        for image_id, image in _by_id(path, images, "images").items()
+    }
+    for position, annotation in enumerate(annotations):
+        name = f"annotation {annotation.get('id', position)} in {path}"
+        for key, known in (("image_id", samples), ("category_id", class_ids)):
+            if annotation[key] not in known:
+                raise YoloDeployError(f"{name} has {key} {annotation[key]!r}, which is not listed.")
+        box = tuple(map(float, annotation["bbox"]))
+        if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
+            raise YoloDeployError(f"{name} needs a bbox of left, top, width and height: {box}.")
+        area = float(annotation.get("area") or box[2] * box[3])
+        is_crowd = bool(int(annotation.get("iscrowd") or 0))
+        truth = Truth(class_ids[annotation["category_id"]], box, area, is_crowd)
+        samples[annotation["image_id"]].objects.append(truth)
+    if missing := [sample.path for sample in samples.values() if not sample.path.is_file()]:
+        raise YoloDeployError(f"{len(missing)} images of {path} are missing, such as {missing[0]}.")
+    classes = tuple(str(category["name"]) for category in names.values())
+    return Dataset(path, classes, tuple(samples.values()))
+
+
+def _by_id(path: Path, entries: Any, what: str) -> dict[Any, Any]:
+    by_id = {entry["id"]: entry for entry in sorted(entries, key=lambda entry: entry["id"])}
+    if len(by_id) < len(entries):
+        raise YoloDeployError(f"some {what} in {path} share an id. Give each its own.")
+    return by_id
+
+
+def _size(image: Any) -> tuple[int, int] | None:
+    width, height = (int(image.get(side) or 0) for side in ("width", "height"))
+    return (width, height) if width and height else None
+
+
+def _file_name(image: Any) -> str:
+    return str(image["file_name"]).replace("\\", "/")
+
+
+def _image_folder(path: Path, example: str) -> Path:
+    """Beside the file, or as COCO lays them out: annotations/instances_val2017.json, val2017/."""
+    here, split = path.absolute().parent, path.stem.rpartition("_")[2]
+    folders = [here / split, here / "images" / split, here, here / "images", here / "data"]
+    folders += [here.parent / split, here.parent / "images" / split, here.parent / "images"]
+    for folder in folders:
+        if (folder / example).is_file():
+            return folder
+    raise YoloDeployError(
+        f"cannot find {example}, the first image of {path}. Put the images beside that file, "
+        "or in a folder named images beside it."
+    )

@@ -1,0 +1,1 @@
+"""Images: finding, reading, fitting to a network, and drawing on."""

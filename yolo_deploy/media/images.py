@@ -1,0 +1,86 @@
+"""Any image that a user has, as upright 8-bit BGR."""
+
+import glob
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import PathLike, existing_file, write_atomically
+
+Image = NDArray[np.uint8]
+ImageSource = PathLike | NDArray[Any]
+
+COLOR_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = (*COLOR_SUFFIXES, ".jfif", ".pgm")
+
+
+def read_image(path: PathLike) -> Image:
+    encoded = np.fromfile(existing_file(path), np.uint8)
+    try:
+        # IMREAD_COLOR applies the EXIF rotation, and converts grey, alpha and 16 bits.
+        image = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise YoloDeployError(
+            f"{path} is damaged, or is not an image of a supported type ({', '.join(SUFFIXES)})."
+        )
+    return np.asarray(image, np.uint8)
+
+
+def write_image(path: Path, image: Image) -> None:
+    write_atomically(path, cv2.imencode(path.suffix, image)[1].data)
+
+
+def as_image(source: ImageSource) -> Image:
+    if isinstance(source, str | os.PathLike):
+        return read_image(source)
+    if not isinstance(source, np.ndarray):
+        raise YoloDeployError(
+            f"an image must be a path or a NumPy array in BGR order, not {type(source).__name__}."
+        )
+    pixels = source[..., None] if source.ndim == 2 else source
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
+        raise YoloDeployError(
+            f"an image must have the shape (height, width, 3), not {source.shape}. "
+            "Give several images as a list."
+        )
+    if pixels.dtype == np.uint16:
+        pixels = (pixels >> 8).astype(np.uint8)
+    if pixels.dtype != np.uint8:
+        raise YoloDeployError(f"an image must hold uint8 values, 0 to 255, not {pixels.dtype}.")
+    return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else pixels[..., :3]
+
+
+def find_images(sources: Iterable[str]) -> list[Path]:
+    """Files, folders and globs in the order given, each folder or glob in order of name."""
+    found: list[Path] = []
+    for source in sources:
+        path = Path(source)
+        if path.is_dir():
+            matches = _images_among(path.iterdir())
+        elif path.exists():
+            matches = [path]
+        else:
+            # Path.glob takes no absolute patterns.
+            matches = _images_among(map(Path, glob.glob(source, recursive=True)))  # noqa: PTH207
+        if not matches:
+            raise YoloDeployError(
+                f"{source} holds no images. To search its subfolders, give '{path / '**'}'."
+                if path.is_dir()
+                else f"{source} does not exist and matches no image. Check the path."
+            )
+        found += matches
+    return found
+
+
+def _images_among(paths: Iterable[Path]) -> list[Path]:
+    # Hidden files include the ._photo.jpg twins that macOS leaves, which are not images.
+    named = (p for p in paths if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+    return sorted(path for path in named if not path.is_dir())

@@ -1,0 +1,17 @@
+"""A generated picture, for timing when there is no dataset."""
+
+import cv2
+import numpy as np
+
+from yolo_deploy.media.images import Image
+
+
+def generated_scene(width: int = 640, height: int = 480, seed: int = 0) -> Image:
+    random = np.random.default_rng(seed)
+    background = random.integers(60, 200, (4, 4, 3), np.uint8)
+    scene = np.asarray(cv2.resize(background, (width, height)), np.uint8)
+    for _ in range(12):
+        centre = random.integers(0, (width, height)).tolist()
+        radius = int(random.uniform(0.03, 0.15) * min(width, height))
+        cv2.circle(scene, centre, radius, random.integers(0, 256, 3).tolist(), cv2.FILLED)
+    return scene

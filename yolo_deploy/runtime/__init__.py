@@ -1,0 +1,1 @@
+"""Detector and its back ends. Nothing here imports torch."""

@@ -1,0 +1,49 @@
+"""What Detector needs from whatever runs the network."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.media.images import Image
+from yolo_deploy.spec import ModelSpec, Thresholds
+
+BoxTables = Sequence[NDArray[Any]]
+"""The four detection outputs of a batch, in memory that the caller owns."""
+
+
+class Backend(ABC):
+    name: str
+    version: str
+    device: str
+    spec: ModelSpec
+    batch: int
+    """The most images that one call takes."""
+    gpu: str | None = None
+    fixed_thresholds = False
+
+    @abstractmethod
+    def detect(self, images: Sequence[Image], thresholds: Thresholds) -> BoxTables:
+        """Safe to call from several threads."""
+
+    @abstractmethod
+    def network_alone(self, images: Sequence[Image]) -> Callable[[], object]:
+        """For timing: a function that runs the network on these images, ready in its memory."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the garbage collector should not be left to."""
+
+
+def gpu_ordinal(device: str) -> int | None:
+    match = re.fullmatch(r"cpu|(?:cuda:)?(\d{1,4})|cuda", device)
+    if not match:
+        raise YoloDeployError(f"device must be cpu, cuda or cuda:N, not {device!r}.")
+    return None if device == "cpu" else int(match[1] or 0)
+
+
+def require_detector(spec: ModelSpec) -> None:
+    if spec.task != "detect":
+        raise YoloDeployError(f"{spec.name} is a classifier, so it finds no boxes.")

@@ -1,0 +1,67 @@
+"""The network on ONNX Runtime's CUDA kernels, between our own resize, decode and NMS."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_deploy.errors import UnavailableError
+from yolo_deploy.extras import install_command
+from yolo_deploy.gpu.stream import Graph, Stream
+from yolo_deploy.graph.artifact import load_artifact, remove_tail
+from yolo_deploy.runtime.pipeline import Addresses, RawHeadPipeline
+from yolo_deploy.runtime.sessions import onnxruntime, open_session
+from yolo_deploy.spec import INPUT
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+
+
+class OnnxCuda(RawHeadPipeline):
+    name = "onnxruntime"
+    memory = "cuda"
+
+    def __init__(self, path: Path, stream: Stream, batch: int) -> None:
+        self.version = f"ONNX Runtime {onnxruntime().__version__}"
+        model, spec = load_artifact(path)
+        super().__init__(stream, spec, batch)
+        remove_tail(model, spec)
+        self._type = np.dtype(np.float16 if spec.precision == "fp16" else np.float32)
+        with stream.current():
+            self._session = self.open_session(model)
+            self._shapes = [output.shape[1:] for output in self._session.get_outputs()]
+            sizes = (batch * math.prod(shape) * self._type.itemsize for shape in self._shapes)
+            self.heads = [stream.allocate(size) for size in sizes]
+
+    def open_session(self, model: Any) -> Any:
+        remedy = f"Uninstall onnxruntime, then run {install_command('gpu')}."
+        if CUDA_PROVIDER not in onnxruntime().get_available_providers():
+            raise UnavailableError(f"this ONNX Runtime has no CUDA support. {remedy}")
+        onnxruntime().preload_dlls()
+        options = {
+            "device_id": self.stream.ordinal,
+            "user_compute_stream": str(self.stream.handle),
+            "use_tf32": 0,
+        }
+        session = open_session(model, (CUDA_PROVIDER, options))
+        # When CUDA or cuDNN does not load, ONNX Runtime carries on with the CPU.
+        if CUDA_PROVIDER not in session.get_providers():
+            raise UnavailableError(f"ONNX Runtime could not start CUDA. {remedy}")
+        return session
+
+    def enqueue_network(self, batch: int, addresses: Addresses) -> None:
+        binding, spec = self._session.io_binding(), self.spec
+        place = (self.memory, self.stream.ordinal)
+        shape = (batch, spec.channels, spec.height, spec.width)
+        binding.bind_input(INPUT, *place, np.float32, shape, addresses[INPUT])
+        for name, sides, address in zip(spec.head_names, self._shapes, self.heads, strict=True):
+            binding.bind_output(name, *place, self._type.type, (batch, *sides), address)
+        self._session.run_with_iobinding(binding)
+
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
+        """ONNX Runtime allocates and synchronises as it runs, so it cannot be captured."""
+        return Graph(enqueue)
+
+    def release_network(self) -> None:
+        self._session = None

@@ -1,0 +1,53 @@
+"""Start the back end for an artifact. What cannot start is an error, never a fallback."""
+
+from pathlib import Path
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import existing_file
+from yolo_deploy.gpu.device import open_device
+from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.runtime.backend import Backend, gpu_ordinal
+from yolo_deploy.runtime.onnx_cpu import OnnxCpu
+from yolo_deploy.runtime.onnx_cuda import OnnxCuda
+from yolo_deploy.runtime.tensorrt import TensorRtEngine, read_plan
+from yolo_deploy.spec import check_batch
+
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+
+
+def is_engine(path: Path) -> bool:
+    return path.suffix.lower() in ENGINE_SUFFIXES
+
+
+def is_artifact(path: Path) -> bool:
+    return is_engine(path) or path.suffix.lower() == ".onnx"
+
+
+def open_backend(path: Path, backend: str | None, device: str | None, batch: int | None) -> Backend:
+    if not is_artifact(existing_file(path)):
+        raise YoloDeployError(
+            f"{path} is neither an .onnx file nor an engine ({', '.join(ENGINE_SUFFIXES)}). "
+            "Make one with `yolo-deploy export`."
+        )
+    if batch is not None:
+        check_batch(batch)
+    usable = ("tensorrt",) if is_engine(path) else ("onnxruntime", "tensorrt")
+    backend = backend or usable[0]
+    if backend not in usable:
+        raise YoloDeployError(f"{path} runs on {' or '.join(usable)}, not on {backend}.")
+    ordinal = gpu_ordinal(device or ("cuda" if backend == "tensorrt" else "cpu"))
+    if backend == "onnxruntime":
+        if ordinal is None:
+            return OnnxCpu(path, batch or 1)
+        return OnnxCuda(path, Stream(open_device(ordinal)), batch or 1)
+    if ordinal is None:
+        raise YoloDeployError(
+            "tensorrt needs a GPU. On the CPU, run the .onnx file on onnxruntime."
+        )
+    if is_engine(path):
+        return TensorRtEngine(read_plan(path), path, Stream(open_device(ordinal)), batch)
+    from yolo_deploy.engine.builder import BuildOptions, build_plan
+
+    gpu = open_device(ordinal)
+    plan = build_plan(path, BuildOptions(batch or 1), gpu)
+    return TensorRtEngine(plan.content, path, Stream(gpu), batch)

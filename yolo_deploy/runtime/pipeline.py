@@ -1,0 +1,188 @@
+"""Upload, resize, network, decode, NMS and download as one CUDA graph, whoever runs the network."""
+
+import ctypes
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.gpu import kernels
+from yolo_deploy.gpu.parameters import CANDIDATES, Frame
+from yolo_deploy.gpu.stream import Graph, Stream
+from yolo_deploy.media.fitting import Placement
+from yolo_deploy.media.images import Image
+from yolo_deploy.runtime.backend import Backend, BoxTables, require_detector
+from yolo_deploy.spec import DETECTION_OUTPUTS, INPUT, THRESHOLD_INPUTS, ModelSpec, Thresholds
+
+Addresses = dict[str, int]
+"""Device memory by the name of the artifact's input or output."""
+
+ALIGNMENT = 256  # TensorRT's requirement for every tensor.
+MAX_GRAPHS = 64
+
+
+def _aligned_offsets(sizes: Sequence[int]) -> list[int]:
+    """Where each part starts, and lastly where they all end."""
+    return [0, *accumulate(size + -size % ALIGNMENT for size in sizes)]
+
+
+def _upload_size(size: int) -> int:
+    """A graph's copy has a fixed size. Rounding up by 1/8 at most lets near sizes share one."""
+    return size + -size % (1 << max(size.bit_length() - 4, 0))
+
+
+class Pipeline(Backend):
+    """The upload holds thresholds, frame geometry and pixels, so no graph depends on them."""
+
+    def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
+        require_detector(spec)
+        self.stream, self.spec, self.batch = stream, spec, batch
+        self.device, self.gpu = f"cuda:{stream.ordinal}", stream.device_name
+        *self._thresholds_at, self._frames_at, self._pixels_at = _aligned_offsets(
+            [4 * batch] * len(THRESHOLD_INPUTS) + [ctypes.sizeof(Frame) * batch]
+        )
+        *self._tables_at, table_bytes = _aligned_offsets(
+            kernels.box_table_bytes(batch, spec.max_detections)
+        )
+        with stream.current():
+            self._staging = stream.mirror(self._pixels_at)
+            self._results = stream.mirror(table_bytes)
+            self.images = stream.allocate(4 * batch * spec.channels * spec.height * spec.width)
+        self._graphs: dict[tuple[int, int], Graph] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    @abstractmethod
+    def enqueue_model(self, batch: int, addresses: Addresses) -> None:
+        """From the network's input to the detection outputs."""
+
+    def enqueue_network(self, batch: int, addresses: Addresses) -> None:
+        """As little more than the network as this back end can run."""
+        self.enqueue_model(batch, addresses)
+
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
+        return self.stream.capture(enqueue)
+
+    def release_network(self) -> None:
+        """Drop whatever uses the stream or its memory."""
+
+    def detect(self, images: Sequence[Image], thresholds: Thresholds) -> BoxTables:
+        batch = len(images)
+        with self._lock, self.stream.current():
+            if self._closed:
+                raise YoloDeployError("this Detector is closed.")
+            key = (batch, self._stage(images, thresholds))
+            graph = self._graphs.pop(key, None) or self._record(batch, partial(self._enqueue, *key))
+            self._graphs[key] = graph
+            if len(self._graphs) > MAX_GRAPHS:
+                self._graphs.pop(next(iter(self._graphs))).destroy()
+            self._run(graph)
+            return self._read_tables(batch)
+
+    def network_alone(self, images: Sequence[Image]) -> Callable[[], object]:
+        self.detect(images, self.spec.thresholds)
+        with self._lock, self.stream.current():
+            batch = len(images)
+            graph = self._record(batch, partial(self.enqueue_network, batch, self._addresses()))
+
+        def run() -> None:
+            with self._lock, self.stream.current():
+                self._run(graph)
+
+        return run
+
+    def close(self) -> None:
+        with self._lock, self.stream.current():
+            self._closed = True
+            self._drop_graphs()
+            self.release_network()
+            self.stream.close()
+
+    def _stage(self, images: Sequence[Image], thresholds: Thresholds) -> int:
+        """Fill the pinned buffer, and return how much of it to upload."""
+        *starts, end = accumulate((image.size for image in images), initial=self._pixels_at)
+        size = _upload_size(end)
+        if size > len(self._staging.host):
+            # Allocated first, so that a frame too large for memory leaves a working pipeline.
+            old, self._staging = self._staging, self.stream.mirror(size)
+            self._drop_graphs()
+            self.stream.free(old)
+        host = self._staging.host
+        for at, value in zip(self._thresholds_at, thresholds.as_inputs().values(), strict=True):
+            host[at : at + 4 * len(images)].view(np.float32).fill(value)
+        frames = (Frame * len(images)).from_address(host.ctypes.data + self._frames_at)
+        for index, (image, start) in enumerate(zip(images, starts, strict=True)):
+            place = Placement.of(image, self.spec)
+            # OpenCV inverts the scale that it is given, which can differ in the last bit.
+            steps = 1 / (place.fitted_width / place.width), 1 / (place.fitted_height / place.height)
+            frames[index] = Frame(start, *place, *steps)
+            host[start : start + image.size].reshape(image.shape)[...] = image
+        return size
+
+    def _addresses(self) -> Addresses:
+        thresholds = (self._staging.device + at for at in self._thresholds_at)
+        tables = (self._results.device + at for at in self._tables_at)
+        names = (INPUT, *THRESHOLD_INPUTS, *DETECTION_OUTPUTS)
+        return dict(zip(names, (self.images, *thresholds, *tables), strict=True))
+
+    def _enqueue(self, batch: int, upload_size: int) -> None:
+        stream, staged = self.stream, self._staging.device
+        stream.upload(self._staging, upload_size)
+        frames = staged + self._frames_at
+        kernels.enqueue_resize(stream.launch, self.spec, batch, staged, frames, self.images)
+        self.enqueue_model(batch, self._addresses())
+        stream.download(self._results, len(self._results.host))
+
+    def _record(self, batch: int, enqueue: Callable[[], None]) -> Graph:
+        # A plain run first: compiling, tuning and allocating cannot happen during a capture.
+        self._run(Graph(enqueue))
+        return self.capture(batch, enqueue)
+
+    def _run(self, graph: Graph) -> None:
+        graph.replay()
+        self.stream.synchronize()
+
+    def _drop_graphs(self) -> None:
+        while self._graphs:
+            self._graphs.popitem()[1].destroy()
+
+    def _read_tables(self, batch: int) -> BoxTables:
+        rows = self.spec.max_detections
+        shapes = ((batch, 1), (batch, rows, 4), (batch, rows), (batch, rows))
+        types = (np.int32, np.float32, np.float32, np.int32)
+        return [
+            np.ndarray(shape, dtype, self._results.host, at).copy()
+            for shape, dtype, at in zip(shapes, types, self._tables_at, strict=True)
+        ]
+
+
+class RawHeadPipeline(Pipeline):
+    """For a network that ends at its heads: our kernels follow it, as the plugins would."""
+
+    heads: list[int]
+    """The addresses where `enqueue_network` leaves the heads, in the spec's precision."""
+
+    def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
+        super().__init__(stream, spec, batch)
+        self._decode, self._nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
+        self._is_half = spec.precision == "fp16"
+        with stream.current():
+            self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
+            self._candidates = [*map(stream.allocate, kernels.box_table_bytes(batch, CANDIDATES))]
+
+    @abstractmethod
+    def enqueue_network(self, batch: int, addresses: Addresses) -> None: ...
+
+    def enqueue_model(self, batch: int, addresses: Addresses) -> None:
+        self.enqueue_network(batch, addresses)
+        confidence, iou, agnostic = (addresses[name] for name in THRESHOLD_INPUTS)
+        launch, heads = self.stream.launch, [(address, self._is_half) for address in self.heads]
+        kernels.enqueue_decode(
+            launch, self._decode, batch, heads, confidence, self._workspace, self._candidates
+        )
+        tables = [addresses[name] for name in DETECTION_OUTPUTS]
+        kernels.enqueue_nms(launch, self._nms, batch, [*self._candidates, iou, agnostic], tables)

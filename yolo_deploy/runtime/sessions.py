@@ -1,0 +1,41 @@
+"""ONNX Runtime sessions."""
+
+import os
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from yolo_deploy.extras import require
+from yolo_deploy.graph.artifact import serialize
+from yolo_deploy.spec import Thresholds
+
+_ERRORS_ONLY = 3  # It would warn that each threshold is an optional input, which is the point.
+
+
+def onnxruntime() -> Any:
+    return require("onnxruntime", "cpu")
+
+
+def open_session(
+    model: ir.Model, provider: Any = "CPUExecutionProvider", threads: int | None = None
+) -> Any:
+    options = onnxruntime().SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    options.intra_op_num_threads = threads or _allowed_cores()
+    # Workers that spin on after a run take cores from the resize and from the caller.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime().InferenceSession(
+        serialize(model), options, providers=[provider], enable_fallback=False
+    )
+
+
+def _allowed_cores() -> int:
+    """ONNX Runtime's default, 0, takes every core even from a process that is pinned to a few."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return 0 if allowed == os.cpu_count() else allowed
+
+
+def threshold_feeds(thresholds: Thresholds) -> dict[str, NDArray[np.float32]]:
+    return {name: np.array([value], np.float32) for name, value in thresholds.as_inputs().items()}

@@ -1,0 +1,113 @@
+"""An engine on classic TensorRT or TensorRT-RTX."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_deploy.engine.description import LABELS_OUTPUT, EngineDescription, unpack_labels
+from yolo_deploy.engine.library import TensorRt, installed_tensorrts
+from yolo_deploy.engine.plugins import register_with
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import existing_file
+from yolo_deploy.gpu.stream import Graph, Stream
+from yolo_deploy.runtime.pipeline import Addresses, Pipeline
+from yolo_deploy.spec import INPUT, THRESHOLD_INPUTS
+
+
+def read_plan(path: Path) -> bytes:
+    plan = existing_file(path).read_bytes()
+    if not plan:
+        raise YoloDeployError(f"{path} is empty. Build it again with `yolo-deploy build`.")
+    if plan.startswith(b"\x08"):  # The tag of an ONNX file's first field.
+        raise YoloDeployError(
+            f"{path} is an ONNX file, not an engine. Rename it to end in .onnx, and make an "
+            "engine of it with `yolo-deploy build`."
+        )
+    return plan
+
+
+def _deserialize(plan: bytes | memoryview, source: Path) -> tuple[TensorRt, Any, Any]:
+    complaints = ""
+    for library in installed_tensorrts():
+        register_with(library)
+        runtime = library.api.Runtime(library.logger)
+        if (engine := runtime.deserialize_cuda_engine(plan)) is not None:
+            return library, runtime, engine
+        complaints += f"\n{library.name} says:{library.take_errors()}"
+    raise YoloDeployError(
+        f"{source} does not load: it is damaged, or was built for another TensorRT version or "
+        f"GPU. Run `yolo-deploy build` on the ONNX file on this machine.{complaints}"
+    )
+
+
+class TensorRtEngine(Pipeline):
+    name = "tensorrt"
+
+    def __init__(
+        self, plan: bytes | memoryview, source: Path, stream: Stream, batch: int | None
+    ) -> None:
+        with stream.current():
+            self._library, self._runtime, self._engine = _deserialize(plan, source)
+            engine, self.version = self._engine, self._library.name
+            description = EngineDescription.from_name(engine.name, source)
+            self._has_plugins = description.plugins
+            self._tensors = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
+            self.fixed_thresholds = THRESHOLD_INPUTS[0] not in self._tensors
+            largest = engine.get_tensor_profile_shape(INPUT, 0)[2][0]
+            super().__init__(stream, description.spec, min(batch or largest, largest))
+            self._scratch = (stream.allocate(size := engine.device_memory_size_v2), size)
+            self._contexts: dict[int, Any] = {}
+            self._own_outputs: Addresses = {}
+            if LABELS_OUTPUT in self._tensors:
+                self.spec = replace(self.spec, labels=self._read_labels())
+
+    def enqueue_model(self, batch: int, addresses: Addresses) -> None:
+        context, addresses = self._context(batch), addresses | self._own_outputs
+        bound = all(context.set_tensor_address(name, addresses[name]) for name in self._tensors)
+        if not (bound and context.execute_async_v3(self.stream.handle)):
+            raise self._library.failure("run the engine")
+
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
+        # Without plugins, NMS is a loop whose length the host must read from the GPU.
+        capturable = self._has_plugins and (
+            not self._library.is_rtx
+            or self._context(batch).is_stream_capturable(self.stream.handle)
+        )
+        return self.stream.capture(enqueue) if capturable else Graph(enqueue)
+
+    def release_network(self) -> None:
+        self._contexts.clear()
+        self._engine = self._runtime = None
+
+    def _context(self, batch: int) -> Any:
+        """One for each batch size, since a change of shape spoils the graphs captured before it."""
+        if batch not in self._contexts:
+            trt, engine = self._library.api, self._engine
+            setting = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            if self._library.is_rtx:
+                strategy, setting = setting, engine.create_runtime_config()
+                setting.set_execution_context_allocation_strategy(strategy)
+                # By default the fast kernels arrive later, and a graph would keep the slow ones.
+                eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+                setting.dynamic_shapes_kernel_specialization_strategy = eager
+            context = engine.create_execution_context(setting)
+            if context is None:
+                raise self._library.failure("create an execution context")
+            context.set_device_memory(*self._scratch)
+            for name in self._tensors:
+                if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
+                    context.set_input_shape(name, [batch, *list(engine.get_tensor_shape(name))[1:]])
+            self._contexts[batch] = (context, setting)
+        return self._contexts[batch][0]
+
+    def _read_labels(self) -> tuple[str, ...]:
+        size = 4 * self._engine.get_tensor_shape(LABELS_OUTPUT)[1]
+        labels = self.stream.mirror(size * self.batch)
+        self._own_outputs[LABELS_OUTPUT] = labels.device
+        self.detect([np.zeros((1, 1, 3), np.uint8)], self.spec.thresholds)
+        self.stream.download(labels, size)
+        self.stream.synchronize()
+        return unpack_labels(labels.host[:size].tobytes())
