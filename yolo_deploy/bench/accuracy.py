@@ -75,7 +75,7 @@ def _result_rows(found: Sequence[Detections], classes: dict[int, int]) -> np.nda
     for image_id, detections in enumerate(found):
         class_ids = [classes.get(class_id, -1) for class_id in detections.class_id.tolist()]
         corner, opposite = np.split(detections.xyxy.astype(float), 2, axis=1)
-        columns = [[image_id] * len(class_ids), corner, opposite - corner, detections.confidence]
-        tables.append(np.column_stack([*columns, class_ids]))
+        image_ids, size = np.full(len(corner), image_id), opposite - corner
+        tables.append(np.column_stack([image_ids, corner, size, detections.confidence, class_ids]))
     rows = np.concatenate(tables)
     return rows[rows[:, -1] >= 0]

@@ -93,9 +93,11 @@ class Sweep:
 def run_sweep(sweep: Sweep, dataset: Dataset | None, reporter: Reporter) -> Iterator[Row]:
     if dataset:
         evaluator()
-    targets, started, reasons = sweep.targets(), set(), {}
+    targets, started = sweep.targets(), set[str]()
+    reasons: dict[str, str] = {}
     for source in sweep.sources(dataset):
-        for precision in sweep.precisions if isinstance(source, DarknetModel) else ["fp32"]:
+        # An artifact has its own precision, so it takes one turn.
+        for precision in sweep.precisions[: 1 if isinstance(source, Path) else None]:
             with TemporaryDirectory() as folder:
                 opener = _Opener(source, precision, Path(folder), reporter)
                 for (name, device), batch in product(targets, sweep.batches):

@@ -123,6 +123,9 @@ def _creators(trt: Any) -> list[Any]:
         def rows(self) -> int:
             return int(self.settings.max_detections[0])
 
+        def get_workspace_size(self, *_: Any) -> int:
+            return 0
+
         def input_types(self, _: int) -> list[list[Any]]:
             return [[dtype] for dtype in (*box_table_types, trt.float32, trt.float32)]
 

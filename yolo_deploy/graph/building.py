@@ -29,14 +29,12 @@ def extend(model: ir.Model) -> Op:
 
 def constant(op: Op, values: Any, dtype: ir.DataType = FLOAT) -> Value:
     name = f"table{len(op.builder.root.graph.initializers)}"
-    value: Value = op.initializer(ir.tensor(np.asarray(values, dtype.numpy())), name)
-    return value
+    return op.initializer(ir.tensor(np.asarray(values, dtype.numpy())), name)
 
 
 def columns(op: Op, x: Value, start: int, stop: int, step: int = 1) -> Value:
     """x[..., start:stop:step]"""
-    value: Value = op.Slice(x, [start], [stop], [-1], [step])
-    return value
+    return op.Slice(x, [start], [stop], [-1], [step])
 
 
 def loop(

@@ -102,5 +102,4 @@ def _settle(op: Op, candidates: Value, suppression: Value, count: int) -> Value:
         now = op.Mul(candidates, op.Cast(op.Less(hits, 0.5), to=FLOAT))
         return [op.Greater(op.ReduceMax(op.Abs(op.Sub(now, alive)), keepdims=0), 0.0), now]
 
-    alive: Value = loop(op, "settle", update, carried=[candidates])
-    return alive
+    return loop(op, "settle", update, carried=[candidates])

@@ -129,8 +129,7 @@ def _greedy_nms(
         return [op.And(op.Less(stop, total), op.Less(op.Size(kept), spec.max_detections)), kept]
 
     nothing = op.Slice(by_score, [0], [0])
-    kept: Value = loop(op, "rounds", one_round, start_if=op.Greater(total, 0), carried=[nothing])
-    return kept
+    return loop(op, "rounds", one_round, start_if=op.Greater(total, 0), carried=[nothing])
 
 
 def _settle(op: Op, shape: Value, better: Value, worse: Value) -> Value:
@@ -142,7 +141,4 @@ def _settle(op: Op, shape: Value, better: Value, worse: Value) -> Value:
         now = op.ScatterElements(everyone, worse, spared, reduction="min")
         return [op.Greater(op.ReduceL1(op.Sub(now, alive), keepdims=0), 0.0), now]
 
-    alive: Value = loop(
-        op, "settle", update, start_if=op.Greater(op.Size(worse), 0), carried=[everyone]
-    )
-    return alive
+    return loop(op, "settle", update, start_if=op.Greater(op.Size(worse), 0), carried=[everyone])

@@ -26,7 +26,8 @@ class DarknetNetwork(nn.Module):
         self.needed_later = set(self.results).union(*self.sources)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        x, kept = images, {}
+        x = images
+        kept: dict[int, Tensor] = {}
         for index, (layer, sources) in enumerate(zip(self.layers, self.sources, strict=True)):
             x = layer(x, *(kept[source] for source in sources))
             if index in self.needed_later:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 from yolo_deploy.detections import Detections
 from yolo_deploy.errors import YoloDeployError
@@ -12,6 +12,8 @@ from yolo_deploy.media.images import ImageSource, as_image
 from yolo_deploy.runtime.backend import Backend, require_detector
 from yolo_deploy.runtime.opening import open_backend
 from yolo_deploy.spec import Thresholds
+
+Several = list[Any] | tuple[ImageSource, ...]
 
 
 class Detector:
@@ -60,7 +62,7 @@ class Detector:
     @overload
     def __call__(
         self,
-        images: Sequence[ImageSource],
+        images: Several,
         *,
         confidence: float | None = None,
         iou: float | None = None,
@@ -69,7 +71,7 @@ class Detector:
 
     def __call__(
         self,
-        images: ImageSource | Sequence[ImageSource],
+        images: ImageSource | Several,
         *,
         confidence: float | None = None,
         iou: float | None = None,
@@ -79,7 +81,7 @@ class Detector:
         thresholds = self.thresholds.override(confidence, iou, agnostic)
         self._check(thresholds)
         if not isinstance(images, list | tuple):
-            return self._detect([images], thresholds)[0]  # type: ignore[list-item]
+            return self._detect([images], thresholds)[0]
         step = self.backend.batch
         batches = (images[start : start + step] for start in range(0, len(images), step))
         return [found for batch in batches for found in self._detect(batch, thresholds)]

@@ -35,6 +35,12 @@ def _upload_size(size: int) -> int:
     return size + -size % (1 << max(size.bit_length() - 4, 0))
 
 
+def describe_frame(place: Placement, offset: int) -> Frame:
+    # OpenCV inverts the scale that it is given, which can differ in the last bit.
+    steps = 1 / (place.fitted_width / place.width), 1 / (place.fitted_height / place.height)
+    return Frame(offset, *place, *steps)
+
+
 class Pipeline(Backend):
     """The upload holds thresholds, frame geometry and pixels, so no graph depends on them."""
 
@@ -116,10 +122,7 @@ class Pipeline(Backend):
             host[at : at + 4 * len(images)].view(np.float32).fill(value)
         frames = (Frame * len(images)).from_address(host.ctypes.data + self._frames_at)
         for index, (image, start) in enumerate(zip(images, starts, strict=True)):
-            place = Placement.of(image, self.spec)
-            # OpenCV inverts the scale that it is given, which can differ in the last bit.
-            steps = 1 / (place.fitted_width / place.width), 1 / (place.fitted_height / place.height)
-            frames[index] = Frame(start, *place, *steps)
+            frames[index] = describe_frame(Placement.of(image, self.spec), start)
             host[start : start + image.size].reshape(image.shape)[...] = image
         return size
 

@@ -1,0 +1,83 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import yolo_deploy as yd
+from tests.support.emulation import EmulatedStream
+from tests.support.models import small_cfg, write_model
+from yolo_deploy.engine.library import installed_tensorrts
+from yolo_deploy.errors import UnavailableError
+from yolo_deploy.gpu.device import first_device, open_device
+from yolo_deploy.gpu.stream import Stream
+
+ROOT = Path(__file__).parents[1]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            open_device(0)
+        except UnavailableError as error:
+            pytest.skip(f"needs a GPU: {error}")
+
+
+def pytest_runtest_makereport(item, call):
+    """CI has every package and the data, so there only the GPU may be missing."""
+    skipped = call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception)
+    if skipped and os.environ.get("YOLO_DEPLOY_NO_SKIPS") and not item.get_closest_marker("gpu"):
+        report = pytest.TestReport.from_item_and_call(item, call)
+        report.outcome, report.longrepr = "failed", f"must not skip: {call.excinfo.value}"
+        return report
+    return None
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the test data in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tensorrt():
+    try:
+        libraries = installed_tensorrts()
+    except UnavailableError as error:
+        pytest.skip(str(error))
+    if not (first_device() or libraries[-1].is_rtx):
+        pytest.skip("classic TensorRT builds only on a GPU")
+    return libraries[0] if first_device() else libraries[-1]
+
+
+@pytest.fixture(scope="session")
+def without_gpu():
+    if first_device():
+        pytest.skip("tests the messages of a machine with no GPU")
+
+
+ON_GPU = pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.kernel])
+
+
+@pytest.fixture(params=["emulated", ON_GPU])
+def stream(request):
+    stream = EmulatedStream() if request.param == "emulated" else Stream(open_device(0))
+    yield stream
+    stream.close()
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """small(kind, precision, ...) gives an exported artifact, with small.cfg beside it."""
+
+    @cache
+    def export(kind, precision, options):
+        folder = tmp_path_factory.mktemp(kind)
+        cfg = write_model(folder, small_cfg(kind, **dict(options)))
+        return yd.export(cfg, precision=precision, output=folder / "small.onnx")
+
+    return lambda kind="yolo", precision="fp32", **options: export(
+        kind, precision, tuple(options.items())
+    )

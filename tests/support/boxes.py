@@ -1,0 +1,33 @@
+"""Detections as rows of left, top, right, bottom, score and class."""
+
+import numpy as np
+
+
+def table_rows(tables):
+    """Each image's rows from the four outputs, whose padding must be zero."""
+    images = []
+    for (count,), *parts in zip(*tables, strict=True):
+        rows = np.column_stack(parts)
+        assert not rows[count:].any()
+        images.append(rows[:count])
+    return images
+
+
+def rows_of(found):
+    return np.column_stack([found.xyxy, found.confidence, found.class_id])
+
+
+def assert_same_boxes(found, expected, pixels=0.01, score=1e-5, edge=None):
+    """One to one, in any order. A score within `score` of `edge` may fall on either side of it."""
+    found, expected = np.reshape(found, (-1, 6)), np.reshape(expected, (-1, 6))
+    free = np.ones(len(found), bool)
+    missing = []
+    for row in expected:
+        tolerance = np.array([pixels] * 4 + [score, 0]) + 1e-5 * np.abs(row)
+        matches = np.flatnonzero(free & (np.abs(found - row) <= tolerance).all(1))
+        if len(matches):
+            free[matches[0]] = False
+        else:
+            missing.append(row)
+    strays = [row for row in (*missing, *found[free]) if edge is None or row[4] > edge + score]
+    assert not strays, f"missing {np.round(missing[:3], 3)}, extra {found[free][:3].round(3)}"

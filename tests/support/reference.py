@@ -1,0 +1,91 @@
+"""Darknet's decode and NMS, written to be obvious. Every other implementation is held to this."""
+
+import math
+
+import numpy as np
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def head_shape(head, classes):
+    boxes = len(head.anchors)
+    if head.kind == "detection":
+        return (head.cells * (classes + 5 * boxes), 1, 1)
+    fields = classes + (9 if head.kind == "gaussian" else 5)
+    return (boxes * fields, head.grid_height, head.grid_width)
+
+
+def decode_box(raw, head, classes, anchor, row, column):
+    """Offset in the cell, size as a multiple of the anchor, objectness and class scores."""
+    if head.kind == "detection":
+        cells, boxes, cell = head.cells, len(head.anchors), row * head.grid_width + column
+        by_class, confidences, coordinates = np.split(
+            raw.ravel(), [cells * classes, cells * (classes + boxes)]
+        )
+        box = coordinates.reshape(cells, boxes, 4)[cell, anchor]
+        confidence = confidences.reshape(cells, boxes)[cell, anchor]
+        return box[:2], box[2:] ** 2, math.inf, confidence * by_class.reshape(cells, classes)[cell]
+    t = raw.reshape(len(head.anchors), -1, *raw.shape[1:])[anchor, :, row, column]
+    if head.kind == "new_coords":
+        return t[:2], 4 * t[2:4] ** 2, t[4], t[4] * t[5:]
+    if head.kind == "gaussian":
+        scores = sigmoid(t[8]) * sigmoid(t[9:]) * (1 - sigmoid(t[1:8:2]).mean())
+        return sigmoid(t[0:4:2]), np.exp(t[4:8:2]), sigmoid(t[8]), scores
+    if head.kind == "region":
+        powers = np.exp(t[5:] - t[5:].max())
+        by_class = powers / powers.sum()
+    else:
+        by_class = sigmoid(t[5:])
+    return sigmoid(t[:2]), np.exp(t[2:4]), sigmoid(t[4]), sigmoid(t[4]) * by_class
+
+
+@np.errstate(all="ignore")
+def candidates(heads, spec, confidence):
+    """(box, score, class), best first; equal scores by head, anchor, row, column and class."""
+    found = []
+    for raw, head in zip(heads, spec.heads, strict=True):
+        raw = raw.astype(np.float64)
+        for anchor, row, column in np.ndindex(len(head.anchors), head.grid_height, head.grid_width):
+            offset, size, objectness, scores = decode_box(
+                raw, head, len(spec.labels), anchor, row, column
+            )
+            cell = np.array([column, row]) + head.scale_xy * offset - (head.scale_xy - 1) / 2
+            centre = cell / (head.grid_width, head.grid_height) * (spec.width, spec.height)
+            half = size * head.anchors[anchor] / 2
+            box = np.concatenate([centre - half, centre + half])
+            if objectness > confidence and np.isfinite(box.astype(np.float32)).all():
+                passing = np.flatnonzero((scores > confidence) & np.isfinite(scores))
+                found += [(box.tolist(), scores[c], c) for c in passing]
+    return sorted(found, key=lambda candidate: -candidate[1])
+
+
+def overlap(a, b, spec):
+    width = min(a[2], b[2]) - max(a[0], b[0])
+    height = min(a[3], b[3]) - max(a[1], b[1])
+    if width <= 0 or height <= 0:
+        return 0
+    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - width * height
+    if spec.distance_exponent is None:
+        return width * height / union
+    distance = math.hypot(
+        (a[0] + a[2] - b[0] - b[2]) / 2 / spec.width, (a[1] + a[3] - b[1] - b[3]) / 2 / spec.height
+    )
+    diagonal = math.hypot(
+        (max(a[2], b[2]) - min(a[0], b[0])) / spec.width,
+        (max(a[3], b[3]) - min(a[1], b[1])) / spec.height,
+    )
+    return width * height / union - (distance**2 / diagonal**2) ** spec.distance_exponent
+
+
+def detect(heads, spec, thresholds, candidate_limit=None):
+    """One image's rows of left, top, right, bottom, score and class."""
+    kept = []
+    for box, score, class_id in candidates(heads, spec, thresholds.confidence)[:candidate_limit]:
+        rivals = (row for row in kept if thresholds.agnostic or row[5] == class_id)
+        if not any(overlap(rival, box, spec) > thresholds.iou for rival in rivals):
+            kept.append([*box, score, class_id])
+        if len(kept) == spec.max_detections:
+            break
+    return np.array(kept).reshape(-1, 6)

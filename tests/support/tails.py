@@ -1,0 +1,80 @@
+"""Each implementation of decode and NMS as a function from raw heads to the four outputs."""
+
+import numpy as np
+import onnx_ir as ir
+
+from yolo_deploy.gpu import kernels
+from yolo_deploy.gpu.parameters import CANDIDATES
+from yolo_deploy.graph import IR_VERSION, OPSET
+from yolo_deploy.graph.building import FLOAT, extend
+from yolo_deploy.graph.fixed_tail import append_fixed_tail
+from yolo_deploy.graph.sparse_tail import tail_alone
+from yolo_deploy.runtime.sessions import open_session, threshold_feeds
+from yolo_deploy.spec import THRESHOLD_INPUTS
+
+
+def _head_feeds(heads, spec):
+    return {name: h.astype(np.float32) for name, h in zip(spec.head_names, heads, strict=True)}
+
+
+def threshold_columns(thresholds, batch):
+    return {name: np.full((batch, 1), v, np.float32) for name, v in thresholds.as_inputs().items()}
+
+
+def run_sparse(heads, spec, thresholds):
+    feeds = _head_feeds(heads, spec) | threshold_feeds(thresholds)
+    return open_session(tail_alone(spec), threads=1).run(None, feeds)
+
+
+def run_fixed(heads, spec, thresholds):
+    feeds = _head_feeds(heads, spec)
+    inputs = [ir.val(name, FLOAT, ["batch", *head.shape[1:]]) for name, head in feeds.items()]
+    graph = ir.Graph(inputs, inputs, nodes=[], opset_imports={"": OPSET}, name="tail")
+    model = ir.Model(graph, ir_version=IR_VERSION)
+    op = extend(model)
+    columns = [op.builder.input(name, FLOAT, ["batch", 1]) for name in THRESHOLD_INPUTS]
+    append_fixed_tail(op, model, spec, columns)
+    feeds |= threshold_columns(thresholds, len(heads[0]))
+    return open_session(model, threads=1).run(None, feeds)
+
+
+def put(stream, array):
+    mirror = stream.mirror(array.nbytes)
+    mirror.host[:] = np.frombuffer(array.tobytes(), np.uint8)
+    stream.upload(mirror, array.nbytes)
+    return mirror.device
+
+
+def get(stream, mirror, dtype):
+    stream.download(mirror, len(mirror.host))
+    stream.synchronize()
+    return mirror.host.view(dtype).copy()
+
+
+def get_tables(stream, mirrors, batch):
+    types, shapes = "iffi", [(-1,), (-1, 4), (-1,), (-1,)]
+    parts = zip(mirrors, types, shapes, strict=True)
+    return [get(stream, mirror, dtype).reshape(batch, *shape) for mirror, dtype, shape in parts]
+
+
+def run_decode(stream, heads, spec, thresholds):
+    """The mirrors that hold YoloDecode's outputs."""
+    batch = len(heads[0])
+    confidence = put(stream, threshold_columns(thresholds, batch)["confidence"])
+    inputs = [(put(stream, head), head.dtype == np.float16) for head in heads]
+    workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
+    found = [stream.mirror(size) for size in kernels.box_table_bytes(batch, CANDIDATES)]
+    settings, outputs = kernels.DecodeSettings.of(spec), [mirror.device for mirror in found]
+    kernels.enqueue_decode(stream.launch, settings, batch, inputs, confidence, workspace, outputs)
+    return found
+
+
+def run_kernels(stream, heads, spec, thresholds):
+    batch = len(heads[0])
+    with stream.current():
+        inputs = [mirror.device for mirror in run_decode(stream, heads, spec, thresholds)]
+        inputs += [put(stream, c) for c in list(threshold_columns(thresholds, batch).values())[1:]]
+        tables = [stream.mirror(n) for n in kernels.box_table_bytes(batch, spec.max_detections)]
+        outputs = [table.device for table in tables]
+        kernels.enqueue_nms(stream.launch, kernels.NmsSettings.of(spec), batch, inputs, outputs)
+        return get_tables(stream, tables, batch)

@@ -1,0 +1,181 @@
+import json
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import cv2
+import pytest
+
+import yolo_deploy as yd
+from yolo_deploy.cli import main
+from yolo_deploy.media.scenes import generated_scene
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["yolo-deploy", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exited.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def photos(tmp_path):
+    names = ["a/1.jpg", "a/2 [b].PNG", "b/1.jpg", "b/deep/3.png"]
+    for seed, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        cv2.imwrite(str(tmp_path / name), generated_scene(120, 80, seed))
+    for clutter in ("a/notes.txt", "a/._1.jpg"):
+        (tmp_path / clutter).write_text("not an image")
+    return names
+
+
+def test_detect_takes_folders_globs_and_files_in_order(run, small, photos, tmp_path):
+    result = run(
+        "detect", small(), "b/**", "a", photos[1], "--json", "--conf", 0.08, "--save", "out"
+    )
+    lines = [json.loads(line) for line in result.out.splitlines()]
+    assert [line["source"] for line in lines] == [photos[i] for i in (2, 3, 0, 1, 1)]
+    expected = yd.Detector(small(), confidence=0.08)(photos[2])
+    assert lines[0] | {"detections": lines[0]["detections"][:1]} == {
+        "source": "b/1.jpg",
+        "frame": 0,
+        "width": 120,
+        "height": 80,
+        "detections": [
+            {
+                "xyxy": pytest.approx(expected.xyxy[0].tolist(), abs=0.01),
+                "confidence": pytest.approx(expected.confidence[0], abs=1e-5),
+                "class_id": expected.class_id[0],
+                "label": str(expected.class_id[0]),
+            }
+        ],
+    }
+    saved = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert saved == ["1-2.jpg", "1.jpg", "2 [b].PNG", "3.png"]
+    assert (cv2.imread("out/3.png") != cv2.imread(photos[3])).any()
+
+
+def test_the_torch_backend_prints_the_same_table(run, small, photos):
+    options = (photos[0], "--conf", 0.1, "--iou", 0.3, "--agnostic")
+    table = run("detect", small(), *options).out
+    assert "label  confidence  left  top  right  bottom" in table
+    assert run("detect", small().with_suffix(".cfg"), *options, "--backend", "torch").out == table
+
+
+def test_a_broken_image_is_reported_and_the_rest_are_done(run, small, photos, tmp_path):
+    (tmp_path / "a/1\x1b[31m.jpg").write_text("broken")
+    result = run("detect", small(), "a", "--json")
+    assert (result.status, len(result.out.splitlines())) == (1, 2)
+    assert r"a/1\x1b[31m.jpg is damaged" in result.err
+
+
+def test_saving_never_overwrites_a_source(run, small, photos, tmp_path):
+    before = (tmp_path / photos[0]).read_bytes()
+    assert "would overwrite a/1.jpg" in run("detect", small(), "a", "--save", "a").err
+    assert (tmp_path / photos[0]).read_bytes() == before
+
+
+def test_export_then_build_print_their_files(run, small, tensorrt, tmp_path):
+    shutil.copytree(small().parent, tmp_path / "my models")
+    exported = run("export", "my models/small.cfg", "--fp16", "--size", 64)
+    assert exported.out == "small-64-fp16.onnx\n"
+    built = run("build", exported.out.strip(), "--batch", 2)
+    assert built.out == "small-64-fp16.engine\n"
+    assert f"It loads in {tensorrt.name} on " in built.err
+
+
+def test_bench_scores_a_model_against_its_own_boxes(run, small, photos, tmp_path, without_gpu):
+    pytest.importorskip("hotcoco")
+    found = yd.Detector(small(), confidence=0.09)(photos)
+    boxes = [
+        {"image_id": i, "category_id": 10 * class_id, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+        for i, boxes in enumerate(found)
+        for (x1, y1, x2, y2), class_id in zip(
+            boxes.xyxy.tolist(), boxes.class_id.tolist(), strict=True
+        )
+    ]
+    labels = {
+        "images": [{"id": i, "file_name": name} for i, name in enumerate(photos)],
+        "categories": [{"id": 10 * i, "name": name} for i, name in enumerate("abc")],
+        "annotations": boxes,
+    }
+    (tmp_path / "labels.json").write_text(json.dumps(labels))
+    cfg = small().with_suffix(".cfg")
+    result = run("bench", cfg, "--fp16", "--data", "labels.json", "--seconds", 0, "--json")
+    rows = json.loads(result.out)
+    assert [(row["backend"], row["precision"], row["emulated"]) for row in rows] == [
+        ("torch", "fp32", False),
+        ("onnxruntime", "fp32", False),
+        ("torch", "fp16", True),
+        ("onnxruntime", "fp16", True),
+    ]
+    assert [row["ap"] for row in rows[:2]] == pytest.approx([100, 100])
+    assert all(row["ap50"] > 90 and row["latency_p99_ms"] >= row["latency_ms"] > 0 for row in rows)
+    assert result.err.count("tensorrt on cuda is left out: ") == 1
+
+
+def test_bench_takes_lists_of_sizes_and_batches(run, small):
+    lists = ("--size", 64, "96x32", "--batch", "1,3")
+    options = ("--backend", "torch", "--device", "cpu", "--seconds", 0, "--json")
+    rows = json.loads(run("bench", small().with_suffix(".cfg"), *lists, *options).out)
+    assert [(row["size"], row["batch"], row["ap"]) for row in rows] == [
+        (size, batch, None) for size in ("64x64", "96x32") for batch in (1, 3)
+    ]
+    assert rows[1]["fps"] == pytest.approx(3000 / rows[1]["latency_ms"])
+
+
+def test_bench_fails_when_a_backend_that_was_asked_for_cannot_run(run, small, without_gpu):
+    result = run(
+        "bench", small(), "--backend", "onnxruntime", "--backend", "tensorrt", "--seconds", 0
+    )
+    assert result.status == 1
+    assert "error: tensorrt did not run" in result.err
+    assert "onnxruntime on cpu: ONNX Runtime" in result.out
+
+
+@pytest.mark.parametrize(
+    "command, message",
+    [
+        ("export nothing.cfg", "does not exist"),
+        ("export CFG -o model.engine", "must end in .onnx"),
+        ("export CFG -o a/1.jpg/model.onnx", "a/1.jpg"),
+        ("build CFG", "not an ONNX file"),
+        ("detect ONNX nothing/*.jpg", "matches no image"),
+        ("detect ONNX a --conf 25", "between 0 and 1"),
+        ("detect ONNX a --device tpu", "cpu, cuda or cuda:N"),
+        ("detect ONNX a --backend torch", "name its cfg"),
+        ("detect ONNX a --backend tensorrt --device cpu", "needs a GPU"),
+        ("detect ONNX a --save a/1.jpg", "Give --save a folder"),
+        ("bench ONNX --fp16", "is finished"),
+        ("bench CFG --backend openvino", "not a back end"),
+        ("bench CFG --batch 0", "between 1 and"),
+        ("bench CFG --data a", "Give a COCO annotations file"),
+    ],
+)
+def test_a_mistake_gives_a_message_and_no_traceback(run, small, photos, command, message):
+    files = {"ONNX": small(), "CFG": small().with_suffix(".cfg")}
+    result = run(*(files.get(word, word) for word in command.split()))
+    assert (result.status, result.out) == (1, "")
+    assert message in result.err.partition("error: ")[2]
+
+
+def test_the_demo_says_that_its_weights_are_random(run, tensorrt, tmp_path):
+    result = run("demo")
+    assert result.status == 0
+    assert "random weights" in result.err
+    assert "FPS" in result.out
+    assert "AP50" not in result.out
+    assert (tmp_path / "out/demo/yolov4-tiny-random.engine").exists()
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, yolo_deploy.cli; print({'numpy', 'onnx', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

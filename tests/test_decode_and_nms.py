@@ -1,0 +1,173 @@
+"""The ONNX tails and the CUDA kernels, each against the NumPy reference."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tests.conftest import ON_GPU
+from tests.support import reference, tails
+from tests.support.boxes import assert_same_boxes, table_rows
+from tests.support.emulation import EmulatedStream
+from tests.support.heads import blank_head, make_spec, planes, random_heads
+from tests.support.models import KINDS
+from yolo_deploy.gpu import parameters
+from yolo_deploy.gpu.device import open_device
+from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.graph import fixed_tail
+from yolo_deploy.spec import Head, Thresholds
+
+DEFAULT = Thresholds()
+
+
+class Tail:
+    def __init__(self, name):
+        self.name = name
+        limits = {"sparse": None, "fixed": fixed_tail.CANDIDATES}
+        self.candidate_limit = limits.get(name, parameters.CANDIDATES)
+
+    def __call__(self, heads, spec, thresholds=DEFAULT, seed=0):
+        run = {"sparse": tails.run_sparse, "fixed": tails.run_fixed}.get(self.name)
+        if run is None:
+            stream = Stream(open_device(0)) if self.name == "gpu" else EmulatedStream(seed)
+            run = partial(tails.run_kernels, stream)
+        return table_rows(run(heads, spec, thresholds))
+
+    def check(self, heads, spec, thresholds=DEFAULT):
+        found = self(heads, spec, thresholds)
+        for image, rows in enumerate(found):
+            own_heads = [head[image] for head in heads]
+            expected = reference.detect(own_heads, spec, thresholds, self.candidate_limit)
+            assert_same_boxes(rows, expected)
+            assert (np.diff(rows[:, 4]) <= 0).all()
+        return found
+
+
+@pytest.fixture(params=["sparse", "fixed", "emulated", ON_GPU])
+def tail(request):
+    return Tail(request.param)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("exponent", [None, 0.6])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_every_kind_of_head(tail, kind, exponent, dtype):
+    spec = make_spec(kind, distance_exponent=exponent)
+    found = tail.check(random_heads(spec, dtype=dtype), spec)
+    assert all(len(rows) > 10 for rows in found)
+
+
+@pytest.mark.parametrize(
+    "thresholds",
+    [Thresholds(0.0, 0.2), Thresholds(0.6, 0.9), Thresholds(0.3, 0.0), Thresholds(0.2, 0.3, True)],
+)
+def test_thresholds_are_inputs(tail, thresholds):
+    spec = make_spec(distance_exponent=1.5)
+    assert len(tail.check(random_heads(spec, seed=1), spec, thresholds)[0])
+
+
+@pytest.mark.parametrize("classes", [1, 2, 601])
+@pytest.mark.parametrize("kind", ["yolo", "region"])
+def test_class_counts(tail, kind, classes):
+    spec = make_spec(kind, classes)
+    thresholds = Thresholds(0.02 if kind == "region" else 0.7)
+    assert len(tail.check(random_heads(spec, batch=1), spec, thresholds)[0])
+
+
+def test_heads_of_different_kinds(tail):
+    spec = make_spec()
+    spec = replace(spec, heads=(spec.heads[0], replace(spec.heads[1], kind="gaussian")))
+    assert len(tail.check(random_heads(spec), spec)[0])
+
+
+def test_an_image_with_no_boxes_between_two_with_some(tail):
+    spec = make_spec()
+    heads = random_heads(spec, batch=3)
+    for head in heads:
+        head[1] = -9
+    assert [bool(len(rows)) for rows in tail.check(heads, spec)] == [True, False, True]
+
+
+@pytest.mark.parametrize("width, height", [(96, 160), (160, 96)])
+def test_an_object_in_the_last_cell(tail, width, height):
+    spec = make_spec(grids=[(width // 32, height // 32)], size=(width, height))
+    head = blank_head(spec)
+    planes(head, spec)[0, 1, [4, 7], -1, -1] = 20
+    x, y = width - 16, height - 16
+    assert_same_boxes(tail([head], spec)[0], [[x - 30, y - 20, x + 30, y + 20, 1, 2]])
+
+
+def test_a_score_equal_to_the_threshold_is_dropped(tail):
+    spec = make_spec("new_coords", grids=[(1, 1)])
+    head = np.full_like(blank_head(spec), 0.5)
+    assert len(tail([head], spec, Thresholds(0.25))[0]) == 0
+    assert len(tail([head], spec, Thresholds(0.2499))[0]) > 0
+
+
+def test_one_box_keeps_two_classes_unless_agnostic(tail):
+    spec = make_spec(grids=[(5, 3)])
+    head = blank_head(spec)
+    planes(head, spec)[0, 0, 4:, 1, 1] = [9, 1, -9, 2]
+    assert tail([head], spec)[0][:, 5].tolist() == [2, 0]
+    assert tail([head], spec, Thresholds(agnostic=True))[0][:, 5].tolist() == [2]
+
+
+def test_large_fp16_boxes_of_a_high_class_that_nearly_coincide(tail):
+    heads = (Head("yolo", 13, 13, ((400.0, 400.0), (398.0, 401.0))),)
+    spec = make_spec(classes=80, size=(416, 416), heads=heads, distance_exponent=0.6)
+    head = blank_head(spec)
+    planes(head, spec)[0, :, [4, 84], 6, 6] = [5, 4]
+    assert tail.check([head.astype(np.float16)], spec)[0][:, 5].tolist() == [79]
+
+
+def test_a_suppressed_box_suppresses_nothing(tail):
+    """A chain, each box overlapping the next alone, across every chunk boundary."""
+    heads = (Head("yolo", 500, 1, ((24.0, 8.0),)),)
+    spec = make_spec(classes=1, size=(4000, 8), heads=heads)
+    head = blank_head(spec)
+    planes(head, spec)[0, 0, 4:, 0] = np.linspace(4, 1, 500)
+    assert tail.check([head], spec)[0][:, 0].round().tolist() == list(range(-8, 3992, 16))
+
+
+def test_ties_fall_in_order_of_position(tail):
+    spec = make_spec(distance_exponent=0.6)
+    heads = random_heads(spec, batch=1)
+    for head in heads:
+        planes(head, spec)[:, :, 4:] = 1
+    expected = reference.detect([head[0] for head in heads], spec, DEFAULT)
+    np.testing.assert_allclose(tail(heads, spec)[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
+def test_values_that_are_not_finite_spoil_their_own_box_alone(tail, kind, poison):
+    spec = make_spec(kind, distance_exponent=0.6)
+    heads = random_heads(spec, batch=1)
+    for head in heads:
+        head[np.random.default_rng(1).random(head.shape) < 0.02] = poison
+    (rows,) = tail.check(heads, spec)
+    assert len(rows) > 10
+    assert np.isfinite(rows).all()
+
+
+@pytest.mark.parametrize("classes", [30, 400], ids=["past the sort", "past the key buffer"])
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_best_candidates_survive_an_overflow(tail, classes, tied):
+    spec = make_spec(classes=classes)
+    assert spec.slots * 30 > parameters.CANDIDATES
+    assert spec.slots * 400 > parameters.KEY_CAPACITY
+    heads = random_heads(spec, batch=1)
+    for head in heads if tied else []:
+        planes(head, spec)[:, :, 4:] = 1
+    # Agnostic NMS keeps so few that the result depends on every candidate that reaches it.
+    thresholds = Thresholds(0.0, 0.45, agnostic=True)
+    (rows,) = tail.check(heads, spec, thresholds)
+    assert len(rows) < spec.max_detections
+    np.testing.assert_array_equal(rows, tail(heads, spec, thresholds, seed=1)[0])
+
+
+@pytest.mark.parametrize("limit", [1, 300, 1024])
+def test_detections_stop_at_the_limit(tail, limit):
+    spec = make_spec(classes=8, max_detections=limit)
+    assert len(tail.check(random_heads(spec, batch=1), spec, Thresholds(0, 1))[0]) == limit

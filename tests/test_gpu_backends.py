@@ -1,0 +1,183 @@
+"""Each back end that uses the GPU pipeline, against the same artifact on the CPU.
+
+The "emulated" back end runs the pipeline's own code and the kernels' source around ONNX Runtime's
+CPU network. It checks buffers, batching and graph reuse, and says nothing about CUDA.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import yolo_deploy as yd
+from tests.support.boxes import assert_same_boxes, rows_of
+from tests.support.emulation import EmulatedStream
+from tests.support.models import KINDS
+from yolo_deploy.baseline import open_torch
+from yolo_deploy.darknet.model import load_darknet
+from yolo_deploy.errors import UnavailableError
+from yolo_deploy.gpu.device import call, open_device
+from yolo_deploy.graph.artifact import load_artifact
+from yolo_deploy.media.scenes import generated_scene
+from yolo_deploy.runtime import pipeline
+from yolo_deploy.runtime.onnx_cuda import OnnxCuda
+from yolo_deploy.runtime.sessions import open_session
+
+CONFIDENCE = 0.1
+SIZES = [(320, 240), (97, 131), (640, 360), (33, 20), (200, 200)]
+IMAGES = [generated_scene(*SIZES[seed % 5], seed) for seed in range(8)]
+IMAGES.append(np.zeros((50, 70, 3), np.uint8))
+ON_GPU = ["torch", "onnxruntime", "plugins", "no-plugins"]
+
+
+class Emulated(OnnxCuda):
+    memory = "cpu"
+
+    def open_session(self, model):
+        return open_session(model, threads=1)
+
+    def enqueue_network(self, batch, addresses):
+        self.stream.enqueue(super().enqueue_network, batch, addresses)
+
+    def capture(self, batch, enqueue):
+        return self.stream.capture(enqueue)
+
+
+@pytest.fixture(params=["emulated", *(pytest.param(n, marks=pytest.mark.gpu) for n in ON_GPU)])
+def start(request, tmp_path):
+    def backend(onnx, batch):
+        if request.param == "emulated":
+            return Emulated(onnx, EmulatedStream(), batch)
+        if request.param == "torch":
+            source, spec = load_darknet(onnx.with_suffix(".cfg")), load_artifact(onnx)[1]
+            return open_torch(source, spec.precision, "cuda", batch)
+        if request.param == "onnxruntime":
+            return onnx
+        options = {"plugins": request.param == "plugins", "fixed_thresholds": False}
+        return yd.build(onnx, batch=batch, output=tmp_path / "a.engine", **options)
+
+    def start(onnx, batch=1):
+        try:
+            return yd.Detector(
+                backend(onnx, batch), confidence=CONFIDENCE, device="cuda", batch=batch
+            )
+        except UnavailableError as error:
+            pytest.skip(str(error))
+
+    return start
+
+
+def assert_as_on_the_cpu(onnx, images, results, confidence=CONFIDENCE, **thresholds):
+    expected = yd.Detector(onnx)(images, confidence=confidence, **thresholds)
+    assert sum(map(len, expected))
+    for found, wanted in zip(results, expected, strict=True):
+        assert_same_boxes(rows_of(found), rows_of(wanted), pixels=0.1, score=1e-4, edge=confidence)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_head(start, small, kind):
+    with start(small(kind), batch=2) as detector:
+        assert_as_on_the_cpu(small(kind), IMAGES[:2], detector(IMAGES[:2]))
+
+
+def test_fp16(start, small):
+    # Rounding can tip a suppression either way, so this compares the boxes before any.
+    with start(small("yolo", "fp16")) as detector:
+        found = detector(IMAGES[1], iou=1)
+    expected = yd.Detector(small())(IMAGES[1], confidence=CONFIDENCE, iou=1)
+    assert len(expected)
+    assert_same_boxes(rows_of(found), rows_of(expected), pixels=1, score=0.01, edge=CONFIDENCE)
+
+
+def test_letterbox(start, small):
+    onnx = small(net="letter_box=1")
+    with start(onnx, batch=3) as detector:
+        assert_as_on_the_cpu(onnx, IMAGES[:3], detector(IMAGES[:3]))
+
+
+def test_batches_of_any_length_and_images_of_any_size(start, small):
+    with start(small(), batch=8) as detector:
+        results = [detector(IMAGES[-count:]) for count in (1, 8, 3, 9, 1, 3)]
+    # Compared after closing, because results must own their memory.
+    for found in results:
+        assert_as_on_the_cpu(small(), IMAGES[-len(found) :] + IMAGES[:1], [*found, results[3][0]])
+
+
+def test_thresholds_change_without_a_rebuild(start, small):
+    with start(small()) as detector:
+        for thresholds in ({"confidence": 0.06}, {"iou": 0.1}, {"agnostic": True}, {}):
+            assert_as_on_the_cpu(
+                small(), IMAGES[:1], detector(IMAGES[:1], **thresholds), **thresholds
+            )
+
+
+def test_views_of_arrays(start, small):
+    views = [IMAGES[0][10:200:2, 30:], IMAGES[0][..., ::-1], np.rot90(IMAGES[1])]
+    with start(small(), batch=3) as detector:
+        assert_as_on_the_cpu(small(), [view.copy() for view in views], detector(views))
+
+
+def test_labels_that_do_not_fit_in_an_engines_name(start, small):
+    with start(small(classes=900), batch=2) as detector:
+        assert detector.labels == tuple(map(str, range(900)))
+        assert len(detector(IMAGES[0]))
+
+
+def test_eight_threads_get_the_serial_results(start, small):
+    with start(small()) as detector, ThreadPoolExecutor(8) as pool:
+        assert_as_on_the_cpu(small(), IMAGES * 2, list(pool.map(detector, IMAGES * 2)))
+
+
+def test_timing_the_network_alone_leaves_the_results_unchanged(start, small):
+    with start(small()) as detector:
+        detector.backend.network_alone(IMAGES[:1])()
+        assert_as_on_the_cpu(small(), IMAGES[:2], detector(IMAGES[:2]))
+
+
+def test_a_steady_stream_allocates_and_records_nothing(small):
+    stream = EmulatedStream()
+    with yd.Detector(Emulated(small(), stream, 1)) as detector:
+        detector(IMAGES[0])
+        before = (stream.allocations, stream.graphs)
+        detector([IMAGES[0], IMAGES[5], IMAGES[0][:-1]], confidence=0.5)
+        assert (stream.allocations, stream.graphs) == before
+    assert not stream.memory
+
+
+def test_the_least_used_graph_makes_room(small, monkeypatch):
+    monkeypatch.setattr(pipeline, "MAX_GRAPHS", 2)
+    stream, images = EmulatedStream(), [IMAGES[i] for i in (2, 0, 2, 1, 2, 0)]
+    with yd.Detector(Emulated(small(), stream, 1), confidence=CONFIDENCE) as detector:
+        assert_as_on_the_cpu(small(), images, detector(images))
+    assert stream.graphs == 4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("start", ["torch", "plugins"], indirect=True)
+def test_gpu_memory_stays_flat(start, small):
+    free = []
+    for _ in range(6):
+        with start(small(), batch=8) as detector:
+            detector(IMAGES * 20)
+        with open_device(0).current():
+            free.append(call("cuMemGetInfo"))
+    assert free[1] - free[-1] < 8 << 20
+
+
+@pytest.mark.gpu
+def test_fixed_thresholds(tensorrt, small, tmp_path):
+    output = tmp_path / "a.engine"
+    with yd.Detector(
+        yd.build(small(), fixed_thresholds=True, confidence=0.1, output=output)
+    ) as fixed:
+        assert_as_on_the_cpu(small(), IMAGES[:1], fixed(IMAGES[:1]))
+        with pytest.raises(yd.YoloDeployError, match="--no-fixed-thresholds"):
+            fixed(IMAGES[0], confidence=0.5)
+
+
+@pytest.mark.gpu
+def test_a_truncated_engine(tensorrt, small, tmp_path):
+    engine = yd.build(small(), output=tmp_path / "a.engine")
+    engine.write_bytes(engine.read_bytes()[:5000])
+    with pytest.raises(yd.YoloDeployError, match="Run `yolo-deploy build`"):
+        yd.Detector(engine)
