@@ -42,6 +42,12 @@ def data():
 
 
 @pytest.fixture(scope="session")
+def data_subset(request):
+    """What `make gpu-data` copied, or else all the data."""
+    return ROOT / "gpu-data" if (ROOT / "gpu-data").is_dir() else request.getfixturevalue("data")
+
+
+@pytest.fixture(scope="session")
 def tensorrt():
     try:
         libraries = installed_tensorrts()

@@ -73,6 +73,7 @@ def test_the_description_comes_back_whole():
         EngineDescription.from_name("Unnamed Network 0", "a.engine")
 
 
+@pytest.mark.parametrize("stream", ["emulated"], indirect=True)
 def test_plugins_made_from_their_stored_fields_launch_the_kernels(tensorrt, stream, monkeypatch):
     """TensorRT calls enqueue only on a GPU, so here the test makes that call in its place."""
     trt, creators = tensorrt.api, plugins.register_with(tensorrt)

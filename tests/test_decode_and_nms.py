@@ -81,11 +81,12 @@ def test_heads_of_different_kinds(tail):
     assert len(tail.check(random_heads(spec), spec)[0])
 
 
-def test_an_image_with_no_boxes_between_two_with_some(tail):
-    spec = make_spec()
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_image_with_no_boxes_between_two_with_some(tail, kind):
+    spec = make_spec(kind)
     heads = random_heads(spec, batch=3)
     for head in heads:
-        head[1] = -9
+        head[1] = 0 if kind == "detection" else -9
     assert [bool(len(rows)) for rows in tail.check(heads, spec)] == [True, False, True]
 
 

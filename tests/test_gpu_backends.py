@@ -4,6 +4,8 @@ The "emulated" back end runs the pipeline's own code and the kernels' source aro
 CPU network. It checks buffers, batching and graph reuse, and says nothing about CUDA.
 """
 
+import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -27,7 +29,13 @@ CONFIDENCE = 0.1
 SIZES = [(320, 240), (97, 131), (640, 360), (33, 20), (200, 200)]
 IMAGES = [generated_scene(*SIZES[seed % 5], seed) for seed in range(8)]
 IMAGES.append(np.zeros((50, 70, 3), np.uint8))
-ON_GPU = ["torch", "onnxruntime", "plugins", "no-plugins"]
+TORCH, ONNXRUNTIME = (
+    pytest.param(name, marks=pytest.mark.gpu) for name in ("torch", "onnxruntime")
+)
+PLUGINS, NO_PLUGINS = (
+    pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.tensorrt])
+    for name in ("plugins", "no-plugins")
+)
 
 
 class Emulated(OnnxCuda):
@@ -43,7 +51,7 @@ class Emulated(OnnxCuda):
         return self.stream.capture(enqueue)
 
 
-@pytest.fixture(params=["emulated", *(pytest.param(n, marks=pytest.mark.gpu) for n in ON_GPU)])
+@pytest.fixture(params=["emulated", TORCH, ONNXRUNTIME, PLUGINS, NO_PLUGINS])
 def start(request, tmp_path):
     def backend(onnx, batch):
         if request.param == "emulated":
@@ -78,6 +86,22 @@ def assert_as_on_the_cpu(onnx, images, results, confidence=CONFIDENCE, **thresho
 def test_every_kind_of_head(start, small, kind):
     with start(small(kind), batch=2) as detector:
         assert_as_on_the_cpu(small(kind), IMAGES[:2], detector(IMAGES[:2]))
+
+
+@pytest.fixture(scope="module")
+def trained(data_subset, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    for name in ("yolov4-tiny.cfg", "yolov4-tiny.weights"):
+        shutil.copyfile(data_subset / "models" / name, folder / name)
+    return yd.export(folder / "yolov4-tiny.cfg", output=folder / "yolov4-tiny.onnx")
+
+
+def test_darknets_own_boxes(start, trained, data_subset):
+    expected = json.loads((data_subset / "reference/detections.json").read_text())["yolov4-tiny"]
+    with start(trained, batch=8) as detector:
+        results = detector([data_subset / name for name in expected], confidence=0.05)
+    for found, rows in zip(results, expected.values(), strict=True):
+        assert_same_boxes(rows_of(found), rows, pixels=0.5, score=0.002)
 
 
 def test_fp16(start, small):
@@ -152,8 +176,7 @@ def test_the_least_used_graph_makes_room(small, monkeypatch):
     assert stream.graphs == 4
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("start", ["torch", "plugins"], indirect=True)
+@pytest.mark.parametrize("start", [TORCH, PLUGINS], indirect=True)
 def test_gpu_memory_stays_flat(start, small):
     free = []
     for _ in range(6):
@@ -165,6 +188,7 @@ def test_gpu_memory_stays_flat(start, small):
 
 
 @pytest.mark.gpu
+@pytest.mark.tensorrt
 def test_fixed_thresholds(tensorrt, small, tmp_path):
     output = tmp_path / "a.engine"
     with yd.Detector(
@@ -176,6 +200,7 @@ def test_fixed_thresholds(tensorrt, small, tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.tensorrt
 def test_a_truncated_engine(tensorrt, small, tmp_path):
     engine = yd.build(small(), output=tmp_path / "a.engine")
     engine.write_bytes(engine.read_bytes()[:5000])

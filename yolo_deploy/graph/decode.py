@@ -62,7 +62,7 @@ def decode_scores(op: Op, rows: Value, head: Head, classes: int) -> tuple[Value,
     at = objectness_column(head)
     objectness = weight = probability(op, columns(op, rows, at, at + 1), head)
     if head.kind == "gaussian":
-        uncertainty = op.ReduceMean(op.Sigmoid(columns(op, rows, 1, 8, 2)), [-1])
+        uncertainty = _mean_of_four(op, op.Sigmoid(columns(op, rows, 1, 8, 2)))
         weight = op.Mul(objectness, op.Sub(1.0, uncertainty))
     raw = columns(op, rows, at + 1, at + 1 + classes)
     by_class = op.Softmax(raw, axis=-1) if head.kind == "region" else probability(op, raw, head)
@@ -74,5 +74,12 @@ def is_finite(op: Op, x: Value) -> Value:
 
 
 def all_finite(op: Op, boxes: Value) -> Value:
-    """A sum is NaN or infinite if any term is."""
-    return is_finite(op, op.ReduceSum(op.Mul(boxes, 0.25), [-1]))
+    """A mean is NaN or infinite if any term is."""
+    return is_finite(op, _mean_of_four(op, boxes))
+
+
+def _mean_of_four(op: Op, x: Value) -> Value:
+    """Not ReduceMean, which has the wrong shape for zero rows in older ONNX Runtimes."""
+    quarters = op.Mul(x, 0.25)
+    pairs = op.Add(columns(op, quarters, 0, 2), columns(op, quarters, 2, 4))
+    return op.Add(columns(op, pairs, 0, 1), columns(op, pairs, 1, 2))

@@ -1,0 +1,1 @@
+"""Comparisons with peers, and the checks that need a GPU."""

@@ -1,0 +1,179 @@
+"""Everything that needs a GPU, in under eight minutes. The results go to out/gpu-check.md."""
+
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.data_subset import MODEL, copy_subset
+from yolo_deploy.darknet.architectures import BUILT_IN
+from yolo_deploy.darknet.weights import write_weights
+from yolo_deploy.engine.library import installed_tensorrts
+from yolo_deploy.errors import UnavailableError
+from yolo_deploy.gpu.device import open_device
+
+ROOT = Path(__file__).parents[1]
+REPORT = ROOT / "out/gpu-check.md"
+# The tests run side by side, and there are two benchmarks: 450 s at most.
+TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 190, 45, 15, 100
+PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
+# A sanitizer is slow, so it gets one case of each path through the kernels.
+SANITIZED = "(selects and some and (4097 or 65537)) or (every_kind and float16) or resize or limit"
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    command: Sequence[object]
+    seconds: int
+    lacking: str | None = None
+    """Why this machine cannot run it."""
+
+
+@dataclass(frozen=True)
+class Result:
+    title: str
+    outcome: str
+    output: str = ""
+
+
+def run(step: Step) -> Result:
+    """Each step has its own processes, so that a crash or a hang costs that step alone."""
+    if step.lacking:
+        return Result(step.title, f"skipped: {step.lacking}")
+    start = time.monotonic()
+    with subprocess.Popen(
+        [*map(str, step.command)],
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            output, _ = process.communicate(timeout=step.seconds)
+            outcome = f"FAILED with status {process.returncode}" if process.returncode else "passed"
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            output, outcome = process.communicate()[0], "FAILED: out of time"
+    return Result(step.title, f"{outcome} ({time.monotonic() - start:.0f} s)", output)
+
+
+def test_steps(no_gpu: str | None) -> list[Step]:
+    try:
+        installed_tensorrts()
+        no_tensorrt = None
+    except UnavailableError:
+        no_tensorrt = "no TensorRT is installed"
+    sanitizer = shutil.which("compute-sanitizer") or shutil.which(
+        "compute-sanitizer", path="/usr/local/cuda/bin"
+    )
+    kernel_tests = (
+        *PYTEST,
+        "tests/test_kernels.py",
+        "tests/test_decode_and_nms.py",
+        "-m",
+        "kernel",
+    )
+    backend_tests = (*PYTEST, "tests/test_gpu_backends.py", "-m")
+    return [
+        Step("Kernels against the reference", kernel_tests, TEST_SECONDS, no_gpu),
+        Step(
+            "The pipeline around PyTorch and ONNX Runtime",
+            (*backend_tests, "gpu and not tensorrt", "-k", "not memory"),
+            TEST_SECONDS,
+            no_gpu,
+        ),
+        Step(
+            "TensorRT engines",
+            (*backend_tests, "tensorrt", "-k", "not memory"),
+            TEST_SECONDS,
+            no_gpu or no_tensorrt,
+        ),
+        *(
+            Step(
+                f"compute-sanitizer {tool}",
+                (sanitizer, "--tool", tool, "--error-exitcode", 1, *kernel_tests, "-k", SANITIZED),
+                TEST_SECONDS,
+                no_gpu or (None if sanitizer else "compute-sanitizer is not installed"),
+            )
+            for tool in ("memcheck", "racecheck", "synccheck")
+        ),
+    ]
+
+
+def solo_steps(no_gpu: str | None, folder: Path) -> list[Step]:
+    from yolo_deploy.models.untrained import random_weights
+
+    data, shared = ROOT / "gpu-data", ROOT.parent / "shared/data"
+    if not data.is_dir() and shared.is_dir():
+        copy_subset(shared, data := folder / "data")
+
+    def bench(model: str, *options: object) -> list[object]:
+        weights = data / f"models/{model}.weights"
+        if not (no_gpu or weights.exists()):
+            write_weights(weights := folder / f"{model}.weights", random_weights(BUILT_IN[model]()))
+        command = [sys.executable, "-m", "yolo_deploy", "bench", model, "--weights", weights]
+        return [*command, "--fp16", "--device", "cuda", "--seconds", 1, *options]
+
+    title, scoring = f"Speed and AP of {MODEL}", ["--data", data / "coco-val/annotations.json"]
+    if not data.is_dir():
+        title, scoring = f"Speed of {MODEL} (no AP without `make gpu-data`)", []
+    elif not importlib.util.find_spec("hotcoco"):
+        title, scoring = f"Speed of {MODEL} (no AP without hotcoco)", []
+    kernels = (sys.executable, "-m", "benchmarks.gpu_kernels")
+    memory = (*PYTEST, "tests/test_gpu_backends.py", "-k", "memory")
+    return [
+        Step("GPU memory stays flat", memory, MEMORY_SECONDS, no_gpu),
+        Step("Speed of decode and NMS", kernels, KERNEL_SECONDS, no_gpu),
+        Step(title, bench(MODEL, "--batch", 1, 8, *scoring), BENCH_SECONDS, no_gpu),
+        Step("Speed of yolov4, with random weights", bench("yolov4"), BENCH_SECONDS, no_gpu),
+    ]
+
+
+def write_report(machine: str, results: list[Result]) -> None:
+    lines = ["# GPU check", "", machine, "", "| Step | Outcome |", "|---|---|"]
+    lines += [f"| {result.title} | {result.outcome} |" for result in results]
+    for result in results:
+        if result.output:
+            lines += ["", f"## {result.title}", "", "```", result.output.strip(), "```"]
+    REPORT.parent.mkdir(exist_ok=True)
+    REPORT.write_text("\n".join(lines) + "\n")
+
+
+def main() -> int:
+    try:
+        gpu = open_device(0)
+        no_gpu, machine = None, f"{gpu.name}, SM {gpu.architecture}"
+    except UnavailableError as error:
+        no_gpu, machine = str(error), "No GPU."
+    results: list[Result] = []
+
+    def record(result: Result) -> None:
+        results.append(result)
+        write_report(machine, results)
+        print(f"{result.title}: {result.outcome}", flush=True)
+
+    steps = test_steps(no_gpu)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(steps)) as pool:
+        # The tests share the GPU; each of the other steps has it to itself.
+        running = pool.map(run, steps)
+        solo = solo_steps(no_gpu, Path(folder))
+        for result in running:
+            record(result)
+        for step in solo:
+            record(run(step))
+    print(f"The results are in {REPORT.relative_to(ROOT)}.")
+    return any(result.outcome.startswith("FAILED") for result in results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
