@@ -123,6 +123,11 @@ def _measure(
     backend, spec = detector.backend, detector.spec
     if dataset and not can_be_scored(detector):
         reporter.note(f"{spec.name} has no AP: its thresholds are fixed at other values than AP's.")
+    if dataset:
+        matched = match_classes(spec.labels, dataset)
+        if unmatched := [label for i, label in enumerate(spec.labels) if i not in matched]:
+            shown = ", ".join(unmatched[:8]) + (", ..." if len(unmatched) > 8 else "")
+            reporter.note(f"{len(unmatched)} classes are not in the dataset, so not in AP: {shown}")
     title = f"{spec.name} {spec.precision} on {backend.name} ({backend.device})"
     with reporter.task(title, len(dataset.samples) if dataset else None) as advance:
         return measure_row(detector, dataset, seconds, advance)

@@ -1,5 +1,6 @@
 """The command line. Commands import their work when they run, so that --help is instant."""
 
+import io
 import sys
 
 import typer
@@ -23,6 +24,8 @@ app.command()(demo.demo)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For labels that the locale lacks.
     try:
         app(prog_name="yolo-deploy")
     except (YoloDeployError, OSError) as error:

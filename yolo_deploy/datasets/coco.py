@@ -43,12 +43,20 @@ def _dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Data
         for key, known in (("image_id", samples), ("category_id", class_ids)):
             if annotation[key] not in known:
                 raise YoloDeployError(f"{name} has {key} {annotation[key]!r}, which is not listed.")
-        box = tuple(map(float, annotation["bbox"]))
-        if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
-            raise YoloDeployError(f"{name} needs a bbox of left, top, width and height: {box}.")
-        area = float(annotation.get("area") or box[2] * box[3])
+        try:
+            left, top, width, height = box = tuple(map(float, annotation["bbox"]))
+            is_sound = all(map(math.isfinite, box)) and min(width, height) >= 0
+        except (TypeError, ValueError):
+            is_sound = False
+        if not is_sound:
+            raise YoloDeployError(
+                f"{name} needs a bbox of left, top, width and height, not {annotation['bbox']}."
+            )
+        area = float(annotation.get("area") or width * height)
         is_crowd = bool(int(annotation.get("iscrowd") or 0))
-        truth = Truth(class_ids[annotation["category_id"]], box, area, is_crowd)
+        truth = Truth(
+            class_ids[annotation["category_id"]], (left, top, width, height), area, is_crowd
+        )
         samples[annotation["image_id"]].objects.append(truth)
     if missing := [sample.path for sample in samples.values() if not sample.path.is_file()]:
         raise YoloDeployError(f"{len(missing)} images of {path} are missing, such as {missing[0]}.")
