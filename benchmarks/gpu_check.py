@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,15 +17,17 @@ from pathlib import Path
 from benchmarks.data_subset import MODEL, copy_subset
 from yolo_deploy.darknet.architectures import BUILT_IN
 from yolo_deploy.darknet.weights import write_weights
-from yolo_deploy.engine.library import installed_tensorrts
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import open_device
+from yolo_deploy.runtime.opening import require_gpu
 
 ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "out/gpu-check.md"
 # The tests run side by side, and there are two benchmarks: 450 s at most.
 TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 190, 45, 15, 100
 PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
+KERNEL_TESTS = ("tests/test_kernels.py", "tests/test_decode_and_nms.py")
+BACKEND_TESTS = "tests/test_gpu_backends.py"
 # A sanitizer is slow, so it gets one case of each path through the kernels.
 SANITIZED = "(selects and some and (4097 or 65537)) or (every_kind and float16) or resize or limit"
 
@@ -64,50 +67,41 @@ def run(step: Step) -> Result:
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             output, outcome = process.communicate()[0], "FAILED: out of time"
+    # pytest also exits with 0 when every test skipped.
+    if counts := re.findall(r"^(\d+ \w+(?:, \d+ \w+)*) in [\d.]+s", output, re.MULTILINE):
+        nothing_ran = outcome == "passed" and "passed" not in counts[-1]
+        outcome = f"{'skipped' if nothing_ran else outcome}: {counts[-1]}"
     return Result(step.title, f"{outcome} ({time.monotonic() - start:.0f} s)", output)
 
 
-def test_steps(no_gpu: str | None) -> list[Step]:
+def lacks(backend: str) -> str | None:
     try:
-        installed_tensorrts()
-        no_tensorrt = None
-    except UnavailableError:
-        no_tensorrt = "no TensorRT is installed"
-    sanitizer = shutil.which("compute-sanitizer") or shutil.which(
-        "compute-sanitizer", path="/usr/local/cuda/bin"
-    )
-    kernel_tests = (
-        *PYTEST,
-        "tests/test_kernels.py",
-        "tests/test_decode_and_nms.py",
-        "-m",
-        "kernel",
-    )
-    backend_tests = (*PYTEST, "tests/test_gpu_backends.py", "-m")
-    return [
-        Step("Kernels against the reference", kernel_tests, TEST_SECONDS, no_gpu),
-        Step(
-            "The pipeline around PyTorch and ONNX Runtime",
-            (*backend_tests, "gpu and not tensorrt", "-k", "not memory"),
-            TEST_SECONDS,
-            no_gpu,
-        ),
-        Step(
-            "TensorRT engines",
-            (*backend_tests, "tensorrt", "-k", "not memory"),
-            TEST_SECONDS,
-            no_gpu or no_tensorrt,
-        ),
-        *(
-            Step(
-                f"compute-sanitizer {tool}",
-                (sanitizer, "--tool", tool, "--error-exitcode", 1, *kernel_tests, "-k", SANITIZED),
-                TEST_SECONDS,
-                no_gpu or (None if sanitizer else "compute-sanitizer is not installed"),
-            )
-            for tool in ("memcheck", "racecheck", "synccheck")
-        ),
-    ]
+        require_gpu(backend, 0)
+    except UnavailableError as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def test_steps(no_gpu: str | None) -> list[Step]:
+    kernel_tests = (*PYTEST, *KERNEL_TESTS, "-m", "kernel")
+    steps = [Step("Kernels against the reference", kernel_tests, TEST_SECONDS, no_gpu)]
+    for title, marks, words, lacking in (
+        ("The pipeline around PyTorch", "gpu", "torch and not memory", no_gpu),
+        ("The pipeline around ONNX Runtime", "gpu", "onnxruntime", lacks("onnxruntime")),
+        ("TensorRT engines", "tensorrt", "not memory", lacks("tensorrt")),
+    ):
+        command = (*PYTEST, BACKEND_TESTS, "-m", marks, "-k", words)
+        steps.append(Step(title, command, TEST_SECONDS, lacking))
+    search_path = os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"])
+    sanitizer = shutil.which("compute-sanitizer", path=search_path)
+    lacking = no_gpu or (None if sanitizer else "compute-sanitizer is not installed")
+    for tool in ("memcheck", "racecheck", "synccheck"):
+        options = ["--tool", tool, "--error-exitcode", 1, "--launch-timeout", 0]
+        # cuda-bindings probes for functions that an older driver lacks. We check our own calls.
+        options += ["--report-api-errors", "no"]
+        sanitized = [sanitizer, *options, *kernel_tests, "-k", SANITIZED]
+        steps.append(Step(f"compute-sanitizer {tool}", sanitized, TEST_SECONDS, lacking))
+    return steps
 
 
 def solo_steps(no_gpu: str | None, folder: Path) -> list[Step]:
@@ -130,7 +124,7 @@ def solo_steps(no_gpu: str | None, folder: Path) -> list[Step]:
     elif not importlib.util.find_spec("hotcoco"):
         title, scoring = f"Speed of {MODEL} (no AP without hotcoco)", []
     kernels = (sys.executable, "-m", "benchmarks.gpu_kernels")
-    memory = (*PYTEST, "tests/test_gpu_backends.py", "-k", "memory")
+    memory = (*PYTEST, BACKEND_TESTS, "-m", "gpu", "-k", "memory")
     return [
         Step("GPU memory stays flat", memory, MEMORY_SECONDS, no_gpu),
         Step("Speed of decode and NMS", kernels, KERNEL_SECONDS, no_gpu),

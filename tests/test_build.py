@@ -37,7 +37,7 @@ def test_an_engine_builds(tensorrt, small, tmp_path, kind, precision, use_plugin
 @pytest.mark.parametrize("use_plugins", [True, False])
 @pytest.mark.parametrize("fixed", [True, False])
 def test_options_and_labels_too_long_for_the_name(tensorrt, small, tmp_path, use_plugins, fixed):
-    options = {"batch": 8, "opt_batch": 2, "workspace": 512, "confidence": 0.4}
+    options = {"batch": 8, "opt_batch": 2, "workspace": 512, "confidence": np.float32(0.4)}
     output = tmp_path / "a.engine"
     yd.build(
         small(classes=900), plugins=use_plugins, fixed_thresholds=fixed, output=output, **options

@@ -9,6 +9,7 @@ import pytest
 
 import yolo_deploy as yd
 from yolo_deploy.cli import main
+from yolo_deploy.media.images import COLOR_SUFFIXES
 from yolo_deploy.media.scenes import generated_scene
 
 
@@ -83,6 +84,21 @@ def test_saving_never_overwrites_a_source(run, small, photos, tmp_path):
     assert (tmp_path / photos[0]).read_bytes() == before
 
 
+def test_saving_replaces_its_own_results_and_no_other_file(run, small, photos, tmp_path):
+    before = (tmp_path / "b/1.jpg").read_bytes()
+    for _ in range(2):
+        assert run("detect", small(), "a/1.jpg", "--save", "b").status == 0
+    assert sorted(path.name for path in tmp_path.glob("b/*.jpg")) == ["1-2.jpg", "1.jpg"]
+    assert (tmp_path / "b/1.jpg").read_bytes() == before
+
+
+@pytest.mark.parametrize("suffix", COLOR_SUFFIXES)
+def test_a_saved_image_opens_in_every_format(run, small, suffix):
+    cv2.imwrite(f"photo{suffix}", generated_scene(120, 80))
+    run("detect", small(), f"photo{suffix}", "--save", "out")
+    assert cv2.imread(f"out/photo{suffix}").shape == (80, 120, 3)
+
+
 def test_export_then_build_print_their_files(run, small, tensorrt, tmp_path):
     shutil.copytree(small().parent, tmp_path / "my models")
     exported = run("export", "my models/small.cfg", "--fp16", "--size", 64)
@@ -123,7 +139,7 @@ def test_bench_scores_a_model_against_its_own_boxes(run, small, photos, tmp_path
 
 
 def test_bench_takes_lists_of_sizes_and_batches(run, small):
-    lists = ("--size", 64, "96x32", "--batch", "1,3")
+    lists = ("--size", 64, "96x32", "--batch=1,3")
     options = ("--backend", "torch", "--device", "cpu", "--seconds", 0, "--json")
     rows = json.loads(run("bench", small().with_suffix(".cfg"), *lists, *options).out)
     assert [(row["size"], row["batch"], row["ap"]) for row in rows] == [
@@ -147,6 +163,8 @@ def test_bench_fails_when_a_backend_that_was_asked_for_cannot_run(run, small, wi
         ("export nothing.cfg", "does not exist"),
         ("export CFG -o model.engine", "must end in .onnx"),
         ("export CFG -o a/1.jpg/model.onnx", "a/1.jpg"),
+        ("build ONNX -o my.weights", "must end in .engine"),
+        ("detect ONNX a --names my.names", "for --backend torch"),
         ("build CFG", "not an ONNX file"),
         ("detect ONNX nothing/*.jpg", "matches no image"),
         ("detect ONNX a --conf 25", "between 0 and 1"),

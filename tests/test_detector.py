@@ -148,7 +148,7 @@ def test_a_file_that_is_not_what_it_is_called(small, tmp_path, name, length, mes
         yd.Detector(tmp_path / name)
 
 
-@pytest.mark.parametrize("options", [{"device": "cuda"}, {"backend": "tensorrt"}])
+@pytest.mark.parametrize("options", [{"device": "cuda"}, {"device": 0}, {"backend": "tensorrt"}])
 def test_a_gpu_that_cannot_start_is_an_error_and_not_a_run_on_the_cpu(small, without_gpu, options):
     with pytest.raises(yd.YoloDeployError, match=r"NVIDIA|cuda\.bindings"):
         yd.Detector(small(), **options)

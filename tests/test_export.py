@@ -129,6 +129,16 @@ def test_one_channel_at_another_size_under_the_default_name(tmp_path, monkeypatc
     np.testing.assert_allclose(found.confidence, expected[:, 4], atol=1e-5)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_two_heads_on_one_layer(tmp_path, precision):
+    text = small_cfg() + "[route]\nlayers=-2\n[yolo]\nclasses=3\nnum=2\nanchors=5,6,7,8\n"
+    path = yd.export(write_model(tmp_path, text), precision=precision, output=tmp_path / "a.onnx")
+    model, spec = load_artifact(path)
+    remove_tail(model, spec)
+    _, second, third = open_session(model).run(spec.head_names, {"images": pixels(spec, 1)})
+    np.testing.assert_array_equal(second, third)
+
+
 def test_weights_too_large_for_fp16_are_refused(tmp_path):
     cfg = write_model(tmp_path, small_cfg())
     weights = load_darknet(cfg).weights

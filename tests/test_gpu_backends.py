@@ -168,6 +168,16 @@ def test_a_steady_stream_allocates_and_records_nothing(small):
     assert not stream.memory
 
 
+def test_a_dropped_detector_frees_its_memory_and_refuses_more_work(small):
+    stream = EmulatedStream()
+    detector = yd.Detector(Emulated(small(), stream, 1))
+    network = detector.backend.network_alone(IMAGES[:1])
+    del detector
+    assert not stream.memory
+    with pytest.raises(yd.YoloDeployError, match="closed"):
+        network()
+
+
 def test_the_least_used_graph_makes_room(small, monkeypatch):
     monkeypatch.setattr(pipeline, "MAX_GRAPHS", 2)
     stream, images = EmulatedStream(), [IMAGES[i] for i in (2, 0, 2, 1, 2, 0)]

@@ -83,6 +83,8 @@ class TorchCuda(RawHeadPipeline):
             self._input = torch.as_tensor(
                 SimpleNamespace(__cuda_array_interface__=interface), device=self.device
             )
+            # Graphs never run at once, so one pool holds the intermediate tensors of them all.
+            self._pool = torch.cuda.graph_pool_handle()
             # The heads are copied to fixed places, which every graph can then share.
             shapes = [head.shape[1:] for head in self._forward(1)]
             self._heads = [
@@ -100,7 +102,7 @@ class TorchCuda(RawHeadPipeline):
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
         """PyTorch does the capture, because it must keep its intermediate tensors for the graph."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._torch_stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, self._torch_stream, "thread_local"):
             enqueue()
 
         def replay() -> None:
@@ -108,6 +110,10 @@ class TorchCuda(RawHeadPipeline):
                 graph.replay()
 
         return Graph(replay, graph.reset)
+
+    def drop_graphs(self) -> None:
+        super().drop_graphs()
+        self._pool = torch.cuda.graph_pool_handle()  # A pool ends with its last graph.
 
     def release_network(self) -> None:
         # Its cache holds blocks that belong to the stream, which is about to be destroyed.

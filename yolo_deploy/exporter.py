@@ -12,9 +12,9 @@ from yolo_deploy.files import PathLike, output_file, write_atomically
 from yolo_deploy.graph.artifact import serialize, stamp
 from yolo_deploy.graph.fp16 import fp32_output, to_fp16
 from yolo_deploy.graph.mish import split_mish
-from yolo_deploy.graph.simplify import simplify
+from yolo_deploy.graph.simplify import name_outputs, simplify
 from yolo_deploy.graph.sparse_tail import append_sparse_tail
-from yolo_deploy.spec import ModelSpec, Precision, Size
+from yolo_deploy.spec import CLASSIFIER_OUTPUT, ModelSpec, Precision, Size
 
 
 def export(
@@ -38,6 +38,7 @@ def export_model(source: DarknetModel, precision: Precision, output: PathLike | 
     model = _network(source)
     simplify(model)
     split_mish(model)
+    name_outputs(model, spec.head_names or [CLASSIFIER_OUTPUT])
     if precision == "fp16":
         to_fp16(model)
     if spec.heads:

@@ -84,9 +84,9 @@ class Thresholds:
         self, confidence: float | None, iou: float | None, agnostic: bool | None
     ) -> "Thresholds":
         return Thresholds(
-            self.confidence if confidence is None else confidence,
-            self.iou if iou is None else iou,
-            self.agnostic if agnostic is None else agnostic,
+            self.confidence if confidence is None else float(confidence),
+            self.iou if iou is None else float(iou),
+            self.agnostic if agnostic is None else bool(agnostic),
         )
 
     def as_inputs(self) -> dict[str, float]:

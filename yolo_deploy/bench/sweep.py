@@ -20,7 +20,7 @@ from yolo_deploy.files import existing_file
 from yolo_deploy.gpu.device import first_device, open_device
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal, require_detector
 from yolo_deploy.runtime.detector import Detector
-from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
+from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend, require_gpu
 from yolo_deploy.spec import Precision, check_batch
 
 BACKENDS = ("torch", "onnxruntime", "tensorrt")
@@ -154,14 +154,20 @@ class _Opener:
 
             return open_torch(source, self._precision, device, batch)
         if (ordinal := gpu_ordinal(device)) is not None:
-            open_device(ordinal)
+            require_gpu(name, ordinal)
         elif name == "tensorrt":
             raise UnavailableError("it needs a GPU.")
         with self._reporter.task(f"preparing {name}", None):
             if isinstance(source, DarknetModel) and not self._exported.exists():
                 export_model(source, self._precision, self._exported)
             artifact = source if isinstance(source, Path) else self._exported
-            backend = open_backend(artifact, name, device, batch)
+            try:
+                backend = open_backend(artifact, name, device, batch)
+            except YoloDeployError as error:
+                if name != "tensorrt" or is_engine(artifact):
+                    raise
+                # A TensorRT that does not suit this GPU must not cost the other rows.
+                raise UnavailableError(str(error)) from error
         if backend.batch < batch:
             backend.close()
             raise UnavailableError(f"{source} takes batches up to {backend.batch}, not {batch}.")

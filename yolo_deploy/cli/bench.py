@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,7 +22,8 @@ class ListOptions(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spread: list[str] = []
         option = ""
-        for word in args:
+        split = (a.split("=", 1) if a.startswith(("--size=", "--batch=")) else [a] for a in args)
+        for word in chain.from_iterable(split):
             if option and re.fullmatch(r"\d[\dxX,]*", word):
                 if spread[-1] == option:
                     spread.pop()

@@ -29,21 +29,27 @@ def detect(
         str | None, Option(metavar="B", help="onnxruntime, tensorrt or torch. [default: by file]")
     ] = None,
     device: options.Device = None,
+    weights: options.Weights = None,
+    names: options.Names = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON line an image.")] = False,
     save: Annotated[Path | None, Option(metavar="DIR", help="Save annotated images here.")] = None,
 ) -> None:
     """Find the objects in images."""
     from yolo_deploy.media.batches import read_batches
     from yolo_deploy.media.drawing import annotate
-    from yolo_deploy.media.images import find_images, write_image
-    from yolo_deploy.media.saving import destinations
+    from yolo_deploy.media.images import find_images
+    from yolo_deploy.media.saving import destinations, save_annotated
     from yolo_deploy.runtime.detector import Detector
 
+    if (weights or names) and backend != "torch":
+        raise YoloDeployError(
+            "--weights and --names are for --backend torch; an artifact has both."
+        )
     paths = find_images(sources)
     targets = destinations(paths, save) if save else {}
     describe, failures = _json_line if as_json else _table, 0
     detector = Detector(
-        _torch_backend(artifact, device) if backend == "torch" else artifact,
+        _torch_backend(artifact, weights, names, device) if backend == "torch" else artifact,
         confidence=confidence,
         iou=iou,
         agnostic=agnostic or None,
@@ -60,22 +66,28 @@ def detect(
             for path, image, found in zip(batch.paths, batch.images, results, strict=True):
                 print(describe(path, image, found, detector.labels), flush=True)
                 if save:
-                    write_image(targets[path], annotate(image, found, detector.labels))
+                    try:
+                        save_annotated(targets[path], annotate(image, found, detector.labels))
+                    except YoloDeployError as error:
+                        note(f"error: {error}")
+                        failures += 1
             advance(len(batch.paths) + len(batch.errors))
     if save and failures < len(paths):
         note(f"Annotated images are in {save}.")
     if failures:
-        note(f"error: {failures} of {len(paths)} images could not be read.")
+        note(f"error: {failures} of {len(paths)} images failed.")
         raise Exit(1)
 
 
-def _torch_backend(cfg: Path, device: str | None) -> "Backend":
+def _torch_backend(
+    cfg: Path, weights: Path | None, names: Path | None, device: str | None
+) -> "Backend":
     from yolo_deploy.darknet.model import load_darknet
     from yolo_deploy.extras import require
 
     if cfg.suffix.lower() != ".cfg":
         raise YoloDeployError(f"the torch back end runs the source model: name its cfg, not {cfg}.")
-    model = load_darknet(cfg)
+    model = load_darknet(cfg, weights, names)
     require("torch", "export")
     from yolo_deploy.baseline import open_torch
 

@@ -66,7 +66,9 @@ def _layer(section: Section, index: int) -> dn.Layer:
             return dn.Connected(section.integer("output", 1), _activation(section, "logistic"))
         case "maxpool":
             stride = section.integer("stride", 1)
-            return dn.MaxPool(section.integer("size", stride), stride)
+            size = section.integer("size", stride)
+            _expect(section, padding=(size - 1, size - 1))
+            return dn.MaxPool(size, stride)
         case "avgpool":
             return dn.GlobalAveragePool()
         case "upsample":

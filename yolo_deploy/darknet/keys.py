@@ -55,6 +55,10 @@ _OFF = {
     "xnor": "0",
     "yolo_point": "center",
 }
+_CHANGE_THE_RESULT = """
+    cbn classfix coordconv embedding_layer log map out_channels padding rotate share_index spatial
+    sqrt stretch stretch_sway stride_x stride_y sway tree
+"""
 
 
 def refuse_unread_keys(section: Section) -> None:
@@ -62,8 +66,10 @@ def refuse_unread_keys(section: Section) -> None:
     known = section.asked_for | {*_ANY_LAYER.split(), *_TRAINING.get(section.name, "").split()}
     for key, value in section.values.items():
         if key not in known and _OFF.get(key) != value:
-            raise section.error(
-                key,
-                f"{key}={value} is not supported in [{section.name}]."
-                + (suggestion(key, known) or " If it only affects training, delete the line."),
-            )
+            if key in _OFF or key in _CHANGE_THE_RESULT.split():
+                advice = (
+                    " It changes the network's result, so deleting it would give another model."
+                )
+            else:
+                advice = suggestion(key, known) or " Check its spelling and its section."
+            raise section.error(key, f"{key}={value} is not supported in [{section.name}].{advice}")

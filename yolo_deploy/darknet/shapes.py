@@ -39,6 +39,7 @@ def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
     outputs: list[Shape] = []
     for index, layer in enumerate(architecture.layers):
         try:
+            _refuse_reading_a_head(architecture, index)
             outputs.append(_output(layer, outputs[-1] if outputs else image, outputs))
             if outputs[-1].values > MAX_VALUES:
                 raise _MismatchError(f"an output of {outputs[-1]} is over {MAX_VALUES:,} values.")
@@ -105,6 +106,18 @@ def _output(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
                     f"{key}={needed} in the layer before, which has {key}={found}."
                 )
     return x
+
+
+def _refuse_reading_a_head(architecture: dn.Architecture, index: int) -> None:
+    """In Darknet a head passes on half-decoded values, which our networks never compute."""
+    layer = architecture.layers[index]
+    previous = [] if isinstance(layer, dn.Route) or not index else [index - 1]
+    for source in (*previous, *getattr(layer, "sources", ())):
+        if isinstance(architecture.layers[source], dn.DetectionHead):
+            raise _MismatchError(
+                f"this layer reads the output of a head (layer {source}), which is not supported. "
+                "A [route] to a layer before the head usually belongs here."
+            )
 
 
 def _same_grid(shapes: list[Shape]) -> None:

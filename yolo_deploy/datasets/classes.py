@@ -44,6 +44,8 @@ def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
             f"the model's classes ({', '.join(labels[:3])}, ...) share no name with those of "
             f"{dataset.source} ({', '.join(classes[:3])}, ...). Check --names and --data."
         )
+    if dataset.samples and not dataset.present_classes.intersection(matches.values()):
+        raise YoloDeployError(f"{dataset.source} has no objects of any class that the model has.")
     return matches
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from yolo_deploy.engine import ENGINE_SUFFIXES
 from yolo_deploy.engine.library import Flavor, TensorRt, installed_tensorrts, load_tensorrt
 from yolo_deploy.engine.plugins import register_with
 from yolo_deploy.engine.rtx_alias import load_alias
@@ -57,8 +58,10 @@ def build(onnx: PathLike, *, output: PathLike | None = None, **options: Any) -> 
 
 def build_file(onnx: Path, output: PathLike | None, options: BuildOptions) -> tuple[Path, Plan]:
     path = output_file(output or f"{onnx.stem}.engine", [onnx])
-    if path.suffix.lower() == ".onnx":
-        raise YoloDeployError(f"build writes an engine, so {path} cannot end in .onnx.")
+    if path.suffix.lower() not in ENGINE_SUFFIXES:
+        raise YoloDeployError(
+            f"build writes an engine, so {path} must end in {' or '.join(ENGINE_SUFFIXES)}."
+        )
     plan = build_plan(onnx, options, first_device())
     write_atomically(path, plan.content)
     return path, plan

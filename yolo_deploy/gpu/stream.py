@@ -65,8 +65,10 @@ class Stream:
         call("cuStreamBeginCapture", self.handle, mode)
         try:
             enqueue()
-        finally:
-            graph = call("cuStreamEndCapture", self.handle)
+        except BaseException:
+            driver().cuStreamEndCapture(self.handle)  # Its status would only hide the cause.
+            raise
+        graph = call("cuStreamEndCapture", self.handle)
         try:
             executable = self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
         finally:

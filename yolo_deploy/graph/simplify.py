@@ -1,5 +1,7 @@
 """Fold constants, and drop what the exporter leaves behind."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer
@@ -14,3 +16,15 @@ def simplify(model: ir.Model) -> None:
         common.RemoveUnusedFunctionsPass(),
         common.RemoveUnusedOpsetsPass(),
     )(model)
+
+
+def name_outputs(model: ir.Model, names: Sequence[str]) -> None:
+    """Give each output a tensor of its own, even where two heads read one layer."""
+    graph = model.graph
+    for index, value in enumerate(graph.outputs):
+        if value in graph.outputs[:index]:
+            copy = ir.val(f"{value.name}_{index}", type=value.type, shape=value.shape)
+            graph.append(ir.node("Identity", [value], outputs=[copy]))
+            graph.outputs[index] = copy
+    for value, name in zip(graph.outputs, names, strict=True):
+        value.name = name

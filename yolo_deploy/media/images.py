@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import PathLike, existing_file, write_atomically
+from yolo_deploy.files import PathLike, existing_file
 
 Image = NDArray[np.uint8]
 ImageSource = PathLike | NDArray[Any]
@@ -32,10 +32,6 @@ def read_image(path: PathLike) -> Image:
             f"{path} is damaged, or is not an image of a supported type ({', '.join(SUFFIXES)})."
         )
     return np.asarray(image, np.uint8)
-
-
-def write_image(path: Path, image: Image) -> None:
-    write_atomically(path, cv2.imencode(path.suffix, image)[1].data)
 
 
 def as_image(source: ImageSource) -> Image:
@@ -71,8 +67,9 @@ def find_images(sources: Iterable[str]) -> list[Path]:
             # Path.glob takes no absolute patterns.
             matches = _images_among(map(Path, glob.glob(source, recursive=True)))  # noqa: PTH207
         if not matches:
+            deep = Path(glob.escape(source), "**")
             raise YoloDeployError(
-                f"{source} holds no images. To search its subfolders, give '{path / '**'}'."
+                f"{source} holds no images. To search its subfolders, give '{deep}'."
                 if path.is_dir()
                 else f"{source} does not exist and matches no image. Check the path."
             )

@@ -4,30 +4,59 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+import cv2
+
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.media.images import COLOR_SUFFIXES
+from yolo_deploy.files import write_atomically
+from yolo_deploy.media.images import COLOR_SUFFIXES, Image
+
+# Decoders ignore what follows an image. This tells an earlier result, which a new run replaces,
+# from a user's photograph of the same name.
+_SIGNATURE = b"annotated by yolo-deploy"
 
 
 def destinations(sources: Sequence[Path], folder: Path) -> dict[Path, Path]:
-    """Each source's own name in the folder, numbered where two share one. Never over a source."""
+    """Each source's own name in the folder, numbered where that name is taken."""
     if folder.exists() and not folder.is_dir():
         raise YoloDeployError(f"{folder} is a file. Give --save a folder.")
     originals = {_identity(source) for source in sources if source.exists()}
     targets: dict[Path, Path] = {}
     taken: set[str] = set()
     numbers: dict[str, count[int]] = {}
+
+    def is_free(name: str) -> bool:
+        path = folder / name
+        is_theirs = path.exists() and (_identity(path) in originals or not _is_ours(path))
+        return not is_theirs and name.casefold() not in taken
+
     for source in dict.fromkeys(sources):
         suffix = source.suffix if source.suffix.lower() in COLOR_SUFFIXES else ".png"
         name = first_choice = source.stem + suffix
-        # Some file systems ignore case.
-        while name.casefold() in taken:
+        if (folder / name).exists() and _identity(folder / name) in originals:
+            raise YoloDeployError(
+                f"saving would overwrite {folder / name}. Give --save another folder."
+            )
+        while not is_free(name):
             name = f"{source.stem}-{next(numbers.setdefault(first_choice, count(2)))}{suffix}"
-        taken.add(name.casefold())
-        targets[source] = target = folder / name
-        if target.exists() and _identity(target) in originals:
-            raise YoloDeployError(f"saving would overwrite {target}. Give --save another folder.")
+        taken.add(name.casefold())  # Some file systems ignore case.
+        targets[source] = folder / name
     folder.mkdir(parents=True, exist_ok=True)
     return targets
+
+
+def save_annotated(path: Path, image: Image) -> None:
+    succeeded, encoded = cv2.imencode(path.suffix, image)
+    if not succeeded:
+        raise YoloDeployError(f"cannot write {path}: the image is too large for that format.")
+    write_atomically(path, encoded.tobytes() + _SIGNATURE)
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - len(_SIGNATURE), 0))
+        return file.read() == _SIGNATURE
 
 
 def _identity(path: Path) -> tuple[int, int]:

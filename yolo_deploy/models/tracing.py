@@ -7,7 +7,7 @@ import onnx_ir as ir
 import torch
 
 from yolo_deploy.graph import OPSET
-from yolo_deploy.spec import CLASSIFIER_OUTPUT, INPUT, ModelSpec
+from yolo_deploy.spec import INPUT, ModelSpec
 
 
 def trace(network: torch.nn.Module, spec: ModelSpec) -> ir.Model:
@@ -24,7 +24,6 @@ def trace(network: torch.nn.Module, spec: ModelSpec) -> ir.Model:
                 network,
                 (example,),
                 input_names=[INPUT],
-                output_names=list(spec.head_names) or [CLASSIFIER_OUTPUT],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 dynamo=True,

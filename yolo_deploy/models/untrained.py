@@ -23,7 +23,7 @@ def random_weights(architecture: dn.Architecture, seed: int = 0) -> Weights:
     network(nn.functional.interpolate(blocks, (architecture.height, architecture.width)))
     weights = network.darknet_weights()
     for index, head in architecture.heads.items():
-        if head.kind != "detection":
+        if isinstance(architecture.layers[index - 1], dn.Convolution) and head.kind != "detection":
             # Few boxes pass the default confidence, as with a trained model.
             bias = weights[index - 1]["bias"].reshape(-1, values_per_box(head.kind, head.classes))
             bias[:, -head.classes - 1] -= 2.5

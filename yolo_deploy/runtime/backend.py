@@ -37,8 +37,8 @@ class Backend(ABC):
         """Release what the garbage collector should not be left to."""
 
 
-def gpu_ordinal(device: str) -> int | None:
-    match = re.fullmatch(r"cpu|(?:cuda:)?(\d{1,4})|cuda", device)
+def gpu_ordinal(device: str | int) -> int | None:
+    match = re.fullmatch(r"cpu|(?:cuda:)?(\d{1,4})|cuda", str(device))
     if not match:
         raise YoloDeployError(f"device must be cpu, cuda or cuda:N, not {device!r}.")
     return None if device == "cpu" else int(match[1] or 0)

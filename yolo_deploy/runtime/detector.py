@@ -1,5 +1,6 @@
 """Images in, boxes out."""
 
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, overload
@@ -31,12 +32,14 @@ class Detector:
         iou: float | None = None,
         agnostic: bool | None = None,
         backend: str | None = None,
-        device: str | None = None,
+        device: str | int | None = None,
         batch: int | None = None,
     ) -> None:
         Thresholds().override(confidence, iou, agnostic)  # Refuses bad values before the slow part.
         if not isinstance(artifact, Backend):
             artifact = open_backend(Path(artifact), backend, device, batch)
+        # Also runs when the Detector is dropped or Python exits, while CUDA is still there.
+        self._release = weakref.finalize(self, artifact.close)
         require_detector(artifact.spec)
         self._backend: Backend | None = artifact
         self.spec, self.labels = artifact.spec, artifact.spec.labels
@@ -87,9 +90,8 @@ class Detector:
         return [found for batch in batches for found in self._detect(batch, thresholds)]
 
     def close(self) -> None:
-        backend, self._backend = self._backend, None
-        if backend:
-            backend.close()
+        self._backend = None
+        self._release()
 
     def __enter__(self) -> "Detector":
         return self

@@ -16,6 +16,12 @@ from yolo_deploy.runtime.sessions import onnxruntime, open_session
 from yolo_deploy.spec import INPUT
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
+_REMEDY = f"Uninstall onnxruntime, then run {install_command('gpu')}."
+
+
+def require_cuda_provider() -> None:
+    if CUDA_PROVIDER not in onnxruntime().get_available_providers():
+        raise UnavailableError(f"this ONNX Runtime has no CUDA support. {_REMEDY}")
 
 
 class OnnxCuda(RawHeadPipeline):
@@ -35,9 +41,6 @@ class OnnxCuda(RawHeadPipeline):
             self.heads = [stream.allocate(size) for size in sizes]
 
     def open_session(self, model: Any) -> Any:
-        remedy = f"Uninstall onnxruntime, then run {install_command('gpu')}."
-        if CUDA_PROVIDER not in onnxruntime().get_available_providers():
-            raise UnavailableError(f"this ONNX Runtime has no CUDA support. {remedy}")
         onnxruntime().preload_dlls()
         options = {
             "device_id": self.stream.ordinal,
@@ -47,7 +50,7 @@ class OnnxCuda(RawHeadPipeline):
         session = open_session(model, (CUDA_PROVIDER, options))
         # When CUDA or cuDNN does not load, ONNX Runtime carries on with the CPU.
         if CUDA_PROVIDER not in session.get_providers():
-            raise UnavailableError(f"ONNX Runtime could not start CUDA. {remedy}")
+            raise UnavailableError(f"ONNX Runtime could not start CUDA. {_REMEDY}")
         return session
 
     def enqueue_network(self, batch: int, addresses: Addresses) -> None:

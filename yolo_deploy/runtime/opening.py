@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
+from yolo_deploy.engine import ENGINE_SUFFIXES
+from yolo_deploy.engine.library import installed_tensorrts
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file
-from yolo_deploy.gpu.device import open_device
+from yolo_deploy.gpu.device import Device, open_device
 from yolo_deploy.gpu.stream import Stream
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.onnx_cpu import OnnxCpu
-from yolo_deploy.runtime.onnx_cuda import OnnxCuda
+from yolo_deploy.runtime.onnx_cuda import OnnxCuda, require_cuda_provider
 from yolo_deploy.runtime.tensorrt import TensorRtEngine, read_plan
 from yolo_deploy.spec import check_batch
-
-ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 
 
 def is_engine(path: Path) -> bool:
@@ -23,7 +23,9 @@ def is_artifact(path: Path) -> bool:
     return is_engine(path) or path.suffix.lower() == ".onnx"
 
 
-def open_backend(path: Path, backend: str | None, device: str | None, batch: int | None) -> Backend:
+def open_backend(
+    path: Path, backend: str | None, device: str | int | None, batch: int | None
+) -> Backend:
     if not is_artifact(existing_file(path)):
         raise YoloDeployError(
             f"{path} is neither an .onnx file nor an engine ({', '.join(ENGINE_SUFFIXES)}). "
@@ -35,19 +37,28 @@ def open_backend(path: Path, backend: str | None, device: str | None, batch: int
     backend = backend or usable[0]
     if backend not in usable:
         raise YoloDeployError(f"{path} runs on {' or '.join(usable)}, not on {backend}.")
-    ordinal = gpu_ordinal(device or ("cuda" if backend == "tensorrt" else "cpu"))
-    if backend == "onnxruntime":
-        if ordinal is None:
-            return OnnxCpu(path, batch or 1)
-        return OnnxCuda(path, Stream(open_device(ordinal)), batch or 1)
-    if ordinal is None:
-        raise YoloDeployError(
-            "tensorrt needs a GPU. On the CPU, run the .onnx file on onnxruntime."
-        )
+    if device is None:
+        device = "cuda" if backend == "tensorrt" else "cpu"
+    if (ordinal := gpu_ordinal(device)) is None:
+        if backend == "tensorrt":
+            raise YoloDeployError("tensorrt needs a GPU. On the CPU, use onnxruntime.")
+        return OnnxCpu(path, batch or 1)
     if is_engine(path):
-        return TensorRtEngine(read_plan(path), path, Stream(open_device(ordinal)), batch)
+        return TensorRtEngine(read_plan(path), path, Stream(require_gpu(backend, ordinal)), batch)
+    gpu = require_gpu(backend, ordinal)
+    if backend == "onnxruntime":
+        return OnnxCuda(path, Stream(gpu), batch or 1)
     from yolo_deploy.engine.builder import BuildOptions, build_plan
 
-    gpu = open_device(ordinal)
     plan = build_plan(path, BuildOptions(batch or 1), gpu)
     return TensorRtEngine(plan.content, path, Stream(gpu), batch)
+
+
+def require_gpu(backend: str, ordinal: int) -> Device:
+    """The device, once it is known that this back end has the packages to use it."""
+    gpu = open_device(ordinal)
+    if backend == "tensorrt":
+        installed_tensorrts()
+    else:
+        require_cuda_provider()
+    return gpu

@@ -1,10 +1,11 @@
 """Upload, resize, network, decode, NMS and download as one CUDA graph, whoever runs the network."""
 
 import ctypes
+import gc
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 
 import numpy as np
@@ -39,6 +40,18 @@ def describe_frame(place: Placement, offset: int) -> Frame:
     # OpenCV inverts the scale that it is given, which can differ in the last bit.
     steps = 1 / (place.fitted_width / place.width), 1 / (place.fitted_height / place.height)
     return Frame(offset, *place, *steps)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A collection could free some other object's GPU memory, which would spoil a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Pipeline(Backend):
@@ -78,35 +91,36 @@ class Pipeline(Backend):
 
     def detect(self, images: Sequence[Image], thresholds: Thresholds) -> BoxTables:
         batch = len(images)
-        with self._lock, self.stream.current():
-            if self._closed:
-                raise YoloDeployError("this Detector is closed.")
-            key = (batch, self._stage(images, thresholds))
-            graph = self._graphs.pop(key, None) or self._record(batch, partial(self._enqueue, *key))
-            self._graphs[key] = graph
-            if len(self._graphs) > MAX_GRAPHS:
-                self._graphs.pop(next(iter(self._graphs))).destroy()
-            self._run(graph)
+        with self._turn():
+            size = self._stage(images, thresholds)
+            self._run(self._graph(batch, size, lambda: self._enqueue(batch, size)))
             return self._read_tables(batch)
 
     def network_alone(self, images: Sequence[Image]) -> Callable[[], object]:
+        batch = len(images)
         self.detect(images, self.spec.thresholds)
-        with self._lock, self.stream.current():
-            batch = len(images)
-            graph = self._record(batch, partial(self.enqueue_network, batch, self._addresses()))
 
         def run() -> None:
-            with self._lock, self.stream.current():
-                self._run(graph)
+            with self._turn():
+                self._run(
+                    self._graph(batch, 0, lambda: self.enqueue_network(batch, self._addresses()))
+                )
 
         return run
 
     def close(self) -> None:
         with self._lock, self.stream.current():
             self._closed = True
-            self._drop_graphs()
+            self.drop_graphs()
             self.release_network()
             self.stream.close()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, self.stream.current():
+            if self._closed:
+                raise YoloDeployError("this Detector is closed.")
+            yield
 
     def _stage(self, images: Sequence[Image], thresholds: Thresholds) -> int:
         """Fill the pinned buffer, and return how much of it to upload."""
@@ -115,7 +129,7 @@ class Pipeline(Backend):
         if size > len(self._staging.host):
             # Allocated first, so that a frame too large for memory leaves a working pipeline.
             old, self._staging = self._staging, self.stream.mirror(size)
-            self._drop_graphs()
+            self.drop_graphs()
             self.stream.free(old)
         host = self._staging.host
         for at, value in zip(self._thresholds_at, thresholds.as_inputs().values(), strict=True):
@@ -140,16 +154,22 @@ class Pipeline(Backend):
         self.enqueue_model(batch, self._addresses())
         stream.download(self._results, len(self._results.host))
 
-    def _record(self, batch: int, enqueue: Callable[[], None]) -> Graph:
-        # A plain run first: compiling, tuning and allocating cannot happen during a capture.
-        self._run(Graph(enqueue))
-        return self.capture(batch, enqueue)
+    def _graph(self, batch: int, upload_size: int, enqueue: Callable[[], None]) -> Graph:
+        if (graph := self._graphs.pop((batch, upload_size), None)) is None:
+            # A plain run first: compiling, tuning and allocating cannot happen during a capture.
+            self._run(Graph(enqueue))
+            with _no_garbage_collection():
+                graph = self.capture(batch, enqueue)
+        self._graphs[batch, upload_size] = graph
+        if len(self._graphs) > MAX_GRAPHS:
+            self._graphs.pop(next(iter(self._graphs))).destroy()
+        return graph
 
     def _run(self, graph: Graph) -> None:
         graph.replay()
         self.stream.synchronize()
 
-    def _drop_graphs(self) -> None:
+    def drop_graphs(self) -> None:
         while self._graphs:
             self._graphs.popitem()[1].destroy()
 

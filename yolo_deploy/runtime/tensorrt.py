@@ -1,5 +1,6 @@
 """An engine on classic TensorRT or TensorRT-RTX."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -60,6 +61,7 @@ class TensorRtEngine(Pipeline):
             super().__init__(stream, description.spec, min(batch or largest, largest))
             self._scratch = (stream.allocate(size := engine.device_memory_size_v2), size)
             self._contexts: dict[int, Any] = {}
+            self._context_setting = self._choose_context_setting()
             self._own_outputs: Addresses = {}
             if LABELS_OUTPUT in self._tensors:
                 self.spec = replace(self.spec, labels=self._read_labels())
@@ -72,36 +74,47 @@ class TensorRtEngine(Pipeline):
 
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
         # Without plugins, NMS is a loop whose length the host must read from the GPU.
-        capturable = self._has_plugins and (
-            not self._library.is_rtx
-            or self._context(batch).is_stream_capturable(self.stream.handle)
-        )
-        return self.stream.capture(enqueue) if capturable else Graph(enqueue)
+        if not self._has_plugins:
+            return Graph(enqueue)
+        context, reason = self._context(batch), "TensorRT-RTX declines it"
+        if not self._library.is_rtx or context.is_stream_capturable(self.stream.handle):
+            try:
+                return self.stream.capture(enqueue)
+            except YoloDeployError as error:
+                reason = str(error)
+        logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", reason)
+        return Graph(enqueue)
 
     def release_network(self) -> None:
+        # In this order: each must outlive the ones before it.
         self._contexts.clear()
-        self._engine = self._runtime = None
+        self._context_setting = self._engine = self._runtime = None
+
+    def _choose_context_setting(self) -> Any:
+        """The contexts never run at once, so they share one scratch buffer of ours."""
+        trt = self._library.api
+        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        if not self._library.is_rtx:
+            return strategy
+        config = self._engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(strategy)
+        # By default the fast kernels arrive later, and a graph would keep the slow ones.
+        eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        config.dynamic_shapes_kernel_specialization_strategy = eager
+        return config
 
     def _context(self, batch: int) -> Any:
         """One for each batch size, since a change of shape spoils the graphs captured before it."""
         if batch not in self._contexts:
-            trt, engine = self._library.api, self._engine
-            setting = trt.ExecutionContextAllocationStrategy.USER_MANAGED
-            if self._library.is_rtx:
-                strategy, setting = setting, engine.create_runtime_config()
-                setting.set_execution_context_allocation_strategy(strategy)
-                # By default the fast kernels arrive later, and a graph would keep the slow ones.
-                eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-                setting.dynamic_shapes_kernel_specialization_strategy = eager
-            context = engine.create_execution_context(setting)
-            if context is None:
+            engine = self._engine
+            if (context := engine.create_execution_context(self._context_setting)) is None:
                 raise self._library.failure("create an execution context")
             context.set_device_memory(*self._scratch)
             for name in self._tensors:
-                if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
+                if engine.get_tensor_mode(name) == self._library.api.TensorIOMode.INPUT:
                     context.set_input_shape(name, [batch, *list(engine.get_tensor_shape(name))[1:]])
-            self._contexts[batch] = (context, setting)
-        return self._contexts[batch][0]
+            self._contexts[batch] = context
+        return self._contexts[batch]
 
     def _read_labels(self) -> tuple[str, ...]:
         size = 4 * self._engine.get_tensor_shape(LABELS_OUTPUT)[1]
