@@ -33,11 +33,12 @@ gpu-data:
 
 bench-peers: $(READY) build/opencv4/.ready build/yolov4.weights
 	$(BIN)/python -m benchmarks.cpu_peers $(DATA)/cfg/yolov4.cfg build/yolov4.weights \
-		$(DATA)/media/dog.jpg --opencv-python build/opencv4/bin/python --boxes 100
+		$(DATA)/media/dog.jpg --opencv-python build/opencv4/bin/python --boxes 100 \
+		--calib $(DATA)/coco-train --max-ap-drop 100
 	for model in yolov4-tiny:416 yolo-fastest-1.1-xl:320; do \
 		$(BIN)/python -m benchmarks.cpu_peers $(DATA)/models/$${model%:*}.cfg \
 		$(DATA)/models/$${model%:*}.weights $(DATA)/media/dog.jpg --size $${model#*:} \
-		--opencv-python build/opencv4/bin/python || exit; done
+		--opencv-python build/opencv4/bin/python --calib $(DATA)/coco-train || exit; done
 
 # OpenCV 5 no longer reads Darknet files, so that peer has an environment of its own.
 build/opencv4/.ready:

@@ -43,6 +43,8 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=416)
     parser.add_argument("--boxes", type=int, help="time at the confidence that leaves this many")
     parser.add_argument("--opencv-python", required=True, help="a Python that has OpenCV 4")
+    parser.add_argument("--calib", help="also time our INT8 export, calibrated on this")
+    parser.add_argument("--max-ap-drop", type=float)
     given = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
@@ -54,6 +56,11 @@ def main() -> None:
         job = vars(given) | {"ours": str(ours), "plain": str(plain), "confidence": confidence}
         job["heads"] = [asdict(head) for head in model.spec.heads]
         pythons = {"ours": sys.executable, "plain": sys.executable, "opencv": given.opencv_python}
+        if given.calib:
+            int8 = {"precision": "int8", "calib": given.calib, "max_ap_drop": given.max_ap_drop}
+            job["int8"] = file = str(Path(folder, "int8.onnx"))
+            yd.export(given.cfg, weights=given.weights, size=given.size, output=file, **int8)
+            pythons = {"int8": sys.executable, **pythons}
         workers, names, turns = {}, {}, {runner: list[float]() for runner in pythons}
         for runner, python in pythons.items():
             command = [python, WORKER, runner, json.dumps(job)]
@@ -71,7 +78,10 @@ def main() -> None:
     print(f"\n{model.spec.name} at {given.size}, confidence {confidence:.3f}, on {processor()}")
     medians = {runner: statistics.median(times) for runner, times in turns.items()}
     for runner, median in medians.items():
-        ratio = "" if runner == "ours" else f"ours is {median / medians['ours']:.2f}x as fast"
+        ours_by_name = {"FP32": "ours", "INT8": "int8"}.items()
+        ratio = ", ".join(
+            f"{median / medians[r]:.2f}x our {n}" for n, r in ours_by_name if r in medians
+        )
         print(f"{names[runner]:42} {1000 * median:7.1f} ms {boxes[runner]:4} boxes  {ratio}")
 
 

@@ -17,6 +17,7 @@ def copy_subset(source: Path, target: Path) -> None:
     names = [f"models/{MODEL}.cfg", f"models/{MODEL}.weights", "reference/detections.json"]
     names += json.loads((source / "reference/detections.json").read_text())[MODEL]
     names += [f"coco-val/images/{Path(image['file_name']).name}" for image in labels["images"]]
+    names += [f"coco-train/images/{path.name}" for path in (source / "coco-train/images").iterdir()]
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)

@@ -23,8 +23,9 @@ from yolo_deploy.runtime.opening import require_gpu
 
 ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "out/gpu-check.md"
-# The tests run side by side, and there are two benchmarks: 450 s at most.
-TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 190, 45, 15, 100
+# The tests run side by side, and there are three benchmarks: 455 s at most.
+TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 180, 35, 15, 75
+COMMAND = (sys.executable, "-m", "yolo_deploy")
 PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
 KERNEL_TESTS = ("tests/test_kernels.py", "tests/test_decode_and_nms.py")
 BACKEND_TESTS = "tests/test_gpu_backends.py"
@@ -104,7 +105,8 @@ def test_steps(no_gpu: str | None) -> list[Step]:
     return steps
 
 
-def solo_steps(no_gpu: str | None, folder: Path) -> list[Step]:
+def model_steps(no_gpu: str | None, folder: Path) -> tuple[list[Step], list[Step]]:
+    """Those that prepare files beside the tests, and those that then need the GPU to themselves."""
     from yolo_deploy.models.untrained import random_weights
 
     data, shared = ROOT / "gpu-data", ROOT.parent / "shared/data"
@@ -115,7 +117,7 @@ def solo_steps(no_gpu: str | None, folder: Path) -> list[Step]:
         weights = data / f"models/{model}.weights"
         if not (no_gpu or weights.exists()):
             write_weights(weights := folder / f"{model}.weights", random_weights(BUILT_IN[model]()))
-        command = [sys.executable, "-m", "yolo_deploy", "bench", model, "--weights", weights]
+        command = [*COMMAND, "bench", model, "--weights", weights]
         return [*command, "--fp16", "--device", "cuda", "--seconds", 1, *options]
 
     title, scoring = f"Speed and AP of {MODEL}", ["--data", data / "coco-val/annotations.json"]
@@ -123,13 +125,24 @@ def solo_steps(no_gpu: str | None, folder: Path) -> list[Step]:
         title, scoring = f"Speed of {MODEL} (no AP without `make gpu-data`)", []
     elif not importlib.util.find_spec("hotcoco"):
         title, scoring = f"Speed of {MODEL} (no AP without hotcoco)", []
+    if not (no_int8 := no_gpu or lacks("tensorrt")) and not data.is_dir():
+        no_int8 = "needs `make gpu-data`"
+    engines = [folder / f"{precision}.onnx" for precision in ("fp16", "int8")]
+    export = [*COMMAND, "export", data / f"models/{MODEL}.cfg"]
+    precisions = (["--fp16"], ["--int8", "--calib", str(data / "coco-train")])
+    exports = [
+        Step(f"Export {file.stem}", [*export, *options, "-o", file], TEST_SECONDS, no_int8)
+        for file, options in zip(engines, precisions, strict=True)
+    ]
+    side_by_side = [*COMMAND, "bench", *engines, "--backend", "tensorrt", "--seconds", 1, *scoring]
     kernels = (sys.executable, "-m", "benchmarks.gpu_kernels")
     memory = (*PYTEST, BACKEND_TESTS, "-m", "gpu", "-k", "memory")
-    return [
+    return exports, [
         Step("GPU memory stays flat", memory, MEMORY_SECONDS, no_gpu),
         Step("Speed of decode and NMS", kernels, KERNEL_SECONDS, no_gpu),
         Step(title, bench(MODEL, "--batch", 1, 8, *scoring), BENCH_SECONDS, no_gpu),
         Step("Speed of yolov4, with random weights", bench("yolov4"), BENCH_SECONDS, no_gpu),
+        Step(f"{title}, INT8 engine beside FP16", side_by_side, BENCH_SECONDS, no_int8),
     ]
 
 
@@ -156,13 +169,12 @@ def main() -> int:
         write_report(machine, results)
         print(f"{result.title}: {result.outcome}", flush=True)
 
-    steps = test_steps(no_gpu)
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(steps)) as pool:
-        # The tests share the GPU; each of the other steps has it to itself.
-        running = pool.map(run, steps)
-        solo = solo_steps(no_gpu, Path(folder))
-        for result in running:
-            record(result)
+    with tempfile.TemporaryDirectory() as folder:
+        exports, solo = model_steps(no_gpu, Path(folder))
+        together = [*test_steps(no_gpu), *exports]
+        with ThreadPoolExecutor(len(together)) as pool:
+            for result in pool.map(run, together):
+                record(result)
         for step in solo:
             record(run(step))
     print(f"The results are in {REPORT.relative_to(ROOT)}.")

@@ -14,11 +14,11 @@ TURN_SECONDS = 0.4
 Runner = tuple[str, Callable[[Any], Sized]]
 
 
-def ours(job: dict[str, Any]) -> Runner:
+def ours(job: dict[str, Any], file: str = "ours") -> Runner:
     import yolo_deploy as yd
 
-    detector = yd.Detector(job["ours"], confidence=job["confidence"], iou=IOU)
-    return f"yolo-deploy ({detector.backend.version})", detector
+    detector = yd.Detector(job[file], confidence=job["confidence"], iou=IOU)
+    return f"yolo-deploy {detector.spec.precision} ({detector.backend.version})", detector
 
 
 def plain(job: dict[str, Any]) -> Runner:
@@ -59,7 +59,9 @@ def opencv(job: dict[str, Any]) -> Runner:
 
 def main() -> None:
     job = json.loads(sys.argv[2])
-    name, detect = {"ours": ours, "plain": plain, "opencv": opencv}[sys.argv[1]](job)
+    peers = {"plain": plain, "opencv": opencv}
+    runner = sys.argv[1]
+    name, detect = peers[runner](job) if runner in peers else ours(job, runner)
     image = cv2.imread(job["image"])
     for _ in sys.stdin:
         boxes = len(detect(image))  # Not timed: it brings this runner's weights back into cache.

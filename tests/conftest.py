@@ -1,12 +1,16 @@
 import os
+import sys
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import yolo_deploy as yd
+from tests.support.datasets import write_scenes
 from tests.support.emulation import EmulatedStream
 from tests.support.models import small_cfg, write_model
+from yolo_deploy.cli import main
 from yolo_deploy.engine.library import installed_tensorrts
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import first_device, open_device
@@ -31,6 +35,11 @@ def pytest_runtest_makereport(item, call):
         report.outcome, report.longrepr = "failed", f"must not skip: {call.excinfo.value}"
         return report
     return None
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
 
 
 @pytest.fixture(scope="session")
@@ -75,15 +84,36 @@ def stream(request):
 
 
 @pytest.fixture(scope="session")
-def small(tmp_path_factory):
+def small(tmp_path_factory, scenes):
     """small(kind, precision, ...) gives an exported artifact, with small.cfg beside it."""
 
     @cache
     def export(kind, precision, options):
         folder = tmp_path_factory.mktemp(kind)
         cfg = write_model(folder, small_cfg(kind, **dict(options)))
-        return yd.export(cfg, precision=precision, output=folder / "small.onnx")
+        int8 = {"calib": scenes, "max_ap_drop": 100} if precision == "int8" else {}
+        return yd.export(cfg, precision=precision, output=folder / "small.onnx", **int8)
 
     return lambda kind="yolo", precision="fp32", **options: export(
         kind, precision, tuple(options.items())
     )
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["yolo-deploy", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exited.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder to calibrate on."""
+    return write_scenes(tmp_path_factory.mktemp("scenes"), 12)[0].parent

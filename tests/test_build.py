@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,8 +24,10 @@ from yolo_deploy.runtime.sessions import open_session
 from yolo_deploy.spec import DETECTION_OUTPUTS, Thresholds
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "classifier"])
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(
+    "kind, precision",
+    [*product([*KINDS, "classifier"], ["fp32", "fp16"]), *product(KINDS, ["int8"])],
+)
 @pytest.mark.parametrize("use_plugins", [True, False])
 def test_an_engine_builds(tensorrt, small, tmp_path, kind, precision, use_plugins):
     onnx = small(kind, precision)

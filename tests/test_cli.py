@@ -2,29 +2,13 @@ import json
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import cv2
 import pytest
 
 import yolo_deploy as yd
-from yolo_deploy.cli import main
 from yolo_deploy.media.images import COLOR_SUFFIXES
 from yolo_deploy.media.scenes import generated_scene
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["yolo-deploy", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=exited.value.code, out=out, err=err)
-
-    return run
 
 
 @pytest.fixture
@@ -108,55 +92,6 @@ def test_export_then_build_print_their_files(run, small, tensorrt, tmp_path):
     assert f"It loads in {tensorrt.name} on " in built.err
 
 
-def test_bench_scores_a_model_against_its_own_boxes(run, small, photos, tmp_path, without_gpu):
-    pytest.importorskip("hotcoco")
-    found = yd.Detector(small(), confidence=0.09)(photos)
-    boxes = [
-        {"image_id": i, "category_id": 10 * class_id, "bbox": [x1, y1, x2 - x1, y2 - y1]}
-        for i, boxes in enumerate(found)
-        for (x1, y1, x2, y2), class_id in zip(
-            boxes.xyxy.tolist(), boxes.class_id.tolist(), strict=True
-        )
-    ]
-    labels = {
-        "images": [{"id": i, "file_name": name} for i, name in enumerate(photos)],
-        "categories": [{"id": 10 * i, "name": name} for i, name in enumerate("abc")],
-        "annotations": boxes,
-    }
-    (tmp_path / "labels.json").write_text(json.dumps(labels))
-    cfg = small().with_suffix(".cfg")
-    result = run("bench", cfg, "--fp16", "--data", "labels.json", "--seconds", 0, "--json")
-    rows = json.loads(result.out)
-    assert [(row["backend"], row["precision"], row["emulated"]) for row in rows] == [
-        ("torch", "fp32", False),
-        ("onnxruntime", "fp32", False),
-        ("torch", "fp16", True),
-        ("onnxruntime", "fp16", True),
-    ]
-    assert [row["ap"] for row in rows[:2]] == pytest.approx([100, 100])
-    assert all(row["ap50"] > 90 and row["latency_p99_ms"] >= row["latency_ms"] > 0 for row in rows)
-    assert result.err.count("tensorrt on cuda is left out: ") == 1
-
-
-def test_bench_takes_lists_of_sizes_and_batches(run, small):
-    lists = ("--size", 64, "96x32", "--batch=1,3")
-    options = ("--backend", "torch", "--device", "cpu", "--seconds", 0, "--json")
-    rows = json.loads(run("bench", small().with_suffix(".cfg"), *lists, *options).out)
-    assert [(row["size"], row["batch"], row["ap"]) for row in rows] == [
-        (size, batch, None) for size in ("64x64", "96x32") for batch in (1, 3)
-    ]
-    assert rows[1]["fps"] == pytest.approx(3000 / rows[1]["latency_ms"])
-
-
-def test_bench_fails_when_a_backend_that_was_asked_for_cannot_run(run, small, without_gpu):
-    result = run(
-        "bench", small(), "--backend", "onnxruntime", "--backend", "tensorrt", "--seconds", 0
-    )
-    assert result.status == 1
-    assert "error: tensorrt did not run" in result.err
-    assert "onnxruntime on cpu: ONNX Runtime" in result.out
-
-
 @pytest.mark.parametrize(
     "command, message",
     [
@@ -175,7 +110,13 @@ def test_bench_fails_when_a_backend_that_was_asked_for_cannot_run(run, small, wi
         ("bench ONNX --fp16", "is finished"),
         ("bench CFG --backend openvino", "not a back end"),
         ("bench CFG --batch 0", "between 1 and"),
-        ("bench CFG --data a", "Give a COCO annotations file"),
+        ("bench CFG --data a", "is not a dataset"),
+        ("bench CFG --min-fps 30", "need --data"),
+        ("bench CFG --report speed.pdf", "must end in .html"),
+        ("bench CFG --int8", "needs --calib"),
+        ("export CFG --calib a", "Add --int8"),
+        ("export CFG --int8 --fp16", "choose --fp16 or --int8"),
+        ("export CFG --int8 --calib a --max-ap-drop 0", "above 0"),
     ],
 )
 def test_a_mistake_gives_a_message_and_no_traceback(run, small, photos, command, message):

@@ -16,10 +16,9 @@ import pytest
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of, table_rows
 from yolo_deploy.baseline import open_torch
-from yolo_deploy.bench.accuracy import average_precision, detect_all
+from yolo_deploy.bench.accuracy import score
 from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.datasets import load_dataset
-from yolo_deploy.datasets.classes import match_classes
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
 from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.runtime.sessions import open_session
@@ -114,10 +113,7 @@ def test_ap(name, precision, darknet_ap, tolerance, data, trained):
     pytest.importorskip("hotcoco")
     dataset = load_dataset(data / "coco-val/annotations.json")
     with yd.Detector(trained(name, precision)) as detector:
-        found, classes = detect_all(detector, dataset), match_classes(detector.labels, dataset)
-    assert average_precision(found, dataset, classes)["ap"] == pytest.approx(
-        darknet_ap, abs=tolerance
-    )
+        assert score(detector, dataset).ap == pytest.approx(darknet_ap, abs=tolerance)
 
 
 def test_a_built_in_loads_the_official_weights(data, tmp_path):

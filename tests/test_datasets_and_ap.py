@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from yolo_deploy import Detections, YoloDeployError
-from yolo_deploy.bench.accuracy import METRICS, average_precision
 from yolo_deploy.datasets import Dataset, load_dataset
 from yolo_deploy.datasets.classes import match_classes
+from yolo_deploy.datasets.scoring import METRICS, average_precision
 
 CATEGORY_IDS = [3, 17, 90]
 
@@ -89,15 +89,20 @@ def test_ap_equals_pycocotools(tmp_path, scored):
     evaluation.accumulate()
     evaluation.summarize()
     expected = dict(zip(METRICS, 100 * evaluation.stats, strict=False))
+    scores = average_precision(found, [s.objects for s in dataset.samples], {i: i for i in scored})
     assert min(expected.values()) > 1
-    assert average_precision(found, dataset, {i: i for i in scored}) == pytest.approx(expected)
+    assert scores.overall == pytest.approx(expected)
+    by_class = 100 * evaluation.eval["precision"][:, :, :, 0, -1].mean((0, 1))
+    assert scores.by_class == pytest.approx(dict(zip(scored, by_class, strict=True)))
 
 
 def test_no_detections_score_zero(tmp_path):
     pytest.importorskip("hotcoco")
     dataset = load_dataset(write_coco(tmp_path, random_coco()))
     nothing = [found[:0] for found in near_misses(dataset)]
-    assert average_precision(nothing, dataset, {0: 0})["ap"] == 0
+    assert (
+        average_precision(nothing, [s.objects for s in dataset.samples], {0: 0}).overall["ap"] == 0
+    )
 
 
 @pytest.mark.parametrize(

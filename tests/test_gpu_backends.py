@@ -113,6 +113,14 @@ def test_fp16(start, small):
     assert_same_boxes(rows_of(found), rows_of(expected), pixels=1, score=0.01, edge=CONFIDENCE)
 
 
+@pytest.mark.parametrize("start", ["emulated", ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
+def test_int8(start, small):
+    with start(small("yolo", "int8")) as detector:
+        found = detector(IMAGES[1], iou=1)
+    expected = yd.Detector(small())(IMAGES[1], confidence=CONFIDENCE, iou=1)
+    assert_same_boxes(rows_of(found), rows_of(expected), pixels=3, score=0.02, edge=CONFIDENCE)
+
+
 def test_letterbox(start, small):
     onnx = small(net="letter_box=1")
     with start(onnx, batch=3) as detector:
@@ -152,9 +160,10 @@ def test_eight_threads_get_the_serial_results(start, small):
         assert_as_on_the_cpu(small(), IMAGES * 2, list(pool.map(detector, IMAGES * 2)))
 
 
-def test_timing_the_network_alone_leaves_the_results_unchanged(start, small):
+def test_timing_each_stage_leaves_the_results_unchanged(start, small):
     with start(small()) as detector:
-        detector.backend.network_alone(IMAGES[:1])()
+        for stage in filter(None, detector.backend.stages(IMAGES[:1])):
+            stage()
         assert_as_on_the_cpu(small(), IMAGES[:2], detector(IMAGES[:2]))
 
 
@@ -171,7 +180,7 @@ def test_a_steady_stream_allocates_and_records_nothing(small):
 def test_a_dropped_detector_frees_its_memory_and_refuses_more_work(small):
     stream = EmulatedStream()
     detector = yd.Detector(Emulated(small(), stream, 1))
-    network = detector.backend.network_alone(IMAGES[:1])
+    network = detector.backend.stages(IMAGES[:1]).network
     del detector
     assert not stream.memory
     with pytest.raises(yd.YoloDeployError, match="closed"):

@@ -12,13 +12,12 @@ from yolo_deploy.darknet.model import DarknetModel
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.stream import Graph, Stream
-from yolo_deploy.graph.sparse_tail import tail_alone
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import Image
 from yolo_deploy.models.network import inference_network
-from yolo_deploy.runtime.backend import Backend, BoxTables, gpu_ordinal, require_detector
+from yolo_deploy.runtime.backend import Backend, BoxTables, Stages, gpu_ordinal, require_detector
+from yolo_deploy.runtime.onnx_cpu import CpuTail
 from yolo_deploy.runtime.pipeline import Addresses, RawHeadPipeline
-from yolo_deploy.runtime.sessions import open_session, threshold_feeds
 from yolo_deploy.spec import ModelSpec, Precision, Thresholds
 
 
@@ -40,19 +39,24 @@ class TorchCpu(Backend):
 
     def __init__(self, network: nn.Module, spec: ModelSpec, batch: int) -> None:
         self._network, self.spec, self.batch = network, spec, batch
-        self._tail = open_session(tail_alone(spec), threads=1)
+        self._tail = CpuTail(spec)
         if spec.precision == "fp16":
             _emulate_fp16(network)
 
     def detect(self, images: Sequence[Image], thresholds: Thresholds) -> BoxTables:
-        heads = (head.contiguous().numpy() for head in self.network_alone(images)())
-        feeds = dict(zip(self.spec.head_names, heads, strict=True)) | threshold_feeds(thresholds)
-        tables: BoxTables = self._tail.run(None, feeds)
-        return tables
+        return self._tail(self._heads(self._prepare(images)), thresholds)
 
-    def network_alone(self, images: Sequence[Image]) -> Callable[[], tuple[Tensor, ...]]:
+    def stages(self, images: Sequence[Image]) -> Stages:
+        prepare = partial(self._prepare, images)
+        network = partial(self._heads, prepare())
+        return Stages(prepare, network, partial(self._tail, network(), self.spec.thresholds))
+
+    def _prepare(self, images: Sequence[Image]) -> Tensor:
         pixels = torch.from_numpy(network_input(images, self.spec))
-        return partial(self._network, pixels.contiguous(memory_format=torch.channels_last))
+        return pixels.contiguous(memory_format=torch.channels_last)
+
+    def _heads(self, pixels: Tensor) -> list[object]:
+        return [head.contiguous().numpy() for head in self._network(pixels)]
 
 
 def _emulate_fp16(network: nn.Module) -> None:

@@ -4,10 +4,17 @@ import os
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from yolo_deploy.errors import YoloDeployError
 
 PathLike = str | os.PathLike[str]
+
+
+def shipped_folder(name: str) -> Path:
+    """A wheel carries plugins/ and configs/ inside the package; a checkout has them beside it."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parent / name
 
 
 def existing_file(path: PathLike) -> Path:
@@ -24,6 +31,25 @@ def read_text(path: PathLike) -> str:
         return existing_file(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise YoloDeployError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_names(path: PathLike) -> tuple[str, ...]:
+    if not (names := tuple(filter(None, map(str.strip, read_text(path).split("\n"))))):
+        raise YoloDeployError(f"{path} is empty. It needs one class name on each line.")
+    return names
+
+
+def read_yaml(path: PathLike) -> dict[str, Any]:
+    """Every scalar is text, so that a class named `no` or `007` keeps its name."""
+    import yaml
+
+    try:
+        content = yaml.load(read_text(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise YoloDeployError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(content, dict):
+        raise YoloDeployError(f"{path} must hold lines of key: value.")
+    return content
 
 
 def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:

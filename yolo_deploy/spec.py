@@ -24,7 +24,7 @@ CLASSIFIER_OUTPUT = "probabilities"
 # The position of a kind in this list is its number in the kernels and in stored engines.
 HeadKind = Literal["yolo", "new_coords", "gaussian", "region", "detection"]
 Fit = Literal["stretch", "letterbox", "crop"]
-Precision = Literal["fp32", "fp16"]
+Precision = Literal["fp32", "fp16", "int8"]
 Task = Literal["detect", "classify"]
 Size = int | str | tuple[int, int]
 
@@ -116,7 +116,7 @@ class ModelSpec:
 
     def __post_init__(self) -> None:
         if self.precision not in get_args(Precision):
-            raise YoloDeployError(f"precision must be fp32 or fp16, not {self.precision!r}.")
+            raise YoloDeployError(f"precision must be fp32, fp16 or int8, not {self.precision!r}.")
         for what, count, limit in (
             ("pixels a side", max(self.width, self.height), MAX_SIDE),
             ("classes", len(self.labels), MAX_CLASSES),

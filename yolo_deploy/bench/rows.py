@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
 
-from yolo_deploy.bench.accuracy import average_precision, detect_all
+from yolo_deploy.bench.accuracy import score
 from yolo_deploy.bench.machine import processor
 from yolo_deploy.bench.timing import WARM_UP_RUNS, measure
 from yolo_deploy.datasets import Dataset
-from yolo_deploy.datasets.classes import match_classes
 from yolo_deploy.media.scenes import generated_scene
 from yolo_deploy.runtime.detector import Detector
 
@@ -25,9 +24,12 @@ class Row:
     hardware: str
     precision: str
     emulated: bool
-    """FP16 on a CPU: its AP shows the rounding, and its speed says nothing about FP16."""
+    """FP16 on a CPU, or INT8 on a GPU without TensorRT: the rounding without the speed."""
     size: str
     batch: int
+    prepare_ms: float
+    decode_nms_ms: float | None
+    """None for an engine, whose network time includes them."""
     network_ms: float
     network_p99_ms: float
     latency_ms: float
@@ -47,6 +49,7 @@ class Row:
     ap_iou: float | None = None
     ap_images: int | None = None
     ap_classes: int | None = None
+    ap_by_class: dict[str, float] | None = None
 
 
 def can_be_scored(detector: Detector) -> bool:
@@ -59,13 +62,15 @@ def measure_row(
 ) -> Row:
     backend, spec = detector.backend, detector.spec
     if dataset:
-        classes = match_classes(spec.labels, dataset)
         images = [sample.read() for sample in dataset.samples[:TIMED_IMAGES]]
     else:
         images = [generated_scene(seed=seed) for seed in range(TIMED_IMAGES)]
     endless = cycle(images)
     batches = [list(islice(endless, backend.batch)) for _ in images]
-    network = measure(backend.network_alone(batches[0]), seconds / 2)
+    stages = backend.stages(batches[0])
+    prepare, network = measure(stages.prepare, seconds / 20), measure(stages.network, seconds / 2)
+    tail = measure(stages.decode_nms, seconds / 20) if stages.decode_nms else None
+    del stages
     # A GPU records a graph at the first sight of each upload size.
     warm_up, turns = 2 * len(batches) if backend.gpu else WARM_UP_RUNS, cycle(batches)
     whole = measure(lambda: detector(next(turns)), seconds, warm_up)
@@ -76,9 +81,12 @@ def measure_row(
         device=backend.device,
         hardware=backend.gpu or processor(),
         precision=spec.precision,
-        emulated=spec.precision == "fp16" and not backend.gpu,
+        emulated=spec.precision == ("int8" if backend.gpu else "fp16")
+        and backend.name != "tensorrt",
         size=f"{spec.width}x{spec.height}",
         batch=backend.batch,
+        prepare_ms=prepare.p50,
+        decode_nms_ms=tail.p50 if tail else None,
         network_ms=network.p50,
         network_p99_ms=network.p99,
         latency_ms=whole.p50,
@@ -90,14 +98,14 @@ def measure_row(
     )
     if not (dataset and can_be_scored(detector)):
         return row
-    scores: dict[str, Any] = average_precision(
-        detect_all(detector, dataset, advance), dataset, classes
-    )
+    scores = score(detector, dataset, advance)
+    overall: dict[str, Any] = scores.overall
     return replace(
         row,
-        **scores,
+        **overall,
         ap_confidence=spec.scoring_thresholds.confidence,
         ap_iou=spec.scoring_thresholds.iou,
         ap_images=len(dataset.samples),
-        ap_classes=len(set(classes.values())),
+        ap_classes=len(scores.by_class),
+        ap_by_class={dataset.classes[index]: ap for index, ap in scores.by_class.items()},
     )

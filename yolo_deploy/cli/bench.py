@@ -1,8 +1,6 @@
 """yolo-deploy bench"""
 
-import json
 import re
-from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,9 +9,11 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from yolo_deploy.cli import options, output
+from yolo_deploy.errors import YoloDeployError
 
 if TYPE_CHECKING:
-    from yolo_deploy.bench.rows import Row
+    from yolo_deploy.bench.choice import Need
+    from yolo_deploy.bench.sweep import Sweep
 
 
 class ListOptions(TyperCommand):
@@ -35,13 +35,23 @@ class ListOptions(TyperCommand):
 
 
 def bench(
-    models: Annotated[list[str], Argument(help="cfgs, built-in names, .onnx files or engines.")],
-    weights: options.Weights = None,
+    models: Annotated[
+        list[str] | None, Argument(help="cfgs, built-in names, .onnx files or engines.")
+    ] = None,
+    plan: Annotated[
+        str | None, Option(metavar="F|NAME", help="A YAML plan, which other options override.")
+    ] = None,
+    weights: Annotated[
+        Path | None, Option(metavar="PATH", help="A .weights file, or a folder of NAME.weights.")
+    ] = None,
     names: options.Names = None,
     data: Annotated[
-        Path | None, Option(metavar="FILE", help="COCO annotations to score AP on.")
+        Path | None, Option("--data", metavar="DATA", help="A labelled dataset to score AP on.")
     ] = None,
     fp16: Annotated[bool, Option("--fp16", help="Add FP16 rows beside the FP32 ones.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Add INT8 rows.")] = False,
+    calib: options.Calib = None,
+    max_ap_drop: options.MaxApDrop = None,
     size: Annotated[list[str] | None, Option(metavar="N|WxH...", help="Input sizes.")] = None,
     batch: Annotated[list[int] | None, Option(metavar="N...", help="[default: 1]")] = None,
     backend: Annotated[
@@ -51,74 +61,66 @@ def bench(
     device: options.Device = None,
     seconds: Annotated[float, Option(min=0, max=3600, help="How long to time each row.")] = 3.0,
     as_json: Annotated[bool, Option("--json", help="Print the rows as JSON.")] = False,
+    report: Annotated[
+        Path | None, Option(metavar="F.html", help="Write a page, and PNG, JSON and CSV beside it.")
+    ] = None,
+    min_fps: Annotated[
+        float | None, Option(min=0, help="Keep the most accurate artifact that is this fast.")
+    ] = None,
+    min_ap: Annotated[
+        float | None, Option(min=0, max=100, help="Keep the fastest artifact with this AP.")
+    ] = None,
 ) -> None:
     """Measure FPS and AP on each back end that this machine has."""
-    from yolo_deploy.bench.sweep import Sweep, run_sweep
-    from yolo_deploy.datasets import load_dataset
+    from yolo_deploy.bench.choice import Need
+    from yolo_deploy.bench.plan import Plan, read_plan
+    from yolo_deploy.bench.report import check_report
+    from yolo_deploy.bench.sweep import Sweep
 
-    sweep = Sweep(
-        models,
-        weights,
-        names,
-        sizes=size or (),
-        precisions=("fp32", "fp16") if fp16 else ("fp32",),
-        batches=batch or (1,),
-        backends=backend or (),
-        device=device,
-        seconds=seconds,
-    )
-    rows: list[Row] = []
+    lists = {"models": models, "sizes": size, "batches": batch, "backends": backend}
+    paths = {"weights": weights, "names": names, "data": data, "calib": calib}
+    given = lists | paths | {"device": device, "max_ap_drop": max_ap_drop, "seconds": seconds}
+    fields: dict[str, Any] = read_plan(plan) if plan else {}
+    fields |= {key: value for key, value in given.items() if value not in (None, [])}
+    added = [precision for precision, flag in (("fp16", fp16), ("int8", int8)) if flag]
+    fields["precisions"] = [*fields.get("precisions", ["fp32"]), *added]
+    if (need := Need(min_fps, min_ap)) and "data" not in fields:
+        raise YoloDeployError("--min-fps and --min-ap choose by AP, so they need --data.")
+    sweep = Sweep(Plan(**fields), output)
+    if report:
+        check_report(report, sweep.inputs)
     try:
-        for row in run_sweep(sweep, load_dataset(data) if data else None, output):
-            rows.append(row)
+        _run(sweep, as_json, report, need)
+    finally:
+        if sweep.is_finished or not sweep.journal.rows:
+            sweep.journal.discard()
+        else:
+            output.note("The same command will carry on from the rows measured so far.")
+
+
+def _run(sweep: "Sweep", as_json: bool, page: Path | None, need: "Need") -> None:
+    from yolo_deploy.bench import report, summary
+
+    rows, chosen = sweep.rows, None
+    try:
+        sweep.run()
+        if need:
+            chosen = need.best(rows, sweep.files)
+            kept = " and ".join(map(str, sweep.keep(chosen, page.parent if page else Path())))
+            row = rows[chosen]
+            verdict = (
+                f"For at least {need}, ship {kept}: {summary.describe(row)}, "
+                f"with {row.ap:.2f} AP at {row.fps:.1f} FPS."
+            )
     finally:
         # A failure or Ctrl-C does not cost the rows already measured.
         if rows:
-            print(json.dumps([*map(asdict, rows)], indent=2) if as_json else report(rows))
-
-
-def report(rows: "list[Row]") -> str:
-    from yolo_deploy.bench.accuracy import METRICS
-
-    scored = [row for row in rows if row.ap_images]
-    header = ["model", "size", "backend", "device", "precision", "batch"]
-    header += ["network", "p99", "to boxes", "p99", "FPS"]
-    header += ["AP", "AP50", "AP75", "APs", "APm", "APl"] if scored else []
-    lines = []
-    for row in rows:
-        times = (row.network_ms, row.network_p99_ms, row.latency_ms, row.latency_p99_ms)
-        scores = [getattr(row, metric) for metric in METRICS] if scored else []
-        lines.append(
-            [
-                *(row.model, row.size, row.backend, row.device),
-                row.precision + (" emulated" if row.emulated else ""),
-                str(row.batch),
-                *(f"{time:.2f}" for time in times),
-                f"{row.fps:.1f}",
-                *("-" if score is None else f"{score:.2f}" for score in scores),
-            ]
-        )
-    method = [
-        *(
-            f"Times are ms a batch, median and p99, at confidence {r.confidence} and IoU {r.iou}; "
-            "FPS is from array to boxes."
-            for r in rows
-        ),
-        *(
-            f"AP is COCO's, on {r.ap_images} images and {r.ap_classes} classes, at confidence "
-            f"{r.ap_confidence} and IoU {r.ap_iou}."
-            for r in scored
-        ),
-        *(
-            "Emulated rows compute in FP32 on FP16 values, so their speed is not FP16's."
-            for r in rows
-            if r.emulated
-        ),
-        *(
-            "An engine's network time includes its decode and NMS."
-            for r in rows
-            if r.backend == "tensorrt"
-        ),
-        *(f"{r.backend} on {r.device}: {r.version}, {r.hardware}." for r in rows),
-    ]
-    return "\n".join([output.table(header, lines, text_columns=5), "", *dict.fromkeys(method)])
+            table = output.table(*summary.cells(rows), summary.TEXT_COLUMNS)
+            print(
+                report.as_json(rows) if as_json else "\n".join([table, "", *summary.method(rows)])
+            )
+        if rows and page and sweep.is_finished:
+            report.write_report(page, rows, need, chosen)
+            output.note(f"The report is {page}, with PNG, JSON and CSV beside it.")
+    if need:
+        (output.note if as_json else print)(output.printable(verdict))

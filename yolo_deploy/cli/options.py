@@ -21,3 +21,10 @@ Agnostic = Annotated[
     bool, Option("--agnostic", help="Let boxes of different classes suppress each other.")
 ]
 Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda or cuda:N.")]
+Calib = Annotated[
+    Path | None,
+    Option("--calib", metavar="DATA", help="For --int8: a folder of images, or a dataset."),
+]
+MaxApDrop = Annotated[
+    float | None, Option(metavar="AP", help="For --int8: the AP that it may cost. [default: 0.5]")
+]

@@ -10,7 +10,7 @@ from yolo_deploy.darknet.sections import suggestion
 from yolo_deploy.darknet.shapes import Shape, layer_shapes
 from yolo_deploy.darknet.weights import Weights, array_shapes, read_weights
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import PathLike, read_text
+from yolo_deploy.files import PathLike, read_names
 from yolo_deploy.spec import MAX_CLASSES, Head, ModelSpec, Size, index_labels, parse_size
 
 
@@ -45,7 +45,7 @@ def load_darknet(
         weights, names = weights or _beside(cfg, ".weights"), names or _beside(cfg, ".names")
     else:
         make = BUILT_IN[str(model)]
-        architecture = make(sum(map(bool, _read_names(names)))) if names else make()
+        architecture = make(len(read_names(names))) if names else make()
     if size is not None:
         architecture = _resized(architecture, *parse_size(size))
     spec = describe(architecture)
@@ -115,15 +115,8 @@ def _beside(cfg: Path, suffix: str) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-def _read_names(path: PathLike) -> list[str]:
-    lines = [line.strip() for line in read_text(path).split("\n")]
-    if not any(lines):
-        raise YoloDeployError(f"{path} is empty. It needs one class name on each line.")
-    return lines
-
-
 def _labels(path: PathLike, classes: int, model: str) -> tuple[str, ...]:
-    names = tuple(filter(None, _read_names(path)))
+    names = read_names(path)
     if len(names) != classes:
         raise YoloDeployError(
             f"{path} has {len(names)} names but {model} has {classes} classes. "

@@ -3,17 +3,42 @@
 from pathlib import Path
 
 from yolo_deploy.datasets.coco import read_coco
-from yolo_deploy.datasets.dataset import Dataset
+from yolo_deploy.datasets.darknet_data import read_darknet_data
+from yolo_deploy.datasets.dataset import Dataset, Split
+from yolo_deploy.datasets.ultralytics import read_data_yaml
+from yolo_deploy.datasets.voc import is_voc, read_voc
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
+from yolo_deploy.media.images import images_under
 
-__all__ = ["Dataset", "load_dataset"]
-
-_READERS = {".json": read_coco}
+__all__ = ["Dataset", "calibration_images", "load_dataset"]
 
 
-def load_dataset(path: PathLike) -> Dataset:
+def load_dataset(path: PathLike, split: Split = "val") -> Dataset:
+    """`split` matters to the formats that describe both: data.yaml and Darknet's .data."""
     path = Path(path)
-    if (reader := _READERS.get(path.suffix.lower())) is None:
-        raise YoloDeployError(f"{path} is not a dataset. Give a COCO annotations file (.json).")
-    return reader(path)
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix == ".json":
+        return read_coco(path)
+    if suffix in (".yaml", ".yml"):
+        return read_data_yaml(path, split)
+    if suffix == ".data":
+        return read_darknet_data(path, split)
+    if is_voc(path):
+        return read_voc(path)
+    raise YoloDeployError(
+        f"{path} {'is not a dataset' if path.exists() else 'does not exist'}. Give a COCO .json, "
+        "a data.yaml, a Darknet .data, or a Pascal VOC folder or ImageSets list."
+    )
+
+
+def calibration_images(path: PathLike) -> list[Path]:
+    """Every image in and below a folder, or a dataset's: its training split if it has one."""
+    path = Path(path)
+    if not path.is_dir():
+        return [sample.path for sample in load_dataset(path, "train").samples]
+    # VOC keeps segmentation masks, which are not photographs, beside its JPEGImages.
+    folder = path / "JPEGImages" if (path / "JPEGImages").is_dir() else path
+    if not (images := images_under(folder)):
+        raise YoloDeployError(f"{path} holds no images to calibrate with.")
+    return images

@@ -19,12 +19,17 @@ _COCO_WORDS = {
 def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
     """By name, for the classes that both have. A model with no names matches by order."""
     classes = dataset.classes
-    if tuple(labels) in (index_labels(len(labels)), classes):
-        if len(labels) != len(classes):
+    if tuple(labels) == classes:
+        return {index: index for index in range(len(labels))}
+    if tuple(labels) == index_labels(len(labels)):
+        if len(labels) != len(classes) or not dataset.classes_are_ordered:
+            has = len(classes) if dataset.classes_are_ordered else "only names"
             raise YoloDeployError(
-                f"the model has {len(labels)} unnamed classes and {dataset.source} has "
-                f"{len(classes)}. Give the model --names, so that they can be matched by name."
+                f"the model has {len(labels)} unnamed classes and {dataset.source} has {has}. "
+                "Give the model --names, so that they can be matched by name."
             )
+        return {index: index for index in range(len(labels))}
+    if classes == index_labels(len(labels)):
         return {index: index for index in range(len(labels))}
     keys = [_key(name) for name in classes]
     matches = {}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
+from yolo_deploy.datasets.paths import portable
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import read_text
 
@@ -52,14 +53,12 @@ def _dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Data
             raise YoloDeployError(
                 f"{name} needs a bbox of left, top, width and height, not {annotation['bbox']}."
             )
-        area = float(annotation.get("area") or width * height)
+        area = float(annotation.get("area") or 0) or None
         is_crowd = bool(int(annotation.get("iscrowd") or 0))
         truth = Truth(
             class_ids[annotation["category_id"]], (left, top, width, height), area, is_crowd
         )
         samples[annotation["image_id"]].objects.append(truth)
-    if missing := [sample.path for sample in samples.values() if not sample.path.is_file()]:
-        raise YoloDeployError(f"{len(missing)} images of {path} are missing, such as {missing[0]}.")
     classes = tuple(str(category["name"]) for category in names.values())
     return Dataset(path, classes, tuple(samples.values()))
 
@@ -77,7 +76,7 @@ def _size(image: Any) -> tuple[int, int] | None:
 
 
 def _file_name(image: Any) -> str:
-    return str(image["file_name"]).replace("\\", "/")
+    return portable(image["file_name"])
 
 
 def _image_folder(path: Path, example: str) -> Path:

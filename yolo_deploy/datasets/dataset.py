@@ -3,18 +3,23 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.images import Image, read_image
+
+Split = Literal["train", "val"]
 
 
 @dataclass(frozen=True)
 class Truth:
     class_id: int
     xywh: tuple[float, float, float, float]
-    area: float
-    """Decides whether the object counts as small, medium or large."""
+    """Left, top, width and height: in pixels, or in fractions if the sample says so."""
+    area: float | None = None
+    """Decides whether the object counts as small, medium or large. By default the box's."""
     is_crowd: bool = False
+    """Finding it earns nothing and missing it costs nothing."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Sample:
     objects: list[Truth]
     size: tuple[int, int] | None = None
     """The width and height that the labels were made for, where the format states them."""
+    in_fractions: bool = False
 
     def read(self) -> Image:
         image = read_image(self.path)
@@ -34,12 +40,28 @@ class Sample:
             )
         return image
 
+    def objects_in(self, image: Image) -> list[Truth]:
+        """In pixels. Only the decoded image tells its upright size."""
+        if not self.in_fractions:
+            return self.objects
+        height, width = image.shape[:2]
+        boxes = ((truth.class_id, *truth.xywh) for truth in self.objects)
+        return [Truth(c, (x * width, y * height, w * width, h * height)) for c, x, y, w, h in boxes]
+
 
 @dataclass(frozen=True)
 class Dataset:
     source: Path
     classes: tuple[str, ...]
     samples: tuple[Sample, ...]
+    classes_are_ordered: bool = True
+    """False where the format has names alone, so a model's indices mean nothing to it."""
+
+    def __post_init__(self) -> None:
+        if missing := [sample.path for sample in self.samples if not sample.path.is_file()]:
+            raise YoloDeployError(
+                f"{len(missing)} images of {self.source} are missing, such as {missing[0]}."
+            )
 
     @cached_property
     def present_classes(self) -> set[int]:

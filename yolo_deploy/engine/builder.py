@@ -56,13 +56,15 @@ def build(onnx: PathLike, *, output: PathLike | None = None, **options: Any) -> 
     return build_file(Path(onnx), output, BuildOptions(**options))[0]
 
 
-def build_file(onnx: Path, output: PathLike | None, options: BuildOptions) -> tuple[Path, Plan]:
+def build_file(
+    onnx: Path, output: PathLike | None, options: BuildOptions, device: Device | None = None
+) -> tuple[Path, Plan]:
     path = output_file(output or f"{onnx.stem}.engine", [onnx])
     if path.suffix.lower() not in ENGINE_SUFFIXES:
         raise YoloDeployError(
             f"build writes an engine, so {path} must end in {' or '.join(ENGINE_SUFFIXES)}."
         )
-    plan = build_plan(onnx, options, first_device())
+    plan = build_plan(onnx, options, device or first_device())
     write_atomically(path, plan.content)
     return path, plan
 

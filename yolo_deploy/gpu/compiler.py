@@ -1,28 +1,23 @@
 """Compile the kernels with NVRTC, which needs neither a GPU nor a CUDA toolkit."""
 
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.extras import install_command, require
+from yolo_deploy.files import shipped_folder
 
 SOURCES = ("decode.cu", "nms.cu", "resize.cu")
-
-
-def kernel_folder() -> Path:
-    """A wheel carries plugins/ inside the package; a checkout has it beside the package."""
-    package = Path(__file__).parents[1]
-    return next(path for path in (package / "plugins", package.parent / "plugins") if path.is_dir())
 
 
 @cache
 def compile_kernels(architecture: int) -> bytes:
     """The cubin for one SM version, such as 89."""
     nvrtc = require("cuda.bindings.nvrtc", "cuda")
+    folder = shipped_folder("plugins")
     source = "".join(f'#include "{name}"\n' for name in SOURCES)
     # Without fused multiply-adds, the kernels round as the CPU does.
-    options = [f"-arch=sm_{architecture}", "-std=c++17", "--fmad=false", f"-I{kernel_folder()}"]
+    options = [f"-arch=sm_{architecture}", "-std=c++17", "--fmad=false", f"-I{folder}"]
     try:
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"yolo_deploy.cu", 0, [], [])
     except RuntimeError as error:

@@ -2,4 +2,4 @@
 
 # TensorRT 10.3 and the ONNX Runtime of JetPack 6 read both.
 OPSET = 18
-IR_VERSION = 8
+IR_VERSION = 9

@@ -12,6 +12,7 @@ from yolo_deploy.graph.building import (
     Op,
     Value,
     constant,
+    extend,
     loop,
     set_detection_outputs,
 )
@@ -25,11 +26,7 @@ def append_fixed_tail(
     op: Op, model: ir.Model, spec: ModelSpec, thresholds: Sequence[Value]
 ) -> None:
     confidence, iou, agnostic = thresholds
-    decoded = [
-        _decode_all(op, raw, head, spec, op.Unsqueeze(confidence, [2]))
-        for raw, head in zip(model.graph.outputs, spec.heads, strict=True)
-    ]
-    boxes, scores = (op.Concat(*parts, axis=1) for parts in zip(*decoded, strict=True))
+    boxes, scores = _decode_heads(op, model, spec, op.Unsqueeze(confidence, [2]))
     count = min(CANDIDATES, spec.slots * len(spec.labels))
     boxes, scores, classes = _best_candidates(op, boxes, scores, count, spec)
 
@@ -58,6 +55,20 @@ def append_fixed_tail(
         results = [op.Pad(result, [0, missing], None, [1]) for result in results]
     found = op.ReduceSum(op.Cast(present, to=INT32), [1])
     set_detection_outputs(model, spec, [found, *results])
+
+
+def append_decode_alone(model: ir.Model, spec: ModelSpec) -> None:
+    """Make every box and every class score the outputs, with no threshold and no NMS."""
+    op = extend(model)
+    decoded = _decode_heads(op, model, spec, constant(op, 0))
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(decoded)
+
+
+def _decode_heads(op: Op, model: ir.Model, spec: ModelSpec, confidence: Value) -> list[Value]:
+    heads = zip(model.graph.outputs, spec.heads, strict=True)
+    decoded = [_decode_all(op, raw, head, spec, confidence) for raw, head in heads]
+    return [op.Concat(*parts, axis=1) for parts in zip(*decoded, strict=True)]
 
 
 def _decode_all(

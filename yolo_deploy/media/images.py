@@ -77,6 +77,11 @@ def find_images(sources: Iterable[str]) -> list[Path]:
     return found
 
 
+def images_under(folder: Path) -> list[Path]:
+    visible = (p for p in folder.rglob("*") if "/." not in f"/{p.relative_to(folder).as_posix()}")
+    return _images_among(visible)
+
+
 def _images_among(paths: Iterable[Path]) -> list[Path]:
     # Hidden files include the ._photo.jpg twins that macOS leaves, which are not images.
     named = (p for p in paths if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))

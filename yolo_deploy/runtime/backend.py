@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -13,6 +13,13 @@ from yolo_deploy.spec import ModelSpec, Thresholds
 
 BoxTables = Sequence[NDArray[Any]]
 """The four detection outputs of a batch, in memory that the caller owns."""
+
+
+class Stages(NamedTuple):
+    prepare: Callable[[], object]
+    network: Callable[[], object]
+    decode_nms: Callable[[], object] | None
+    """None where they cannot be run apart from the network."""
 
 
 class Backend(ABC):
@@ -30,8 +37,8 @@ class Backend(ABC):
         """Safe to call from several threads."""
 
     @abstractmethod
-    def network_alone(self, images: Sequence[Image]) -> Callable[[], object]:
-        """For timing: a function that runs the network on these images, ready in its memory."""
+    def stages(self, images: Sequence[Image]) -> Stages:
+        """For timing: each stage alone on these images, with its input ready in memory."""
 
     def close(self) -> None:  # noqa: B027
         """Release what the garbage collector should not be left to."""

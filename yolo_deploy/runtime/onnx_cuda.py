@@ -33,7 +33,7 @@ class OnnxCuda(RawHeadPipeline):
         model, spec = load_artifact(path)
         super().__init__(stream, spec, batch)
         remove_tail(model, spec)
-        self._type = np.dtype(np.float16 if spec.precision == "fp16" else np.float32)
+        self._type = np.dtype(np.float32 if spec.precision == "fp32" else np.float16)
         with stream.current():
             self._session = self.open_session(model)
             self._shapes = [output.shape[1:] for output in self._session.get_outputs()]

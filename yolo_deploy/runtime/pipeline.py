@@ -4,8 +4,9 @@ import ctypes
 import gc
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -16,7 +17,7 @@ from yolo_deploy.gpu.parameters import CANDIDATES, Frame
 from yolo_deploy.gpu.stream import Graph, Stream
 from yolo_deploy.media.fitting import Placement
 from yolo_deploy.media.images import Image
-from yolo_deploy.runtime.backend import Backend, BoxTables, require_detector
+from yolo_deploy.runtime.backend import Backend, BoxTables, Stages, require_detector
 from yolo_deploy.spec import DETECTION_OUTPUTS, INPUT, THRESHOLD_INPUTS, ModelSpec, Thresholds
 
 Addresses = dict[str, int]
@@ -71,7 +72,7 @@ class Pipeline(Backend):
             self._staging = stream.mirror(self._pixels_at)
             self._results = stream.mirror(table_bytes)
             self.images = stream.allocate(4 * batch * spec.channels * spec.height * spec.width)
-        self._graphs: dict[tuple[int, int], Graph] = {}
+        self._graphs: dict[Hashable, Graph] = {}
         self._lock = threading.Lock()
         self._closed = False
 
@@ -96,15 +97,23 @@ class Pipeline(Backend):
             self._run(self._graph(batch, size, lambda: self._enqueue(batch, size)))
             return self._read_tables(batch)
 
-    def network_alone(self, images: Sequence[Image]) -> Callable[[], object]:
+    def stages(self, images: Sequence[Image]) -> Stages:
         batch = len(images)
         self.detect(images, self.spec.thresholds)
 
+        def prepare() -> None:
+            with self._turn():
+                size = self._stage(images, self.spec.thresholds)
+                enqueue = partial(self._enqueue_resize, batch, size)
+                self._run(self._graph(batch, ("prepare", size), enqueue))
+
+        return Stages(prepare, self.alone(batch, self.enqueue_network), None)
+
+    def alone(self, batch: int, enqueue: Callable[[int, Addresses], None]) -> Callable[[], None]:
         def run() -> None:
             with self._turn():
-                self._run(
-                    self._graph(batch, 0, lambda: self.enqueue_network(batch, self._addresses()))
-                )
+                part = enqueue.__name__
+                self._run(self._graph(batch, part, lambda: enqueue(batch, self._addresses())))
 
         return run
 
@@ -147,20 +156,23 @@ class Pipeline(Backend):
         return dict(zip(names, (self.images, *thresholds, *tables), strict=True))
 
     def _enqueue(self, batch: int, upload_size: int) -> None:
+        self._enqueue_resize(batch, upload_size)
+        self.enqueue_model(batch, self._addresses())
+        self.stream.download(self._results, len(self._results.host))
+
+    def _enqueue_resize(self, batch: int, upload_size: int) -> None:
         stream, staged = self.stream, self._staging.device
         stream.upload(self._staging, upload_size)
         frames = staged + self._frames_at
         kernels.enqueue_resize(stream.launch, self.spec, batch, staged, frames, self.images)
-        self.enqueue_model(batch, self._addresses())
-        stream.download(self._results, len(self._results.host))
 
-    def _graph(self, batch: int, upload_size: int, enqueue: Callable[[], None]) -> Graph:
-        if (graph := self._graphs.pop((batch, upload_size), None)) is None:
+    def _graph(self, batch: int, part: Hashable, enqueue: Callable[[], None]) -> Graph:
+        if (graph := self._graphs.pop((batch, part), None)) is None:
             # A plain run first: compiling, tuning and allocating cannot happen during a capture.
             self._run(Graph(enqueue))
             with _no_garbage_collection():
                 graph = self.capture(batch, enqueue)
-        self._graphs[batch, upload_size] = graph
+        self._graphs[batch, part] = graph
         if len(self._graphs) > MAX_GRAPHS:
             self._graphs.pop(next(iter(self._graphs))).destroy()
         return graph
@@ -187,12 +199,12 @@ class RawHeadPipeline(Pipeline):
     """For a network that ends at its heads: our kernels follow it, as the plugins would."""
 
     heads: list[int]
-    """The addresses where `enqueue_network` leaves the heads, in the spec's precision."""
+    """The addresses where `enqueue_network` leaves the heads, as FP16 unless the model is FP32."""
 
     def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
         super().__init__(stream, spec, batch)
         self._decode, self._nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
-        self._is_half = spec.precision == "fp16"
+        self._is_half = spec.precision != "fp32"
         with stream.current():
             self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
             self._candidates = [*map(stream.allocate, kernels.box_table_bytes(batch, CANDIDATES))]
@@ -202,6 +214,14 @@ class RawHeadPipeline(Pipeline):
 
     def enqueue_model(self, batch: int, addresses: Addresses) -> None:
         self.enqueue_network(batch, addresses)
+        self.enqueue_tail(batch, addresses)
+
+    def stages(self, images: Sequence[Image]) -> Stages:
+        return (
+            super().stages(images)._replace(decode_nms=self.alone(len(images), self.enqueue_tail))
+        )
+
+    def enqueue_tail(self, batch: int, addresses: Addresses) -> None:
         confidence, iou, agnostic = (addresses[name] for name in THRESHOLD_INPUTS)
         launch, heads = self.stream.launch, [(address, self._is_half) for address in self.heads]
         kernels.enqueue_decode(

@@ -1,6 +1,7 @@
 """ONNX Runtime sessions."""
 
 import os
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from yolo_deploy.extras import require
 from yolo_deploy.graph.artifact import serialize
+from yolo_deploy.graph.integer_cpu import largest_products
 from yolo_deploy.spec import Thresholds
 
 _ERRORS_ONLY = 3  # It would warn that each threshold is an optional input, which is the point.
@@ -21,14 +23,31 @@ def onnxruntime() -> Any:
 def open_session(
     model: ir.Model, provider: Any = "CPUExecutionProvider", threads: int | None = None
 ) -> Any:
+    has_integer_kernels = any(node.op_type == "QLinearConv" for node in model.graph)
+    return _open(model, provider, threads, has_integer_kernels and int8_products_saturate())
+
+
+def _open(model: ir.Model, provider: Any, threads: int | None, unsigned_weights: bool) -> Any:
     options = onnxruntime().SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     options.intra_op_num_threads = threads or _allowed_cores()
     # Workers that spin on after a run take cores from the resize and from the caller.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Our own pass chooses the integer kernels, so any Q/DQ that is left is to be simulated.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(unsigned_weights)))
     return onnxruntime().InferenceSession(
         serialize(model), options, providers=[provider], enable_fallback=False
     )
+
+
+@cache
+def int8_products_saturate() -> bool:
+    """Without VNNI, x86 sums pairs of uint8 x int8 products in 16 bits. uint8 weights avoid that
+    at half the speed. ONNX Runtime's own test also charges that to AMD processors with VNNI."""
+    model, feeds = largest_products()
+    results = _open(model, "CPUExecutionProvider", 1, unsigned_weights=False).run(None, feeds)
+    return any((result != 255).any() for result in results)
 
 
 def _allowed_cores() -> int:

@@ -16,17 +16,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from yolo_deploy.gpu.compiler import kernel_folder
+from yolo_deploy.files import shipped_folder
 from yolo_deploy.gpu.stream import Graph, Mirror
 
-HERE = Path(__file__).parent
+HERE, KERNELS = Path(__file__).parent, shipped_folder("plugins")
 _one_kernel_at_a_time = threading.Lock()
 
 
 def compile_cpp(*arguments):
     if not shutil.which("g++"):
         pytest.skip("needs g++")
-    flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{HERE}", f"-I{kernel_folder()}"]
+    flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{HERE}", f"-I{KERNELS}"]
     subprocess.run(["g++", *flags, *map(str, arguments)], check=True)
 
 

@@ -1,0 +1,69 @@
+"""One set of labels, written in each format that we read."""
+
+import json
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import cv2
+
+from yolo_deploy.media.scenes import generated_scene
+
+
+def write_scenes(folder, count, width=120, height=80):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    paths = [Path(folder, f"scene {seed}.png") for seed in range(count)]
+    for seed, path in enumerate(paths):
+        cv2.imwrite(str(path), generated_scene(width, height, seed))
+    return paths
+
+
+def write_every_format(root, images, boxes, names):
+    """`images` are in root/images. `boxes` has each one's rows of class and corners."""
+    for folder in ("labels", "Annotations"):
+        (root / folder).mkdir()
+    coco = {"images": [], "annotations": []}
+    coco["categories"] = [{"id": 7 * i + 1, "name": name} for i, name in enumerate(names)]
+    for index, (image, rows) in enumerate(zip(images, boxes, strict=True)):
+        height, width = cv2.imread(str(image)).shape[:2]
+        coco["images"].append({"id": index, "file_name": image.name})
+        lines, objects = [], []
+        for class_id, x1, y1, x2, y2 in rows:
+            w, h = x2 - x1, y2 - y1
+            entry = {"image_id": index, "category_id": 7 * class_id + 1, "bbox": [x1, y1, w, h]}
+            coco["annotations"].append(
+                {"id": len(coco["annotations"]) + 1, "area": w * h, "iscrowd": 0, **entry}
+            )
+            fractions = ((x1 + w / 2) / width, (y1 + h / 2) / height, w / width, h / height)
+            lines.append(" ".join(map(str, (class_id, *fractions))))
+            corners = f"<xmin>{x1}</xmin><ymin>{y1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
+            name = escape(names[class_id])
+            objects.append(f"<object><name>{name}</name><bndbox>{corners}</bndbox></object>")
+        if lines:
+            (root / f"labels/{image.stem}.txt").write_text("\n".join(lines))
+        xml = f"<annotation>{''.join(objects)}</annotation>"
+        (root / f"Annotations/{image.stem}.xml").write_text(xml, "utf-8")
+    files = {
+        "labels.json": json.dumps(coco),
+        "data.yaml": f"val: images\nnames: {json.dumps(names)}\n",
+        "obj.data": f"classes = {len(names)}\nvalid = valid.txt\nnames = obj.names\n",
+        "obj.names": "\n".join(names),
+        "valid.txt": "\n".join(f"images/{image.name}" for image in images),
+    }
+    for name, text in files.items():
+        (root / name).write_text(text, "utf-8")
+    return {
+        "coco": root / "labels.json",
+        "yaml": root / "data.yaml",
+        "darknet": root / "obj.data",
+        "voc": root,
+    }
+
+
+def label_with(detector, root, count=4):
+    """Scenes whose labels are the detector's own boxes."""
+    images = write_scenes(root / "images", count)
+    boxes = [
+        [(c, *box) for c, box in zip(found.class_id.tolist(), found.xyxy.tolist(), strict=True)]
+        for found in detector(images)
+    ]
+    return write_every_format(root, images, boxes, list(detector.labels))

@@ -1,0 +1,145 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import yolo_deploy as yd
+from tests.support.datasets import write_every_format, write_scenes
+from yolo_deploy.bench.accuracy import score
+from yolo_deploy.datasets import calibration_images, load_dataset
+from yolo_deploy.datasets.classes import match_classes
+
+NAMES = ["no", "007", "R&D 犬"]
+BOXES = [[(2, 12, 8, 72, 48), (0, 0, 0, 120, 80)], [], [(1, 30, 20, 45, 60)]]
+FORMATS = ["coco", "yaml", "darknet", "voc"]
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "мои данные"
+
+
+@pytest.fixture
+def files(root):
+    return write_every_format(root, write_scenes(root / "images", 3), BOXES, NAMES)
+
+
+def assert_reads_as_written(path):
+    dataset = load_dataset(path)
+    for sample, rows in zip(dataset.samples, BOXES, strict=True):
+        found = [(dataset.classes[t.class_id], *t.xywh) for t in sample.objects_in(sample.read())]
+        assert found == [pytest.approx((NAMES[c], x, y, r - x, b - y)) for c, x, y, r, b in rows]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("from_windows", [False, True])
+def test_every_format_gives_the_same_objects(files, root, name, from_windows):
+    for path in root.rglob("*.*") if from_windows else ():
+        if path.suffix != ".png":
+            text = path.read_text("utf-8").replace("images/", "images\\") + "\n\n"
+            path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert_reads_as_written(files[name])
+    assert calibration_images(files[name]) == sorted((root / "images").iterdir())
+
+
+def test_every_format_gives_the_same_ap(data, tmp_path):
+    """On real images and a real model. Another test holds COCO JSON's AP to pycocotools."""
+    coco = load_dataset(data / "coco-val/annotations.json")
+    samples = coco.samples[:40]
+    (tmp_path / "images").mkdir()
+    images = [tmp_path / "images" / sample.path.name for sample in samples]
+    for sample, image in zip(samples, images, strict=True):
+        shutil.copyfile(sample.path, image)
+    boxes = [
+        [(t.class_id, *t.xywh[:2], *np.add(t.xywh[:2], t.xywh[2:]).tolist()) for t in s.objects]
+        for s in samples
+    ]
+    files = write_every_format(tmp_path, images, boxes, list(coco.classes))
+    models = data / "models"
+    onnx = yd.export(
+        models / "yolo-fastest-1.1-xl.cfg", names=models / "coco.names", output=tmp_path / "a.onnx"
+    )
+    with yd.Detector(onnx) as detector:
+        expected, *others = (score(detector, load_dataset(path)).overall for path in files.values())
+    assert expected["ap"] > 10
+    assert others == [pytest.approx(expected, abs=1e-6)] * 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "val: images\nnames:\n  0: no\n  2: R&D 犬\n  1: 007\ndownload: exit()",
+        "path: /content/gone\nval: [images]\nnc: 3\nnames: [no, 007, R&D 犬]",
+        "train: ../train/images\nval: ../images\nnames: [no, 007, R&D 犬]",
+        "path: ../мои данные\nval: valid.txt\nnames: [no, 007, R&D 犬]",
+    ],
+)
+def test_yaml_as_people_write_it(files, text):
+    files["yaml"].write_text(text, "utf-8")
+    assert_reads_as_written(files["yaml"])
+
+
+@pytest.mark.parametrize("prefix", ["data/obj/", "/content/darknet/data/", "C:\\darknet\\", "./"])
+def test_a_darknet_dataset_that_has_moved(files, root, prefix):
+    files["darknet"].write_text(f"valid={prefix}valid.txt # held out\nnames={prefix}obj.names")
+    (root / "valid.txt").write_text("".join(f"{prefix}images/scene {i}.png\n" for i in range(3)))
+    for label in (root / "labels").iterdir():
+        label.rename(root / "images" / label.name)
+    assert_reads_as_written(files["darknet"])
+
+
+def test_calibration_takes_the_training_split(files, root):
+    training = write_scenes(root / "train", 2)
+    files["yaml"].write_text("train: train\nval: images\nnc: 3")
+    assert calibration_images(files["yaml"]) == training
+
+
+def test_a_polygon_counts_as_its_box(files, root):
+    (root / "labels/scene 2.txt").write_text("1.0\t0.25 0.25  0.375 0.5 0.3 0.75\n")
+    assert_reads_as_written(files["yaml"])
+
+
+@pytest.mark.parametrize(
+    "name, file, text, message",
+    [
+        ("yaml", "labels/scene 0.txt", "\n3 .5 .5 .1 .1", "scene 0.txt, line 2: class 3 is not"),
+        ("yaml", "labels/scene 0.txt", "0 60 40 20 20", "not pixels"),
+        ("yaml", "labels/scene 0.txt", "0 0,5 0,5 0,1 0,1", "expected numbers"),
+        ("yaml", "labels/scene 0.txt", "0 .5 .5 .1 .1 .9", "found 6 values"),
+        ("yaml", "labels/scene 0.txt", "0 .5 .5 .1 .1 .5 .5 2 .6 .6 2", "not pixels"),
+        ("yaml", "data.yaml", "val: images\nnc: 2\nnames: [a, b, c]", "nc: 2 but has 3 names"),
+        ("yaml", "data.yaml", "val: images\nnames: {0: a, 2: b}", "no gaps"),
+        ("yaml", "data.yaml", "val: pictures\nnames: [a]", "cannot find pictures"),
+        ("yaml", "data.yaml", "val: elsewhere/val/images\nnames: [a]", "cannot find elsewhere"),
+        ("yaml", "data.yaml", "train: images\nnames: [a]", "no val: key"),
+        ("yaml", "data.yaml", "val: [images", "not valid YAML"),
+        ("darknet", "obj.names", "a\nb", "classes=3 but obj.names has 2"),
+        ("darknet", "obj.data", "names=obj.names", "no valid= line"),
+        ("darknet", "valid.txt", "images/scene 0.png\nimages/gone.png", "1 images .* missing"),
+        ("darknet", "valid.txt", "images/scene 1.png", "no image .* has labels"),
+        ("voc", "Annotations/scene 0.xml", "<annotation>", "scene 0.xml is not valid XML"),
+        ("voc", "Annotations/gone.xml", "<annotation/>", "cannot find the image"),
+        ("voc", "Annotations/scene 0.xml", "<annotation><object/></annotation>", "xmin must be"),
+    ],
+)
+def test_a_mistake_is_named(files, root, name, file, text, message):
+    (root / file).write_text(text)
+    with pytest.raises(yd.YoloDeployError, match=message):
+        load_dataset(files[name])
+
+
+def test_voc_lists_difficult_objects_and_parts(data, tmp_path):
+    whole = load_dataset(data / "voc")
+    assert len(whole.samples) == 30
+    assert not {"head", "hand", "foot"} & set(whole.classes)
+    assert any(truth.is_crowd for sample in whole.samples for truth in sample.objects)
+    for folder in (data / "voc").iterdir():
+        (tmp_path / folder.name).symlink_to(folder)
+    (listing := tmp_path / "ImageSets/Main/val.txt").parent.mkdir(parents=True)
+    listing.write_text("2007_000032\n2007_000027 1\n")
+    assert [len(sample.objects) for sample in load_dataset(listing).samples] == [4, 1]
+
+
+def test_voc_has_no_order_for_a_model_without_names(files):
+    with pytest.raises(yd.YoloDeployError, match="Give the model --names"):
+        match_classes(["0", "1", "2"], load_dataset(files["voc"]))

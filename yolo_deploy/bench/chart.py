@@ -1,0 +1,89 @@
+"""FPS against AP."""
+
+import io
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from yolo_deploy.bench.choice import pareto_front
+from yolo_deploy.bench.rows import Row
+from yolo_deploy.bench.summary import describe
+from yolo_deploy.extras import require
+
+REAL_TIME_FPS = 30
+_MARKERS = {"fp32": "o", "fp16": "s", "int8": "D"}
+# Text stays text: in the SVG for the browser's fonts, and a $ in a name is not mathematics.
+_STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 10}
+
+
+def chart(rows: Sequence[Row], chosen: int | None, file_type: str) -> bytes:
+    """Points carry their row's number in the table."""
+    matplotlib = require("matplotlib", "bench")
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(10, 5.6), layout="constrained")
+        axes = figure.add_subplot()
+        if any(row.ap is not None for row in rows):
+            _fps_against_ap(axes, rows, chosen)
+        else:
+            _fps_alone(axes, rows)
+        axes.axvline(REAL_TIME_FPS, color="#c0392b", linestyle=":", label=f"{REAL_TIME_FPS} FPS")
+        axes.set_xlabel("FPS, from array to boxes")
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(loc="outside right upper", frameon=False)
+        content = io.BytesIO()
+        figure.savefig(content, format=file_type, dpi=140)
+    return content.getvalue()
+
+
+def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:
+    from matplotlib import ticker
+
+    front = [rows[index] for index in pareto_front(rows)]
+    style = {"color": "#999", "linewidth": 5, "alpha": 0.35, "label": "Pareto front"}
+    axes.plot([row.fps for row in front], [row.ap for row in front], **style)
+    families = defaultdict[str, list[int]](list)
+    for index, row in enumerate(rows):
+        if row.ap is not None:
+            families[f"{row.model}, {row.backend} ({row.device})"].append(index)
+    for number, (family, members) in enumerate(families.items()):
+        colour = f"C{number % 10}"
+        axes.plot([], [], color=colour, label=f" {family}")  # A leading _ would hide the label.
+        curves = defaultdict[tuple[str, int], list[Row]](list)
+        for index in members:
+            row = rows[index]
+            curves[row.precision, row.batch].append(row)
+            # Precisions of one model often coincide, so each puts its number on another side.
+            offset = {"fp32": (0, 11), "fp16": (0, -17), "int8": (15, -3)}[row.precision]
+            place = {"textcoords": "offset points", "ha": "center", "color": colour, "fontsize": 8}
+            axes.annotate(str(index + 1), (row.fps, row.ap), offset, **place)
+        for (precision, _), curve in curves.items():
+            points = sorted((row.fps, row.ap) for row in curve)
+            face = "white" if curve[0].emulated else colour
+            look = {"marker": _MARKERS[precision], "markerfacecolor": face, "linewidth": 1}
+            axes.plot(*zip(*points, strict=True), color=colour, **look)
+    for precision, emulated in sorted({(row.precision, row.emulated) for row in rows}):
+        label, face = (f"{precision} emulated", "white") if emulated else (precision, "#555")
+        axes.plot([], [], _MARKERS[precision], color="#555", markerfacecolor=face, label=label)
+    if chosen is not None:
+        ring = {"markersize": 17, "fillstyle": "none", "color": "black", "label": "chosen"}
+        axes.plot(rows[chosen].fps, rows[chosen].ap, "o", **ring)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5)))
+    axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+    # At least two points of AP, so that noise does not look like a difference.
+    low, high = axes.get_ylim()
+    margin = max((2 - (high - low)) / 2, 0.04 * (high - low))
+    axes.set_ylim(low - margin, high + margin)
+    axes.set_ylabel("AP")
+    axes.grid(color="#eee")
+
+
+def _fps_alone(axes: Any, rows: Sequence[Row]) -> None:
+    names = [f"{number}. {describe(row)}" for number, row in enumerate(rows, 1)]
+    axes.bar_label(axes.barh(names, [row.fps for row in rows]), fmt="%.1f", padding=3)
+    axes.invert_yaxis()

@@ -1,0 +1,90 @@
+"""What to benchmark: from options, from a plan file, or from both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from yolo_deploy.darknet.architectures import BUILT_IN
+from yolo_deploy.darknet.sections import suggestion
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import existing_file, read_yaml, shipped_folder
+from yolo_deploy.runtime.opening import is_artifact
+from yolo_deploy.spec import Precision, check_batch
+
+BACKENDS = ("torch", "onnxruntime", "tensorrt")
+
+_PATHS = ("weights", "names", "data", "calib")
+_LISTS = ("models", "sizes", "precisions", "batches", "backends")
+
+
+@dataclass(frozen=True)
+class Plan:
+    models: Sequence[str] = ()
+    weights: Path | None = None
+    """One model's file, or a folder with NAME.weights for each."""
+    names: Path | None = None
+    data: Path | None = None
+    calib: Path | None = None
+    max_ap_drop: float | None = None
+    sizes: Sequence[str] = ()
+    precisions: Sequence[Precision] = ("fp32",)
+    batches: Sequence[int] = (1,)
+    backends: Sequence[str] = ()
+    """Those that must run. With none named, all are tried, and one that cannot start is noted."""
+    device: str | None = None
+    seconds: float = 3.0
+
+    def __post_init__(self) -> None:
+        if not self.models:
+            raise YoloDeployError("name at least one model, or a plan with --plan.")
+        for batch in self.batches:
+            check_batch(batch)
+        for what, given, known in (
+            ("back end", self.backends, BACKENDS),
+            ("precision", self.precisions, get_args(Precision)),
+        ):
+            if unknown := set(given) - set(known):
+                raise YoloDeployError(f"{unknown.pop()} is not a {what}: use {', '.join(known)}.")
+        artifacts = [existing_file(m) for m in self.models if is_artifact(Path(m))]
+        sources = len(self.models) - len(artifacts)
+        if sources > 1 and self.weights and not self.weights.is_dir():
+            raise YoloDeployError("for several models, give --weights a folder of NAME.weights.")
+        if not sources and (self.weights or self.names or self.sizes or len(self.precisions) > 1):
+            raise YoloDeployError(
+                f"{artifacts[0]} is finished, so --weights, --names, --size, --fp16 and --int8 "
+                "cannot change it. Leave them out, or name the cfg."
+            )
+
+    def weights_of(self, model: str) -> Path | None:
+        if self.weights and self.weights.is_dir():
+            return self.weights / f"{Path(model).stem}.weights"
+        return self.weights
+
+
+def read_plan(name: str) -> dict[str, Any]:
+    """The fields that a YAML file sets. Its paths start from its own folder."""
+    shipped = {path.stem: path for path in shipped_folder("configs").glob("*.yaml")}
+    path = shipped.get(name, Path(name))
+    if not path.exists():
+        raise YoloDeployError(
+            f"{name} is neither a file nor a shipped plan ({', '.join(shipped)})."
+        )
+    fields: dict[str, Any] = {}
+    for key, value in read_yaml(path).items():
+        if key not in (known := (*_LISTS, *_PATHS)):
+            hint = suggestion(str(key), known) or f" It can set {', '.join(known)}."
+            raise YoloDeployError(f"{path} has the unknown key {key}.{hint}")
+        words = value if isinstance(value, list) and key in _LISTS else [value]
+        if not (words and all(isinstance(word, str) and word for word in words)):
+            expected = "a list, such as [a, b]" if key in _LISTS else "one path"
+            raise YoloDeployError(f"{key} in {path} must be {expected}.")
+        if key == "batches" and not all(word.isdecimal() for word in words):
+            raise YoloDeployError(f"batches in {path} must be whole numbers.")
+        if key in _PATHS:
+            fields[key] = path.parent / value
+        elif key == "models":
+            fields[key] = [word if word in BUILT_IN else str(path.parent / word) for word in words]
+        else:
+            fields[key] = [int(word) for word in words] if key == "batches" else words
+    return fields

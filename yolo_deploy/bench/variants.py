@@ -1,0 +1,78 @@
+"""One model at one size and precision, and the files that each back end needs to run it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from yolo_deploy.darknet.model import DarknetModel
+from yolo_deploy.errors import UnavailableError, YoloDeployError
+from yolo_deploy.exporter import artifact_name, export_model
+from yolo_deploy.extras import require
+from yolo_deploy.gpu.device import open_device
+from yolo_deploy.progress import Reporter
+from yolo_deploy.quantization.request import Int8Request
+from yolo_deploy.runtime.backend import Backend, gpu_ordinal
+from yolo_deploy.runtime.opening import is_engine, open_backend, require_gpu
+from yolo_deploy.spec import Precision
+
+
+@dataclass(frozen=True)
+class Variant:
+    source: Callable[[], DarknetModel] | Path
+    """A finished artifact, or a function that loads the model: a sweep holds one at a time."""
+    name: str
+    precision: Precision
+    int8: Int8Request | None
+    folder: Path
+
+    def files(self, backend: str, batch: int) -> list[Path]:
+        """What a user needs to ship it on this back end. The last one is what runs."""
+        onnx = self.source if isinstance(self.source, Path) else self.folder / f"{self.name}.onnx"
+        if backend != "tensorrt" or is_engine(onnx):
+            return [onnx]
+        return [onnx, self.folder / f"{onnx.stem}-batch{batch}.engine"]
+
+    def open(self, name: str, device: str, batch: int, reporter: Reporter) -> Backend:
+        source = self.source
+        if isinstance(source, Path) and is_engine(source) and name != "tensorrt":
+            raise UnavailableError(f"{source} is an engine, which only TensorRT runs.")
+        if name == "torch":
+            return self._open_torch(device, batch)
+        if (ordinal := gpu_ordinal(device)) is not None:
+            require_gpu(name, ordinal)
+        elif name == "tensorrt":
+            raise UnavailableError("it needs a GPU.")
+        onnx, *engines = self.files(name, batch)
+        if not (isinstance(source, Path) or onnx.exists()):
+            export_model(source(), self.precision, onnx, self.int8, reporter)
+        if not engines:
+            backend = open_backend(onnx, name, device, batch)
+        else:
+            from yolo_deploy.engine.builder import BuildOptions, build_file
+
+            try:
+                if not engines[0].exists():
+                    with reporter.task(f"building {engines[0].name}", None):
+                        build_file(onnx, engines[0], BuildOptions(batch), open_device(ordinal or 0))
+                backend = open_backend(engines[0], name, device, batch)
+            except YoloDeployError as error:
+                # A TensorRT that does not suit this GPU must not cost the other rows.
+                raise UnavailableError(str(error)) from error
+        if backend.batch < batch:
+            backend.close()
+            raise UnavailableError(f"{source} takes batches up to {backend.batch}, not {batch}.")
+        return backend
+
+    def _open_torch(self, device: str, batch: int) -> Backend:
+        if isinstance(self.source, Path):
+            raise UnavailableError(f"{self.source} holds no PyTorch model. Name its cfg as well.")
+        if self.precision == "int8":
+            raise UnavailableError("it has no INT8 rows.")
+        require("torch", "export")
+        from yolo_deploy.baseline import open_torch
+
+        return open_torch(self.source(), self.precision, device, batch)
+
+
+def variant_name(model: DarknetModel, precision: Precision) -> str:
+    return artifact_name(replace(model.spec, precision=precision))

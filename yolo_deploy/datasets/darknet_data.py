@@ -1,0 +1,32 @@
+"""Darknet's .data file, with its lists of images and its names."""
+
+import re
+from pathlib import Path
+
+from yolo_deploy.datasets.dataset import Dataset, Split
+from yolo_deploy.datasets.paths import listed_images, locate
+from yolo_deploy.datasets.yolo_text import label_images
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import read_names, read_text
+
+
+def read_darknet_data(path: Path, split: Split) -> Dataset:
+    settings: dict[str, str] = {}
+    for line in read_text(path).splitlines():
+        key, _, value = re.sub(r"(^|\s)[#;].*", "", line).partition("=")
+        if value.strip():
+            settings.setdefault(key.strip().lower(), value.strip().strip("\"'"))
+    listing = "train" if split == "train" and "train" in settings else "valid"
+    for key in (listing, "names"):
+        if key not in settings:
+            raise YoloDeployError(f"{path} has no {key}= line.")
+    # Darknet's paths start from where it was run, which is usually the folder above this file.
+    here = path.absolute().parent
+    bases = [here.parent, here, Path.cwd()]
+    names = read_names(locate(settings["names"], bases, path))
+    if settings.get("classes", str(len(names))) != str(len(names)):
+        raise YoloDeployError(
+            f"{path} says classes={settings['classes']} but {settings['names']} has {len(names)}."
+        )
+    images = listed_images(locate(settings[listing], bases, path), bases)
+    return label_images(path, names, images, split)

@@ -1,0 +1,77 @@
+"""Pascal VOC: an XML file for each image."""
+
+import math
+from pathlib import Path
+from xml.etree import ElementTree
+
+from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
+from yolo_deploy.datasets.paths import portable
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import read_text
+from yolo_deploy.media.images import images_under
+
+
+def is_voc(path: Path) -> bool:
+    return bool(_xml_files(path)) if path.is_dir() else "ImageSets" in path.absolute().parts[-3:]
+
+
+def read_voc(path: Path) -> Dataset:
+    """A folder with Annotations/ or with XML beside its images, or a list in its ImageSets/."""
+    root = path.absolute()
+    if path.is_dir():
+        files = _xml_files(root)
+        root = root.parent if root.name.lower() == "annotations" else root
+    else:
+        root = next(folder for folder in root.parents if folder.name == "ImageSets").parent
+        stems = [line.split()[0] for line in read_text(path).splitlines() if line.strip()]
+        files = [root / "Annotations" / f"{stem}.xml" for stem in stems]
+    folders = [folder for name in ("JPEGImages", "images") if (folder := root / name).is_dir()]
+    photos = images_under(folders[0] if folders else root)
+    images = {photo.stem: photo for photo in photos} | {photo.name: photo for photo in photos}
+    classes: dict[str, int] = {}
+    samples = tuple(_sample(file, images, classes) for file in files)
+    if not classes:
+        raise YoloDeployError(f"{path} has no objects.")
+    return Dataset(path, tuple(classes), samples, classes_are_ordered=False)
+
+
+def _xml_files(folder: Path) -> list[Path]:
+    for place in (folder / "Annotations", folder / "annotations", folder):
+        if files := sorted(place.glob("[!.]*.[xX][mM][lL]")):
+            return files
+    return []
+
+
+def _sample(path: Path, images: dict[str, Path], classes: dict[str, int]) -> Sample:
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise YoloDeployError(f"{path} is not valid XML: {error}.") from error
+    if root.tag != "annotation":
+        raise YoloDeployError(f"{path} is not a Pascal VOC file: it has no <annotation>.")
+
+    def number(element: ElementTree.Element, tag: str, default: str = "") -> float:
+        text = (element.findtext(tag) or "").strip() or default
+        try:
+            if math.isfinite(value := float(text)):
+                return value
+        except ValueError:
+            pass
+        raise YoloDeployError(f"{path}: {tag} must be a number, not {text!r}.")
+
+    # The XML's own name comes first: <filename> goes stale when files are renamed.
+    stated = Path(portable(root.findtext("filename") or "")).name
+    if not (image := images.get(path.stem) or images.get(stated)):
+        raise YoloDeployError(f"cannot find the image of {path}, in JPEGImages or beside it.")
+    objects = []
+    for element in root.findall("object"):
+        corners = ("xmin", "ymin", "xmax", "ymax")
+        left, top, right, bottom = (number(element, f"bndbox/{tag}") for tag in corners)
+        name = (element.findtext("name") or "").strip()
+        if not name or right < left or bottom < top:
+            raise YoloDeployError(f"{path}: each object needs a name, and each min below its max.")
+        box = (left, top, right - left, bottom - top)
+        difficult = bool(number(element, "difficult", "0"))
+        objects.append(Truth(classes.setdefault(name, len(classes)), box, is_crowd=difficult))
+    width, height = (int(number(root, f"size/{side}", "0")) for side in ("width", "height"))
+    return Sample(image, objects, (width, height) if width and height else None)

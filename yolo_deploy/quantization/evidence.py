@@ -1,0 +1,49 @@
+"""What an INT8 export measured, in words."""
+
+from dataclasses import dataclass
+
+EVIDENCE_KEY = "yolo_deploy.int8"
+WORTHWHILE_SHARE, WORTHWHILE_SPEEDUP = 0.5, 1.2
+
+
+@dataclass(frozen=True)
+class Evidence:
+    convolutions: int
+    left_out: list[str]
+    share_of_operations: float
+    images: int
+    objects: int
+    budget: float
+    ap_drop: dict[str, float]
+    """Estimated, for each form."""
+    recall: dict[str, dict[float, float | None]]
+    cpu_speedup: float
+
+    def lines(self) -> list[str]:
+        quantized = self.convolutions - len(self.left_out)
+        lines = [
+            f"INT8: {quantized} of {self.convolutions} convolutions, "
+            f"{self.share_of_operations:.0%} of the operations.",
+            f"Left in FP16: {', '.join(self.left_out)}.",
+            f"Against FP32's {self.objects} objects in {self.images} images, "
+            f"with a budget of {self.budget:g} AP:",
+        ]
+        for form, drop in self.ap_drop.items():
+            recalls = (
+                f"{'-' if share is None else format(share, '.1%')} at {level}"
+                for level, share in self.recall[form].items()
+            )
+            name = "TensorRT (simulated)" if form == "TensorRT" else form
+            lines.append(
+                f"  {name:20}  estimated AP drop {drop:.2f}, recall {' and '.join(recalls)}"
+            )
+        speed = f"On this CPU the network runs {self.cpu_speedup:.1f} times as fast as in FP32"
+        if self.cpu_speedup < WORTHWHILE_SPEEDUP:
+            speed += ", so INT8 is not worth it here"
+        lines.append(f"{speed}.")
+        if self.share_of_operations < WORTHWHILE_SHARE:
+            lines.append(
+                "INT8 is not worth it for this model: most of its work must stay in float. "
+                "Use --fp16, or allow more with --max-ap-drop."
+            )
+        return lines

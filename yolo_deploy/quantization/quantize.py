@@ -1,0 +1,83 @@
+"""An FP32 network -> the INT8 network that meets an accuracy budget."""
+
+import timeit
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx_ir as ir
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.graph import topology
+from yolo_deploy.graph.int8 import insert_qdq
+from yolo_deploy.progress import Reporter
+from yolo_deploy.quantization.calibration import calibrate
+from yolo_deploy.quantization.damage import FORMS, Judge
+from yolo_deploy.quantization.evidence import Evidence
+from yolo_deploy.quantization.inputs import Inputs
+from yolo_deploy.quantization.request import Int8Request
+from yolo_deploy.quantization.search import choose_layers
+from yolo_deploy.runtime.sessions import open_session
+from yolo_deploy.spec import INPUT, ModelSpec
+
+
+def quantize(
+    network: ir.Model, spec: ModelSpec, request: Int8Request, reporter: Reporter
+) -> Evidence:
+    convs = topology.convolutions(network)
+    work = {name: topology.multiplications(conv) for name, conv in convs.items()}
+    total_work = sum(work.values()) + _dense_multiplications(network)
+    # A head's output holds coordinates beside logits, and no 8-bit scale suits both.
+    heads = {topology.activated_convolution(output) for output in network.graph.outputs}
+    layers = [name for name, conv in convs.items() if conv not in heads]
+    with TemporaryDirectory() as folder:
+        inputs = Inputs(request.images, spec, Path(folder))
+        calibration = calibrate(network, layers, inputs, reporter)
+        with reporter.task("running the FP32 model", None):
+            judge = Judge(network, spec, calibration, inputs)
+        if request.max_ap_drop < 100:
+            judge.require_evidence()
+        budget = request.max_ap_drop
+        if not (chosen := choose_layers(judge, layers, total_work, len(inputs), budget, reporter)):
+            raise YoloDeployError(
+                f"INT8 is not worth it for {spec.name}: no layer can take it within {budget:g} AP. "
+                "Use --fp16, or allow more with --max-ap-drop."
+            )
+        with reporter.task("checking the result", None):
+            evidence = Evidence(
+                convolutions=len(convs),
+                left_out=[_title(conv) for name, conv in convs.items() if name not in chosen],
+                share_of_operations=sum(work[name] for name in chosen) / total_work,
+                images=len(inputs),
+                objects=judge.objects,
+                budget=budget,
+                ap_drop={form: judge.ap_drop(chosen, form) for form in FORMS},
+                recall={form: judge.recall(chosen, form) for form in FORMS},
+                cpu_speedup=_cpu_speedup(judge, chosen, inputs),
+            )
+    insert_qdq(network, chosen, calibration)
+    return evidence
+
+
+def _dense_multiplications(network: ir.Model) -> int:
+    """YOLOv1's fully connected and local layers, which use each weight once and stay in float."""
+    dense = (node for node in network.graph if node.op_type in ("Gemm", "MatMul"))
+    weights = (node.inputs[1] for node in dense)
+    return sum(w.const_value.size for w in weights if w is not None and w.const_value is not None)
+
+
+def _title(conv: ir.Node) -> str:
+    """The PyTorch module, such as layers.12, whose number is the layer's in the cfg."""
+    return topology.name_of(conv.inputs[1]).removesuffix(".weight").removesuffix(".conv")
+
+
+def _cpu_speedup(judge: Judge, chosen: list[str], inputs: Inputs) -> float:
+    sessions = [open_session(judge.runnable(layers, "CPU")) for layers in ((), chosen)]
+    feeds = {INPUT: inputs.one(0)}
+    # The best of several turns each, because other work on the machine only ever adds time.
+    turns = [
+        [min(timeit.repeat(partial(s.run, None, feeds), number=1, repeat=3)) for s in sessions]
+        for _ in range(5)
+    ]
+    fp32, int8 = map(min, zip(*turns, strict=True))
+    return float(fp32 / int8)

@@ -1,0 +1,42 @@
+"""What the user asks of INT8, checked before any slow work."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from yolo_deploy.datasets import calibration_images
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import PathLike
+from yolo_deploy.quantization.inputs import spread
+
+DEFAULT_AP_DROP = 0.5
+MIN_IMAGES, MAX_IMAGES = 8, 128
+
+
+@dataclass(frozen=True)
+class Int8Request:
+    images: tuple[Path, ...]
+    max_ap_drop: float
+
+
+def int8_request(
+    wanted: bool, calib: PathLike | None, max_ap_drop: float | None
+) -> Int8Request | None:
+    if not wanted:
+        if calib is not None or max_ap_drop is not None:
+            raise YoloDeployError("--calib and --max-ap-drop are for INT8. Add --int8.")
+        return None
+    if calib is None:
+        raise YoloDeployError(
+            "INT8 needs --calib: a folder of images like those it will see. They need no labels."
+        )
+    budget = DEFAULT_AP_DROP if max_ap_drop is None else max_ap_drop
+    if not 0 < budget <= 100:
+        raise YoloDeployError(
+            f"--max-ap-drop is in points of AP, above 0 and to 100, not {budget}."
+        )
+    images = calibration_images(calib)
+    if len(images) < MIN_IMAGES:
+        raise YoloDeployError(
+            f"{calib} has {len(images)} images. Calibration needs {MIN_IMAGES}, and 64 are better."
+        )
+    return Int8Request(tuple(images[index] for index in spread(len(images), MAX_IMAGES)), budget)

@@ -1,0 +1,56 @@
+"""The fewest layers to leave in float so that both forms of INT8 stay within the budget."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+
+from yolo_deploy.progress import Reporter
+from yolo_deploy.quantization.damage import FORMS, Judge
+from yolo_deploy.quantization.inputs import spread
+
+# AP on a few hundred images moves by about 0.2 under any small change, so aim well inside.
+SHARE_OF_BUDGET = 0.5
+RANKING_WORK = 8e12  # Multiplications: a few minutes of two cores.
+RANKING_IMAGES = (4, 32)
+
+
+def choose_layers(
+    judge: Judge, layers: Sequence[str], work: int, images: int, budget: float, reporter: Reporter
+) -> list[str]:
+    """Those to quantize. `work` is the multiplications in one run of the network."""
+
+    def fits(chosen: Sequence[str]) -> bool:
+        # The CPU form runs faster and usually fails first.
+        return all(judge.ap_drop(chosen, form) <= budget * SHARE_OF_BUDGET for form in FORMS[::-1])
+
+    with reporter.task("trying every layer in INT8", None):
+        if fits(layers):
+            return list(layers)
+    ranked = _worst_first(judge, layers, work, images, reporter)
+    with reporter.task("finding how many to leave out", len(layers).bit_length()) as advance:
+
+        @cache
+        def fits_without(count: int) -> bool:
+            advance(1)
+            return fits(ranked[count:])
+
+        return ranked[bisect_left(range(len(layers)), True, lo=1, key=fits_without) :]
+
+
+def _worst_first(
+    judge: Judge, layers: Sequence[str], work: int, images: int, reporter: Reporter
+) -> list[str]:
+    """Damage is small, so it adds up: each layer is measured alone in an otherwise FP32 network."""
+    fewest, most = RANKING_IMAGES
+    runs = RANKING_WORK / (work * len(FORMS))
+    sample = spread(images, int(min(max(runs / len(layers), fewest), most)))
+    # In a network too large to measure each layer, neighbours are measured together.
+    starts = spread(len(layers), max(int(runs / len(sample)), 8))
+    damage: dict[str, float] = {}
+    with reporter.task("measuring each layer's damage", len(starts)) as advance:
+        for start, stop in zip(starts, [*starts[1:], len(layers)], strict=True):
+            group = layers[start:stop]
+            drop = sum(judge.ap_drop(group, form, sample) for form in FORMS)
+            damage |= dict.fromkeys(group, drop / len(group))
+            advance(1)
+    return sorted(layers, key=lambda layer: -damage[layer])
