@@ -1,6 +1,7 @@
 """Which class of a dataset each of a model's classes is."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from yolo_deploy.datasets.dataset import Dataset
@@ -55,5 +56,5 @@ def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
 
 
 def _key(name: str) -> str:
-    plain = re.sub(r"[\s_-]", "", name.casefold())
+    plain = re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
     return _COCO_WORDS.get(plain, plain)

@@ -1,6 +1,7 @@
 """Pascal VOC: an XML file for each image."""
 
 import math
+import unicodedata
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -67,7 +68,7 @@ def _sample(path: Path, images: dict[str, Path], classes: dict[str, int]) -> Sam
     for element in root.findall("object"):
         corners = ("xmin", "ymin", "xmax", "ymax")
         left, top, right, bottom = (number(element, f"bndbox/{tag}") for tag in corners)
-        name = (element.findtext("name") or "").strip()
+        name = unicodedata.normalize("NFC", element.findtext("name") or "").strip()
         if not name or right < left or bottom < top:
             raise YoloDeployError(f"{path}: each object needs a name, and each min below its max.")
         box = (left, top, right - left, bottom - top)

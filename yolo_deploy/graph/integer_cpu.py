@@ -73,7 +73,7 @@ class _Lowering:
         self._count = 0
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> ir.Value:
-        domain = CONTRIB if operator in ("QLinearAdd", "QLinearLeakyRelu") else ""
+        domain = CONTRIB if operator in ("NhwcMaxPool", "QLinearAdd", "QLinearLeakyRelu") else ""
         values = [x if x is None or isinstance(x, ir.Value) else self._constant(x) for x in inputs]
         node = ir.node(operator, values, attributes, domain=domain, outputs=[ir.val(self._name())])
         self._graph.append(node)
@@ -115,6 +115,14 @@ class _Lowering:
         if node and topology.moves_values(node):
             moved = topology.computed_inputs(node)
             inputs = [self._integer(x) if x in moved else x for x in node.inputs]
+            if node.op_type == "MaxPool":
+                # After a float layer the runtime would pick its slow channels-first pool.
+                names = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
+                settings = {
+                    name: node.attributes[name] for name in names if name in node.attributes
+                }
+                pooled = self.add("NhwcMaxPool", self._channels_last(inputs[0]), **settings)
+                return self._channels_first(pooled)
             return self.add(node.op_type, *inputs, **node.attributes)
         if node and topology.is_residual(node):
             first, second = topology.computed_inputs(node)
@@ -136,12 +144,18 @@ class _Lowering:
         table = np.clip(np.rint(results / new_scale) + new_zero, 0, 255).astype(np.uint8)
         channels, height, width = topology.sides_of(value)
         rows = math.gcd(LOOKUP_ROWS, channels * height * width)
-        # These transposes cancel those that the runtime puts around its channels-last kernels.
-        x = self.add("Reshape", self.add("Transpose", x, perm=[0, 2, 3, 1]), [rows, -1])
+        x = self.add("Reshape", self._channels_last(x), [rows, -1])
         positions = self.add("Cast", x, to=ir.DataType.INT32.value)
         y = self.add("GatherElements", np.tile(table, (rows, 1)), positions, axis=1)
         y = self.add("Reshape", y, [-1, height, width, channels])
-        return self.add("Transpose", y, perm=[0, 3, 1, 2])
+        return self._channels_first(y)
+
+    def _channels_last(self, x: ir.Value | None) -> ir.Value:
+        """These transposes cancel those that the runtime puts around its integer convolutions."""
+        return self.add("Transpose", x, perm=[0, 2, 3, 1])
+
+    def _channels_first(self, x: ir.Value) -> ir.Value:
+        return self.add("Transpose", x, perm=[0, 3, 1, 2])
 
     def _constant(self, values: Any) -> ir.Value:
         return topology.add_constant(self._graph, self._name(), np.asarray(values))

@@ -5,7 +5,7 @@ AP in proportion to its square, and so does noise in the box. Scores are compare
 because which of two near-equal boxes NMS keeps is large noise that costs nothing.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -28,7 +28,7 @@ FORMS: tuple[Form, ...] = ("TensorRT", "CPU")
 
 # The share of AP lost for each unit of squared error. docs/precision.md says where they come from.
 SCORE_COST, BOX_COST = 2.0, 20.0
-AP_FOR_EACH_UNIT_OF_CONFIDENCE = 60.0
+AP_FOR_EACH_UNIT_OF_CONFIDENCE = 80.0
 WORST_BOX_ERROR = 0.05  # A box this far off is lost, and cannot be lost twice.
 RECALL_LEVELS = (0.25, 0.5)
 MIN_OBJECTS = 10
@@ -49,7 +49,9 @@ class Judge:
             slots = np.flatnonzero(best > spec.scoring_thresholds.confidence)
             kept = (positions, scores.ravel()[positions], slots, best[slots], boxes[slots])
             np.savez(inputs.folder / f"reference{index}.npz", *kept)
-        scores = np.concatenate([np.zeros(0), *(found[1] for found in self._detect((), "CPU"))])
+        self._detections = list(self._detect((), "CPU"))
+        self._drops: dict[tuple[frozenset[str], Form], float] = {}
+        scores = np.concatenate([found[1] for found in self._detections])
         self.objects = int((scores > RECALL_LEVELS[0]).sum())
         # A surer model has more AP to lose.
         self._ap = AP_FOR_EACH_UNIT_OF_CONFIDENCE * scores @ scores / max(scores.sum(), 1e-9)
@@ -62,8 +64,12 @@ class Judge:
                 "show its classes."
             )
 
-    def ap_drop(self, layers: Collection[str], form: Form, images: Iterable[int] = ()) -> float:
-        images = list(images or self._everything)
+    def ap_drop(self, layers: Collection[str], form: Form) -> float:
+        if (key := (frozenset(layers), form)) not in self._drops:
+            self._drops[key] = self.ap_drop_on(self._everything, layers, form)
+        return self._drops[key]
+
+    def ap_drop_on(self, images: Sequence[int], layers: Collection[str], form: Form) -> float:
         cost = expected_objects = 0.0
         for index, (boxes, scores) in zip(images, self._decode(layers, form, images), strict=True):
             with np.load(self._inputs.folder / f"reference{index}.npz") as stored:
@@ -82,7 +88,7 @@ class Judge:
     def recall(self, layers: Collection[str], form: Form) -> dict[float, float | None]:
         """Of the FP32 model's boxes above each confidence, the share that are still above it."""
         found, total = np.zeros((2, len(RECALL_LEVELS)))
-        for truth, result in zip(self._detect((), "CPU"), self._detect(layers, form), strict=True):
+        for truth, result in zip(self._detections, self._detect(layers, form), strict=True):
             same = (truth[2][:, None] == result[2]) & (_iou(truth[0], result[0]) > 0.5)
             best = np.where(same, result[1], 0).max(1, initial=0)
             found += (np.minimum(best, truth[1])[:, None] > RECALL_LEVELS).sum(0)

@@ -24,6 +24,7 @@ def equalize(model: ir.Model, statistics: dict[str, Channels]) -> None:
     convs = topology.convolutions(model).values()
     size = 1 + max(int(channels.max()) for channels in wires.values())
     peak, level, importance = np.zeros((3, size))
+    feeds_depthwise = np.zeros(size, bool)
     group_of, group_peaks = topology.scale_groups(model), defaultdict[str, float](float)
     for conv in convs:
         name = name_of(conv.inputs[0])
@@ -34,6 +35,7 @@ def equalize(model: ir.Model, statistics: dict[str, Channels]) -> None:
         group_peaks[group_of(name)] = max(group_peaks[group_of(name)], statistics[name].peak.max())
     for conv in convs:
         name = name_of(conv.inputs[0])
+        feeds_depthwise[wires[name]] |= sides_of(conv.inputs[1])[0] == 1
         np.maximum.at(level, wires[name], group_peaks[group_of(name)])
         np.maximum.at(importance, wires[name], _importance(conv, peak[wires[name]]))
     # A channel's range and the weights that read it trade against each other, so they meet halfway.
@@ -43,6 +45,9 @@ def equalize(model: ir.Model, statistics: dict[str, Channels]) -> None:
     gain[live] = np.clip(
         level[live] * np.sqrt(importance[live]) / peak[live], 1 / MAX_GAIN, MAX_GAIN
     )
+    # Dense layers read features that the calibration images may never have shown at full strength.
+    # Levelled in full, those would be clipped on the rare classes, so they go half of the way.
+    gain[~feeds_depthwise] **= 0.5
     gain[FIXED] = 1
 
     for conv in convs:

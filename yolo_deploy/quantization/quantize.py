@@ -29,16 +29,16 @@ def quantize(
     total_work = sum(work.values()) + _dense_multiplications(network)
     # A head's output holds coordinates beside logits, and no 8-bit scale suits both.
     heads = {topology.activated_convolution(output) for output in network.graph.outputs}
-    layers = [name for name, conv in convs.items() if conv not in heads]
+    candidates = {name: work[name] for name, conv in convs.items() if conv not in heads}
     with TemporaryDirectory() as folder:
         inputs = Inputs(request.images, spec, Path(folder))
-        calibration = calibrate(network, layers, inputs, reporter)
+        calibration = calibrate(network, candidates, inputs, reporter)
         with reporter.task("running the FP32 model", None):
             judge = Judge(network, spec, calibration, inputs)
         if request.max_ap_drop < 100:
             judge.require_evidence()
         budget = request.max_ap_drop
-        if not (chosen := choose_layers(judge, layers, total_work, len(inputs), budget, reporter)):
+        if not (chosen := choose_layers(judge, candidates, len(inputs), budget, reporter)):
             raise YoloDeployError(
                 f"INT8 is not worth it for {spec.name}: no layer can take it within {budget:g} AP. "
                 "Use --fp16, or allow more with --max-ap-drop."

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cache
 
 from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.damage import FORMS, Judge
@@ -15,9 +14,10 @@ RANKING_IMAGES = (4, 32)
 
 
 def choose_layers(
-    judge: Judge, layers: Sequence[str], work: int, images: int, budget: float, reporter: Reporter
+    judge: Judge, work: dict[str, int], images: int, budget: float, reporter: Reporter
 ) -> list[str]:
-    """Those to quantize. `work` is the multiplications in one run of the network."""
+    """Those to quantize. `work` has the multiplications of each layer that could be."""
+    layers = list(work)
 
     def fits(chosen: Sequence[str]) -> bool:
         # The CPU form runs faster and usually fails first.
@@ -26,10 +26,9 @@ def choose_layers(
     with reporter.task("trying every layer in INT8", None):
         if fits(layers):
             return list(layers)
-    ranked = _worst_first(judge, layers, work, images, reporter)
+    ranked = _worst_first(judge, work, images, reporter)
     with reporter.task("finding how many to leave out", len(layers).bit_length()) as advance:
 
-        @cache
         def fits_without(count: int) -> bool:
             advance(1)
             return fits(ranked[count:])
@@ -37,12 +36,11 @@ def choose_layers(
         return ranked[bisect_left(range(len(layers)), True, lo=1, key=fits_without) :]
 
 
-def _worst_first(
-    judge: Judge, layers: Sequence[str], work: int, images: int, reporter: Reporter
-) -> list[str]:
+def _worst_first(judge: Judge, work: dict[str, int], images: int, reporter: Reporter) -> list[str]:
     """Damage is small, so it adds up: each layer is measured alone in an otherwise FP32 network."""
     fewest, most = RANKING_IMAGES
-    runs = RANKING_WORK / (work * len(FORMS))
+    layers, total = list(work), sum(work.values())
+    runs = RANKING_WORK / (total * len(FORMS))
     sample = spread(images, int(min(max(runs / len(layers), fewest), most)))
     # In a network too large to measure each layer, neighbours are measured together.
     starts = spread(len(layers), max(int(runs / len(sample)), 8))
@@ -50,7 +48,10 @@ def _worst_first(
     with reporter.task("measuring each layer's damage", len(starts)) as advance:
         for start, stop in zip(starts, [*starts[1:], len(layers)], strict=True):
             group = layers[start:stop]
-            drop = sum(judge.ap_drop(group, form, sample) for form in FORMS)
+            drop = sum(judge.ap_drop_on(sample, group, form) for form in FORMS)
             damage |= dict.fromkeys(group, drop / len(group))
             advance(1)
-    return sorted(layers, key=lambda layer: -damage[layer])
+    # Leaving a layer out costs a conversion on each side of it, and its own work in float.
+    return sorted(
+        layers, key=lambda layer: -damage[layer] / (1 / len(layers) + work[layer] / total)
+    )
