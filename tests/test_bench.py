@@ -130,6 +130,18 @@ def test_the_report_never_replaces_the_dataset(run, cfg, labelled):
     assert "labels.json is an input" in result.err
 
 
+def test_the_report_replaces_no_stranger_beside_it(run, cfg, tmp_path):
+    (tmp_path / "train.json").write_text("{}")
+    assert "would replace train.json" in run("bench", cfg, "--report", "train.html").err
+
+
+def test_a_refused_int8_export_costs_no_other_row(run, cfg, scenes):
+    int8 = ("--int8", "--calib", scenes, "--max-ap-drop", 1e-9)
+    result = run("bench", cfg, *int8, "--backend", "onnxruntime", *QUICK, "--json")
+    assert (result.status, [row["precision"] for row in json.loads(result.out)]) == (0, ["fp32"])
+    assert "small-96x64-int8 is left out" in result.err
+
+
 def test_the_front_and_the_choice():
     rows = [row(10, 40), row(35, 30), row(20, 25), row(90, 20), row(36, 30.1, emulated=True)]
     assert pareto_front(rows) == [0, 4, 3]

@@ -113,6 +113,8 @@ def test_a_polygon_counts_as_its_box(files, root):
         ("yaml", "data.yaml", "val: elsewhere/val/images\nnames: [a]", "cannot find elsewhere"),
         ("yaml", "data.yaml", "train: images\nnames: [a]", "no val: key"),
         ("yaml", "data.yaml", "val: [images", "not valid YAML"),
+        ("yaml", "data.yaml", "val: images\nkpt_shape: [12, 2]", "a pose dataset"),
+        ("voc", "images/scene 0.jpg", "", "could label"),
         ("darknet", "obj.names", "a\nb", "classes=3 but obj.names has 2"),
         ("darknet", "obj.data", "names=obj.names", "no valid= line"),
         ("darknet", "valid.txt", "images/scene 0.png\nimages/gone.png", "1 images .* missing"),

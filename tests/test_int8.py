@@ -201,6 +201,18 @@ def test_images_in_which_the_model_finds_nothing_are_no_evidence(scenes, tmp_pat
         yd.export(cfg, precision="int8", calib=scenes, output=tmp_path / "a.onnx")
 
 
+def test_a_layer_whose_input_is_dead_keeps_its_bias(scenes, tmp_path):
+    cfg = write_model(tmp_path, mobile_cfg().replace("activation=linear", "activation=relu", 1))
+    weights = load_darknet(cfg).weights
+    weights[1]["gamma"][:] = weights[1]["bias"][:] = 0
+    write_weights(cfg.with_suffix(".weights"), weights)
+    fp32 = yd.export(cfg, output=tmp_path / "a.onnx")
+    options = {"precision": "int8", "calib": scenes, "max_ap_drop": 100}
+    int8 = yd.export(cfg, output=tmp_path / "b.onnx", **options)
+    error = heads(*network(int8, tune_for_cpu)) - heads(*network(fp32))
+    assert np.sqrt(np.mean(error**2)) < 0.03
+
+
 def test_a_large_folder_is_sampled_evenly_and_a_small_one_refused(tmp_path):
     write_scenes(tmp_path, 7)
     with pytest.raises(yd.YoloDeployError, match="has 7 images"):

@@ -7,3 +7,7 @@ class YoloDeployError(Exception):
 
 class UnavailableError(YoloDeployError):
     """This machine lacks a package or a device."""
+
+
+class Int8RefusedError(YoloDeployError):
+    """INT8 cannot be shown to keep this model's accuracy."""

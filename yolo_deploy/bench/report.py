@@ -28,6 +28,9 @@ def check_report(page: Path, inputs: Sequence[Path]) -> None:
         raise YoloDeployError(f"the report is a web page, so {page} must end in .html.")
     for path in (page, *map(page.with_suffix, _SUFFIXES)):
         output_file(path, inputs)
+        # With no page beside it, the file is not an earlier report's.
+        if path.exists() and not page.exists():
+            raise YoloDeployError(f"the report would replace {path}. Give --report another name.")
 
 
 def write_report(page: Path, rows: Sequence[Row], need: Need, chosen: int | None) -> None:

@@ -16,7 +16,7 @@ from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.datasets import load_dataset
 from yolo_deploy.datasets.classes import match_classes
 from yolo_deploy.datasets.scoring import evaluator
-from yolo_deploy.errors import UnavailableError, YoloDeployError
+from yolo_deploy.errors import Int8RefusedError, UnavailableError, YoloDeployError
 from yolo_deploy.files import write_atomically
 from yolo_deploy.gpu.device import first_device, open_device
 from yolo_deploy.progress import Reporter
@@ -40,9 +40,10 @@ class Sweep:
         self._targets = _targets(plan)
         samples = self.dataset.samples if self.dataset else ()
         images = [*(sample.path for sample in samples), *(self._int8.images if self._int8 else ())]
+        self.inputs += images
         gpu = first_device()
         machine = (platform.node(), processor(), gpu and gpu.name)
-        self.journal = Journal(plan, samples, file_states([*self.inputs, *images]), machine)
+        self.journal = Journal(plan, samples, file_states(self.inputs), machine)
         self._all = [
             replace(variant, folder=self.journal.folder / str(index))
             for index, variant in enumerate(variants)
@@ -57,11 +58,18 @@ class Sweep:
         if done := len(self.journal.rows):
             self._note(f"Carrying on from {done} rows that an interrupted run measured.")
         reasons: dict[str, str] = {}
+        refused: set[Path] = set()
         for variant, (name, device), batch in product(self._all, self._targets, self.plan.batches):
             key = f"{variant.folder.name} {name} {device} {batch}"
+            if variant.folder in refused:
+                continue
             if key not in self.journal.rows:
                 try:
                     backend = variant.open(name, device, batch, self._reporter)
+                except Int8RefusedError as error:
+                    self._note(f"{variant.name} is left out: {error}")
+                    refused.add(variant.folder)
+                    continue
                 except UnavailableError as error:
                     self._note(f"{name} on {device} is left out: {error}")
                     reasons[name] = str(error)
@@ -73,7 +81,9 @@ class Sweep:
             self.rows.append(self.journal.rows[key])
         self.is_finished, started = True, {row.backend for row in self.rows}
         if missing := [name for name in self.plan.backends if name not in started]:
-            raise UnavailableError(f"{missing[0]} did not run: {reasons[missing[0]]}")
+            raise UnavailableError(
+                f"{missing[0]} did not run: {reasons.get(missing[0], 'see above.')}"
+            )
         if not started:
             raise YoloDeployError("no back end could run, for the reasons above.")
 

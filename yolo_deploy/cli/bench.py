@@ -91,11 +91,13 @@ def bench(
         check_report(report, sweep.inputs)
     try:
         _run(sweep, as_json, report, need)
-    finally:
-        if sweep.is_finished or not sweep.journal.rows:
-            sweep.journal.discard()
-        else:
-            output.note("The same command will carry on from the rows measured so far.")
+    except BaseException:
+        if sweep.journal.rows:
+            output.note(
+                "The rows measured so far are kept: the same sweep will carry on from them."
+            )
+        raise
+    sweep.journal.discard()
 
 
 def _run(sweep: "Sweep", as_json: bool, page: Path | None, need: "Need") -> None:

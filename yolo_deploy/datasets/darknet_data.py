@@ -22,7 +22,8 @@ def read_darknet_data(path: Path, split: Split) -> Dataset:
             raise YoloDeployError(f"{path} has no {key}= line.")
     # Darknet's paths start from where it was run, which is usually the folder above this file.
     here = path.absolute().parent
-    bases = [here.parent, here, Path.cwd()]
+    # The working folder counts only if it holds this file, or its own lists could be taken.
+    bases = [here, here.parent, *([Path.cwd()] if here.is_relative_to(Path.cwd()) else [])]
     names = read_names(locate(settings["names"], bases, path))
     if settings.get("classes", str(len(names))) != str(len(names)):
         raise YoloDeployError(

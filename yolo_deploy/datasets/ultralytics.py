@@ -14,6 +14,8 @@ from yolo_deploy.spec import MAX_CLASSES, index_labels
 
 def read_data_yaml(path: Path, split: Split) -> Dataset:
     content = read_yaml(path)
+    if "kpt_shape" in content and split == "val":
+        raise YoloDeployError(f"{path} is a pose dataset (kpt_shape), and AP here needs boxes.")
     keys = ["train", "val", "valid"] if split == "train" else ["val", "valid"]
     entries = next((content[key] for key in keys if content.get(key)), None)
     if not entries:

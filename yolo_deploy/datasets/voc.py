@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -28,7 +29,9 @@ def read_voc(path: Path) -> Dataset:
         files = [root / "Annotations" / f"{stem}.xml" for stem in stems]
     folders = [folder for name in ("JPEGImages", "images") if (folder := root / name).is_dir()]
     photos = images_under(folders[0] if folders else root)
-    images = {photo.stem: photo for photo in photos} | {photo.name: photo for photo in photos}
+    images = defaultdict[str, list[Path]](list)
+    for photo in photos:
+        images[photo.stem].append(photo)
     classes: dict[str, int] = {}
     samples = tuple(_sample(file, images, classes) for file in files)
     if not classes:
@@ -43,7 +46,19 @@ def _xml_files(folder: Path) -> list[Path]:
     return []
 
 
-def _sample(path: Path, images: dict[str, Path], classes: dict[str, int]) -> Sample:
+def _image_of(xml: Path, stated: Path, images: dict[str, list[Path]]) -> Path:
+    # The XML's own name comes first: <filename> goes stale when files are renamed.
+    found = images.get(xml.stem) or images.get(stated.stem) or []
+    found = [image for image in found if image.parent == xml.parent] or found
+    found = [image for image in found if image.name == stated.name] or found
+    if not found:
+        raise YoloDeployError(f"cannot find the image of {xml}, in JPEGImages or beside it.")
+    if len(found) > 1:
+        raise YoloDeployError(f"{xml} could label {found[0]} or {found[1]}. Move one of them.")
+    return found[0]
+
+
+def _sample(path: Path, images: dict[str, list[Path]], classes: dict[str, int]) -> Sample:
     try:
         root = ElementTree.parse(path).getroot()
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -60,10 +75,7 @@ def _sample(path: Path, images: dict[str, Path], classes: dict[str, int]) -> Sam
             pass
         raise YoloDeployError(f"{path}: {tag} must be a number, not {text!r}.")
 
-    # The XML's own name comes first: <filename> goes stale when files are renamed.
-    stated = Path(portable(root.findtext("filename") or "")).name
-    if not (image := images.get(path.stem) or images.get(stated)):
-        raise YoloDeployError(f"cannot find the image of {path}, in JPEGImages or beside it.")
+    image = _image_of(path, Path(portable(root.findtext("filename") or "")), images)
     objects = []
     for element in root.findall("object"):
         corners = ("xmin", "ymin", "xmax", "ymax")

@@ -22,7 +22,7 @@ LOOKUP_ROWS = 16  # GatherElements shares rows between threads.
 
 def uint8_parameters(low: float, high: float) -> tuple[Array, Array]:
     """The scale and the zero point."""
-    scale = max(high - low, 1e-12) / 255
+    scale = max(high - low, 1e-3) / 255  # A dead tensor still needs a step that can count a bias.
     return np.asarray(scale, np.float32), np.asarray(round(-low / scale), np.uint8)
 
 

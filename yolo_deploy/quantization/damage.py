@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import Int8RefusedError
 from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.graph.fixed_tail import append_decode_alone
 from yolo_deploy.graph.int8 import Calibration, insert_qdq
@@ -58,7 +58,7 @@ class Judge:
 
     def require_evidence(self) -> None:
         if self.objects < MIN_OBJECTS:
-            raise YoloDeployError(
+            raise Int8RefusedError(
                 f"the model finds {self.objects} objects in the {len(self._inputs)} calibration "
                 f"images, and judging INT8 takes at least {MIN_OBJECTS}. Give --calib images that "
                 "show its classes."
@@ -83,7 +83,7 @@ class Judge:
                 + BOX_COST * (weights * box_errors.mean(1)).sum()
             )
             expected_objects += weights.sum()
-        return float(self._ap * min(cost / max(expected_objects, 1e-9), 1))
+        return float(self._ap * np.fmin(cost / max(expected_objects, 1e-9), 1))
 
     def recall(self, layers: Collection[str], form: Form) -> dict[float, float | None]:
         """Of the FP32 model's boxes above each confidence, the share that are still above it."""

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import onnx_ir as ir
 
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import Int8RefusedError
 from yolo_deploy.graph import topology
 from yolo_deploy.graph.int8 import insert_qdq
 from yolo_deploy.progress import Reporter
@@ -16,7 +16,7 @@ from yolo_deploy.quantization.damage import FORMS, Judge
 from yolo_deploy.quantization.evidence import Evidence
 from yolo_deploy.quantization.inputs import Inputs
 from yolo_deploy.quantization.request import Int8Request
-from yolo_deploy.quantization.search import choose_layers
+from yolo_deploy.quantization.search import NO_BUDGET, choose_layers
 from yolo_deploy.runtime.sessions import open_session
 from yolo_deploy.spec import INPUT, ModelSpec
 
@@ -35,11 +35,11 @@ def quantize(
         calibration = calibrate(network, candidates, inputs, reporter)
         with reporter.task("running the FP32 model", None):
             judge = Judge(network, spec, calibration, inputs)
-        if request.max_ap_drop < 100:
+        if request.max_ap_drop < NO_BUDGET:
             judge.require_evidence()
         budget = request.max_ap_drop
         if not (chosen := choose_layers(judge, candidates, len(inputs), budget, reporter)):
-            raise YoloDeployError(
+            raise Int8RefusedError(
                 f"INT8 is not worth it for {spec.name}: no layer can take it within {budget:g} AP. "
                 "Use --fp16, or allow more with --max-ap-drop."
             )

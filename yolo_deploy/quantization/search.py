@@ -9,6 +9,7 @@ from yolo_deploy.quantization.inputs import spread
 
 # AP on a few hundred images moves by about 0.2 under any small change, so aim well inside.
 SHARE_OF_BUDGET = 0.5
+NO_BUDGET = 100
 RANKING_WORK = 8e12  # Multiplications: a few minutes of two cores.
 RANKING_IMAGES = (4, 32)
 
@@ -18,6 +19,8 @@ def choose_layers(
 ) -> list[str]:
     """Those to quantize. `work` has the multiplications of each layer that could be."""
     layers = list(work)
+    if budget >= NO_BUDGET:
+        return layers
 
     def fits(chosen: Sequence[str]) -> bool:
         # The CPU form runs faster and usually fails first.
