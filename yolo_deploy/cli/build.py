@@ -22,7 +22,7 @@ def build(
         str | None, Option(metavar="classic|rtx", help="[default: classic where it can build]")
     ] = None,
     plugins: Annotated[
-        bool, Option(help="Without them the engine is slower, but any application loads it.")
+        bool, Option(help="Without them the engine has standard operators only, for other hosts.")
     ] = True,
     fixed_thresholds: Annotated[
         bool | None,
