@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from benchmarks.gpu_kernels import put
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.parameters import CANDIDATES
 from yolo_deploy.graph import IR_VERSION, OPSET
@@ -36,13 +37,6 @@ def run_fixed(heads, spec, thresholds):
     append_fixed_tail(op, model, spec, columns)
     feeds |= threshold_columns(thresholds, len(heads[0]))
     return open_session(model, threads=1).run(None, feeds)
-
-
-def put(stream, array):
-    mirror = stream.mirror(array.nbytes)
-    mirror.host[:] = np.frombuffer(array.tobytes(), np.uint8)
-    stream.upload(mirror, array.nbytes)
-    return mirror.device
 
 
 def get(stream, mirror, dtype):

@@ -1,6 +1,5 @@
 """A detector's AP on a dataset."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 
 from yolo_deploy.datasets import Dataset
@@ -8,12 +7,11 @@ from yolo_deploy.datasets.classes import match_classes
 from yolo_deploy.datasets.dataset import Truth
 from yolo_deploy.datasets.scoring import Scores, average_precision
 from yolo_deploy.detections import Detections
+from yolo_deploy.progress import Advance
 from yolo_deploy.runtime.detector import Detector
 
 
-def score(
-    detector: Detector, dataset: Dataset, advance: Callable[[int], None] = lambda _: None
-) -> Scores:
+def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: None) -> Scores:
     """At the thresholds that the model's family is scored at."""
     classes = match_classes(detector.labels, dataset)
     step, thresholds = detector.backend.batch, asdict(detector.spec.scoring_thresholds)

@@ -1,6 +1,5 @@
 """One benchmark row: a model on a back end, timed and scored."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
@@ -10,6 +9,7 @@ from yolo_deploy.bench.machine import processor
 from yolo_deploy.bench.timing import WARM_UP_RUNS, measure
 from yolo_deploy.datasets import Dataset
 from yolo_deploy.media.scenes import generated_scene
+from yolo_deploy.progress import Advance
 from yolo_deploy.runtime.detector import Detector
 
 TIMED_IMAGES = 8
@@ -58,7 +58,7 @@ def can_be_scored(detector: Detector) -> bool:
 
 
 def measure_row(
-    detector: Detector, dataset: Dataset | None, seconds: float, advance: Callable[[int], None]
+    detector: Detector, dataset: Dataset | None, seconds: float, advance: Advance
 ) -> Row:
     backend, spec = detector.backend, detector.spec
     if dataset:

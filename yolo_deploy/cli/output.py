@@ -3,8 +3,10 @@
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+
+from yolo_deploy.progress import Advance
 
 
 def note(text: str) -> None:
@@ -35,7 +37,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: in
 
 
 @contextmanager
-def task(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def task(title: str, total: int | None = None) -> Iterator[Advance]:
     """A progress bar on a terminal, and one line in a log."""
     if not sys.stderr.isatty():
         note(f"{title}...")

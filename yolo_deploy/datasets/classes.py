@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 
 from yolo_deploy.datasets.dataset import Dataset
@@ -19,25 +20,25 @@ _COCO_WORDS = {
 
 def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
     """By name, for the classes that both have. A model with no names matches by order."""
-    classes = dataset.classes
-    if tuple(labels) == classes:
-        return {index: index for index in range(len(labels))}
-    if tuple(labels) == index_labels(len(labels)):
+    classes, unnamed = dataset.classes, index_labels(len(labels))
+    in_order = {index: index for index in range(len(labels))}
+    if tuple(labels) == classes or classes == unnamed:
+        return in_order
+    if tuple(labels) == unnamed:
         if len(labels) != len(classes) or not dataset.classes_are_ordered:
             has = len(classes) if dataset.classes_are_ordered else "only names"
             raise YoloDeployError(
                 f"the model has {len(labels)} unnamed classes and {dataset.source} has {has}. "
                 "Give the model --names, so that they can be matched by name."
             )
-        return {index: index for index in range(len(labels))}
-    if classes == index_labels(len(labels)):
-        return {index: index for index in range(len(labels))}
-    keys = [_key(name) for name in classes]
+        return in_order
+    by_key = defaultdict[str, list[int]](list)
+    for position, name in enumerate(classes):
+        by_key[_key(name)].append(position)
     matches = {}
     for index, label in enumerate(labels):
-        found = [i for i, name in enumerate(classes) if name == label] or [
-            i for i, key in enumerate(keys) if key == _key(label)
-        ]
+        alike = by_key[_key(label)]
+        found = [i for i in alike if classes[i] == label] or alike
         # A class that has no objects, such as the parent that some tools add, is not a rival.
         if len(found) > 1:
             found = [i for i in found if i in dataset.present_classes] or found[:1]

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.graph.topology import array_of
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -13,7 +14,7 @@ def to_fp16(model: ir.Model) -> None:
     """For a network with no tail. Heads stay FP16, for the plugins to read as they are."""
     graph = model.graph
     for name, value in graph.initializers.items():
-        if value.dtype == FLOAT and (peak := np.abs(_array(value)).max()) > LARGEST_HALF:
+        if value.dtype == FLOAT and (peak := np.abs(array_of(value)).max()) > LARGEST_HALF:
             raise YoloDeployError(
                 f"{name} holds {peak:,.0f} once batch norm is folded in, and FP16 ends at "
                 f"{LARGEST_HALF:,.0f}. Export this model without --fp16."
@@ -52,16 +53,11 @@ def _cast(value: ir.Value, to: ir.DataType) -> ir.Node:
     return ir.node("Cast", [value], {"to": to.value}, outputs=[result])
 
 
-def _array(value: ir.Value) -> np.ndarray:
-    assert value.const_value is not None
-    return value.const_value.numpy()
-
-
 def _retype(graph: ir.Graph, old: ir.DataType, new: ir.DataType) -> None:
     for value in graph.initializers.values():
         is_resize_scale = any(node.op_type == "Resize" and index for node, index in value.uses())
         if value.dtype == old and not is_resize_scale:
-            value.const_value = ir.tensor(_array(value).astype(new.numpy()), name=value.name)
+            value.const_value = ir.tensor(array_of(value).astype(new.numpy()), name=value.name)
             value.type = ir.TensorType(new)
     for node in graph:
         if node.op_type == "Cast" and node.attributes.get_int("to") == old:

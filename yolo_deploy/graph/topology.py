@@ -1,4 +1,4 @@
-"""What the INT8 passes need to know about a network's graph."""
+"""What the precision passes need to know about a network's graph."""
 
 import math
 from collections.abc import Callable, Iterable

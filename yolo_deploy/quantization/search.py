@@ -28,7 +28,7 @@ def choose_layers(
 
     with reporter.task("trying every layer in INT8", None):
         if fits(layers):
-            return list(layers)
+            return layers
     ranked = _worst_first(judge, work, images, reporter)
     with reporter.task("finding how many to leave out", len(layers).bit_length()) as advance:
 
