@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint gpu-check gpu-data bench-peers
+.PHONY: demo test lint gpu-check gpu-data bench-peers check-ultralytics
 
 demo: $(READY)
 	$(BIN)/yolo-deploy demo
@@ -44,6 +44,15 @@ bench-peers: $(READY) build/opencv4/.ready build/yolov4.weights
 build/opencv4/.ready:
 	$(PYTHON) -m venv build/opencv4
 	build/opencv4/bin/pip install --quiet "opencv-python-headless<5"
+	touch $@
+
+check-ultralytics: build/ultralytics/.ready
+	build/ultralytics/bin/python -m benchmarks.ultralytics_check $(DATA)/coco-val/images
+
+# Ultralytics is under the AGPL, so it stays out of the default install.
+build/ultralytics/.ready: pyproject.toml
+	$(PYTHON) -m venv build/ultralytics
+	build/ultralytics/bin/pip install --quiet --editable ".[cpu,export]" ultralytics onnxslim
 	touch $@
 
 build/yolov4.weights: | $(READY)

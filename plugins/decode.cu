@@ -39,9 +39,11 @@ __device__ void scan_tile(const DecodeParameters& p, int image, int first_slot, 
     __syncthreads();
     // Survivors are few, so all threads share their classes instead of a few looping over them.
     const int count = survivor_count;
-    for (int pair = thread; pair < count * p.class_count; pair += blockDim.x) {
-        const int at = pair % count, class_id = pair / count;
-        const float score = Slot(p, image, survivors[at]).score(class_id, scales[at]);
+    for (int pair = thread; pair < count * (p.best_class ? 1 : p.class_count); pair += blockDim.x) {
+        const int at = pair % count;
+        const Slot slot(p, image, survivors[at]);
+        const int class_id = p.best_class ? slot.best_class(scales[at]) : pair / count;
+        const float score = slot.score(class_id, scales[at]);
         if (score > confidence && is_finite(score))
             visit(make_key(score, survivors[at] * p.class_count + class_id));
     }

@@ -34,30 +34,35 @@ public:
             box_ = start + cells * (p.class_count + anchors) + 4 * box;
             step_ = 1;
         } else {
-            const int coordinates = head_.kind == kGaussian ? 8 : 4;
-            const int planes = coordinates + 1 + p.class_count;
-            box_ = (1LL * image * anchors + anchor_) * planes * cells + cell_;
-            objectness_ = box_ + coordinates * cells;
-            classes_ = objectness_ + cells;
+            const int first_class =
+                head_.kind == kDistances ? 4 * head_.bins : head_.kind == kGaussian ? 9 : 5;
+            box_ = (1LL * image * anchors + anchor_) * (first_class + p.class_count) * cells + cell_;
+            classes_ = box_ + first_class * cells;
+            objectness_ = classes_ - cells;
             step_ = cells;
         }
     }
 
-    __device__ float objectness() const { return probability(load(objectness_)); }
+    __device__ float objectness() const {
+        return head_.kind == kDistances ? 1.0f : probability(load(objectness_));
+    }
 
     // YOLOv1's class values can exceed 1, so its objectness does not bound its scores.
     __device__ bool may_pass(float confidence) const {
+        if (head_.kind == kDistances) return sigmoid(largest_raw_class()) > confidence;
         return head_.kind == kDetection || objectness() > confidence;
     }
 
     __device__ Box box() const {
-        const float shift = (head_.scale_xy - 1.0f) * 0.5f;
-        const float dx = probability(coordinate(0)) * head_.scale_xy - shift;
-        const float dy = probability(coordinate(1)) * head_.scale_xy - shift;
-        const float x = (cell_ % head_.grid_width + dx) * (1.0f * p_.input_width / head_.grid_width);
-        const float y = (cell_ / head_.grid_width + dy) * (1.0f * p_.input_height / head_.grid_height);
-        const float half_width = growth(coordinate(2)) * head_.anchors[2 * anchor_] * 0.5f;
-        const float half_height = growth(coordinate(3)) * head_.anchors[2 * anchor_ + 1] * 0.5f;
+        const int columns = head_.grid_width;
+        const float x = (cell_ % columns + offset(0)) * (1.0f * p_.input_width / columns);
+        const float y = (cell_ / columns + offset(1)) * (1.0f * p_.input_height / head_.grid_height);
+        const float unit_x = head_.anchors[2 * anchor_], unit_y = head_.anchors[2 * anchor_ + 1];
+        if (head_.kind == kDistances)
+            return {x - distance(0) * unit_x, y - distance(1) * unit_y,
+                    x + distance(2) * unit_x, y + distance(3) * unit_y};
+        const float half_width = growth(coordinate(2)) * unit_x * 0.5f;
+        const float half_height = growth(coordinate(3)) * unit_y * 0.5f;
         return {x - half_width, y - half_height, x + half_width, y + half_height};
     }
 
@@ -68,8 +73,7 @@ public:
             for (int i = 0; i < 4; ++i) uncertainty += sigmoid(load(box_ + (2 * i + 1) * step_));
             scale.weight *= 1.0f - uncertainty * 0.25f;
         } else if (head_.kind == kRegion) {
-            scale.peak = raw_class(0);
-            for (int c = 1; c < p_.class_count; ++c) scale.peak = fmaxf(scale.peak, raw_class(c));
+            scale.peak = largest_raw_class();
             float sum = 0.0f;
             for (int c = 0; c < p_.class_count; ++c) sum += expf(raw_class(c) - scale.peak);
             scale.weight /= sum;
@@ -80,6 +84,17 @@ public:
     __device__ float score(int class_id, ClassScale scale) const {
         const float raw = raw_class(class_id);
         return scale.weight * (head_.kind == kRegion ? expf(raw - scale.peak) : probability(raw));
+    }
+
+    // The first of the largest finite scores.
+    __device__ int best_class(ClassScale scale) const {
+        int best = 0;
+        float best_score = 0.0f;
+        for (int c = 0; c < p_.class_count; ++c) {
+            const float candidate = score(c, scale);
+            if (candidate > best_score && is_finite(candidate)) best = c, best_score = candidate;
+        }
+        return best;
     }
 
 private:
@@ -97,6 +112,35 @@ private:
 
     __device__ float raw_class(int class_id) const { return load(classes_ + class_id * step_); }
 
+    __device__ float largest_raw_class() const {
+        float largest = raw_class(0);
+        for (int c = 1; c < p_.class_count; ++c) largest = fmaxf(largest, raw_class(c));
+        return largest;
+    }
+
+    // From the cell's centre to one side of the box: the mean of a softmax over its bins.
+    __device__ float distance(int side) const {
+        const int first = side * head_.bins;
+        float peak = coordinate(first);
+        if (head_.bins == 1) return peak;
+        for (int i = 1; i < head_.bins; ++i) peak = fmaxf(peak, coordinate(first + i));
+        float total = 0.0f, weighted = 0.0f;
+        for (int i = 0; i < head_.bins; ++i) {
+            const float share = expf(coordinate(first + i) - peak);
+            total += share;
+            weighted += i * share;
+        }
+        return weighted / total;
+    }
+
+    // From the cell's corner to the box's centre, in cells.
+    __device__ float offset(int axis) const {
+        if (head_.kind == kDistances) return 0.5f;
+        const float raw = coordinate(axis);
+        return (head_.kind == kYolox ? raw : probability(raw)) * head_.scale_xy -
+               (head_.scale_xy - 1.0f) * 0.5f;
+    }
+
     // A Gaussian head follows each coordinate with its uncertainty.
     __device__ float coordinate(int i) const {
         return load(box_ + (head_.kind == kGaussian ? 2 * i : i) * step_);
@@ -107,7 +151,8 @@ private:
     }
 
     __device__ float growth(float raw) const {
-        if (head_.kind == kNewCoords) return raw * raw * 4.0f;
+        if (head_.kind == kYolov5) raw = sigmoid(raw);
+        if (head_.kind == kNewCoords || head_.kind == kYolov5) return raw * raw * 4.0f;
         return head_.kind == kDetection ? raw * raw : expf(raw);
     }
 

@@ -11,7 +11,7 @@ constexpr int kKeyCapacity = 65536;  // Past this many scores, selection reads t
 constexpr int kTileThreads = 256;
 constexpr int kImageThreads = 512;  // For the kernels that give one block to each image.
 
-enum HeadKind { kYolo, kNewCoords, kGaussian, kRegion, kDetection };
+enum HeadKind { kYolo, kNewCoords, kGaussian, kRegion, kDetection, kYolov5, kYolox, kDistances };
 
 struct Box {
     float left, top, right, bottom;
@@ -23,6 +23,7 @@ struct Head {
     int kind;
     int grid_width, grid_height;
     int anchor_count;
+    int bins;  // Of each side of a kDistances head.
     int first_slot;  // Boxes are numbered by head, anchor, row and column.
     float scale_xy;
     float anchors[2 * kMaxAnchors];
@@ -40,6 +41,7 @@ struct DecodeParameters {
     Head heads[kMaxHeads];
     int head_count, slot_count, class_count;
     int input_width, input_height;
+    int best_class;  // A box takes its best class alone.
     int batch;
     const float* confidence;  // One for each image.
     unsigned long long* keys;  // Workspace: kKeyCapacity an image.
@@ -72,7 +74,7 @@ struct ResizeParameters {
     const unsigned char* pixels;
     const Frame* frames;
     float* images;
-    int width, height, channels;
+    int width, height, channels, is_bgr;
     float pixel_scale, pad_value;
 };
 

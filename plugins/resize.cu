@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     if (p.channels == 1) {
         *out = ((bgr[0] * 3735 + bgr[1] * 19235 + bgr[2] * 9798 + 16384) >> 15) * p.pixel_scale;
     } else {
-        for (int c = 0; c < 3; ++c) out[c * plane] = bgr[2 - c] * p.pixel_scale;
+        for (int c = 0; c < 3; ++c) out[c * plane] = (p.is_bgr ? bgr[c] : bgr[2 - c]) * p.pixel_scale;
     }
 }
 

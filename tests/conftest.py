@@ -40,6 +40,8 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    # No test may reach the makers' servers. requests refuses this address before it connects.
+    monkeypatch.setenv("YOLO_DEPLOY_MIRROR", "nowhere://mirror")
 
 
 @pytest.fixture(scope="session")

@@ -17,11 +17,11 @@ import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of, table_rows
 from yolo_deploy.baseline import open_torch
 from yolo_deploy.bench.accuracy import score
-from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.datasets import load_dataset
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
 from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.runtime.sessions import open_session
+from yolo_deploy.sources import load_source
 
 CFGS = """
     Gaussian_yolov3_BDD csdarknet53-omega darknet53 enet-coco yolov1-tiny yolov1 yolov2-tiny yolov2
@@ -94,7 +94,7 @@ def test_official_cfg(name, data, seeded, scratch, request):
 def test_trained_model(name, backend, data, trained):
     expected = json.loads((data / "reference/detections.json").read_text())[name]
     assert len(expected) == 20
-    source = load_darknet(data / f"models/{name}.cfg")
+    source = load_source(data / f"models/{name}.cfg")
     artifact = open_torch(source, "fp32", "cpu", 1) if backend == "torch" else trained(name)
     with yd.Detector(artifact, confidence=0.05) as detector:
         for image, rows in expected.items():

@@ -10,8 +10,7 @@ from tests.conftest import ON_GPU
 from tests.support import reference, tails
 from tests.support.boxes import assert_same_boxes, table_rows
 from tests.support.emulation import EmulatedStream
-from tests.support.heads import blank_head, make_spec, planes, random_heads
-from tests.support.models import KINDS
+from tests.support.heads import HEAD_KINDS, blank_head, make_spec, planes, random_heads
 from yolo_deploy.gpu import parameters
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.stream import Stream
@@ -49,7 +48,7 @@ def tail(request):
     return Tail(request.param)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", HEAD_KINDS)
 @pytest.mark.parametrize("exponent", [None, 0.6])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_every_kind_of_head(tail, kind, exponent, dtype):
@@ -75,13 +74,51 @@ def test_class_counts(tail, kind, classes):
     assert len(tail.check(random_heads(spec, batch=1), spec, thresholds)[0])
 
 
+@pytest.mark.parametrize("bins", [2, 16])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_distances_as_distributions(tail, bins, dtype):
+    spec = make_spec("distances", bins=bins)
+    heads = random_heads(spec, batch=3, dtype=dtype)
+    heads[0][:, : 4 * bins] *= 100  # A softmax that did not subtract its peak would overflow.
+    for head in heads:
+        head[1, 4 * bins :] = -9
+    assert [len(rows) > 10 for rows in tail.check(heads, spec)] == [True, False, True]
+
+
+@pytest.mark.parametrize("kind", HEAD_KINDS)
+@pytest.mark.parametrize("classes", [1, 7])
+def test_best_class_scoring(tail, kind, classes):
+    spec = make_spec(kind, classes, best_class=True)
+    heads = random_heads(spec, batch=2)
+    for head in heads:
+        head[1] = 0 if kind == "detection" else -9
+    found, nothing = tail.check(heads, spec, Thresholds(0.2, 1.0))
+    assert len(np.unique(found[:, :4], axis=0)) == len(found) > 10
+    assert not len(nothing)
+
+
+def test_the_first_of_equal_classes_is_the_best(tail):
+    spec = make_spec(grids=[(5, 3)], best_class=True)
+    head = blank_head(spec)
+    planes(head, spec)[0, 0, 4:, 1, 1] = [9, np.nan, 2, 2]
+    assert tail([head], spec)[0][:, 5].tolist() == [1]
+
+
+def test_an_iou_of_one_keeps_the_best_scores_as_an_nms_free_model_does(tail):
+    spec = make_spec("distances", 20, max_detections=100)
+    heads = random_heads(spec, batch=1)
+    logits = np.concatenate([head[0, 4:].ravel() for head in heads])
+    (rows,) = tail.check(heads, spec, Thresholds(0.25, 1.0))
+    np.testing.assert_allclose(rows[:, 4], reference.sigmoid(np.sort(logits)[::-1][:100]), 1e-5)
+
+
 def test_heads_of_different_kinds(tail):
     spec = make_spec()
     spec = replace(spec, heads=(spec.heads[0], replace(spec.heads[1], kind="gaussian")))
     assert len(tail.check(random_heads(spec), spec)[0])
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", HEAD_KINDS)
 def test_an_image_with_no_boxes_between_two_with_some(tail, kind):
     spec = make_spec(kind)
     heads = random_heads(spec, batch=3)
@@ -140,13 +177,16 @@ def test_ties_fall_in_order_of_position(tail):
     np.testing.assert_allclose(tail(heads, spec)[0], expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", HEAD_KINDS)
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
 def test_values_that_are_not_finite_spoil_their_own_box_alone(tail, kind, poison):
     spec = make_spec(kind, distance_exponent=0.6)
     heads = random_heads(spec, batch=1)
     for head in heads:
         head[np.random.default_rng(1).random(head.shape) < 0.02] = poison
+        if kind == "distances":
+            # ONNX leaves the maximum of a NaN and a number open, so all of a box's classes are hit.
+            head[:, 4:] = np.where(np.isnan(head[:, 4:]).any(1, keepdims=True), poison, head[:, 4:])
     (rows,) = tail.check(heads, spec)
     assert len(rows) > 10
     assert np.isfinite(rows).all()

@@ -16,7 +16,6 @@ from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.emulation import EmulatedStream
 from tests.support.models import KINDS
 from yolo_deploy.baseline import open_torch
-from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import call, open_device
 from yolo_deploy.graph.artifact import load_artifact
@@ -25,6 +24,7 @@ from yolo_deploy.media.scenes import generated_scene
 from yolo_deploy.runtime import onnx_cpu, pipeline
 from yolo_deploy.runtime.onnx_cuda import OnnxCuda
 from yolo_deploy.runtime.sessions import open_session
+from yolo_deploy.sources import load_source
 
 CONFIDENCE = 0.1
 SIZES = [(320, 240), (97, 131), (640, 360), (33, 20), (200, 200)]
@@ -58,7 +58,7 @@ def start(request, tmp_path):
         if request.param == "emulated":
             return Emulated(onnx, EmulatedStream(), batch)
         if request.param == "torch":
-            source, spec = load_darknet(onnx.with_suffix(".cfg")), load_artifact(onnx)[1]
+            source, spec = load_source(onnx.with_suffix(".cfg")), load_artifact(onnx)[1]
             return open_torch(source, spec.precision, "cuda", batch)
         if request.param == "onnxruntime":
             return onnx

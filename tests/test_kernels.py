@@ -76,8 +76,8 @@ def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
     assert classes[:kept].tolist() == [class_id for _, _, class_id in expected]
 
 
-@pytest.mark.parametrize("fit", ["stretch", "letterbox"])
-@pytest.mark.parametrize("color", ["rgb", "gray"])
+@pytest.mark.parametrize("fit", ["stretch", "letterbox", "rounded-letterbox", "corner"])
+@pytest.mark.parametrize("color", ["rgb", "bgr", "gray"])
 def test_resize_gives_the_pixels_of_the_cpu(stream, fit, color):
     spec, random = make_spec(size=(100, 60), fit=fit, color=color), np.random.default_rng(0)
     sizes = [(60, 100), (120, 200), (1080, 1920), (333, 127), (17, 23), (1, 1), (2, 900), (59, 99)]

@@ -4,17 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from yolo_deploy.detections import Detections
+    from yolo_deploy.detections import Classification, Detections
     from yolo_deploy.engine.builder import build
     from yolo_deploy.engine.plugins import register_plugins
     from yolo_deploy.errors import YoloDeployError
     from yolo_deploy.exporter import export
+    from yolo_deploy.runtime.classifier import Classifier
     from yolo_deploy.runtime.detector import Detector
-    from yolo_deploy.spec import ModelSpec
+    from yolo_deploy.spec import Head, ModelSpec
 
 __all__ = [
+    "Classification",
+    "Classifier",
     "Detections",
     "Detector",
+    "Head",
     "ModelSpec",
     "YoloDeployError",
     "build",
@@ -24,8 +28,11 @@ __all__ = [
 
 # Imported on first use, so that the command line starts at once.
 _MODULES = {
+    "Classification": "detections",
+    "Classifier": "runtime.classifier",
     "Detections": "detections",
     "Detector": "runtime.detector",
+    "Head": "spec",
     "ModelSpec": "spec",
     "YoloDeployError": "errors",
     "build": "engine.builder",

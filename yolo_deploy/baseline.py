@@ -1,62 +1,55 @@
 """The `torch` back end: the source model in PyTorch, with our decode and NMS behind it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor, nn
 
-from yolo_deploy.darknet.model import DarknetModel
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.stream import Graph, Stream
-from yolo_deploy.media.fitting import network_input
-from yolo_deploy.media.images import Image
-from yolo_deploy.models.network import inference_network
-from yolo_deploy.runtime.backend import Backend, BoxTables, Stages, gpu_ordinal, require_detector
-from yolo_deploy.runtime.onnx_cpu import CpuTail
+from yolo_deploy.graph.topology import Array
+from yolo_deploy.models.network import DarknetNetwork
+from yolo_deploy.runtime.backend import Backend, gpu_ordinal
+from yolo_deploy.runtime.onnx_cpu import HeadsCpu
 from yolo_deploy.runtime.pipeline import Addresses, RawHeadPipeline
-from yolo_deploy.spec import ModelSpec, Precision, Thresholds
+from yolo_deploy.sources import Source, TorchSource
+from yolo_deploy.spec import ModelSpec, Precision
 
 
-def open_torch(model: DarknetModel, precision: Precision, device: str, batch: int) -> Backend:
-    require_detector(model.spec)
-    spec, ordinal = replace(model.spec, precision=precision), gpu_ordinal(device)
+def open_torch(source: Source, precision: Precision, device: str, batch: int) -> Backend:
+    """The source's module is converted in place, so the source serves for nothing else after."""
+    if not isinstance(source, TorchSource):
+        raise UnavailableError(f"{source.files[0]} holds no PyTorch model.")
+    spec, ordinal = replace(source.spec, precision=precision), gpu_ordinal(device)
     if ordinal is None:
-        return TorchCpu(inference_network(model.architecture, model.weights), spec, batch)
+        return TorchCpu(source.module, spec, batch)
     gpu = open_device(ordinal)
     if not torch.cuda.is_available():
         raise UnavailableError(
             f"PyTorch {torch.__version__} cannot use CUDA. Install a CUDA build."
         )
-    return TorchCuda(inference_network(model.architecture, model.weights), spec, Stream(gpu), batch)
+    return TorchCuda(source.module, spec, Stream(gpu), batch)
 
 
-class TorchCpu(Backend):
-    name, device, version = "torch", "cpu", f"PyTorch {torch.__version__}"
+def _fastest_layout(network: nn.Module) -> torch.memory_format:
+    """Channels last, unless it may be a user's module, whose `view` calls could refuse that."""
+    return torch.channels_last if isinstance(network, DarknetNetwork) else torch.contiguous_format
+
+
+class TorchCpu(HeadsCpu):
+    name, version = "torch", f"PyTorch {torch.__version__}"
 
     def __init__(self, network: nn.Module, spec: ModelSpec, batch: int) -> None:
-        self._network, self.spec, self.batch = network, spec, batch
-        self._tail = CpuTail(spec)
+        def heads(pixels: Array) -> list[Array]:
+            images = torch.from_numpy(pixels).contiguous(memory_format=_fastest_layout(network))
+            return [head.contiguous().numpy() for head in network(images)]
+
+        super().__init__(heads, spec, batch)
         if spec.precision == "fp16":
             _emulate_fp16(network)
-
-    def detect(self, images: Sequence[Image], thresholds: Thresholds) -> BoxTables:
-        return self._tail(self._heads(self._prepare(images)), thresholds)
-
-    def stages(self, images: Sequence[Image]) -> Stages:
-        prepare = partial(self._prepare, images)
-        network = partial(self._heads, prepare())
-        return Stages(prepare, network, partial(self._tail, network(), self.spec.thresholds))
-
-    def _prepare(self, images: Sequence[Image]) -> Tensor:
-        pixels = torch.from_numpy(network_input(images, self.spec))
-        return pixels.contiguous(memory_format=torch.channels_last)
-
-    def _heads(self, pixels: Tensor) -> list[object]:
-        return [head.contiguous().numpy() for head in self._network(pixels)]
 
 
 def _emulate_fp16(network: nn.Module) -> None:
@@ -64,8 +57,9 @@ def _emulate_fp16(network: nn.Module) -> None:
     network.half().float()
     network.register_forward_pre_hook(lambda _, inputs: inputs[0].half().float())
     for module in network.modules():
-        if module is not network:
-            module.register_forward_hook(lambda _, __, result: result.half().float())
+        module.register_forward_hook(
+            lambda _, __, result: result.half().float() if isinstance(result, Tensor) else result
+        )
 
 
 class TorchCuda(RawHeadPipeline):
@@ -75,28 +69,28 @@ class TorchCuda(RawHeadPipeline):
         super().__init__(stream, spec, batch)
         self._type = torch.float16 if spec.precision == "fp16" else torch.float32
         self._torch_stream = torch.cuda.ExternalStream(stream.handle, self.device)
-        interface = {
-            "shape": (batch, spec.channels, spec.height, spec.width),
-            "typestr": "<f4",
-            "data": (self.images, False),
-            "version": 2,
-        }
+        self._layout = _fastest_layout(network)
         with stream.current():
             self._network = network.to(self.device, self._type)
-            self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            self._input = torch.as_tensor(
-                SimpleNamespace(__cuda_array_interface__=interface), device=self.device
-            )
+            self._network.to(memory_format=self._layout)  # type: ignore[call-overload]
+            self._input = self._view(self.images, (batch, spec.channels, spec.height, spec.width))
             # Graphs never run at once, so one pool holds the intermediate tensors of them all.
             self._pool = torch.cuda.graph_pool_handle()
             # The heads are copied to fixed places, which every graph can then share.
-            shapes = [head.shape[1:] for head in self._forward(1)]
+            shapes = [(batch, *head.shape[1:]) for head in self._forward(1)]
             self._heads = [
-                torch.empty((batch, *shape), dtype=self._type, device=self.device)
+                torch.empty(shape, dtype=self._type, device=self.device)
+                if spec.heads
+                else self._view(self.heads[0], shape)
                 for shape in shapes
             ]
             self.heads = [head.data_ptr() for head in self._heads]
             torch.cuda.synchronize(self.device)
+
+    def _view(self, address: int, shape: tuple[int, ...]) -> Tensor:
+        interface = {"shape": shape, "typestr": "<f4", "data": (address, False), "version": 2}
+        memory = SimpleNamespace(__cuda_array_interface__=interface)
+        return torch.as_tensor(memory, device=self.device)
 
     def enqueue_network(self, batch: int, addresses: Addresses) -> None:
         with torch.cuda.stream(self._torch_stream):
@@ -124,7 +118,7 @@ class TorchCuda(RawHeadPipeline):
         torch.cuda.empty_cache()
 
     def _forward(self, batch: int) -> tuple[Tensor, ...]:
-        pixels = self._input[:batch].to(self._type, memory_format=torch.channels_last)
+        pixels = self._input[:batch].to(self._type, memory_format=self._layout)
         with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             heads: tuple[Tensor, ...] = self._network(pixels)
         return heads

@@ -1,4 +1,4 @@
-"""The boxes found in one image."""
+"""What is found in one image: boxes, or a class."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,3 +22,30 @@ class Detections:
     def __getitem__(self, index: Any) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[index])
         return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    probabilities: NDArray[np.float32]
+    """One for each class."""
+
+    def top(self, count: int = 5) -> NDArray[np.intp]:
+        """The likeliest classes, best first."""
+        return np.argsort(-self.probabilities, kind="stable")[:count]
+
+    @property
+    def class_id(self) -> int:
+        return int(self.probabilities.argmax())
+
+    @property
+    def confidence(self) -> float:
+        return float(self.probabilities.max())
+
+
+def pairwise_iou(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    a, b = first[:, None], second[None]
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    shared = sides.clip(0).prod(-1)
+    areas = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
+    iou: NDArray[Any] = shared / np.maximum(areas - shared, 1e-9)
+    return iou

@@ -1,5 +1,10 @@
 """The errors that a user can act on. Each message gives the cause and the remedy."""
 
+import traceback
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
 
 class YoloDeployError(Exception):
     """A mistake in a file, an argument or the installation."""
@@ -11,3 +16,34 @@ class UnavailableError(YoloDeployError):
 
 class Int8RefusedError(YoloDeployError):
     """INT8 cannot be shown to keep this model's accuracy."""
+
+
+def one_of(choices: Iterable[object]) -> str:
+    *most, last = map(str, choices)
+    return f"{', '.join(most)} or {last}" if most else last
+
+
+def some_of(items: Iterable[object], shown: int = 8) -> str:
+    words = [*map(str, items)]
+    more = f" and {len(words) - shown:,} more" if len(words) > shown else ""
+    return ", ".join(words[:shown]) + more
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    close = get_close_matches(word.lower(), known, n=1, cutoff=0.75)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def failure_in_user_code(error: BaseException) -> str:
+    """What went wrong, and the last line that ran outside the installed packages."""
+    ours, libraries = Path(__file__).parent, Path(traceback.__file__).parent
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if (path := Path(frame.filename)).is_file()
+        and not (path.is_relative_to(ours) or path.is_relative_to(libraries))
+        and not {"site-packages", "dist-packages"} & {*path.parts}
+    ]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    first_line = str(error).strip().partition("\n")[0][:300]
+    return f"{type(error).__name__}: {first_line}{where}"

@@ -1,46 +1,54 @@
-"""The way of a model: Darknet files -> PyTorch -> ONNX network -> + decode and NMS -> a file."""
+"""The way of a model: its source -> an ONNX network -> + decode and NMS -> a checked file."""
 
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import onnx_ir as ir
-
-from yolo_deploy.darknet.model import DarknetModel, load_darknet
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.extras import require
 from yolo_deploy.files import PathLike, output_file, write_atomically
 from yolo_deploy.graph.artifact import serialize, stamp
 from yolo_deploy.graph.fp16 import fp32_output, to_fp16
-from yolo_deploy.graph.mish import split_mish
-from yolo_deploy.graph.simplify import name_outputs, simplify
 from yolo_deploy.graph.sparse_tail import append_sparse_tail
+from yolo_deploy.graph.standard_form import standardize
 from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.quantization.evidence import EVIDENCE_KEY
 from yolo_deploy.quantization.quantize import quantize
 from yolo_deploy.quantization.request import Int8Request, int8_request
-from yolo_deploy.spec import CLASSIFIER_OUTPUT, ModelSpec, Precision, Size
+from yolo_deploy.sources import Source, SourceOptions, load_source
+from yolo_deploy.sources.options import Description
+from yolo_deploy.spec import ModelSpec, Precision, Size
+from yolo_deploy.verification.export_check import check_export
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 def export(
-    model: PathLike,
+    model: "PathLike | nn.Module",
+    spec: Description | None = None,
     *,
     weights: PathLike | None = None,
     names: PathLike | None = None,
     size: Size | None = None,
+    family: str | None = None,
     precision: Precision = "fp32",
     calib: PathLike | None = None,
     max_ap_drop: float | None = None,
     output: PathLike | None = None,
 ) -> Path:
-    """Write a Darknet cfg or a built-in architecture as an ONNX artifact, and return its path."""
-    int8 = int8_request(precision == "int8", calib, max_ap_drop)
-    source = load_darknet(model, weights, names, size)
-    return export_model(source, precision, output, int8, LogReporter())
+    """Write a model as an ONNX artifact, and return its path.
+
+    `model` is a cfg, a built-in name, an ONNX or .pt file, "FILE.py:FUNCTION" or an nn.Module. The
+    last two need `spec`: a dictionary or a YAML file that describes the heads, or a ModelSpec.
+    """
+    int8, reporter = int8_request(precision == "int8", calib, max_ap_drop), LogReporter()
+    source = load_source(model, SourceOptions(weights, names, size, spec, family), reporter)
+    return export_model(source, precision, output, int8, reporter)
 
 
 def export_model(
-    source: DarknetModel,
+    source: Source,
     precision: Precision,
     output: PathLike | None,
     int8: Int8Request | None,
@@ -53,11 +61,10 @@ def export_model(
     if int8 and not spec.heads:
         raise YoloDeployError(f"INT8 is judged by AP, which {spec.name}, a classifier, lacks.")
     with reporter.task(f"exporting {artifact_name(spec)}", None):
-        model = _network(source)
-        simplify(model)
-        split_mish(model)
-        name_outputs(model, spec.head_names or [CLASSIFIER_OUTPUT])
+        standardize(model := source.network(), spec)
     if int8:
+        # Its rounding would hide a fault, so the float network is checked. INT8 has its own judge.
+        check_export(model, source, "fp32", reporter)
         evidence = quantize(model, spec, int8, reporter)
         model.metadata_props[EVIDENCE_KEY] = json.dumps(asdict(evidence))
         reporter.note("\n".join(evidence.lines()))
@@ -68,6 +75,8 @@ def export_model(
     else:
         fp32_output(model)
     stamp(model, spec)
+    if not int8:
+        check_export(model, source, precision, reporter)
     write_atomically(path, serialize(model))
     return path
 
@@ -75,11 +84,3 @@ def export_model(
 def artifact_name(spec: ModelSpec) -> str:
     size = spec.width if spec.width == spec.height else f"{spec.width}x{spec.height}"
     return f"{spec.name}-{size}-{spec.precision}"
-
-
-def _network(source: DarknetModel) -> ir.Model:
-    require("torch", "export")
-    from yolo_deploy.models.network import inference_network
-    from yolo_deploy.models.tracing import trace
-
-    return trace(inference_network(source.architecture, source.weights), source.spec)

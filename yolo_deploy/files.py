@@ -10,11 +10,23 @@ from yolo_deploy.errors import YoloDeployError
 
 PathLike = str | os.PathLike[str]
 
+_DOWNLOAD_AGAIN = "Download the weights file itself."
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the weights.",
+    b"<!doctype": f"an HTML page. {_DOWNLOAD_AGAIN}",
+    b"<html": f"an HTML page. {_DOWNLOAD_AGAIN}",
+    b"<?xml": f"an XML page. {_DOWNLOAD_AGAIN}",
+}
+
 
 def shipped_folder(name: str) -> Path:
     """A wheel carries plugins/ and configs/ inside the package; a checkout has them beside it."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parent / name
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "yolo-deploy", name)
 
 
 def existing_file(path: PathLike) -> Path:
@@ -24,6 +36,20 @@ def existing_file(path: PathLike) -> Path:
     if not path.exists():
         raise YoloDeployError(f"{path} does not exist. Check the path.")
     return path
+
+
+def beside(path: Path, suffix: str) -> Path | None:
+    candidates = (path.with_suffix(suffix), path.with_suffix(suffix.upper()))
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+
+def refuse_impostor(weights: Path) -> None:
+    """What a failed download or checkout leaves under a model's name."""
+    with weights.open("rb") as file:
+        start = file.read(256).lstrip().lower()
+    for prefix, what in _IMPOSTORS.items():
+        if start.startswith(prefix):
+            raise YoloDeployError(f"{weights} is {what}")
 
 
 def read_text(path: PathLike) -> str:
@@ -36,6 +62,15 @@ def read_text(path: PathLike) -> str:
 def read_names(path: PathLike) -> tuple[str, ...]:
     if not (names := tuple(filter(None, map(str.strip, read_text(path).split("\n"))))):
         raise YoloDeployError(f"{path} is empty. It needs one class name on each line.")
+    return names
+
+
+def read_labels(path: PathLike, classes: int, model: object) -> tuple[str, ...]:
+    if len(names := read_names(path)) != classes:
+        raise YoloDeployError(
+            f"{path} has {len(names)} names but {model} has {classes} classes. "
+            "Use the file that it was trained with, one name on each line."
+        )
     return names
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict, dataclass, replace
 from typing import Literal, get_args
 
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, one_of
 
 FORMAT_VERSION = 1
 
@@ -22,15 +22,20 @@ DETECTION_OUTPUTS = ("num_dets", "det_boxes", "det_scores", "det_classes")
 CLASSIFIER_OUTPUT = "probabilities"
 
 # The position of a kind in this list is its number in the kernels and in stored engines.
-HeadKind = Literal["yolo", "new_coords", "gaussian", "region", "detection"]
-Fit = Literal["stretch", "letterbox", "crop"]
+HeadKind = Literal[
+    "yolo", "new_coords", "gaussian", "region", "detection", "yolov5", "yolox", "distances"
+]
+Fit = Literal["stretch", "letterbox", "rounded-letterbox", "corner", "crop"]
+Color = Literal["rgb", "bgr", "gray"]
 Precision = Literal["fp32", "fp16", "int8"]
 Task = Literal["detect", "classify"]
 Size = int | str | tuple[int, int]
 
 
-def values_per_box(kind: HeadKind, classes: int) -> int:
+def values_per_box(kind: HeadKind, classes: int, bins: int = 1) -> int:
     """Coordinates (a Gaussian head pairs each with its uncertainty), objectness and classes."""
+    if kind == "distances":
+        return 4 * bins + classes
     return (9 if kind == "gaussian" else 5) + classes
 
 
@@ -56,8 +61,14 @@ class Head:
     grid_width: int
     grid_height: int
     anchors: tuple[tuple[float, float], ...]
-    """Width and height in input pixels. For YOLOv1, whose boxes are fractions: the input's."""
+    """Width and height in input pixels. A head with no anchors has its unit of length here:
+    the input's size for YOLOv1, and a cell's for `yolox` and `distances`."""
     scale_xy: float = 1.0
+    bins: int = 1
+    """Above 1, each of a `distances` head's four sides is a softmax over 0 to bins - 1."""
+
+    def values(self, classes: int) -> int:
+        return values_per_box(self.kind, classes, self.bins)
 
     @property
     def cells(self) -> int:
@@ -102,11 +113,13 @@ class ModelSpec:
     labels: tuple[str, ...]
     heads: tuple[Head, ...]
     task: Task = "detect"
-    color: Literal["rgb", "gray"] = "rgb"
+    color: Color = "rgb"
     pixel_scale: float = 1 / 255
     fit: Fit = "stretch"
     pad_value: float = 0.5
     precision: Precision = "fp32"
+    best_class: bool = False
+    """A box takes its best class alone, where Darknet reports it under each class that passes."""
     distance_exponent: float | None = None
     """NMS compares IoU - (d²/c²)^exponent with the threshold; None is plain IoU."""
     max_detections: int = 300
@@ -115,8 +128,18 @@ class ModelSpec:
     """The thresholds at which this model's family reports AP."""
 
     def __post_init__(self) -> None:
-        if self.precision not in get_args(Precision):
-            raise YoloDeployError(f"precision must be fp32, fp16 or int8, not {self.precision!r}.")
+        # A later version's task, head or fit is refused here by name, and never misread.
+        for field, value, choices in (
+            ("precision", self.precision, Precision),
+            ("task", self.task, Task),
+            ("color", self.color, Color),
+            ("fit", self.fit, Fit),
+            *(("a head's kind", head.kind, HeadKind) for head in self.heads),
+        ):
+            if value not in get_args(choices):
+                raise YoloDeployError(
+                    f"{field} must be {one_of(get_args(choices))}, not {value!r}."
+                )
         for what, count, limit in (
             ("pixels a side", max(self.width, self.height), MAX_SIDE),
             ("classes", len(self.labels), MAX_CLASSES),
@@ -147,6 +170,14 @@ class ModelSpec:
     @property
     def head_names(self) -> tuple[str, ...]:
         return tuple(f"head{index}" for index in range(len(self.heads)))
+
+    @property
+    def network_outputs(self) -> tuple[str, ...]:
+        return self.head_names or (CLASSIFIER_OUTPUT,)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return DETECTION_OUTPUTS if self.heads else (CLASSIFIER_OUTPUT,)
 
     def to_json(self) -> str:
         fields = {"format": FORMAT_VERSION, **asdict(self)}

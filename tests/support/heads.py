@@ -1,20 +1,25 @@
 """Specs and raw heads made up for the tests of decode and NMS."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 
 from tests.support import reference
-from yolo_deploy.spec import Head, ModelSpec, index_labels
+from yolo_deploy.spec import Head, HeadKind, ModelSpec, index_labels
 
+HEAD_KINDS = get_args(HeadKind)
 ANCHORS = ((30.0, 50.0), (60.0, 40.0), (20.0, 24.0), (90.0, 70.0))
 
 
-def make_spec(kind="yolo", classes=3, grids=((5, 3), (10, 6)), size=(160, 96), **changes):
+def make_spec(kind="yolo", classes=3, grids=((5, 3), (10, 6)), size=(160, 96), bins=1, **changes):
     heads = tuple(
         Head(kind, *grid, ANCHORS[: 4 - 2 * index], 1.05 + index / 10)
         for index, grid in enumerate(grids)
     )
+    if kind in ("yolox", "distances"):
+        units = [((size[0] / columns, size[1] / rows),) for columns, rows in grids]
+        heads = tuple(Head(kind, *g, u, bins=bins) for g, u in zip(grids, units, strict=True))
     return replace(ModelSpec("test", *size, index_labels(classes), heads), **changes)
 
 

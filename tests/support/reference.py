@@ -1,4 +1,4 @@
-"""Darknet's decode and NMS, written to be obvious. Every other implementation is held to this."""
+"""Decode and NMS, written to be obvious. Every other implementation is held to this."""
 
 import math
 
@@ -9,11 +9,16 @@ def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
 
+def softmax(x):
+    powers = np.exp(x - x.max())
+    return powers / powers.sum()
+
+
 def head_shape(head, classes):
     boxes = len(head.anchors)
     if head.kind == "detection":
         return (head.cells * (classes + 5 * boxes), 1, 1)
-    fields = classes + (9 if head.kind == "gaussian" else 5)
+    fields = classes + {"gaussian": 9, "distances": 4 * head.bins}.get(head.kind, 5)
     return (boxes * fields, head.grid_height, head.grid_width)
 
 
@@ -33,12 +38,15 @@ def decode_box(raw, head, classes, anchor, row, column):
     if head.kind == "gaussian":
         scores = sigmoid(t[8]) * sigmoid(t[9:]) * (1 - sigmoid(t[1:8:2]).mean())
         return sigmoid(t[0:4:2]), np.exp(t[4:8:2]), sigmoid(t[8]), scores
-    if head.kind == "region":
-        powers = np.exp(t[5:] - t[5:].max())
-        by_class = powers / powers.sum()
-    else:
-        by_class = sigmoid(t[5:])
-    return sigmoid(t[:2]), np.exp(t[2:4]), sigmoid(t[4]), sigmoid(t[4]) * by_class
+    if head.kind == "distances":
+        sides = t[: 4 * head.bins].reshape(4, -1)
+        sides = [softmax(s) @ np.arange(head.bins) if head.bins > 1 else s[0] for s in sides]
+        before, after = np.reshape(sides, (2, 2))
+        return 0.5 + (after - before) / 2, before + after, math.inf, sigmoid(t[4 * head.bins :])
+    by_class = softmax(t[5:]) if head.kind == "region" else sigmoid(t[5:])
+    offset = t[:2] if head.kind == "yolox" else sigmoid(t[:2])
+    size = (2 * sigmoid(t[2:4])) ** 2 if head.kind == "yolov5" else np.exp(t[2:4])
+    return offset, size, sigmoid(t[4]), sigmoid(t[4]) * by_class
 
 
 @np.errstate(all="ignore")
@@ -57,6 +65,8 @@ def candidates(heads, spec, confidence):
             box = np.concatenate([centre - half, centre + half])
             if objectness > confidence and np.isfinite(box.astype(np.float32)).all():
                 passing = np.flatnonzero((scores > confidence) & np.isfinite(scores))
+                if spec.best_class and len(passing):
+                    passing = [passing[scores[passing].argmax()]]
                 found += [(box.tolist(), scores[c], c) for c in passing]
     return sorted(found, key=lambda candidate: -candidate[1])
 

@@ -1,6 +1,8 @@
-"""A detector's AP on a dataset."""
+"""A detector's AP on a dataset, and a classifier's top-1 and top-5."""
 
 from dataclasses import asdict
+
+import numpy as np
 
 from yolo_deploy.datasets import Dataset
 from yolo_deploy.datasets.classes import match_classes
@@ -8,6 +10,7 @@ from yolo_deploy.datasets.dataset import Truth
 from yolo_deploy.datasets.scoring import Scores, average_precision
 from yolo_deploy.detections import Detections
 from yolo_deploy.progress import Advance
+from yolo_deploy.runtime.classifier import Classifier
 from yolo_deploy.runtime.detector import Detector
 
 
@@ -24,3 +27,20 @@ def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: Non
         truths += [sample.objects_in(image) for sample, image in zip(samples, images, strict=True)]
         advance(len(images))
     return average_precision(found, truths, classes)
+
+
+def top_accuracy(classifier: Classifier, dataset: Dataset, advance: Advance) -> dict[str, float]:
+    """From 0 to 100, over the images whose class the model has. It chooses among all its own."""
+    classes, step = match_classes(classifier.labels, dataset), classifier.backend.batch
+    known = set(classes.values())
+    samples = [sample for sample in dataset.samples if sample.objects[0].class_id in known]
+    advance(len(dataset.samples) - len(samples))
+    hits = np.zeros(2)
+    for start in range(0, len(samples), step):
+        batch = samples[start : start + step]
+        for sample, result in zip(batch, classifier([s.read() for s in batch]), strict=True):
+            guesses = [classes.get(class_id) for class_id in result.top(5).tolist()]
+            hits += [sample.objects[0].class_id in guesses[:count] for count in (1, 5)]
+        advance(len(batch))
+    top1, top5 = (100 * hits / len(samples)).tolist()
+    return {"top1": top1, "top5": top5, "top_images": len(samples)}

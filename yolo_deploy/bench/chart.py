@@ -26,12 +26,12 @@ def chart(rows: Sequence[Row], chosen: int | None, file_type: str) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(10, 5.6), layout="constrained")
         axes = figure.add_subplot()
-        if any(row.ap is not None for row in rows):
+        if any(row.accuracy is not None for row in rows):
             _fps_against_ap(axes, rows, chosen)
         else:
             _fps_alone(axes, rows)
         axes.axvline(REAL_TIME_FPS, color="#c0392b", linestyle=":", label=f"{REAL_TIME_FPS} FPS")
-        axes.set_xlabel("FPS, from array to boxes")
+        axes.set_xlabel(f"FPS, from array to {rows[0].result}")
         axes.spines[["top", "right"]].set_visible(False)
         figure.legend(loc="outside right upper", frameon=False)
         content = io.BytesIO()
@@ -44,10 +44,10 @@ def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:
 
     front = [rows[index] for index in pareto_front(rows)]
     style = {"color": "#999", "linewidth": 5, "alpha": 0.35, "label": "Pareto front"}
-    axes.plot([row.fps for row in front], [row.ap for row in front], **style)
+    axes.plot([row.fps for row in front], [row.accuracy for row in front], **style)
     families = defaultdict[str, list[int]](list)
     for index, row in enumerate(rows):
-        if row.ap is not None:
+        if row.accuracy is not None:
             families[f"{row.model}, {row.backend} ({row.device})"].append(index)
     for number, (family, members) in enumerate(families.items()):
         colour = f"C{number % 10}"
@@ -59,9 +59,9 @@ def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:
             # Precisions of one model often coincide, so each puts its number on another side.
             offset = {"fp32": (0, 11), "fp16": (0, -17), "int8": (15, -3)}[row.precision]
             place = {"textcoords": "offset points", "ha": "center", "color": colour, "fontsize": 8}
-            axes.annotate(str(index + 1), (row.fps, row.ap), offset, **place)
+            axes.annotate(str(index + 1), (row.fps, row.accuracy), offset, **place)
         for (precision, _), curve in curves.items():
-            points = sorted((row.fps, row.ap) for row in curve)
+            points = sorted((row.fps, row.accuracy) for row in curve)
             face = "white" if curve[0].emulated else colour
             look = {"marker": _MARKERS[precision], "markerfacecolor": face, "linewidth": 1}
             axes.plot(*zip(*points, strict=True), color=colour, **look)
@@ -70,7 +70,7 @@ def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:
         axes.plot([], [], _MARKERS[precision], color="#555", markerfacecolor=face, label=label)
     if chosen is not None:
         ring = {"markersize": 17, "fillstyle": "none", "color": "black", "label": "chosen"}
-        axes.plot(rows[chosen].fps, rows[chosen].ap, "o", **ring)
+        axes.plot(rows[chosen].fps, rows[chosen].accuracy, "o", **ring)
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5)))
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
@@ -79,7 +79,7 @@ def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:
     low, high = axes.get_ylim()
     margin = max((2 - (high - low)) / 2, 0.04 * (high - low))
     axes.set_ylim(low - margin, high + margin)
-    axes.set_ylabel("AP")
+    axes.set_ylabel(rows[0].metric)
     axes.grid(color="#eee")
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import time
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from yolo_deploy.bench.rows import Row
-from yolo_deploy.files import write_atomically
+from yolo_deploy.files import cache_folder, write_atomically
 
 KEEP_SECONDS = 7 * 24 * 3600
 
@@ -23,9 +22,7 @@ def file_states(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
 class Journal:
     def __init__(self, *identity: object) -> None:
         """`identity` is everything that the results depend on, apart from our own code."""
-        home = Path(
-            os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "yolo-deploy/sweeps"
-        )
+        home = cache_folder("sweeps")
         for old in home.glob("*"):
             if old.stat().st_mtime < time.time() - KEEP_SECONDS:
                 shutil.rmtree(old, ignore_errors=True)

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any, get_args
 
 from yolo_deploy.darknet.architectures import BUILT_IN
-from yolo_deploy.darknet.sections import suggestion
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, suggestion
 from yolo_deploy.files import existing_file, read_yaml, shipped_folder
 from yolo_deploy.runtime.opening import is_artifact
+from yolo_deploy.sources import SourceOptions, options_for
 from yolo_deploy.spec import Precision, check_batch
 
 BACKENDS = ("torch", "onnxruntime", "tensorrt")
 
-_PATHS = ("weights", "names", "data", "calib")
+_PATHS = ("weights", "names", "spec", "data", "calib")
 _LISTS = ("models", "sizes", "precisions", "batches", "backends")
 
 
@@ -24,6 +24,8 @@ class Plan:
     weights: Path | None = None
     """One model's file, or a folder with NAME.weights for each."""
     names: Path | None = None
+    spec: Path | None = None
+    family: str | None = None
     data: Path | None = None
     calib: Path | None = None
     max_ap_drop: float | None = None
@@ -48,18 +50,27 @@ class Plan:
                 raise YoloDeployError(f"{unknown.pop()} is not a {what}: use {', '.join(known)}.")
         artifacts = [existing_file(m) for m in self.models if is_artifact(Path(m))]
         sources = len(self.models) - len(artifacts)
-        if sources > 1 and self.weights and not self.weights.is_dir():
+        if len(self._takers_of_weights) > 1 and self.weights and not self.weights.is_dir():
             raise YoloDeployError("for several models, give --weights a folder of NAME.weights.")
-        if not sources and (self.weights or self.names or self.sizes or len(self.precisions) > 1):
+        changes = (self.weights, self.names, self.sizes, self.spec, self.family)
+        if not sources and (any(changes) or len(self.precisions) > 1):
             raise YoloDeployError(
-                f"{artifacts[0]} is finished, so --weights, --names, --size, --fp16 and --int8 "
-                "cannot change it. Leave them out, or name the cfg."
+                f"{artifacts[0]} is finished, so --weights, --names, --size, --fp16, --int8 and "
+                "the like cannot change it. Leave them out, or name its source."
             )
 
-    def weights_of(self, model: str) -> Path | None:
-        if self.weights and self.weights.is_dir():
-            return self.weights / f"{Path(model).stem}.weights"
-        return self.weights
+    @property
+    def _takers_of_weights(self) -> list[str]:
+        return [model for model in self.models if "weights" in options_for(model)]
+
+    def source_options(self, model: str, size: str | None) -> SourceOptions:
+        """Beside other models, each takes the options that apply to it."""
+        weights = self.weights
+        if weights and weights.is_dir():
+            weights = weights / f"{Path(model).stem}.weights"
+        given = SourceOptions(weights, self.names, size, self.spec, self.family)
+        for_others = {key for other in self.models for key in options_for(other)}
+        return given._replace(**dict.fromkeys(for_others.difference(options_for(model))))
 
 
 def read_plan(name: str) -> dict[str, Any]:

@@ -65,7 +65,8 @@ def _as_html(rows: Sequence[Row], need: Need, chosen: int | None) -> str:
     environment = require("jinja2", "bench").Environment(autoescape=True)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     header, lines = summary.cells(rows)
-    stages = [[row.prepare_ms, row.network_ms, row.decode_nms_ms or 0.0] for row in rows]
+    shown = 3 if rows[0].result == "boxes" else 2
+    stages = [[row.prepare_ms, row.network_ms, row.decode_nms_ms or 0.0][:shown] for row in rows]
     page: str = template.render(
         rows=rows,
         names=[summary.describe(row) for row in rows],

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
 
-from yolo_deploy.bench.accuracy import score
+from yolo_deploy.bench.accuracy import score, top_accuracy
 from yolo_deploy.bench.machine import processor
 from yolo_deploy.bench.timing import WARM_UP_RUNS, measure
 from yolo_deploy.datasets import Dataset
 from yolo_deploy.media.scenes import generated_scene
 from yolo_deploy.progress import Advance
+from yolo_deploy.runtime.classifier import Classifier
 from yolo_deploy.runtime.detector import Detector
 
 TIMED_IMAGES = 8
@@ -37,8 +38,9 @@ class Row:
     latency_p99_ms: float
     fps: float
     runs: int
-    confidence: float
-    iou: float
+    confidence: float | None
+    iou: float | None
+    """None for a classifier."""
     ap: float | None = None
     ap50: float | None = None
     ap75: float | None = None
@@ -50,6 +52,21 @@ class Row:
     ap_images: int | None = None
     ap_classes: int | None = None
     ap_by_class: dict[str, float] | None = None
+    top1: float | None = None
+    top5: float | None = None
+    top_images: int | None = None
+
+    @property
+    def metric(self) -> str:
+        return "top-1" if self.confidence is None else "AP"
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.top1 if self.confidence is None else self.ap
+
+    @property
+    def result(self) -> str:
+        return "classes" if self.confidence is None else "boxes"
 
 
 def can_be_scored(detector: Detector) -> bool:
@@ -58,9 +75,9 @@ def can_be_scored(detector: Detector) -> bool:
 
 
 def measure_row(
-    detector: Detector, dataset: Dataset | None, seconds: float, advance: Advance
+    runner: Detector | Classifier, dataset: Dataset | None, seconds: float, advance: Advance
 ) -> Row:
-    backend, spec = detector.backend, detector.spec
+    backend, spec = runner.backend, runner.spec
     if dataset:
         images = [sample.read() for sample in dataset.samples[:TIMED_IMAGES]]
     else:
@@ -73,7 +90,7 @@ def measure_row(
     del stages
     # A GPU records a graph at the first sight of each upload size.
     warm_up, turns = 2 * len(batches) if backend.gpu else WARM_UP_RUNS, cycle(batches)
-    whole = measure(lambda: detector(next(turns)), seconds, warm_up)
+    whole = measure(lambda: runner(next(turns)), seconds, warm_up)
     row = Row(
         model=spec.name,
         backend=backend.name,
@@ -93,12 +110,15 @@ def measure_row(
         latency_p99_ms=whole.p99,
         fps=1000 * backend.batch / whole.p50,
         runs=whole.runs,
-        confidence=detector.thresholds.confidence,
-        iou=detector.thresholds.iou,
+        confidence=spec.thresholds.confidence if spec.heads else None,
+        iou=spec.thresholds.iou if spec.heads else None,
     )
-    if not (dataset and can_be_scored(detector)):
+    if dataset and isinstance(runner, Classifier):
+        top: dict[str, Any] = top_accuracy(runner, dataset, advance)
+        return replace(row, **top)
+    if not (dataset and isinstance(runner, Detector) and can_be_scored(runner)):
         return row
-    scores = score(detector, dataset, advance)
+    scores = score(runner, dataset, advance)
     overall: dict[str, Any] = scores.overall
     return replace(
         row,

@@ -1,7 +1,8 @@
 """Every model, size, precision and batch of a plan, on every back end that this machine has."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count, product
@@ -12,18 +13,22 @@ from yolo_deploy.bench.machine import processor
 from yolo_deploy.bench.plan import BACKENDS, Plan
 from yolo_deploy.bench.rows import Row, can_be_scored, measure_row
 from yolo_deploy.bench.variants import Variant, variant_name
-from yolo_deploy.darknet.model import load_darknet
-from yolo_deploy.datasets import load_dataset
+from yolo_deploy.datasets import Dataset, dataset_for
 from yolo_deploy.datasets.classes import match_classes
+from yolo_deploy.datasets.dataset import Sample
 from yolo_deploy.datasets.scoring import evaluator
-from yolo_deploy.errors import Int8RefusedError, UnavailableError, YoloDeployError
+from yolo_deploy.errors import Int8RefusedError, UnavailableError, YoloDeployError, some_of
 from yolo_deploy.files import write_atomically
 from yolo_deploy.gpu.device import first_device, open_device
+from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.request import int8_request
-from yolo_deploy.runtime.backend import gpu_ordinal, require_detector
+from yolo_deploy.runtime.backend import gpu_ordinal
+from yolo_deploy.runtime.classifier import Classifier
 from yolo_deploy.runtime.detector import Detector
-from yolo_deploy.runtime.opening import is_artifact
+from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
+from yolo_deploy.sources import load_source
+from yolo_deploy.spec import ModelSpec
 
 
 class Sweep:
@@ -31,14 +36,14 @@ class Sweep:
 
     def __init__(self, plan: Plan, reporter: Reporter) -> None:
         self.plan, self._reporter = plan, reporter
-        self.dataset = load_dataset(plan.data) if plan.data else None
-        if self.dataset:
-            evaluator()
+        self.dataset: Dataset | None = None
+        self._task: str | None = None
+        self._noted: set[str] = set()
         self._int8 = int8_request("int8" in plan.precisions, plan.calib, plan.max_ap_drop)
         self.inputs = [path for path in (plan.data, plan.calib) if path]
         variants = [variant for model in plan.models for variant in self._variants(model)]
         self._targets = _targets(plan)
-        samples = self.dataset.samples if self.dataset else ()
+        samples: Sequence[Sample] = self.dataset.samples if self.dataset else ()
         images = [*(sample.path for sample in samples), *(self._int8.images if self._int8 else ())]
         self.inputs += images
         gpu = first_device()
@@ -52,7 +57,6 @@ class Sweep:
         self.is_finished = False
         self.files: dict[int, list[Path]] = {}
         """The artifacts behind each row, by its position. A torch row has none."""
-        self._noted: set[str] = set()
 
     def run(self) -> None:
         if done := len(self.journal.rows):
@@ -74,8 +78,8 @@ class Sweep:
                     self._note(f"{name} on {device} is left out: {error}")
                     reasons[name] = str(error)
                     continue
-                with Detector(backend) as detector:
-                    self.journal.add(key, self._measure(detector))
+                with (Classifier if self._task == "classify" else Detector)(backend) as runner:
+                    self.journal.add(key, self._measure(runner))
             if name != "torch":
                 self.files[len(self.rows)] = variant.files(name, batch)
             self.rows.append(self.journal.rows[key])
@@ -104,32 +108,58 @@ class Sweep:
         plan = self.plan
         if is_artifact(path := Path(model)):
             self.inputs.append(path)
+            if spec := self._spec_of(path):
+                self._admit(spec)
             yield Variant(path, path.stem, "fp32", None, Path())
             return
         sizes: list[str | None] = [*dict.fromkeys(plan.sizes)] if plan.sizes else [None]
         for size in sizes:
-            load = partial(load_darknet, model, plan.weights_of(model), plan.names, size)
-            source = load()
+            load = partial(load_source, model, plan.source_options(model, size))
+            source = load(self._reporter)
             self.inputs += source.files
-            require_detector(source.spec)
-            if self.dataset:
-                match_classes(source.spec.labels, self.dataset)
+            self._admit(source.spec)
             for precision in dict.fromkeys(plan.precisions):
                 int8 = self._int8 if precision == "int8" else None
                 yield Variant(load, variant_name(source, precision), precision, int8, Path())
 
-    def _measure(self, detector: Detector) -> Row:
-        backend, spec, dataset = detector.backend, detector.spec, self.dataset
-        if dataset:
-            if not can_be_scored(detector):
+    def _spec_of(self, artifact: Path) -> ModelSpec | None:
+        if not is_engine(artifact):
+            return load_artifact(artifact)[1]
+        # An engine that cannot run here is left out, with its reason, when its turn comes.
+        with suppress(YoloDeployError):
+            (engine := open_backend(artifact, None, self.plan.device, 1)).close()
+            return engine.spec
+        return None
+
+    def _admit(self, spec: ModelSpec) -> None:
+        if not self._task:
+            self._task = spec.task
+            self.dataset = dataset_for(spec.task, self.plan.data) if self.plan.data else None
+            if self.dataset and spec.heads:
+                evaluator()
+        if spec.task != self._task:
+            raise YoloDeployError(
+                "detectors and classifiers have no measure in common. Bench apart."
+            )
+        if self.dataset:
+            match_classes(spec.labels, self.dataset)
+
+    def _measure(self, runner: Detector | Classifier) -> Row:
+        backend, spec, dataset = runner.backend, runner.spec, self.dataset
+        if dataset and isinstance(runner, Classifier):
+            matched = match_classes(spec.labels, dataset)
+            if others := sorted(dataset.present_classes.difference(matched.values())):
+                names = some_of(dataset.classes[index] for index in others)
+                self._note(f"{len(others)} folders are not classes of {spec.name}: {names}")
+        elif dataset and isinstance(runner, Detector):
+            if not can_be_scored(runner):
                 self._note(f"{spec.name} has no AP: its thresholds are fixed at others than AP's.")
             matched = match_classes(spec.labels, dataset)
             if left := [label for index, label in enumerate(spec.labels) if index not in matched]:
-                shown = ", ".join(left[:8]) + (", ..." if len(left) > 8 else "")
-                self._note(f"{len(left)} classes are not in the dataset, so not in AP: {shown}")
+                self._note(f"{len(left)} classes are not in the dataset or AP: {some_of(left)}")
         title = f"{spec.name} {spec.width}x{spec.height} {spec.precision} on {backend.name}"
         with self._reporter.task(title, len(dataset.samples) if dataset else None) as advance:
-            return measure_row(detector, dataset, self.plan.seconds, advance)
+            return measure_row(runner, dataset, self.plan.seconds, advance)
 
     def _note(self, text: str) -> None:
         if text not in self._noted:

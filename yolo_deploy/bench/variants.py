@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from yolo_deploy.darknet.model import DarknetModel
 from yolo_deploy.errors import UnavailableError, YoloDeployError
 from yolo_deploy.exporter import artifact_name, export_model
 from yolo_deploy.extras import require
@@ -13,12 +12,13 @@ from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.request import Int8Request
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.opening import is_engine, open_backend, require_gpu
+from yolo_deploy.sources import Source
 from yolo_deploy.spec import Precision
 
 
 @dataclass(frozen=True)
 class Variant:
-    source: Callable[[], DarknetModel] | Path
+    source: Callable[[], Source] | Path
     """A finished artifact, or a function that loads the model: a sweep holds one at a time."""
     name: str
     precision: Precision
@@ -65,7 +65,9 @@ class Variant:
 
     def _open_torch(self, device: str, batch: int) -> Backend:
         if isinstance(self.source, Path):
-            raise UnavailableError(f"{self.source} holds no PyTorch model. Name its cfg as well.")
+            raise UnavailableError(
+                f"{self.source} holds no PyTorch model. Name its source as well."
+            )
         if self.precision == "int8":
             raise UnavailableError("it has no INT8 rows.")
         require("torch", "export")
@@ -74,5 +76,5 @@ class Variant:
         return open_torch(self.source(), self.precision, device, batch)
 
 
-def variant_name(model: DarknetModel, precision: Precision) -> str:
+def variant_name(model: Source, precision: Precision) -> str:
     return artifact_name(replace(model.spec, precision=precision))

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from yolo_deploy.cli import bench, build, demo, detect, export
+from yolo_deploy.cli import bench, build, classify, demo, detect, doctor, export, inspect, verify
 from yolo_deploy.errors import YoloDeployError
 
 app = typer.Typer(
@@ -19,7 +19,11 @@ app = typer.Typer(
 app.command()(export.export)
 app.command()(build.build)
 app.command()(detect.detect)
+app.command()(classify.classify)
 app.command(cls=bench.ListOptions)(bench.bench)
+app.command()(verify.verify)
+app.command()(inspect.inspect)
+app.command()(doctor.doctor)
 app.command()(demo.demo)
 
 

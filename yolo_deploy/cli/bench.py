@@ -1,6 +1,7 @@
 """yolo-deploy bench"""
 
 import re
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -36,17 +37,20 @@ class ListOptions(TyperCommand):
 
 def bench(
     models: Annotated[
-        list[str] | None, Argument(help="cfgs, built-in names, .onnx files or engines.")
+        list[str] | None, Argument(help="Anything that export takes, exported files or engines.")
     ] = None,
     plan: Annotated[
         str | None, Option(metavar="F|NAME", help="A YAML plan, which other options override.")
     ] = None,
     weights: Annotated[
-        Path | None, Option(metavar="PATH", help="A .weights file, or a folder of NAME.weights.")
+        Path | None, Option(metavar="PATH", help="The weights, or a folder of NAME.weights.")
     ] = None,
     names: options.Names = None,
+    spec: options.Spec = None,
+    family: options.Family = None,
     data: Annotated[
-        Path | None, Option("--data", metavar="DATA", help="A labelled dataset to score AP on.")
+        Path | None,
+        Option("--data", metavar="DATA", help="A dataset for AP, or a folder per class."),
     ] = None,
     fp16: Annotated[bool, Option("--fp16", help="Add FP16 rows beside the FP32 ones.")] = False,
     int8: Annotated[bool, Option("--int8", help="Add INT8 rows.")] = False,
@@ -78,15 +82,20 @@ def bench(
     from yolo_deploy.bench.sweep import Sweep
 
     lists = {"models": models, "sizes": size, "batches": batch, "backends": backend}
-    paths = {"weights": weights, "names": names, "data": data, "calib": calib}
-    given = lists | paths | {"device": device, "max_ap_drop": max_ap_drop, "seconds": seconds}
+    paths = {"weights": weights, "names": names, "spec": spec, "data": data, "calib": calib}
+    given = (
+        lists
+        | paths
+        | {"family": family, "device": device, "max_ap_drop": max_ap_drop, "seconds": seconds}
+    )
     fields: dict[str, Any] = read_plan(plan) if plan else {}
     fields |= {key: value for key, value in given.items() if value not in (None, [])}
     added = [precision for precision, flag in (("fp16", fp16), ("int8", int8)) if flag]
     fields["precisions"] = [*fields.get("precisions", ["fp32"]), *added]
     if (need := Need(min_fps, min_ap)) and "data" not in fields:
         raise YoloDeployError("--min-fps and --min-ap choose by AP, so they need --data.")
-    sweep = Sweep(Plan(**fields), output)
+    with output.results_only():
+        sweep = Sweep(Plan(**fields), output)
     if report:
         check_report(report, sweep.inputs)
     try:
@@ -105,14 +114,16 @@ def _run(sweep: "Sweep", as_json: bool, page: Path | None, need: "Need") -> None
 
     rows, chosen = sweep.rows, None
     try:
-        sweep.run()
+        with output.results_only():
+            sweep.run()
         if need:
+            need = replace(need, metric=rows[0].metric)
             chosen = need.best(rows, sweep.files)
             kept = " and ".join(map(str, sweep.keep(chosen, page.parent if page else Path())))
             row = rows[chosen]
             verdict = (
                 f"For at least {need}, ship {kept}: {summary.describe(row)}, "
-                f"with {row.ap:.2f} AP at {row.fps:.1f} FPS."
+                f"with {row.accuracy:.2f} {row.metric} at {row.fps:.1f} FPS."
             )
     finally:
         # A failure or Ctrl-C does not cost the rows already measured.

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, suggest, task
+from yolo_deploy.cli.output import note, suggest_running, task
 
 
 def build(
@@ -30,7 +30,7 @@ def build(
     ] = None,
     confidence: options.Confidence = None,
     iou: options.Iou = None,
-    agnostic: options.Agnostic = False,
+    agnostic: options.Agnostic = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="F.engine", help="[default: NAME.engine]")
     ] = None,
@@ -48,16 +48,15 @@ def build(
         fixed_thresholds=fixed_thresholds,
         confidence=confidence,
         iou=iou,
-        agnostic=agnostic or None,
+        agnostic=agnostic,
     )
     with task(f"building {onnx}"):
         path, plan = build_file(onnx, output, chosen)
     print(path)
     note(f"{plan.spec.precision}, batches up to {batch}, {len(plan.content) / 1e6:.1f} MB.")
     note(f"It loads in {plan.loads_on}.")
-    if plan.spec.task == "detect":
-        if chosen.thresholds_are_fixed:
-            fixed = plan.spec.thresholds
-            note(f"Its thresholds are fixed at confidence {fixed.confidence} and IoU {fixed.iou}.")
-        note("Next, on that GPU:")
-        suggest("detect", path, "photo.jpg", "--save", "out")
+    if plan.spec.task == "detect" and chosen.thresholds_are_fixed:
+        fixed = plan.spec.thresholds
+        note(f"Its thresholds are fixed at confidence {fixed.confidence} and IoU {fixed.iou}.")
+    note("Next, on that GPU:")
+    suggest_running(plan.spec.task, path)

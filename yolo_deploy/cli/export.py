@@ -7,17 +7,20 @@ from typer import Argument, Option
 
 from yolo_deploy.cli import options
 from yolo_deploy.cli import output as reporter
-from yolo_deploy.cli.output import note, suggest
+from yolo_deploy.cli.output import note, results_only, suggest, suggest_running
 from yolo_deploy.errors import YoloDeployError
 
 
 def export(
-    model: Annotated[str, Argument(help="A Darknet .cfg, or a built-in name such as yolov4.")],
+    model: Annotated[
+        str,
+        Argument(help="A .cfg, .onnx or .pt file, a built-in name, or FILE.py:FUNCTION."),
+    ],
     weights: options.Weights = None,
     names: options.Names = None,
-    size: Annotated[
-        str | None, Option(metavar="N|WxH", help="The input size. [default: the model's]")
-    ] = None,
+    size: options.Size = None,
+    spec: options.Spec = None,
+    family: options.Family = None,
     fp16: Annotated[bool, Option("--fp16", help="Store and run the network in FP16.")] = False,
     int8: Annotated[bool, Option("--int8", help="Quantize it, within an AP budget.")] = False,
     calib: options.Calib = None,
@@ -28,24 +31,23 @@ def export(
     ] = None,
 ) -> None:
     """Write a model as one ONNX file, with its decode, NMS and labels."""
-    from yolo_deploy.darknet.model import load_darknet
-
     if fp16 and int8:
         raise YoloDeployError("choose --fp16 or --int8. An INT8 file's other layers are FP16.")
-    source = load_darknet(model, weights, names, size)
-    spec = source.spec
     from yolo_deploy.exporter import export_model
     from yolo_deploy.quantization.request import int8_request
+    from yolo_deploy.sources import SourceOptions, load_source
 
     request = int8_request(int8, calib, max_ap_drop)
     precision: Any = "int8" if int8 else "fp16" if fp16 else "fp32"
-    path = export_model(source, precision, output, request, reporter)
+    with results_only():
+        source = load_source(model, SourceOptions(weights, names, size, spec, family), reporter)
+        path = export_model(source, precision, output, request, reporter)
     print(path)
+    made = source.spec
     note(
-        f"{spec.width}x{spec.height}, {spec.fit}, {len(spec.labels)} classes"
-        f"{'' if spec.has_names else ' with no names (see --names)'}, "
+        f"{made.width}x{made.height}, {made.fit}, {len(made.labels)} classes"
+        f"{'' if made.has_names else ' with no names (see --names)'}, "
         f"{path.stat().st_size / 1e6:.1f} MB. Next:"
     )
-    if spec.task == "detect":
-        suggest("detect", path, "photo.jpg", "--save", "out")
+    suggest_running(made.task, path)
     suggest("build", path)

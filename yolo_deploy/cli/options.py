@@ -3,22 +3,40 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Weights = Annotated[
-    Path | None, Option(metavar="FILE", help="The .weights file. [default: beside the cfg]")
+    Path | None,
+    Option(metavar="FILE", help="A .weights file, or a checkpoint for FILE.py:FUNCTION."),
 ]
 Names = Annotated[
-    Path | None, Option(metavar="FILE", help="Class names, one a line. [default: beside the cfg]")
+    Path | None, Option(metavar="FILE", help="Class names, one a line. [default: the model's]")
 ]
+Size = Annotated[str | None, Option(metavar="N|WxH", help="The input size. [default: the model's]")]
+Spec = Annotated[
+    Path | None,
+    Option(metavar="F.yaml", help="For FILE.py:FUNCTION: its heads. [default: FILE.yaml]"),
+]
+Family = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="For an ONNX file with no metadata: yolov5, yolov7, yolox or yolov8."
+    ),
+]
+Backend = Annotated[
+    str | None, Option(metavar="B", help="onnxruntime, tensorrt or torch. [default: by file]")
+]
+Sources = Annotated[list[str], Argument(help="Image files, folders and globs.")]
 Confidence = Annotated[
-    float | None, Option("--conf", metavar="C", help="Keep scores above this. [default: 0.25]")
+    float | None,
+    Option("--conf", metavar="C", help="Keep scores above this. [default: the model's]"),
 ]
 Iou = Annotated[
-    float | None, Option(metavar="I", help="Suppress overlaps above this. [default: 0.45]")
+    float | None, Option(metavar="I", help="Suppress overlaps above this. [default: the model's]")
 ]
 Agnostic = Annotated[
-    bool, Option("--agnostic", help="Let boxes of different classes suppress each other.")
+    bool | None,
+    Option(help="Let boxes of different classes suppress each other. [default: the model's]"),
 ]
 Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda or cuda:N.")]
 Calib = Annotated[

@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
 from yolo_deploy.progress import Advance
 
@@ -15,6 +15,15 @@ def note(text: str) -> None:
 
 def suggest(*command: object) -> None:
     note(f"  yolo-deploy {shlex.join(map(str, command))}")
+
+
+def suggest_running(task: str, artifact: object) -> None:
+    suggest(task, artifact, "photo.jpg", *(("--save", "out") if task == "detect" else ()))
+
+
+def results_only() -> AbstractContextManager[object]:
+    """A model's own code may print, and standard output is for results."""
+    return redirect_stdout(sys.stderr)
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,7 @@
 """The cfg keys that build nothing: those for training, and features that are switched off."""
 
-from yolo_deploy.darknet.sections import Section, suggestion
+from yolo_deploy.darknet.sections import Section
+from yolo_deploy.errors import suggestion
 
 _ANY_LAYER = """
     burnin_update clip dont_update learning_rate onlyforward stopbackward stream train_only_bn

@@ -6,11 +6,12 @@ from pathlib import Path
 from yolo_deploy.darknet import layers as dn
 from yolo_deploy.darknet.architectures import BUILT_IN
 from yolo_deploy.darknet.cfg import read_cfg
-from yolo_deploy.darknet.sections import suggestion
+from yolo_deploy.darknet.official import OFFICIAL, official_weights
 from yolo_deploy.darknet.shapes import Shape, layer_shapes
 from yolo_deploy.darknet.weights import Weights, array_shapes, read_weights
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import PathLike, read_names
+from yolo_deploy.files import PathLike, beside, read_labels, read_names
+from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.spec import MAX_CLASSES, Head, ModelSpec, Size, index_labels, parse_size
 
 
@@ -31,18 +32,12 @@ def load_darknet(
     weights: PathLike | None = None,
     names: PathLike | None = None,
     size: Size | None = None,
+    reporter: Reporter | None = None,
 ) -> DarknetModel:
-    if not is_darknet(model):
-        hint = suggestion(str(model), BUILT_IN)
-        if Path(model).suffix.lower() == ".weights":
-            hint = f" Name its cfg, and add --weights {model}."
-        raise YoloDeployError(
-            f"{model} is neither a .cfg file nor a built-in ({', '.join(BUILT_IN)}).{hint}"
-        )
     cfg = None if str(model) in BUILT_IN else Path(model)
     if cfg:
         architecture = read_cfg(cfg)
-        weights, names = weights or _beside(cfg, ".weights"), names or _beside(cfg, ".names")
+        weights, names = weights or beside(cfg, ".weights"), names or beside(cfg, ".names")
     else:
         make = BUILT_IN[str(model)]
         architecture = make(len(read_names(names))) if names else make()
@@ -50,10 +45,14 @@ def load_darknet(
         architecture = _resized(architecture, *parse_size(size))
     spec = describe(architecture)
     if names:
-        spec = replace(spec, labels=_labels(names, len(spec.labels), architecture.name))
+        spec = replace(spec, labels=read_labels(names, len(spec.labels), architecture.name))
     if not weights:
-        looked = f"There is no {cfg.stem}.weights beside {cfg}" if cfg else f"{model} needs weights"
-        raise YoloDeployError(f"{looked}. Give the .weights file with --weights.")
+        if cfg:
+            raise YoloDeployError(
+                f"There is no {cfg.stem}.weights beside {cfg}. Give the file with --weights."
+            )
+        weights = official_weights(architecture, reporter or LogReporter())
+        spec = spec if names else replace(spec, labels=OFFICIAL[str(model)].labels or spec.labels)
     files = tuple(Path(file) for file in (cfg, weights, names) if file)
     return DarknetModel(architecture, read_weights(Path(weights), architecture), spec, files)
 
@@ -108,18 +107,3 @@ def _resized(architecture: dn.Architecture, width: int, height: int) -> dn.Archi
             f"{architecture.width}x{architecture.height}. Leave out --size."
         )
     return resized
-
-
-def _beside(cfg: Path, suffix: str) -> Path | None:
-    candidates = (cfg.with_suffix(suffix), cfg.with_suffix(suffix.upper()))
-    return next((path for path in candidates if path.is_file()), None)
-
-
-def _labels(path: PathLike, classes: int, model: str) -> tuple[str, ...]:
-    names = read_names(path)
-    if len(names) != classes:
-        raise YoloDeployError(
-            f"{path} has {len(names)} names but {model} has {classes} classes. "
-            "Use the file that it was trained with, one name on each line."
-        )
-    return names

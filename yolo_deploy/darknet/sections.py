@@ -1,21 +1,15 @@
 """The syntax of a cfg: sections of keys, each remembering its line for messages."""
 
-import difflib
 import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, suggestion
 from yolo_deploy.files import existing_file
 
 MAX_BYTES = 4 << 20
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.75)
-    return f" Did you mean {close[0]}?" if close else ""
 
 
 @dataclass

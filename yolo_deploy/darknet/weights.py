@@ -11,21 +11,12 @@ from numpy.typing import NDArray
 from yolo_deploy.darknet import layers as dn
 from yolo_deploy.darknet.shapes import head_values, layer_shapes
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import existing_file, write_atomically
+from yolo_deploy.files import existing_file, refuse_impostor, write_atomically
 
 MAX_PARAMETERS = 500_000_000  # In FP32 this nearly fills the 2 GiB of an ONNX file.
 
 Weights = list[dict[str, NDArray[np.float32]]]
 """Each layer's arrays by name, in file order."""
-
-_DOWNLOAD_AGAIN = "Download the weights file itself."
-_IMPOSTORS = {
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the weights.",
-    b"<!doctype": f"an HTML page. {_DOWNLOAD_AGAIN}",
-    b"<html": f"an HTML page. {_DOWNLOAD_AGAIN}",
-    b"<?xml": f"an XML page. {_DOWNLOAD_AGAIN}",
-    b"pk\x03\x04": "a zip archive or a PyTorch checkpoint, not Darknet weights.",
-}
 
 
 def array_shapes(architecture: dn.Architecture) -> list[dict[str, tuple[int, ...]]]:
@@ -47,8 +38,12 @@ def array_shapes(architecture: dn.Architecture) -> list[dict[str, tuple[int, ...
     return arrays
 
 
+def parameter_count(architecture: dn.Architecture) -> int:
+    return sum(_layer_sizes(architecture))
+
+
 def read_weights(path: Path, architecture: dn.Architecture) -> Weights:
-    needed = sum(_layer_sizes(architecture))
+    needed = parameter_count(architecture)
     if needed > MAX_PARAMETERS:
         raise YoloDeployError(
             f"{architecture.name} has {needed:,} parameters; the limit is {MAX_PARAMETERS:,}."
@@ -89,11 +84,13 @@ def _layer_sizes(architecture: dn.Architecture) -> list[int]:
 
 def _read_header(path: Path) -> tuple[int, bool]:
     """The header's length, and whether [connected] matrices are stored transposed."""
+    refuse_impostor(path)
     with path.open("rb") as file:
-        start = file.read(256)
-    for prefix, what in _IMPOSTORS.items():
-        if start.lstrip().lower().startswith(prefix):
-            raise YoloDeployError(f"{path} is {what}")
+        start = file.read(20)
+    if start.startswith(b"PK\x03\x04"):
+        raise YoloDeployError(
+            f"{path} is a zip archive or a PyTorch checkpoint, not Darknet weights."
+        )
     if len(start) < 20:
         what = f"only {len(start)} bytes long" if start else "empty"
         raise YoloDeployError(f"{path} is {what}. Copy or download it again.")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from yolo_deploy.datasets.class_folders import read_class_folders
 from yolo_deploy.datasets.coco import read_coco
 from yolo_deploy.datasets.darknet_data import read_darknet_data
 from yolo_deploy.datasets.dataset import Dataset, Split
@@ -11,7 +12,11 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
 from yolo_deploy.media.images import images_under
 
-__all__ = ["Dataset", "calibration_images", "load_dataset"]
+__all__ = ["Dataset", "calibration_images", "dataset_for", "load_dataset"]
+
+
+def dataset_for(task: str, path: PathLike) -> Dataset:
+    return read_class_folders(Path(path)) if task == "classify" else load_dataset(path)
 
 
 def load_dataset(path: PathLike, split: Split = "val") -> Dataset:
@@ -36,7 +41,7 @@ def calibration_images(path: PathLike) -> list[Path]:
     """Every image in and below a folder, or a dataset's: its training split if it has one."""
     path = Path(path)
     if not path.is_dir():
-        return [sample.path for sample in load_dataset(path, "train").samples]
+        return [sample.path for sample in load_dataset(path, "calibration").samples]
     # VOC keeps segmentation masks, which are not photographs, beside its JPEGImages.
     folder = path / "JPEGImages" if (path / "JPEGImages").is_dir() else path
     if not (images := images_under(folder)):

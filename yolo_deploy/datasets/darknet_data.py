@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from yolo_deploy.datasets.dataset import Dataset, Split
-from yolo_deploy.datasets.paths import listed_images, locate
+from yolo_deploy.datasets.paths import listed_images, locate, working_folder
 from yolo_deploy.datasets.yolo_text import label_images
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import read_names, read_text
@@ -16,14 +16,13 @@ def read_darknet_data(path: Path, split: Split) -> Dataset:
         key, _, value = re.sub(r"(^|\s)[#;].*", "", line).partition("=")
         if value.strip():
             settings.setdefault(key.strip().lower(), value.strip().strip("\"'"))
-    listing = "train" if split == "train" and "train" in settings else "valid"
+    listing = "train" if split != "val" and "train" in settings else "valid"
     for key in (listing, "names"):
         if key not in settings:
             raise YoloDeployError(f"{path} has no {key}= line.")
     # Darknet's paths start from where it was run, which is usually the folder above this file.
     here = path.absolute().parent
-    # The working folder counts only if it holds this file, or its own lists could be taken.
-    bases = [here, here.parent, *([Path.cwd()] if here.is_relative_to(Path.cwd()) else [])]
+    bases = [here, here.parent, *working_folder(path)]
     names = read_names(locate(settings["names"], bases, path))
     if settings.get("classes", str(len(names))) != str(len(names)):
         raise YoloDeployError(

@@ -8,7 +8,8 @@ from typing import Literal
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.images import Image, read_image
 
-Split = Literal["train", "val"]
+Split = Literal["train", "val", "calibration"]
+"""Calibration takes the training images, where there are some, without their labels."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,11 @@ def portable(written: object) -> str:
     return str(written).strip().replace("\\", "/")
 
 
+def working_folder(dataset: Path) -> list[Path]:
+    """It counts as a base only if it holds the dataset's file, or its own images could be taken."""
+    return [Path.cwd()] if dataset.absolute().is_relative_to(Path.cwd()) else []
+
+
 def locate(written: object, bases: Sequence[Path], named_in: Path) -> Path:
     """Under the first base that has it. Failing that, the dataset has moved, so drop the leading
     folders one by one."""

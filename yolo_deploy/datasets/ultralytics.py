@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_deploy.datasets.dataset import Dataset, Split
-from yolo_deploy.datasets.paths import listed_images, locate, portable
+from yolo_deploy.datasets.paths import listed_images, locate, portable, working_folder
 from yolo_deploy.datasets.yolo_text import label_images
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import read_yaml
@@ -16,12 +16,12 @@ def read_data_yaml(path: Path, split: Split) -> Dataset:
     content = read_yaml(path)
     if "kpt_shape" in content and split == "val":
         raise YoloDeployError(f"{path} is a pose dataset (kpt_shape), and AP here needs boxes.")
-    keys = ["train", "val", "valid"] if split == "train" else ["val", "valid"]
+    keys = ["train", "val", "valid"] if split != "val" else ["val", "valid"]
     entries = next((content[key] for key in keys if content.get(key)), None)
     if not entries:
-        raise YoloDeployError(f"{path} has no {split}: key that names its images.")
+        raise YoloDeployError(f"{path} has no {keys[0]}: key that names its images.")
     here, root = path.absolute().parent, portable(content.get("path") or ".")
-    bases = [here / root, Path(root), here.parent / root, here]
+    bases = [base / root for base in (here, *working_folder(path), here.parent)] + [here]
     images: list[Path] = []
     for entry in entries if isinstance(entries, list) else [entries]:
         found = locate(entry, bases, path)

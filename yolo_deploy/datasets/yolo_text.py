@@ -15,6 +15,8 @@ def label_images(
     source: Path, classes: Sequence[str], images: Sequence[Path], split: Split
 ) -> Dataset:
     """An image with no label file has no objects."""
+    if split == "calibration":  # It needs no labels, so a bad one must not stand in its way.
+        return Dataset(source, tuple(classes), tuple(Sample(image, []) for image in images))
     files = [next(filter(Path.is_file, _label_paths(image)), None) for image in images]
     samples = (
         Sample(image, _read_labels(file, len(classes)) if file else [], in_fractions=True)

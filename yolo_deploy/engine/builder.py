@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from yolo_deploy.engine import ENGINE_SUFFIXES
+from yolo_deploy.engine.description import EngineDescription
 from yolo_deploy.engine.library import Flavor, TensorRt, installed_tensorrts, load_tensorrt
 from yolo_deploy.engine.plugins import register_with
 from yolo_deploy.engine.rtx_alias import load_alias
@@ -73,9 +76,21 @@ def build_plan(onnx: Path, options: BuildOptions, device: Device | None) -> Plan
     model, spec = load_artifact(onnx)
     thresholds = spec.thresholds.override(options.confidence, options.iou, options.agnostic)
     spec = replace(spec, thresholds=thresholds)
-    library = _choose_library(options.trt, device)
     description = swap_tail(model, spec, options.plugins, options.thresholds_are_fixed)
-    if description.plugins:
+    content, loads_on = compile_network(model, description, options, device, onnx)
+    return Plan(content, spec, loads_on)
+
+
+def compile_network(
+    model: ir.Model,
+    description: EngineDescription | None,
+    options: BuildOptions,
+    device: Device | None,
+    onnx: Path,
+) -> tuple[memoryview, str]:
+    """The engine, and where it loads."""
+    library = _choose_library(options.trt, device)
+    if description and description.plugins:
         register_with(library)
         if library.is_rtx:
             load_alias()
@@ -87,13 +102,14 @@ def build_plan(onnx: Path, options: BuildOptions, device: Device | None) -> Plan
         parser = trt.OnnxParser(network, library.logger)
         if not parser.parse(serialize(model)):
             raise library.failure(f"parse {onnx}")
-        network.name = description.to_name()
+        if description:
+            network.name = description.to_name()
         config = _configure(library, builder, network, options)
         gpus = _target(library, config, device)
         content = builder.build_serialized_network(network, config)
         if content is None:
             raise library.failure(f"build {onnx}. If memory ran out, lower --batch")
-    return Plan(memoryview(content), spec, f"{library.name} on {gpus}")
+    return memoryview(content), f"{library.name} on {gpus}"
 
 
 def _choose_library(flavor: Flavor | None, device: Device | None) -> TensorRt:

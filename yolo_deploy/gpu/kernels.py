@@ -35,6 +35,8 @@ class DecodeSettings:
     anchor_counts: list[int]
     anchors: list[float]
     scales_xy: list[float]
+    bins: list[int]
+    best_class: list[int]
 
     @classmethod
     def of(cls, spec: ModelSpec) -> "DecodeSettings":
@@ -47,6 +49,8 @@ class DecodeSettings:
             anchor_counts=[len(head.anchors) for head in heads],
             anchors=[float(side) for head in heads for anchor in head.anchors for side in anchor],
             scales_xy=[float(head.scale_xy) for head in heads],
+            bins=[head.bins for head in heads],
+            best_class=[int(spec.best_class)],
         )
 
 
@@ -75,6 +79,7 @@ def enqueue_decode(
     p = c.DecodeParameters(
         head_count=len(heads),
         class_count=settings.classes[0],
+        best_class=settings.best_class[0],
         batch=batch,
         confidence=confidence,
         keys=workspace,
@@ -90,7 +95,7 @@ def enqueue_decode(
         head.anchor_count, head.scale_xy = settings.anchor_counts[index], settings.scales_xy[index]
         anchors = settings.anchors[anchor_starts[index] : anchor_starts[index + 1]]
         head.anchors[: len(anchors)] = anchors
-        head.first_slot = p.slot_count
+        head.bins, head.first_slot = settings.bins[index], p.slot_count
         p.slot_count += head.anchor_count * head.grid_width * head.grid_height
     launch("yolo_clear", (1, 1), 32, p)
     launch("yolo_collect", (ceil(p.slot_count / c.TILE_THREADS), batch), c.TILE_THREADS, p)
@@ -121,7 +126,7 @@ def enqueue_nms(
 def enqueue_resize(
     launch: Launch, spec: ModelSpec, batch: int, pixels: int, frames: int, images: int
 ) -> None:
-    size = (spec.width, spec.height, spec.channels)
+    size = (spec.width, spec.height, spec.channels, spec.color == "bgr")
     p = c.ResizeParameters(pixels, frames, images, *size, spec.pixel_scale, spec.pad_value)
     blocks = (ceil(spec.width * spec.height / c.TILE_THREADS), batch)
     launch("yolo_resize", blocks, c.TILE_THREADS, p)

@@ -18,7 +18,7 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 class Head(Structure):
     _fields_ = (
         ("values", c_void_p),
-        *_fields(c_int, "is_half kind grid_width grid_height anchor_count first_slot"),
+        *_fields(c_int, "is_half kind grid_width grid_height anchor_count bins first_slot"),
         ("scale_xy", c_float),
         ("anchors", c_float * (2 * MAX_ANCHORS)),
     )
@@ -31,7 +31,8 @@ class Candidates(Structure):
 class DecodeParameters(Structure):
     _fields_ = (
         ("heads", Head * MAX_HEADS),
-        *_fields(c_int, "head_count slot_count class_count input_width input_height batch"),
+        *_fields(c_int, "head_count slot_count class_count input_width input_height"),
+        *_fields(c_int, "best_class batch"),
         *_fields(c_void_p, "confidence keys key_counts"),
         ("out", Candidates),
     )
@@ -58,6 +59,6 @@ class Frame(Structure):
 class ResizeParameters(Structure):
     _fields_ = (
         *_fields(c_void_p, "pixels frames images"),
-        *_fields(c_int, "width height channels"),
+        *_fields(c_int, "width height channels is_bgr"),
         *_fields(c_float, "pixel_scale pad_value"),
     )

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript import GraphBuilder
 
+from yolo_deploy.graph import IR_VERSION, OPSET
 from yolo_deploy.spec import DETECTION_OUTPUTS, ModelSpec
 
 Op = Any
@@ -25,6 +26,13 @@ def extend(model: ir.Model) -> Op:
     builder = GraphBuilder(model.graph)
     builder.push_module("tail")
     return builder.op
+
+
+def heads_alone(spec: ModelSpec) -> ir.Model:
+    """A model that returns the FP32 heads that it is given, for a tail to be appended to."""
+    inputs = [ir.val(name, FLOAT, ["batch", None, None, None]) for name in spec.head_names]
+    graph = ir.Graph(inputs, inputs, nodes=[], opset_imports={"": OPSET}, name="tail")
+    return ir.Model(graph, ir_version=IR_VERSION)
 
 
 def constant(op: Op, values: Any, dtype: ir.DataType = FLOAT) -> Value:

@@ -1,6 +1,7 @@
 """A tail of standard operators with fixed shapes, for engines without plugins."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +18,7 @@ from yolo_deploy.graph.building import (
     set_detection_outputs,
 )
 from yolo_deploy.graph.overlap import rival_groups, suppresses
-from yolo_deploy.spec import Head, ModelSpec, values_per_box
+from yolo_deploy.spec import Head, ModelSpec
 
 CANDIDATES = 1024  # Every pair of them is compared on every image.
 
@@ -60,7 +61,7 @@ def append_fixed_tail(
 def append_decode_alone(model: ir.Model, spec: ModelSpec) -> None:
     """Make every box and every class score the outputs, with no threshold and no NMS."""
     op = extend(model)
-    decoded = _decode_heads(op, model, spec, constant(op, 0))
+    decoded = _decode_heads(op, model, replace(spec, best_class=False), constant(op, 0))
     model.graph.outputs.clear()
     model.graph.outputs.extend(decoded)
 
@@ -76,15 +77,16 @@ def _decode_all(
 ) -> tuple[Value, Value]:
     """Every box, and every score, with zero where it is not a candidate."""
     classes = len(spec.labels)
-    rows = op.Transpose(decode.as_planes(op, raw, head, classes), perm=[0, 1, 3, 2])
-    rows = op.Reshape(rows, [0, head.slots, values_per_box(head.kind, classes)])
+    planes = decode.as_planes(op, raw, head, classes)
+    rows = op.Reshape(
+        op.Transpose(planes, perm=[0, 1, 3, 2]), [0, head.slots, head.values(classes)]
+    )
     boxes = decode.decode_boxes(op, rows, decode.slot_geometry(op, head), head, spec)
-    objectness, scores = decode.decode_scores(op, rows, head, classes)
+    scores = decode.decode_scores(op, rows, head, spec)
     sound = decode.all_finite(op, boxes)
-    if head.kind != "detection":
-        sound = op.And(sound, op.Greater(objectness, confidence))
-    passing = op.And(op.Greater(scores, confidence), decode.is_finite(op, scores))
-    return boxes, op.Where(op.And(sound, passing), scores, 0.0)
+    if (bound := decode.score_bound(op, planes, head, classes)) is not None:
+        sound = op.And(sound, op.Greater(op.Reshape(bound, [0, head.slots, 1]), confidence))
+    return boxes, op.Where(op.And(sound, op.Greater(scores, confidence)), scores, 0.0)
 
 
 def _best_candidates(

@@ -14,10 +14,10 @@ def to_fp16(model: ir.Model) -> None:
     """For a network with no tail. Heads stay FP16, for the plugins to read as they are."""
     graph = model.graph
     for name, value in graph.initializers.items():
-        if value.dtype == FLOAT and (peak := np.abs(array_of(value)).max()) > LARGEST_HALF:
+        if value.dtype == FLOAT and (peak := np.abs(array_of(value)).max(initial=0)) > LARGEST_HALF:
             raise YoloDeployError(
                 f"{name} holds {peak:,.0f} once batch norm is folded in, and FP16 ends at "
-                f"{LARGEST_HALF:,.0f}. Export this model without --fp16."
+                f"{LARGEST_HALF:,.0f}. Export this model in FP32."
             )
     images = graph.inputs[0]
     cast = _cast(images, HALF)
@@ -45,6 +45,7 @@ def to_fp32(model: ir.Model) -> None:
     for cast in [node for node in images.consumers() if node.op_type == "Cast"]:
         cast.outputs[0].replace_all_uses_with(images)
         model.graph.remove(cast, safe=True)
+    images.type = ir.TensorType(FLOAT)
     _retype(model.graph, HALF, FLOAT)
 
 
@@ -56,12 +57,15 @@ def _cast(value: ir.Value, to: ir.DataType) -> ir.Node:
 def _retype(graph: ir.Graph, old: ir.DataType, new: ir.DataType) -> None:
     for value in graph.initializers.values():
         is_resize_scale = any(node.op_type == "Resize" and index for node, index in value.uses())
-        if value.dtype == old and not is_resize_scale:
+        if value.dtype == old and not (is_resize_scale and new == HALF):
             value.const_value = ir.tensor(array_of(value).astype(new.numpy()), name=value.name)
             value.type = ir.TensorType(new)
     for node in graph:
         if node.op_type == "Cast" and node.attributes.get_int("to") == old:
             node.attributes["to"] = ir.AttrInt64("to", new.value)
+        if (filler := node.attributes.get_tensor("value")) is not None and filler.dtype == old:
+            retyped = ir.tensor(filler.numpy().astype(new.numpy()))
+            node.attributes["value"] = ir.AttrTensor("value", retyped)
         for value in node.outputs:
             if value.dtype == old:
                 value.type = ir.TensorType(new)

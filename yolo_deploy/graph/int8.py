@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from yolo_deploy.graph import topology
+from yolo_deploy.graph import pointwise, topology
 from yolo_deploy.graph.topology import Array, name_of
 
 RANGES_KEY = "yolo_deploy.cpu_ranges"
@@ -52,7 +52,7 @@ def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibratio
         operands = topology.computed_inputs(node)
         for branch, skip in (operands, operands[::-1]):
             # With its skip in INT8, the sum fuses with the convolution of its branch.
-            if skip in in_int8 and topology.activated_convolution(branch) in quantized:
+            if skip in in_int8 and pointwise.activated_convolution(branch) in quantized:
                 reads.append((node, skip))
                 break
 

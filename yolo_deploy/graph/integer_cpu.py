@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from yolo_deploy.graph import IR_VERSION, OPSET, topology
+from yolo_deploy.graph import IR_VERSION, OPSET, pointwise, topology
 from yolo_deploy.graph.int8 import RANGES_KEY
 from yolo_deploy.graph.topology import Array, array_of, name_of, producer_of
 
@@ -108,7 +108,7 @@ class _Lowering:
         return self._integers[value]
 
     def _lower(self, value: ir.Value) -> ir.Value:
-        node, conv = value.producer(), topology.activated_convolution(value)
+        node, conv = value.producer(), pointwise.activated_convolution(value)
         if node and conv in self._convs:
             assert conv is not None
             return self.convolution(conv) if node is conv else self._activation(node, conv)
@@ -126,7 +126,7 @@ class _Lowering:
             return self.add(node.op_type, *inputs, **node.attributes)
         if node and topology.is_residual(node):
             first, second = topology.computed_inputs(node)
-            if self._convs & {topology.activated_convolution(x) for x in (first, second)}:
+            if self._convs & {pointwise.activated_convolution(x) for x in (first, second)}:
                 operands = (*self._operand(first), *self._operand(second))
                 return self.add("QLinearAdd", *operands, *self.parameters(value))
         return self.add("QuantizeLinear", value, *self.parameters(value))
@@ -140,7 +140,7 @@ class _Lowering:
             return self.add("QLinearLeakyRelu", *operands, alpha=alpha)
         # Any other activation has only 256 possible inputs, so it is a table.
         new_scale, new_zero = self.parameters(value)
-        results = topology.activate(value, (np.arange(256) - int(zero)) * float(scale))
+        results = pointwise.activate(value, (np.arange(256) - int(zero)) * float(scale))
         table = np.clip(np.rint(results / new_scale) + new_zero, 0, 255).astype(np.uint8)
         channels, height, width = topology.sides_of(value)
         rows = math.gcd(LOOKUP_ROWS, channels * height * width)

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes import common
 from onnxscript.rewriter import RewriteRule, RewriteRuleSet
+
+from yolo_deploy.graph import pointwise
 
 
 def _whole(op: Any, x: ir.Value) -> Any:
@@ -22,7 +26,23 @@ def _algebraic(op: Any, x: ir.Value) -> Any:
 
 def split_mish(model: ir.Model) -> None:
     """Pointwise operators that every TensorRT version parses, and fuses into one kernel."""
+    _recognize_mish(model.graph)
+    common.RemoveUnusedNodesPass()(model)
     RewriteRuleSet([RewriteRule(_whole, _split)]).apply_to_model(model)
+
+
+def _recognize_mish(graph: ir.Graph) -> None:
+    """By its values, since people write it in many ways, some of which overflow in FP16."""
+    x = np.linspace(-15, 15, 601)
+    mish = x * np.tanh(np.logaddexp(0, x))
+    for node in graph:
+        result = node.outputs[0]
+        source = pointwise.source_of(result)
+        if source is result or not np.allclose(pointwise.activate(result, x), mish, 0, 1e-6):
+            continue
+        whole = ir.val(result.name, type=result.type, shape=result.shape)
+        graph.insert_before(node, ir.node("Mish", [source], outputs=[whole]))
+        result.replace_all_uses_with(whole, replace_graph_outputs=True)
 
 
 def algebraic_mish(model: ir.Model) -> None:

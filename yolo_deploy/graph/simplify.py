@@ -1,5 +1,6 @@
 """Fold constants, and drop what the exporter leaves behind."""
 
+import sys
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -8,14 +9,19 @@ from onnxscript import optimizer
 
 
 def simplify(model: ir.Model) -> None:
-    optimizer.fold_constants(model, onnx_shape_inference=True)
+    lift_constants(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True, input_size_limit=sys.maxsize)
+    lift_constants(model)
     ir.passes.Sequential(
         common.RemoveUnusedNodesPass(),
         common.IdentityEliminationPass(),
-        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
         common.RemoveUnusedFunctionsPass(),
         common.RemoveUnusedOpsetsPass(),
     )(model)
+
+
+def lift_constants(model: ir.Model) -> None:
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
 
 
 def name_outputs(model: ir.Model, names: Sequence[str]) -> None:

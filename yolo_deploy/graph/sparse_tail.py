@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from yolo_deploy.graph import IR_VERSION, OPSET, decode
+from yolo_deploy.graph import decode
 from yolo_deploy.graph.building import (
     FLOAT,
     INT32,
@@ -12,11 +12,12 @@ from yolo_deploy.graph.building import (
     Value,
     constant,
     extend,
+    heads_alone,
     loop,
     set_detection_outputs,
 )
 from yolo_deploy.graph.overlap import rival_groups, suppresses
-from yolo_deploy.spec import Head, ModelSpec, values_per_box
+from yolo_deploy.spec import Head, ModelSpec
 
 CHUNK = 192  # Candidates a round. Pairs grow with its square, and rounds have a fixed cost.
 
@@ -52,10 +53,7 @@ def append_sparse_tail(model: ir.Model, spec: ModelSpec) -> None:
 
 def tail_alone(spec: ModelSpec) -> ir.Model:
     """The tail as a model of its own, whose inputs are the FP32 heads."""
-    inputs = [ir.val(name, FLOAT, ["batch", None, None, None]) for name in spec.head_names]
-    graph = ir.Graph(inputs, inputs, nodes=[], opset_imports={"": OPSET}, name="tail")
-    model = ir.Model(graph, ir_version=IR_VERSION)
-    append_sparse_tail(model, spec)
+    append_sparse_tail(model := heads_alone(spec), spec)
     return model
 
 
@@ -72,20 +70,19 @@ def _pairs(op: Op, mask: Value) -> tuple[Value, Value]:
 class _SparseHead:
     def __init__(self, op: Op, planes: Value, head: Head, spec: ModelSpec) -> None:
         self.head, self.spec = head, spec
-        self.width = values_per_box(head.kind, len(spec.labels))
+        self.width = head.values(len(spec.labels))
         self.values = op.Reshape(planes, [-1])
-        raw_objectness = op.Gather(planes, decode.objectness_column(head), axis=2)
-        self.objectness = decode.probability(op, raw_objectness, head)
+        self.bound = decode.score_bound(op, planes, head, len(spec.labels))
         self.geometry = decode.slot_geometry(op, head)
         self.value_offsets = constant(op, np.arange(self.width) * head.cells, INT64)
 
     def candidates(self, op: Op, image: Value, confidence: Value) -> tuple[Value, Value, Value]:
         """The box, score and class of every score above the threshold, in slot order."""
         head, cells = self.head, self.head.cells
-        if head.kind == "detection":  # Its class values can exceed 1, so objectness is no bound.
+        if self.bound is None:
             slots = constant(op, np.arange(head.slots), INT64)
         else:
-            slots = _positions(op, op.Greater(op.Gather(self.objectness, image), confidence))
+            slots = _positions(op, op.Greater(op.Gather(self.bound, image), confidence))
         plane = op.Add(op.Mul(image, len(head.anchors)), op.Div(slots, cells))
         starts = op.Add(op.Mul(plane, self.width * cells), op.Mod(slots, cells))
         offsets = op.Add(op.Unsqueeze(starts, [1]), self.value_offsets)
@@ -93,12 +90,11 @@ class _SparseHead:
         rows = op.Reshape(rows, [-1, self.width])
 
         boxes = decode.decode_boxes(op, rows, op.Gather(self.geometry, slots), head, self.spec)
-        _, scores = decode.decode_scores(op, rows, head, len(self.spec.labels))
+        scores = decode.decode_scores(op, rows, head, self.spec)
         passing = _positions(op, op.Greater(scores, confidence))
         row, classes = (f(passing, len(self.spec.labels)) for f in (op.Div, op.Mod))
         boxes, scores = op.Gather(boxes, row), op.Gather(op.Reshape(scores, [-1]), passing)
-        sound = op.And(op.Squeeze(decode.all_finite(op, boxes), [1]), decode.is_finite(op, scores))
-        chosen = _positions(op, sound)
+        chosen = _positions(op, decode.all_finite(op, boxes))
         classes = op.Cast(classes, to=INT32)
         return op.Gather(boxes, chosen), op.Gather(scores, chosen), op.Gather(classes, chosen)
 

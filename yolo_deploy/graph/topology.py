@@ -1,6 +1,5 @@
 """What the precision passes need to know about a network's graph."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,16 +8,6 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-
-_POINTWISE: dict[str, Callable[..., Array]] = {
-    "Clip": lambda node, x, low, high: np.clip(x, low, high),
-    "LeakyRelu": lambda node, x: np.where(x > 0, x, x * node.attributes.get_float("alpha", 0.01)),
-    "Mul": lambda node, x, y: x * y,
-    "Relu": lambda node, x: np.maximum(x, 0),
-    "Sigmoid": lambda node, x: (1 + np.tanh(x / 2)) / 2,
-    "Softplus": lambda node, x: np.logaddexp(0, x),
-    "Tanh": lambda node, x: np.tanh(x),
-}
 
 
 def name_of(value: ir.Value | None) -> str:
@@ -49,17 +38,26 @@ def sides_of(value: ir.Value | None) -> list[int]:
     return [side for side in value.shape[1:] if isinstance(side, int)]
 
 
+def is_feature_map(value: ir.Value) -> bool:
+    return value.shape is not None and len(value.shape) == 4 and len(sides_of(value)) == 3
+
+
 def computed_inputs(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None and value.const_value is None]
 
 
+def is_convolution(node: ir.Node) -> bool:
+    """In two dimensions, with stored weights."""
+    if node.op_type != "Conv" or (weights := node.inputs[1]) is None:
+        return False
+    if (source := weights.producer()) and source.op_type == "DequantizeLinear":
+        return True
+    return weights.const_value is not None and len(weights.const_value.shape) == 4
+
+
 def convolutions(model: ir.Model) -> dict[str, ir.Node]:
     """By the name of their output, in order."""
-    return {name_of(node.outputs[0]): node for node in model.graph if node.op_type == "Conv"}
-
-
-def multiplications(conv: ir.Node) -> int:
-    return math.prod(sides_of(conv.outputs[0])) * math.prod(sides_of(conv.inputs[1]))
+    return {name_of(node.outputs[0]): node for node in model.graph if is_convolution(node)}
 
 
 def moves_values(node: ir.Node) -> bool:
@@ -75,41 +73,32 @@ def moves_values(node: ir.Node) -> bool:
 
 def is_residual(node: ir.Node) -> bool:
     operands = computed_inputs(node)
-    return node.op_type == "Add" and len(operands) == 2 and operands[0].shape == operands[1].shape
+    if node.op_type != "Add" or len(operands) != 2 or not all(map(is_feature_map, operands)):
+        return False
+    return sides_of(operands[0]) == sides_of(operands[1])
 
 
-def activated_convolution(value: ir.Value) -> ir.Node | None:
-    """The convolution that `value` is a pointwise function of, if there is one."""
-    node = value.producer()
-    if node is None or node.op_type == "Conv":
-        return node
-    constants = [x for x in node.inputs if x is None or x.const_value is not None]
-    if node.op_type not in _POINTWISE or any(x is None or array_of(x).size > 1 for x in constants):
-        return None
-    sources = {activated_convolution(operand) for operand in computed_inputs(node)}
-    return sources.pop() if len(sources) == 1 else None
+def last_convolutions(values: Iterable[ir.Value]) -> list[ir.Node]:
+    """Those nearest to the values, in the order that they are joined."""
+    found, seen, pending = [], set(), list(values)[::-1]
+    while pending:
+        node = pending.pop().producer()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        # Ultralytics takes the mean of each distance's softmax with a convolution to one channel.
+        if is_convolution(node) and not _reads_softmax(node):
+            found.append(node)
+        else:
+            pending += computed_inputs(node)[::-1]
+    return found
 
 
-def activate(value: ir.Value | None, x: Array) -> Array:
-    """What `value` would be, were x the output of its activated convolution."""
-    assert value is not None
-    if (node := value.producer()) is None:
-        return array_of(value)
-    if node.op_type == "Conv":
-        return x
-    return _POINTWISE[node.op_type](node, *(activate(operand, x) for operand in node.inputs))
-
-
-def activation_result(conv: ir.Node) -> ir.Value:
-    """The end of the pointwise operators that follow a convolution."""
-    value = conv.outputs[0]
-    while following := [
-        node.outputs[0]
-        for node in value.consumers()
-        if activated_convolution(node.outputs[0]) is conv
-    ]:
-        value = following[0]
-    return value
+def _reads_softmax(node: ir.Node) -> bool:
+    source = producer_of(node.inputs[0])
+    while source and source.op_type in ("Transpose", "Reshape", "Cast"):
+        source = producer_of(source.inputs[0])
+    return source is not None and source.op_type == "Softmax"
 
 
 def connected(links: Iterable[tuple[Any, Any]]) -> Callable[[Any], Any]:

@@ -1,6 +1,6 @@
 """Where an image lies in the network's input: the way in for pixels, and the way out for boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -28,7 +28,14 @@ class Placement(NamedTuple):
                 fitted = (spec.width, max(height * spec.width // width, 1))
             else:
                 fitted = (max(width * spec.height // height, 1), spec.height)
+        elif spec.fit in ("rounded-letterbox", "corner"):
+            # In floating point, as Ultralytics and YOLOX do it: a pixel more or less moves scores.
+            scale = min(spec.width / width, spec.height / height)
+            whole: Callable[[float], int] = int if spec.fit == "corner" else round
+            fitted = (max(whole(width * scale), 1), max(whole(height * scale), 1))
         left, top = (spec.width - fitted[0]) // 2, (spec.height - fitted[1]) // 2
+        if spec.fit == "corner":
+            left = top = 0
         return cls(width, height, left, top, *fitted)
 
     def to_source(self, xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -39,15 +46,26 @@ class Placement(NamedTuple):
         return clipped.reshape(-1, 4).astype(np.float32)
 
 
+def visible_part(image: Image, spec: ModelSpec) -> Image:
+    """All of it, or with the `crop` fit the largest central part that has the input's shape."""
+    if spec.fit != "crop":
+        return image
+    height, width = image.shape[:2]
+    rows = max(min(height, width * spec.height // spec.width), 1)
+    columns = max(min(width, height * spec.width // spec.height), 1)
+    return image[(height - rows) // 2 :, (width - columns) // 2 :][:rows, :columns]
+
+
 def network_input(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float32]:
     """The CPU's twin of plugins/resize.cu."""
     batch = np.empty((len(images), spec.channels, spec.height, spec.width), np.float32)
-    for image, canvas in zip(images, batch, strict=True):
-        place = Placement.of(image, spec)
+    for source, canvas in zip(images, batch, strict=True):
+        place = Placement.of(image := visible_part(source, spec), spec)
         fitted = cv2.resize(image, (place.fitted_width, place.fitted_height))
-        gray = spec.color == "gray"
-        planes = [cv2.cvtColor(fitted, cv2.COLOR_BGR2GRAY)] if gray else cv2.split(fitted)[::-1]
-        if spec.fit == "letterbox":
+        if spec.color == "gray":
+            fitted = cv2.cvtColor(fitted, cv2.COLOR_BGR2GRAY)
+        planes = cv2.split(fitted)[:: -1 if spec.color == "rgb" else 1]
+        if fitted.shape[:2] != canvas.shape[1:]:
             canvas.fill(spec.pad_value)
         rows = slice(place.top, place.top + place.fitted_height)
         columns = slice(place.left, place.left + place.fitted_width)

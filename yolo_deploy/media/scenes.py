@@ -1,9 +1,12 @@
-"""A generated picture, for timing when there is no dataset."""
+"""Generated pictures, for timing and checking when there are no real ones."""
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
+from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import Image
+from yolo_deploy.spec import ModelSpec
 
 
 def generated_scene(width: int = 640, height: int = 480, seed: int = 0) -> Image:
@@ -15,3 +18,7 @@ def generated_scene(width: int = 640, height: int = 480, seed: int = 0) -> Image
         radius = int(random.uniform(0.03, 0.15) * min(width, height))
         cv2.circle(scene, centre, radius, random.integers(0, 256, 3).tolist(), cv2.FILLED)
     return scene
+
+
+def probe_input(spec: ModelSpec, batch: int) -> NDArray[np.float32]:
+    return network_input([generated_scene(seed=seed) for seed in range(batch)], spec)

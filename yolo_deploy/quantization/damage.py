@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
+from yolo_deploy.detections import pairwise_iou
 from yolo_deploy.errors import Int8RefusedError
 from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.graph.fixed_tail import append_decode_alone
@@ -89,7 +90,7 @@ class Judge:
         """Of the FP32 model's boxes above each confidence, the share that are still above it."""
         found, total = np.zeros((2, len(RECALL_LEVELS)))
         for truth, result in zip(self._detections, self._detect(layers, form), strict=True):
-            same = (truth[2][:, None] == result[2]) & (_iou(truth[0], result[0]) > 0.5)
+            same = (truth[2][:, None] == result[2]) & (pairwise_iou(truth[0], result[0]) > 0.5)
             best = np.where(same, result[1], 0).max(1, initial=0)
             found += (np.minimum(best, truth[1])[:, None] > RECALL_LEVELS).sum(0)
             total += (truth[1][:, None] > RECALL_LEVELS).sum(0)
@@ -122,13 +123,3 @@ class Judge:
         for index in self._everything:
             count, *tables = session.run(None, self._pixels(index))
             yield [table[0, : count.item()] for table in tables]
-
-
-def _iou(first: Array, second: Array) -> Array:
-    a, b = first[:, None], second[None]
-    shared = (
-        (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    )
-    areas = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
-    iou: Array = shared / np.maximum(areas - shared, 1e-9)
-    return iou

@@ -94,15 +94,17 @@ def _trace_wires(model: ir.Model) -> dict[str, Array]:
     wires[graph.inputs[0]] = fixed(graph.inputs[0])
     for node in graph:
         operands, result = topology.computed_inputs(node), node.outputs[0]
-        if node.op_type == "Conv":
+        if topology.is_convolution(node):
             wires[result] = np.fromiter(numbers, int, sides_of(result)[0])
+        elif not topology.is_feature_map(result):
+            fix(operands)
         elif (carried := _carried(node, [wires[operand] for operand in operands])) is not None:
             wires[result] = carried
             if node.op_type == "Add":
                 links.extend(zip(*(wires[operand].tolist() for operand in operands), strict=True))
         else:
             fix(operands)
-            wires[result] = fixed(result)
+            wires.update((value, fixed(value)) for value in node.outputs)
     fix(list(graph.outputs))
     root = topology.connected(links)
     merged = np.vectorize(lambda wire: FIXED if root(wire) == root(FIXED) else root(wire))

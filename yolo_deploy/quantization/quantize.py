@@ -10,6 +10,7 @@ import onnx_ir as ir
 from yolo_deploy.errors import Int8RefusedError
 from yolo_deploy.graph import topology
 from yolo_deploy.graph.int8 import insert_qdq
+from yolo_deploy.graph.size import multiplications
 from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.calibration import calibrate
 from yolo_deploy.quantization.damage import FORMS, Judge
@@ -25,10 +26,10 @@ def quantize(
     network: ir.Model, spec: ModelSpec, request: Int8Request, reporter: Reporter
 ) -> Evidence:
     convs = topology.convolutions(network)
-    work = {name: topology.multiplications(conv) for name, conv in convs.items()}
-    total_work = sum(work.values()) + _dense_multiplications(network)
+    work = {name: multiplications(conv) for name, conv in convs.items()}
+    total_work = sum(map(multiplications, network.graph))
     # A head's output holds coordinates beside logits, and no 8-bit scale suits both.
-    heads = {topology.activated_convolution(output) for output in network.graph.outputs}
+    heads = topology.last_convolutions(network.graph.outputs)
     candidates = {name: work[name] for name, conv in convs.items() if conv not in heads}
     with TemporaryDirectory() as folder:
         inputs = Inputs(request.images, spec, Path(folder))
@@ -46,7 +47,7 @@ def quantize(
         with reporter.task("checking the result", None):
             evidence = Evidence(
                 convolutions=len(convs),
-                left_out=[_title(conv) for name, conv in convs.items() if name not in chosen],
+                left_out=[str(conv.name) for name, conv in convs.items() if name not in chosen],
                 share_of_operations=sum(work[name] for name in chosen) / total_work,
                 images=len(inputs),
                 objects=judge.objects,
@@ -57,18 +58,6 @@ def quantize(
             )
     insert_qdq(network, chosen, calibration)
     return evidence
-
-
-def _dense_multiplications(network: ir.Model) -> int:
-    """YOLOv1's fully connected and local layers, which use each weight once and stay in float."""
-    dense = (node for node in network.graph if node.op_type in ("Gemm", "MatMul"))
-    weights = (node.inputs[1] for node in dense)
-    return sum(w.const_value.size for w in weights if w is not None and w.const_value is not None)
-
-
-def _title(conv: ir.Node) -> str:
-    """The PyTorch module, such as layers.12, whose number is the layer's in the cfg."""
-    return topology.name_of(conv.inputs[1]).removesuffix(".weight").removesuffix(".conv")
 
 
 def _cpu_speedup(judge: Judge, chosen: list[str], inputs: Inputs) -> float:

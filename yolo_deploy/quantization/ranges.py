@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from yolo_deploy.graph import topology
+from yolo_deploy.graph import pointwise, topology
 from yolo_deploy.graph.integer_cpu import uint8_parameters
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.quantization.statistics import Channels, Histogram
@@ -33,8 +33,8 @@ def choose_ranges(
         members: list[_Member] = []
         for name in names:
             # A convolution's output matters only through its activation, which forgives negatives.
-            after = topology.activation_result(convs[name]) if name in convs else None
-            seen = partial(topology.activate, after) if after is not None else np.asarray
+            after = pointwise.activation_result(convs[name]) if name in convs else None
+            seen = partial(pointwise.activate, after) if after is not None else np.asarray
             members.append((histograms[name], seen))
         low = min(float(channels[name].low.min()) for name in names)
         high = max(float(channels[name].high.max()) for name in names)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.graph import topology
+from yolo_deploy.graph.cutting import cut_at
 from yolo_deploy.graph.mish import algebraic_mish
 from yolo_deploy.graph.topology import Array, name_of
 from yolo_deploy.runtime.sessions import open_session
@@ -42,10 +43,10 @@ def observed_tensors(model: ir.Model) -> list[str]:
     """Every tensor that either form of INT8 may have to round."""
     values = []
     for node in model.graph:
-        if node.op_type == "Conv":
+        if topology.is_convolution(node):
             values += [node.inputs[0], node.outputs[0]]
         elif topology.moves_values(node) or topology.is_residual(node):
-            values += [x for x in topology.computed_inputs(node) if x.shape and len(x.shape) == 4]
+            values += [x for x in topology.computed_inputs(node) if topology.is_feature_map(x)]
     return list(dict.fromkeys(map(name_of, values)))
 
 
@@ -109,11 +110,8 @@ def _random_patches(conv: ir.Node, rows: Array, means: Array, random: np.random.
 
 def _run(model: ir.Model, inputs: Iterable[Array]) -> Iterator[dict[str, Array]]:
     """Each observed tensor as [channels, positions]."""
-    probe = model.clone()
-    names = [name for name in observed_tensors(probe) if name != INPUT]
-    values = ir.convenience.create_value_mapping(probe.graph)
-    probe.graph.outputs.clear()
-    probe.graph.outputs.extend(values[name] for name in names)
+    names = [name for name in observed_tensors(model) if name != INPUT]
+    cut_at(probe := model.clone(), names)
     algebraic_mish(probe)
     session = open_session(probe)
     for pixels in inputs:

@@ -1,4 +1,4 @@
-"""What Detector needs from whatever runs the network."""
+"""What Detector and Classifier need from whatever runs the network."""
 
 import re
 from abc import ABC, abstractmethod
@@ -11,15 +11,15 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.images import Image
 from yolo_deploy.spec import ModelSpec, Thresholds
 
-BoxTables = Sequence[NDArray[Any]]
-"""The four detection outputs of a batch, in memory that the caller owns."""
+Tables = Sequence[NDArray[Any]]
+"""A batch's four detection outputs, or its probabilities, in memory that the caller owns."""
 
 
 class Stages(NamedTuple):
     prepare: Callable[[], object]
     network: Callable[[], object]
     decode_nms: Callable[[], object] | None
-    """None where they cannot be run apart from the network."""
+    """None for a classifier, and where they cannot be run apart from the network."""
 
 
 class Backend(ABC):
@@ -33,7 +33,7 @@ class Backend(ABC):
     fixed_thresholds = False
 
     @abstractmethod
-    def detect(self, images: Sequence[Image], thresholds: Thresholds) -> BoxTables:
+    def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
         """Safe to call from several threads."""
 
     @abstractmethod
@@ -49,8 +49,3 @@ def gpu_ordinal(device: str | int) -> int | None:
     if not match:
         raise YoloDeployError(f"device must be cpu, cuda or cuda:N, not {device!r}.")
     return None if device == "cpu" else int(match[1] or 0)
-
-
-def require_detector(spec: ModelSpec) -> None:
-    if spec.task != "detect":
-        raise YoloDeployError(f"{spec.name} is a classifier, so it finds no boxes.")

@@ -1,28 +1,27 @@
 """Images in, boxes out."""
 
-import weakref
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, overload
+from functools import partial
+from typing import overload
 
 from yolo_deploy.detections import Detections
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
 from yolo_deploy.media.fitting import Placement
-from yolo_deploy.media.images import ImageSource, as_image
-from yolo_deploy.runtime.backend import Backend, require_detector
-from yolo_deploy.runtime.opening import open_backend
+from yolo_deploy.media.images import Image, ImageSource
+from yolo_deploy.runtime.backend import Backend
+from yolo_deploy.runtime.runner import Runner, Several
 from yolo_deploy.spec import Thresholds
 
-Several = list[Any] | tuple[ImageSource, ...]
 
-
-class Detector:
+class Detector(Runner):
     """Runs an .onnx artifact or an engine. Thresholds left as None are the model's own.
 
     `backend` is "onnxruntime" or "tensorrt", and `device` is "cpu", "cuda" or "cuda:N". A list of
     images runs `batch` at a time: by default an engine's largest batch, and otherwise one.
     """
+
+    task = "detect"
 
     def __init__(
         self,
@@ -36,21 +35,9 @@ class Detector:
         batch: int | None = None,
     ) -> None:
         Thresholds().override(confidence, iou, agnostic)  # Refuses bad values before the slow part.
-        if not isinstance(artifact, Backend):
-            artifact = open_backend(Path(artifact), backend, device, batch)
-        # Also runs when the Detector is dropped or Python exits, while CUDA is still there.
-        self._release = weakref.finalize(self, artifact.close)
-        require_detector(artifact.spec)
-        self._backend: Backend | None = artifact
-        self.spec, self.labels = artifact.spec, artifact.spec.labels
+        super().__init__(artifact, backend=backend, device=device, batch=batch)
         self.thresholds = self.spec.thresholds.override(confidence, iou, agnostic)
         self._check(self.thresholds)
-
-    @property
-    def backend(self) -> Backend:
-        if (backend := self._backend) is None:
-            raise YoloDeployError("this Detector is closed.")
-        return backend
 
     @overload
     def __call__(
@@ -83,21 +70,7 @@ class Detector:
         """A path or a uint8 BGR array gives its detections; a list of them gives a list."""
         thresholds = self.thresholds.override(confidence, iou, agnostic)
         self._check(thresholds)
-        if not isinstance(images, list | tuple):
-            return self._detect([images], thresholds)[0]
-        step = self.backend.batch
-        batches = (images[start : start + step] for start in range(0, len(images), step))
-        return [found for batch in batches for found in self._detect(batch, thresholds)]
-
-    def close(self) -> None:
-        self._backend = None
-        self._release()
-
-    def __enter__(self) -> "Detector":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        return self._for_each(images, partial(self._detect, thresholds=thresholds))
 
     def _check(self, thresholds: Thresholds) -> None:
         if self.backend.fixed_thresholds and thresholds != (fixed := self.spec.thresholds):
@@ -106,9 +79,8 @@ class Detector:
                 f"{fixed.iou}. To change them, build it with --no-fixed-thresholds."
             )
 
-    def _detect(self, sources: Sequence[ImageSource], thresholds: Thresholds) -> list[Detections]:
-        images = [as_image(source) for source in sources]
-        tables = self.backend.detect(images, thresholds)
+    def _detect(self, images: Sequence[Image], thresholds: Thresholds) -> list[Detections]:
+        tables = self.backend.infer(images, thresholds)
         return [
             Detections(
                 Placement.of(image, self.spec).to_source(boxes[:count]),

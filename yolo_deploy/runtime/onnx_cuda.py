@@ -24,6 +24,16 @@ def require_cuda_provider() -> None:
         raise UnavailableError(f"this ONNX Runtime has no CUDA support. {_REMEDY}")
 
 
+def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
+    onnxruntime().preload_dlls()
+    settings = {"device_id": ordinal, "use_tf32": 0, **options}
+    session = open_session(model, (CUDA_PROVIDER, {k: str(v) for k, v in settings.items()}))
+    # When CUDA or cuDNN does not load, ONNX Runtime carries on with the CPU.
+    if CUDA_PROVIDER not in session.get_providers():
+        raise UnavailableError(f"ONNX Runtime could not start CUDA. {_REMEDY}")
+    return session
+
+
 class OnnxCuda(RawHeadPipeline):
     name = "onnxruntime"
     memory = "cuda"
@@ -33,32 +43,24 @@ class OnnxCuda(RawHeadPipeline):
         model, spec = load_artifact(path)
         super().__init__(stream, spec, batch)
         remove_tail(model, spec)
-        self._type = np.dtype(np.float32 if spec.precision == "fp32" else np.float16)
+        self._type = np.dtype(np.float16 if self.heads_are_half else np.float32)
         with stream.current():
             self._session = self.open_session(model)
             self._shapes = [output.shape[1:] for output in self._session.get_outputs()]
             sizes = (batch * math.prod(shape) * self._type.itemsize for shape in self._shapes)
-            self.heads = [stream.allocate(size) for size in sizes]
+            if spec.heads:
+                self.heads = [stream.allocate(size) for size in sizes]
 
     def open_session(self, model: Any) -> Any:
-        onnxruntime().preload_dlls()
-        options = {
-            "device_id": self.stream.ordinal,
-            "user_compute_stream": str(self.stream.handle),
-            "use_tf32": 0,
-        }
-        session = open_session(model, (CUDA_PROVIDER, options))
-        # When CUDA or cuDNN does not load, ONNX Runtime carries on with the CPU.
-        if CUDA_PROVIDER not in session.get_providers():
-            raise UnavailableError(f"ONNX Runtime could not start CUDA. {_REMEDY}")
-        return session
+        return open_cuda_session(model, self.stream.ordinal, user_compute_stream=self.stream.handle)
 
     def enqueue_network(self, batch: int, addresses: Addresses) -> None:
         binding, spec = self._session.io_binding(), self.spec
         place = (self.memory, self.stream.ordinal)
         shape = (batch, spec.channels, spec.height, spec.width)
         binding.bind_input(INPUT, *place, np.float32, shape, addresses[INPUT])
-        for name, sides, address in zip(spec.head_names, self._shapes, self.heads, strict=True):
+        outputs = zip(spec.network_outputs, self._shapes, self.heads, strict=True)
+        for name, sides, address in outputs:
             binding.bind_output(name, *place, self._type.type, (batch, *sides), address)
         self._session.run_with_iobinding(binding)
 

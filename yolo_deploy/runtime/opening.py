@@ -8,6 +8,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file
 from yolo_deploy.gpu.device import Device, open_device
 from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.graph.artifact import is_exported
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.onnx_cpu import OnnxCpu
 from yolo_deploy.runtime.onnx_cuda import OnnxCuda, require_cuda_provider
@@ -20,17 +21,26 @@ def is_engine(path: Path) -> bool:
 
 
 def is_artifact(path: Path) -> bool:
-    return is_engine(path) or path.suffix.lower() == ".onnx"
+    """Finished, where another exporter's ONNX file is a source."""
+    return is_engine(path) or (_is_onnx(path) and is_exported(path))
+
+
+def _is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def require_runnable(path: Path) -> None:
+    if not (is_engine(existing_file(path)) or _is_onnx(path)):
+        raise YoloDeployError(
+            f"{path} is neither an .onnx file nor an engine ({', '.join(ENGINE_SUFFIXES)}). "
+            "Make one with `yolo-deploy export`."
+        )
 
 
 def open_backend(
     path: Path, backend: str | None, device: str | int | None, batch: int | None
 ) -> Backend:
-    if not is_artifact(existing_file(path)):
-        raise YoloDeployError(
-            f"{path} is neither an .onnx file nor an engine ({', '.join(ENGINE_SUFFIXES)}). "
-            "Make one with `yolo-deploy export`."
-        )
+    require_runnable(path)
     if batch is not None:
         check_batch(batch)
     usable = ("tensorrt",) if is_engine(path) else ("onnxruntime", "tensorrt")

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -15,10 +16,17 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.parameters import CANDIDATES, Frame
 from yolo_deploy.gpu.stream import Graph, Stream
-from yolo_deploy.media.fitting import Placement
+from yolo_deploy.media.fitting import Placement, visible_part
 from yolo_deploy.media.images import Image
-from yolo_deploy.runtime.backend import Backend, BoxTables, Stages, require_detector
-from yolo_deploy.spec import DETECTION_OUTPUTS, INPUT, THRESHOLD_INPUTS, ModelSpec, Thresholds
+from yolo_deploy.runtime.backend import Backend, Stages, Tables
+from yolo_deploy.spec import (
+    CLASSIFIER_OUTPUT,
+    DETECTION_OUTPUTS,
+    INPUT,
+    THRESHOLD_INPUTS,
+    ModelSpec,
+    Thresholds,
+)
 
 Addresses = dict[str, int]
 """Device memory by the name of the artifact's input or output."""
@@ -35,6 +43,14 @@ def _aligned_offsets(sizes: Sequence[int]) -> list[int]:
 def _upload_size(size: int) -> int:
     """A graph's copy has a fixed size. Rounding up by 1/8 at most lets near sizes share one."""
     return size + -size % (1 << max(size.bit_length() - 4, 0))
+
+
+def _table_layouts(spec: ModelSpec) -> list[tuple[type, tuple[int, ...]]]:
+    """The type of each output, and its shape for one image."""
+    if not spec.heads:
+        return [(np.float32, (len(spec.labels),))]
+    rows = spec.max_detections
+    return [(np.int32, (1,)), (np.float32, (rows, 4)), (np.float32, (rows,)), (np.int32, (rows,))]
 
 
 def describe_frame(place: Placement, offset: int) -> Frame:
@@ -59,14 +75,14 @@ class Pipeline(Backend):
     """The upload holds thresholds, frame geometry and pixels, so no graph depends on them."""
 
     def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
-        require_detector(spec)
         self.stream, self.spec, self.batch = stream, spec, batch
         self.device, self.gpu = f"cuda:{stream.ordinal}", stream.device_name
         *self._thresholds_at, self._frames_at, self._pixels_at = _aligned_offsets(
             [4 * batch] * len(THRESHOLD_INPUTS) + [ctypes.sizeof(Frame) * batch]
         )
+        self._tables = _table_layouts(spec)
         *self._tables_at, table_bytes = _aligned_offsets(
-            kernels.box_table_bytes(batch, spec.max_detections)
+            [4 * batch * math.prod(sides) for _, sides in self._tables]
         )
         with stream.current():
             self._staging = stream.mirror(self._pixels_at)
@@ -78,7 +94,7 @@ class Pipeline(Backend):
 
     @abstractmethod
     def enqueue_model(self, batch: int, addresses: Addresses) -> None:
-        """From the network's input to the detection outputs."""
+        """From the network's input to the artifact's outputs."""
 
     def enqueue_network(self, batch: int, addresses: Addresses) -> None:
         """As little more than the network as this back end can run."""
@@ -90,7 +106,7 @@ class Pipeline(Backend):
     def release_network(self) -> None:
         """Drop whatever uses the stream or its memory."""
 
-    def detect(self, images: Sequence[Image], thresholds: Thresholds) -> BoxTables:
+    def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
         batch = len(images)
         with self._turn():
             size = self._stage(images, thresholds)
@@ -99,7 +115,7 @@ class Pipeline(Backend):
 
     def stages(self, images: Sequence[Image]) -> Stages:
         batch = len(images)
-        self.detect(images, self.spec.thresholds)
+        self.infer(images, self.spec.thresholds)
 
         def prepare() -> None:
             with self._turn():
@@ -128,11 +144,12 @@ class Pipeline(Backend):
     def _turn(self) -> Iterator[None]:
         with self._lock, self.stream.current():
             if self._closed:
-                raise YoloDeployError("this Detector is closed.")
+                raise YoloDeployError("this model is closed.")
             yield
 
     def _stage(self, images: Sequence[Image], thresholds: Thresholds) -> int:
         """Fill the pinned buffer, and return how much of it to upload."""
+        images = [visible_part(image, self.spec) for image in images]
         *starts, end = accumulate((image.size for image in images), initial=self._pixels_at)
         size = _upload_size(end)
         if size > len(self._staging.host):
@@ -152,7 +169,7 @@ class Pipeline(Backend):
     def _addresses(self) -> Addresses:
         thresholds = (self._staging.device + at for at in self._thresholds_at)
         tables = (self._results.device + at for at in self._tables_at)
-        names = (INPUT, *THRESHOLD_INPUTS, *DETECTION_OUTPUTS)
+        names = (INPUT, *THRESHOLD_INPUTS, *self.spec.outputs)
         return dict(zip(names, (self.images, *thresholds, *tables), strict=True))
 
     def _enqueue(self, batch: int, upload_size: int) -> None:
@@ -185,13 +202,10 @@ class Pipeline(Backend):
         while self._graphs:
             self._graphs.popitem()[1].destroy()
 
-    def _read_tables(self, batch: int) -> BoxTables:
-        rows = self.spec.max_detections
-        shapes = ((batch, 1), (batch, rows, 4), (batch, rows), (batch, rows))
-        types = (np.int32, np.float32, np.float32, np.int32)
+    def _read_tables(self, batch: int) -> Tables:
         return [
-            np.ndarray(shape, dtype, self._results.host, at).copy()
-            for shape, dtype, at in zip(shapes, types, self._tables_at, strict=True)
+            np.ndarray((batch, *sides), dtype, self._results.host, at).copy()
+            for (dtype, sides), at in zip(self._tables, self._tables_at, strict=True)
         ]
 
 
@@ -199,12 +213,16 @@ class RawHeadPipeline(Pipeline):
     """For a network that ends at its heads: our kernels follow it, as the plugins would."""
 
     heads: list[int]
-    """The addresses where `enqueue_network` leaves the heads, as FP16 unless the model is FP32."""
+    """The addresses where `enqueue_network` leaves the heads, as FP16 unless the model is FP32.
+    A classifier's is its output, and always FP32."""
 
     def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
         super().__init__(stream, spec, batch)
         self._decode, self._nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
-        self._is_half = spec.precision != "fp32"
+        self.heads_are_half = bool(spec.heads) and spec.precision != "fp32"
+        if not spec.heads:
+            self.heads = [self._addresses()[CLASSIFIER_OUTPUT]]
+            return
         with stream.current():
             self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
             self._candidates = [*map(stream.allocate, kernels.box_table_bytes(batch, CANDIDATES))]
@@ -214,16 +232,16 @@ class RawHeadPipeline(Pipeline):
 
     def enqueue_model(self, batch: int, addresses: Addresses) -> None:
         self.enqueue_network(batch, addresses)
-        self.enqueue_tail(batch, addresses)
+        if self.spec.heads:
+            self.enqueue_tail(batch, addresses)
 
     def stages(self, images: Sequence[Image]) -> Stages:
-        return (
-            super().stages(images)._replace(decode_nms=self.alone(len(images), self.enqueue_tail))
-        )
+        tail = self.alone(len(images), self.enqueue_tail) if self.spec.heads else None
+        return super().stages(images)._replace(decode_nms=tail)
 
     def enqueue_tail(self, batch: int, addresses: Addresses) -> None:
         confidence, iou, agnostic = (addresses[name] for name in THRESHOLD_INPUTS)
-        launch, heads = self.stream.launch, [(address, self._is_half) for address in self.heads]
+        launch, heads = self.stream.launch, [(at, self.heads_are_half) for at in self.heads]
         kernels.enqueue_decode(
             launch, self._decode, batch, heads, confidence, self._workspace, self._candidates
         )

@@ -1,6 +1,8 @@
 """ONNX Runtime sessions."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -8,16 +10,29 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.extras import require
 from yolo_deploy.graph.artifact import serialize
 from yolo_deploy.graph.integer_cpu import largest_products
 from yolo_deploy.spec import Thresholds
 
-_ERRORS_ONLY = 3  # It would warn that each threshold is an optional input, which is the point.
+# It raises its errors as well, and would warn that each threshold is an optional input.
+_FATAL_ONLY = 4
 
 
 def onnxruntime() -> Any:
     return require("onnxruntime", "cpu")
+
+
+@contextmanager
+def runtime_errors() -> Iterator[None]:
+    """For graphs that came from elsewhere."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):  # They share no base class.
+            raise
+        raise YoloDeployError(f"ONNX Runtime cannot run the network: {error}".strip()) from error
 
 
 def open_session(
@@ -29,7 +44,7 @@ def open_session(
 
 def _open(model: ir.Model, provider: Any, threads: int | None, unsigned_weights: bool) -> Any:
     options = onnxruntime().SessionOptions()
-    options.log_severity_level = _ERRORS_ONLY
+    options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads or _allowed_cores()
     # Workers that spin on after a run take cores from the resize and from the caller.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -30,7 +30,7 @@ def read_plan(path: Path) -> bytes:
     return plan
 
 
-def _deserialize(plan: bytes | memoryview, source: Path) -> tuple[TensorRt, Any, Any]:
+def deserialize(plan: bytes | memoryview, source: Path) -> tuple[TensorRt, Any, Any]:
     complaints = ""
     for library in installed_tensorrts():
         register_with(library)
@@ -51,7 +51,7 @@ class TensorRtEngine(Pipeline):
         self, plan: bytes | memoryview, source: Path, stream: Stream, batch: int | None
     ) -> None:
         with stream.current():
-            self._library, self._runtime, self._engine = _deserialize(plan, source)
+            self._library, self._runtime, self._engine = deserialize(plan, source)
             engine, self.version = self._engine, self._library.name
             description = EngineDescription.from_name(engine.name, source)
             self._has_plugins = description.plugins
@@ -66,6 +66,19 @@ class TensorRtEngine(Pipeline):
             if LABELS_OUTPUT in self._tensors:
                 self.spec = replace(self.spec, labels=self._read_labels())
 
+    def tensors(self) -> list[tuple[str, bool, str, list[int]]]:
+        """The name of each input and output, whether it is an input, its type and its shape."""
+        engine, trt = self._engine, self._library.api
+        return [
+            (
+                name,
+                engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT,
+                np.dtype(trt.nptype(engine.get_tensor_dtype(name))).name,
+                list(engine.get_tensor_shape(name)),
+            )
+            for name in self._tensors
+        ]
+
     def enqueue_model(self, batch: int, addresses: Addresses) -> None:
         context, addresses = self._context(batch), addresses | self._own_outputs
         bound = all(context.set_tensor_address(name, addresses[name]) for name in self._tensors)
@@ -74,7 +87,7 @@ class TensorRtEngine(Pipeline):
 
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
         # Without plugins, NMS is a loop whose length the host must read from the GPU.
-        if not self._has_plugins:
+        if self.spec.heads and not self._has_plugins:
             return Graph(enqueue)
         context, reason = self._context(batch), "TensorRT-RTX declines it"
         if not self._library.is_rtx or context.is_stream_capturable(self.stream.handle):
@@ -120,7 +133,7 @@ class TensorRtEngine(Pipeline):
         size = 4 * self._engine.get_tensor_shape(LABELS_OUTPUT)[1]
         labels = self.stream.mirror(size * self.batch)
         self._own_outputs[LABELS_OUTPUT] = labels.device
-        self.detect([np.zeros((1, 1, 3), np.uint8)], self.spec.thresholds)
+        self.infer([np.zeros((1, 1, 3), np.uint8)], self.spec.thresholds)
         self.stream.download(labels, size)
         self.stream.synchronize()
         return unpack_labels(labels.host[:size].tobytes())

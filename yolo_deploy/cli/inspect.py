@@ -1,0 +1,80 @@
+"""yolo-deploy inspect"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from yolo_deploy.cli.output import printable
+from yolo_deploy.errors import some_of
+
+if TYPE_CHECKING:
+    from yolo_deploy.inspection import Inspection, Tensor
+    from yolo_deploy.spec import Head, ModelSpec, Thresholds
+
+
+def inspect(
+    artifact: Annotated[Path, Argument(help="An exported .onnx file or an engine.")],
+    as_json: Annotated[bool, Option("--json", help="Print it all as JSON.")] = False,
+) -> None:
+    """Show an artifact's spec, inputs, outputs, parameters and FLOPs."""
+    from yolo_deploy.inspection import inspect_artifact
+
+    found = inspect_artifact(artifact)
+    if as_json:
+        print(json.dumps(asdict(found), indent=2))
+        return
+    for key, lines in _facts(found).items():
+        for index, line in enumerate(lines):
+            print(printable(f"{'' if index else key:11} {line}"))
+
+
+def _facts(found: "Inspection") -> dict[str, list[str]]:
+    spec = found.spec
+    padding = "" if spec.fit in ("stretch", "crop") else f", padded with {spec.pad_value:.4g}"
+    return {
+        "model": [f"{spec.name}, {spec.precision}, {'detector' if spec.heads else 'classifier'}"],
+        "image": [
+            f"{spec.width}x{spec.height} {spec.color}, 0 to {255 * spec.pixel_scale:g}, "
+            f"{spec.fit}{padding}"
+        ],
+        "classes": [
+            f"{len(spec.labels)}: {some_of(spec.labels) if spec.has_names else 'no names'}"
+        ],
+        "heads": [_head(head) for head in spec.heads],
+        "boxes": _boxes(spec) if spec.heads else [],
+        "inputs": [*map(_tensor, found.inputs)],
+        "outputs": [*map(_tensor, found.outputs)],
+        "parameters": [f"{found.parameters:,}"] if found.parameters else [],
+        "FLOPs": [f"{found.flops / 1e9:.3g} billion an image"] if found.flops else [],
+        "evidence": found.int8.lines() if found.int8 else [],
+    }
+
+
+def _head(head: "Head") -> str:
+    text = f"{head.kind}, {head.grid_width}x{head.grid_height} cells"
+    if head.kind in ("distances", "yolox", "detection"):
+        return text + (f", {head.bins} bins" if head.bins > 1 else "")
+    anchors = " ".join(f"{width:g}x{height:g}" for width, height in head.anchors)
+    return f"{text}, anchors {anchors}, scale_xy {head.scale_xy:g}"
+
+
+def _boxes(spec: "ModelSpec") -> list[str]:
+    def at(thresholds: "Thresholds") -> str:
+        nms = f"IoU {thresholds.iou:g}{' across classes' if thresholds.agnostic else ''}"
+        return f"confidence {thresholds.confidence:g}, {'no NMS' if thresholds.iou == 1 else nms}"
+
+    distance = f" - (d²/c²)^{spec.distance_exponent:g}" if spec.distance_exponent else ""
+    return [
+        f"{'best class' if spec.best_class else 'multi-label'}, at most {spec.max_detections}, "
+        f"overlap by IoU{distance}",
+        f"by default: {at(spec.thresholds)}",
+        f"for AP: {at(spec.scoring_thresholds)}",
+    ]
+
+
+def _tensor(tensor: "Tensor") -> str:
+    shape = ", ".join(map(str, tensor.shape))
+    return f"{tensor.name} {tensor.dtype} [{shape}]{' (optional)' if tensor.optional else ''}"

@@ -1,0 +1,76 @@
+"""What detect and classify share."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from typer import Exit
+
+from yolo_deploy.cli import output
+from yolo_deploy.errors import YoloDeployError
+
+if TYPE_CHECKING:
+    from yolo_deploy.media.images import Image
+    from yolo_deploy.runtime.backend import Backend
+    from yolo_deploy.runtime.classifier import Classifier
+    from yolo_deploy.runtime.detector import Detector
+
+
+def model_to_run(
+    model: str,
+    backend: str | None,
+    device: str | None,
+    weights: Path | None,
+    names: Path | None,
+    spec: Path | None,
+) -> "Path | Backend":
+    if backend != "torch":
+        if weights or names or spec:
+            raise YoloDeployError(
+                "--weights, --names and --spec are for --backend torch; an artifact has them all."
+            )
+        return Path(model)
+    from yolo_deploy.engine import ENGINE_SUFFIXES
+    from yolo_deploy.extras import require
+    from yolo_deploy.sources import SourceOptions, load_source
+
+    if Path(model).suffix.lower() in (".onnx", *ENGINE_SUFFIXES):
+        raise YoloDeployError(
+            f"the torch back end runs the source model: name its cfg or its code, not {model}."
+        )
+    with output.results_only():
+        source = load_source(model, SourceOptions(weights, names, spec=spec), output)
+    require("torch", "export")
+    from yolo_deploy.baseline import open_torch
+
+    return open_torch(source, "fp32", device or "cpu", 1)
+
+
+def for_each_image(
+    title: str,
+    paths: Sequence[Path],
+    runner: "Detector | Classifier",
+    report: Callable[[Path, "Image", Any], None],
+) -> None:
+    """An image that fails is reported, the rest are done, and the exit status says so."""
+    from yolo_deploy.media.batches import read_batches
+
+    failures = 0
+    bar = output.task(title, len(paths)) if len(paths) > 1 else nullcontext(lambda _: None)
+    with runner, bar as advance:
+        for batch in read_batches(paths, runner.backend.batch):
+            errors = list(batch.errors)
+            results: list[Any] = runner(batch.images)
+            for path, image, result in zip(batch.paths, batch.images, results, strict=True):
+                try:
+                    report(path, image, result)
+                except YoloDeployError as error:
+                    errors.append(error)
+            for problem in errors:
+                output.note(f"error: {problem}")
+            failures += len(errors)
+            advance(len(batch.paths) + len(batch.errors))
+    if failures:
+        output.note(f"error: {failures} of {len(paths)} images failed.")
+        raise Exit(1)

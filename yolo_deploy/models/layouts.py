@@ -1,0 +1,144 @@
+"""A user's module, wrapped so that it takes our pixels and returns heads in our layout."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from yolo_deploy.errors import YoloDeployError, failure_in_user_code, one_of
+from yolo_deploy.spec import Head, ModelSpec
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What a module does differently from the artifact, and export therefore builds in."""
+
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    order: tuple[str, ...] = ()
+    """Of `box`, `objectness` and `classes`, in a box's values or in a YOLOv1 cell's."""
+    plain_sizes: bool = False
+    """YOLOv1 sizes as they are, where the paper predicts their square roots."""
+
+
+class RawHeads(nn.Module):
+    def __init__(self, module: nn.Module, spec: ModelSpec, conventions: Conventions) -> None:
+        super().__init__()
+        self.wrapped, self.spec, self.conventions = module, spec, conventions
+        for name, values in (("mean", conventions.mean), ("std", conventions.std)):
+            self.register_buffer(name, torch.tensor(values).reshape(-1, 1, 1) if values else None)
+        self.eval().requires_grad_(False)
+        try:
+            outputs = self._outputs(torch.full((2, spec.channels, spec.height, spec.width), 0.5))
+        except Exception as error:
+            raise YoloDeployError(
+                f"{spec.name} does not run on a batch of two {spec.width}x{spec.height} images: "
+                f"{failure_in_user_code(error)}"
+            ) from error
+        shapes = [tuple(output.shape[1:]) for output in outputs]
+        self.positions = _match_heads(shapes, spec)
+        first = outputs[0]
+        self.is_softmaxed = bool(first.min() >= 0 and (first.sum(1) - 1).abs().max() < 1e-4)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        outputs, classes = self._outputs(images), len(self.spec.labels)
+        if not self.spec.heads:
+            scores = outputs[0].flatten(1)
+            return (scores if self.is_softmaxed else scores.softmax(1),)
+        return tuple(
+            (_as_blocks if head.kind == "detection" else _as_planes)(
+                outputs[position], head, classes, self.conventions
+            )
+            for position, head in zip(self.positions, self.spec.heads, strict=True)
+        )
+
+    def _outputs(self, images: Tensor) -> list[Tensor]:
+        if self.mean is not None:
+            images = images - self.mean  # type: ignore[operator]
+        if self.std is not None:
+            images = images / self.std  # type: ignore[operator]
+        return _tensors(self.wrapped(images))
+
+
+def _tensors(result: Any) -> list[Tensor]:
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    if isinstance(result, list | tuple):
+        return [tensor for item in result for tensor in _tensors(item)]
+    return [result] if isinstance(result, Tensor) else []
+
+
+def _layouts(head: Head, classes: int) -> list[tuple[int, ...]]:
+    boxes, rows, columns = len(head.anchors), head.grid_height, head.grid_width
+    if head.kind == "detection":
+        width = 5 * boxes + classes
+        return [(head.cells * width,), (rows, columns, width), (width, rows, columns)]
+    width = head.values(classes)
+    return [(boxes * width, rows, columns), (boxes, rows, columns, width)]
+
+
+def _match_heads(shapes: Sequence[tuple[int, ...]], spec: ModelSpec) -> list[int]:
+    """Each head takes the output that has its grid, in whichever order the module returns them."""
+
+    def written(shape: Sequence[int]) -> str:
+        return f"[{', '.join(map(str, ('N', *shape)))}]"
+
+    classes, positions = len(spec.labels), []
+    wanted = [_layouts(head, classes) for head in spec.heads] or [[(classes,), (classes, 1, 1)]]
+    returns = f"{spec.name} returns {', '.join(map(written, shapes)) or 'no tensors'}"
+    for index, layouts in enumerate(wanted):
+        free = [at for at, shape in enumerate(shapes) if shape in layouts and at not in positions]
+        if not free:
+            what = f"head {index + 1} of the description" if spec.heads else "a classifier"
+            raise YoloDeployError(
+                f"{returns}. With {classes} classes at {spec.width}x{spec.height}, {what} needs "
+                f"{one_of(map(written, layouts))}. Check the classes, strides and anchors, and "
+                "that the module does not decode in eval mode."
+            )
+        positions.append(free[0])
+    if len(shapes) > len(wanted):
+        raise YoloDeployError(
+            f"{returns}, and the description accounts for {len(wanted)} of them. Describe every "
+            "head, and return nothing else."
+        )
+    return positions
+
+
+def _fields(order: Sequence[str], head: Head, classes: int) -> dict[str, list[int]]:
+    """The positions of each kind of value."""
+    widths = {"box": head.values(0) - 1, "objectness": 1, "classes": classes}
+    kinds = np.repeat(order, [widths[field] for field in order])
+    return {field: np.flatnonzero(kinds == field).tolist() for field in widths}
+
+
+def _as_planes(raw: Tensor, head: Head, classes: int, conventions: Conventions) -> Tensor:
+    grid, width = (head.grid_height, head.grid_width), head.values(classes)
+    if raw.ndim == 5:
+        raw = raw.permute(0, 1, 4, 2, 3).reshape(-1, len(head.anchors) * width, *grid)
+    if conventions.order in ((), ("box", "objectness", "classes")):
+        return raw
+    one_box = [at for run in _fields(conventions.order, head, classes).values() for at in run]
+    channels = [anchor * width + at for anchor in range(len(head.anchors)) for at in one_box]
+    return raw.index_select(1, torch.tensor(channels, device=raw.device))
+
+
+def _as_blocks(raw: Tensor, head: Head, classes: int, conventions: Conventions) -> Tensor:
+    """YOLOv1 as Darknet lays it out: all the classes, all the confidences, then all the boxes."""
+    boxes = len(head.anchors)
+    width = 5 * boxes + classes
+    if raw.ndim == 4 and raw.shape[1:] != (head.grid_height, head.grid_width, width):
+        raw = raw.permute(0, 2, 3, 1)
+    cells = raw.reshape(-1, head.cells, width)
+    order = conventions.order or ("box", "objectness") * boxes + ("classes",)
+    coordinates, confidences, by_class = (
+        cells.index_select(2, torch.tensor(positions, device=raw.device))
+        for positions in _fields(order, head, classes).values()
+    )
+    if conventions.plain_sizes:
+        centres, sizes = coordinates.reshape(-1, head.slots, 4).chunk(2, 2)
+        coordinates = torch.cat([centres, sizes.relu().sqrt()], 2)
+    blocks = [block.flatten(1) for block in (by_class, confidences, coordinates)]
+    return torch.cat(blocks, 1)[:, :, None, None]

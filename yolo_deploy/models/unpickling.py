@@ -1,0 +1,82 @@
+"""Open a checkpoint without running any of it.
+
+`weights_only` admits tensors and plain data. Allowing a class by name would also let the file call
+its constructor, and some evaluate their arguments. So every other name that the file uses gets an
+inert stand-in, which records its arguments and its state.
+"""
+
+import pickle
+import re
+import warnings
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import existing_file, refuse_impostor
+
+
+class StandIn:
+    name: str
+    """Of the class or function, with its module."""
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self.state if isinstance(self.state, dict) else {}
+
+
+class _Mapping:
+    def __new__(cls, *_: Any) -> Any:
+        return OrderedDict()  # The loader sets items on real dictionaries alone.
+
+
+def _stand_in(name: str) -> type:
+    is_mapping = re.search(r"(dict|node)$", name, re.IGNORECASE) and "torch.nn" not in name
+    return type("StandIn", (_Mapping if is_mapping else StandIn,), {"name": name})
+
+
+def read_checkpoint(path: Path) -> Any:
+    refuse_impostor(existing_file(path))
+    with path.open("rb") as file:
+        start = file.read(9)
+    try:
+        if start[8:] == b"{":  # A safetensors file starts with the length of its JSON header.
+            from safetensors.torch import load
+
+            return load(path.read_bytes())
+        # The format before PyTorch 1.6 cannot be scanned, so it may hold tensors and data alone.
+        scan = torch.serialization.get_unsafe_globals_in_checkpoint
+        names = scan(path) if zipfile.is_zipfile(path) else []
+        allowed: Any = [(_stand_in(name), name) for name in names]
+        with torch.serialization.safe_globals(allowed), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if not start.startswith((b"PK", b"\x80")):
+            raise _unreadable(path) from error
+        needs = re.search(r"GLOBAL (\S+)", str(error))
+        raise YoloDeployError(
+            f"{path} cannot be read without running code from it"
+            f"{f' ({needs[1]})' if needs else ''}. If you trust it, load it yourself and save "
+            "the weights alone: torch.save(model.state_dict(), 'weights.pt')."
+        ) from error
+    except Exception as error:  # Damaged bytes can raise anything in an unpickler.
+        raise _unreadable(path) from error
+
+
+def _unreadable(path: Path) -> YoloDeployError:
+    return YoloDeployError(
+        f"{path} is cut short, or is neither a torch.save checkpoint nor a safetensors file. "
+        "For TorchScript, save the model's state_dict() instead."
+    )

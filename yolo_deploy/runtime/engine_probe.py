@@ -1,0 +1,50 @@
+"""Each layer's result in TensorRT. An engine hides them, so one is built that returns them all."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from yolo_deploy.engine.builder import BuildOptions, compile_network
+from yolo_deploy.gpu.device import Device
+from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.graph.artifact import load_artifact
+from yolo_deploy.graph.cutting import cut_at
+from yolo_deploy.graph.topology import Array
+from yolo_deploy.runtime.probing import layer_tensors
+from yolo_deploy.runtime.tensorrt import deserialize
+from yolo_deploy.spec import INPUT
+
+
+def build_probe(onnx: Path, device: Device | None) -> tuple[memoryview, dict[str, str]]:
+    """The engine, and its output for each layer."""
+    model, _ = load_artifact(onnx)
+    cut_at(model, (tensors := layer_tensors(model)).values())
+    return compile_network(model, None, BuildOptions(), device, onnx)[0], tensors
+
+
+def engine_layers(onnx: Path, pixels: Array, device: Device) -> dict[str, Array]:
+    plan, tensors = build_probe(onnx, device)
+    stream = Stream(device)
+    with stream.current():
+        library, _runtime, engine = deserialize(plan, onnx)
+        context = engine.create_execution_context()
+        context.set_input_shape(INPUT, pixels.shape)
+        mirrors, arrays = {}, {}
+        for name in (INPUT, *tensors.values()):
+            shape = tuple(context.get_tensor_shape(name))
+            dtype = np.dtype(library.api.nptype(engine.get_tensor_dtype(name)))
+            mirrors[name] = stream.mirror(math.prod(shape) * dtype.itemsize)
+            arrays[name] = mirrors[name].host.view(dtype).reshape(shape)
+            context.set_tensor_address(name, mirrors[name].device)
+        arrays[INPUT][...] = pixels
+        stream.upload(mirrors[INPUT], pixels.nbytes)
+        if not context.execute_async_v3(stream.handle):
+            raise library.failure("run the engine")
+        for mirror in mirrors.values():
+            stream.download(mirror, len(mirror.host))
+        stream.synchronize()
+        results = {layer: arrays[name].astype(np.float32) for layer, name in tensors.items()}
+        del context, engine  # Before their runtime, and while their device is current.
+    stream.close()
+    return results

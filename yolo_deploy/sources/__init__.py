@@ -1,0 +1,83 @@
+"""Every kind of model that can be exported, as one Source type."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from yolo_deploy.darknet.architectures import BUILT_IN
+from yolo_deploy.darknet.model import is_darknet, load_darknet
+from yolo_deploy.errors import YoloDeployError, suggestion
+from yolo_deploy.extras import require
+from yolo_deploy.progress import LogReporter, Reporter
+from yolo_deploy.sources.foreign import load_foreign
+from yolo_deploy.sources.options import SourceOptions
+from yolo_deploy.sources.source import Source, TorchSource
+
+if TYPE_CHECKING:
+    from torch import nn
+
+__all__ = ["Source", "SourceOptions", "TorchSource", "load_source", "options_for"]
+
+_CODE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
+_CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors")
+
+
+def options_for(model: Any) -> tuple[str, ...]:
+    """Those of SourceOptions that apply to this kind of model."""
+    if not isinstance(model, str | os.PathLike) or _CODE.fullmatch(str(model)):
+        return ("names", "size", "weights", "spec")
+    if is_darknet(model):
+        return ("names", "size", "weights")
+    return (
+        ("names", "size", "family") if Path(model).suffix.lower() == ".onnx" else ("names", "size")
+    )
+
+
+def load_source(
+    model: Any, options: SourceOptions | None = None, reporter: Reporter | None = None
+) -> Source:
+    """From a cfg, a built-in name, FILE.py:FUNCTION, an nn.Module, a .pt file or an ONNX file."""
+    options, reporter = options or SourceOptions(), reporter or LogReporter()
+    if not isinstance(model, str | os.PathLike):
+        options.allow("a module", options_for(model))
+        require("torch", "export")
+        from yolo_deploy.sources.module import from_module
+
+        return from_module(model, options, reporter)
+    suffix = Path(model).suffix.lower()
+    if is_darknet(model) or suffix == ".onnx" or _CODE.fullmatch(str(model)):
+        options.allow(model, options_for(model))
+    if is_darknet(model):
+        return _darknet(model, options, reporter)
+    if suffix == ".onnx":
+        return load_foreign(Path(model), options, reporter)
+    if code := _CODE.fullmatch(str(model)):
+        require("torch", "export")
+        from yolo_deploy.sources.module import from_file
+
+        return from_file(Path(code[1]), code[2], options, reporter)
+    if suffix in _CHECKPOINTS:
+        require("torch", "export")
+        from yolo_deploy.sources.ultralytics import load_ultralytics
+
+        return load_ultralytics(Path(model), options)
+    hints = {
+        ".weights": f" Name its cfg, and add --weights {model}.",
+        ".py": f" Name the function that builds the model, as in {model}:build.",
+    }
+    raise YoloDeployError(
+        f"{model} is not a .cfg, .onnx or .pt file, FILE.py:FUNCTION or a built-in "
+        f"({', '.join(BUILT_IN)}).{hints.get(suffix) or suggestion(str(model), BUILT_IN)}"
+    )
+
+
+def _darknet(model: Any, options: SourceOptions, reporter: Reporter) -> TorchSource:
+    loaded = load_darknet(model, options.weights, options.names, options.size, reporter)
+
+    def make() -> "nn.Module":
+        from yolo_deploy.models.network import inference_network
+
+        return inference_network(loaded.architecture, loaded.weights)
+
+    return TorchSource(make, loaded.spec, loaded.files)

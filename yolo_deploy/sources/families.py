@@ -1,0 +1,107 @@
+"""The conventions of each family of modern detectors, as its makers' own predictor has them."""
+
+from dataclasses import dataclass, replace
+
+from yolo_deploy.errors import YoloDeployError, one_of
+from yolo_deploy.spec import MAX_DETECTIONS, Color, Fit, Head, HeadKind, ModelSpec, Thresholds
+
+_PAD_GREY = 114
+
+
+@dataclass(frozen=True)
+class Family:
+    title: str
+    kind: HeadKind
+    branches: int
+    """The convolutions that end each head."""
+    thresholds: Thresholds
+    scoring_thresholds: Thresholds
+    color: Color = "rgb"
+    pixel_scale: float = 1 / 255
+    fit: Fit = "rounded-letterbox"
+
+    def describe(
+        self, name: str, size: tuple[int, int], labels: tuple[str, ...], heads: tuple[Head, ...]
+    ) -> ModelSpec:
+        return ModelSpec(
+            name,
+            *size,
+            labels,
+            heads,
+            color=self.color,
+            pixel_scale=self.pixel_scale,
+            fit=self.fit,
+            pad_value=_PAD_GREY * self.pixel_scale,
+            best_class=True,
+            thresholds=self.thresholds,
+            scoring_thresholds=self.scoring_thresholds,
+        )
+
+
+ULTRALYTICS = Family("Ultralytics", "distances", 2, Thresholds(0.25, 0.7), Thresholds(0.001, 0.7))
+YOLOV5 = Family("YOLOv5", "yolov5", 1, Thresholds(0.25, 0.45), Thresholds(0.001, 0.6))
+FAMILIES = {
+    "yolov5": YOLOV5,
+    "yolov7": replace(YOLOV5, title="YOLOv7", scoring_thresholds=Thresholds(0.001, 0.65)),
+    "yolox": Family(
+        "YOLOX", "yolox", 3, Thresholds(0.3, 0.45, True), Thresholds(0.01, 0.65), "bgr", 1, "corner"
+    ),
+    **dict.fromkeys(("ultralytics", "yolov8", "yolov10", "yolo11", "yolo26"), ULTRALYTICS),
+}
+
+_OTHER_TASKS = {
+    "segment": "a segmentation model",
+    "pose": "a pose model",
+    "obb": "an oriented-box model",
+    "classify": "an Ultralytics classifier",
+}
+
+
+def family_named(name: str) -> Family:
+    if name.lower() not in FAMILIES:
+        raise YoloDeployError(f"--family must be {one_of(FAMILIES)}, not {name!r}.")
+    return FAMILIES[name.lower()]
+
+
+def without_nms(spec: ModelSpec, boxes: int) -> ModelSpec:
+    """YOLOv10's and YOLO26's one-to-one heads keep the best scores, and no IoU exceeds 1."""
+    return replace(
+        spec,
+        best_class=False,
+        max_detections=min(boxes, MAX_DETECTIONS),
+        thresholds=replace(spec.thresholds, iou=1.0),
+        scoring_thresholds=replace(spec.scoring_thresholds, iou=1.0),
+    )
+
+
+def require_detection(task: str, model: object) -> None:
+    if task != "detect":
+        what = _OTHER_TASKS.get(task, f"a {task[:40]} model")
+        raise YoloDeployError(f"{model} is {what}, which yolo-deploy does not export yet.")
+
+
+def at_size(spec: ModelSpec, width: int, height: int) -> ModelSpec:
+    """The same strides and anchors over another input."""
+    strides = [spec.width // head.grid_width for head in spec.heads]
+    require_multiple(width, height, max(strides), spec.name)
+    heads = (
+        replace(head, grid_width=width // stride, grid_height=height // stride)
+        for head, stride in zip(spec.heads, strides, strict=True)
+    )
+    return replace(spec, width=width, height=height, heads=tuple(heads))
+
+
+def require_multiple(width: int, height: int, stride: int, model: object) -> None:
+    if width % stride or height % stride or not (width and height):
+        near = (max(round(side / stride), 1) * stride for side in (width, height))
+        raise YoloDeployError(
+            f"{model} takes multiples of {stride}, not {width}x{height}. "
+            f"Try --size {'x'.join(map(str, near))}."
+        )
+
+
+def labels_from(names: object) -> tuple[str, ...]:
+    """Ultralytics keeps them as a list, or as a dictionary by index."""
+    if isinstance(names, dict):
+        names = [names.get(index, names.get(str(index), index)) for index in range(len(names))]
+    return tuple(map(str, names)) if isinstance(names, list | tuple) else ()

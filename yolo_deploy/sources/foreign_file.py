@@ -1,0 +1,81 @@
+"""What another exporter's ONNX file says about itself."""
+
+import ast
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.graph import adopt
+from yolo_deploy.graph.artifact import SPEC_KEY, read_onnx
+from yolo_deploy.graph.input_shape import set_input_shape
+from yolo_deploy.sources import families
+from yolo_deploy.spec import MAX_SIDE
+
+_USUAL_SIDE, _USUAL_STRIDE = 640, 32
+_OLDEST_OPSET = 11
+_QUANTIZED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv"}
+
+
+class ForeignFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self._model = path, read_onnx(path)
+        metadata, graph = self._model.metadata_props, self._model.graph
+        if SPEC_KEY in metadata:
+            raise YoloDeployError(
+                f"{path} is already exported. For another size or precision, export its source."
+            )
+        families.require_detection(metadata.get("task", "detect"), path)
+        if (opset := self._model.opset_imports.get("", 0)) < _OLDEST_OPSET:
+            raise YoloDeployError(f"{path} has opset {opset}. Make it again with opset 12 or later.")
+        if any(node.op_type in _QUANTIZED for node in graph):
+            raise YoloDeployError(f"{path} is quantized. Export the float model, with --int8.")
+        inputs = [value for value in graph.inputs if not value.is_initializer()]
+        shape = inputs[0].shape if len(inputs) == 1 else None
+        if not (shape and len(shape) == 4 and shape[1] in (1, 3) and _is_float(inputs[0])):
+            raise YoloDeployError(
+                f"{path} must have one input, of float images as [batch, 3, height, width]."
+            )
+        batch, self.channels, self._height, self._width = (
+            side if isinstance(side, int) and side > 0 else 0 for side in shape
+        )
+        self._batch = batch or 1
+        self.labels = families.labels_from(self._literal("names"))
+        """Empty if it has none."""
+        adopt.tidy(self._model)
+
+    def own_size(self, asked: tuple[int, int] | None) -> tuple[int, int]:
+        """One that all of the file takes, its decode included."""
+        if self._width and self._height:
+            return self._width, self._height
+        match self._literal("imgsz"):
+            case [int(height), int(width)]:
+                pass
+            case _:
+                width, height = asked or (_USUAL_SIDE, _USUAL_SIDE)
+        stride = self._literal("stride")
+        stride = stride if isinstance(stride, int) and stride > 0 else _USUAL_STRIDE
+        families.require_multiple(width, height, stride, self.path)
+        if max(width, height) > MAX_SIDE:
+            raise YoloDeployError(f"{width}x{height} is past the limit of {MAX_SIDE:,} a side.")
+        return width, height
+
+    def at_size(self, width: int, height: int) -> ir.Model:
+        set_input_shape(model := self._model.clone(), (self._batch, self.channels, height, width))
+        return model
+
+    def _literal(self, key: str) -> Any:
+        """Ultralytics writes Python literals."""
+        if (text := self._model.metadata_props.get(key)) is None:
+            return None
+        try:
+            return ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError) as error:
+            raise YoloDeployError(
+                f"the {key} in the metadata of {self.path} is damaged."
+            ) from error
+
+
+def _is_float(value: ir.Value) -> bool:
+    return value.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16)

@@ -1,0 +1,105 @@
+"""A user's own PyTorch model: an object, or the function in a file that builds it."""
+
+import copy
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from yolo_deploy.errors import YoloDeployError, failure_in_user_code, suggestion
+from yolo_deploy.files import beside, existing_file
+from yolo_deploy.models.checkpoints import load_checkpoint
+from yolo_deploy.models.layouts import RawHeads
+from yolo_deploy.progress import Reporter
+from yolo_deploy.sources.description import read_description
+from yolo_deploy.sources.options import SourceOptions
+from yolo_deploy.sources.source import TorchSource
+
+
+def from_module(module: Any, options: SourceOptions, reporter: Reporter) -> TorchSource:
+    if not isinstance(module, nn.Module):
+        raise YoloDeployError(f"the model must be a path or an nn.Module, not {type(module)}.")
+    if options.spec is None:
+        raise YoloDeployError("a module needs a description of its heads: export(module, spec).")
+    module = _unwrapped(module)
+    # The caller's module keeps its mode, device, type and weights.
+    return _source(lambda: copy.deepcopy(module), type(module).__name__, options, (), reporter)
+
+
+def from_file(path: Path, name: str, options: SourceOptions, reporter: Reporter) -> TorchSource:
+    existing_file(path)
+    if options.spec is None:
+        if not (spec := beside(path, ".yaml") or beside(path, ".yml")):
+            raise YoloDeployError(
+                f"there is no {path.stem}.yaml beside {path}. Describe the model's size, classes "
+                "and heads in that file, or give another with --spec."
+            )
+        options = options._replace(spec=spec)
+
+    def build() -> nn.Module:
+        function = _function(path, name)
+        module = _call(function, f"{path}:{name}")
+        # Weights that change from one call to the next were never loaded.
+        if not options.weights and not _same_weights(module, _call(function, f"{path}:{name}")):
+            raise YoloDeployError(f"{path}:{name} has random weights. Give yours with --weights.")
+        return module
+
+    return _source(build, path.stem, options, (path,), reporter)
+
+
+def _source(
+    build: Callable[[], nn.Module],
+    name: str,
+    options: SourceOptions,
+    files: tuple[Path, ...],
+    reporter: Reporter,
+) -> TorchSource:
+    assert options.spec is not None
+    spec, conventions = read_description(options.spec, name, options.names, options.size)
+    module = build().cpu().float()
+    if options.weights and (key := load_checkpoint(module, Path(options.weights))):
+        reporter.note(f"Using the weights under {key} in {options.weights}.")
+    wrapped = RawHeads(module, spec, conventions)
+    return TorchSource(lambda: wrapped, spec, (*files, *options.files))
+
+
+def _function(path: Path, name: str) -> Any:
+    """The file can import its neighbours, as when Python runs it."""
+    if (folder := str(path.absolute().parent)) not in sys.path:
+        sys.path.insert(0, folder)
+    plan = importlib.util.spec_from_file_location(f"_model_{path.stem}", path)
+    assert plan and plan.loader
+    sys.modules[plan.name] = file = importlib.util.module_from_spec(plan)
+    try:
+        plan.loader.exec_module(file)
+    except (Exception, SystemExit) as error:
+        raise YoloDeployError(f"cannot import {path}: {failure_in_user_code(error)}") from error
+    if not hasattr(file, name):
+        raise YoloDeployError(f"{path} defines no {name}.{suggestion(name, dir(file))}")
+    return getattr(file, name)
+
+
+def _call(function: Any, title: str) -> nn.Module:
+    if isinstance(function, nn.Module) or not callable(function):
+        raise YoloDeployError(f"{title} must be a function or a class that makes the module.")
+    try:
+        module = function()
+    except Exception as error:
+        raise YoloDeployError(f"{title}() failed: {failure_in_user_code(error)}") from error
+    if not isinstance(module, nn.Module):
+        raise YoloDeployError(f"{title}() must return an nn.Module, not {type(module).__name__}.")
+    return _unwrapped(module)
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(module.module)
+    return _unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module  # type: ignore[arg-type]
+
+
+def _same_weights(first: nn.Module, second: nn.Module) -> bool:
+    return all(map(torch.equal, first.parameters(), second.parameters()))

@@ -1,0 +1,93 @@
+"""A source, an ONNX artifact and an engine, as things that can be compared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import onnx_ir as ir
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.gpu.device import open_device
+from yolo_deploy.graph.artifact import load_artifact, remove_tail
+from yolo_deploy.graph.fp16 import to_fp32
+from yolo_deploy.graph.topology import Array
+from yolo_deploy.progress import Reporter
+from yolo_deploy.runtime.backend import Backend, gpu_ordinal
+from yolo_deploy.runtime.onnx_cpu import HeadsCpu
+from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
+from yolo_deploy.runtime.probing import Probe, layer_tensors
+from yolo_deploy.sources import SourceOptions, load_source
+from yolo_deploy.spec import ModelSpec
+
+Layers = Callable[[Array], dict[str, Array]]
+
+
+@dataclass
+class Stage:
+    name: str
+    backend: Backend
+    heads: Callable[[Array], list[Array]] | None
+    layers: Layers | None
+    """An engine shows neither its heads nor its layers."""
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.backend.spec
+
+
+def open_stages(
+    names: tuple[str, str], options: SourceOptions, device: str | None, reporter: Reporter
+) -> tuple[Stage, Stage]:
+    paths = {name: Path(name) for name in names if is_artifact(Path(name))}
+    if len(paths) == len(set(names)):
+        options.allow("finished files", ())
+    artifacts = {name: _artifact(path, device) for name, path in paths.items()}
+    if artifacts and not options.size:
+        finished = next(iter(artifacts.values())).spec
+        options = options._replace(size=(finished.width, finished.height))
+    first, second = (artifacts.get(name) or _source(name, options, reporter) for name in names)
+    for stage, other in ((first, second), (second, first)):
+        onnx = paths.get(other.name)
+        if stage.layers is None and onnx and not is_engine(onnx):
+            stage.layers = _engine_layers(onnx, stage.backend.device)
+    if first.spec.task != second.spec.task:
+        raise YoloDeployError(f"of {' and '.join(names)}, one is a classifier and one a detector.")
+    return first, second
+
+
+def _source(name: str, options: SourceOptions, reporter: Reporter) -> Stage:
+    source = load_source(name, options, reporter)
+    return Stage(name, HeadsCpu(source.heads, source.spec, 1), source.heads, source.layers)
+
+
+def _artifact(path: Path, device: str | None) -> Stage:
+    backend = open_backend(path, None, device, 1)
+    if is_engine(path):
+        return Stage(str(path), backend, None, None)
+
+    @cache
+    def network() -> ir.Model:
+        model, spec = load_artifact(path)
+        remove_tail(model, spec)
+        to_fp32(model)
+        return model
+
+    def heads(pixels: Array) -> list[Array]:
+        return [*Probe(network(), backend.spec.network_outputs)(pixels).values()]
+
+    def layers(pixels: Array) -> dict[str, Array]:
+        return Probe(network(), layer_tensors(network()))(pixels)
+
+    return Stage(str(path), backend, heads, layers)
+
+
+def _engine_layers(onnx: Path, device: str) -> Layers:
+    """From a second engine, built from the same ONNX file with every layer as an output."""
+
+    def layers(pixels: Array) -> dict[str, Array]:
+        from yolo_deploy.runtime.engine_probe import engine_layers
+
+        return engine_layers(onnx, pixels, open_device(gpu_ordinal(device) or 0))
+
+    return layers

@@ -1,0 +1,36 @@
+"""How far two stages may differ, by the coarser of their precisions."""
+
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from yolo_deploy.graph.topology import Array
+from yolo_deploy.spec import Precision
+
+
+class Tolerance(NamedTuple):
+    head_error: float
+    """The largest difference in a raw head, as a share of its largest value."""
+    layer_snr: float
+    """In decibels."""
+    iou: float
+    score: float
+    share: float
+    """Of the boxes, those that must match. Rounding can change which of two rivals NMS keeps."""
+
+
+TOLERANCES: dict[Precision, Tolerance] = {
+    "fp32": Tolerance(1e-3, 70, 0.98, 0.005, 0.995),
+    "fp16": Tolerance(0.1, 30, 0.9, 0.05, 0.95),
+    "int8": Tolerance(np.inf, 5, 0.6, 0.2, 0.85),
+}
+
+
+def coarser(*precisions: Precision) -> Precision:
+    return max(precisions, key=get_args(Precision).index)
+
+
+def head_error(expected: Array, found: Array) -> float:
+    if expected.shape != found.shape or not np.isfinite(found).all():
+        return np.inf
+    return float(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-30))
