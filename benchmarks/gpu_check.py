@@ -93,6 +93,9 @@ def test_steps(no_gpu: str | None) -> list[Step]:
     ):
         command = (*PYTEST, BACKEND_TESTS, "-m", marks, "-k", words)
         steps.append(Step(title, command, TEST_SECONDS, lacking))
+    tools = (*PYTEST, "tests/test_verify.py", "tests/test_inspect_and_doctor.py", "-m", "tensorrt")
+    steps.append(Step("verify and inspect on engines", tools, TEST_SECONDS, lacks("tensorrt")))
+    steps.append(Step("doctor", (*COMMAND, "doctor"), TEST_SECONDS))
     search_path = os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"])
     sanitizer = shutil.which("compute-sanitizer", path=search_path)
     lacking = no_gpu or (None if sanitizer else "compute-sanitizer is not installed")

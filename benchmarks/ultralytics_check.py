@@ -42,7 +42,11 @@ def seeded_checkpoint(yolo: Any, name: str, images: list[Image], folder: Path) -
             if isinstance(layer, torch.nn.BatchNorm2d):
                 layer.momentum = 1.0
                 layer.bias.data.fill_(1.0)
-            elif "cv3." in layer_name and isinstance(layer, torch.nn.Conv2d) and layer.bias is not None:
+            elif (
+                "cv3." in layer_name
+                and isinstance(layer, torch.nn.Conv2d)
+                and layer.bias is not None
+            ):
                 layer.bias.data.fill_(-3.0)
         resize = torch.nn.functional.interpolate
         pixels = [resize(torch.tensor(i).permute(2, 0, 1)[None] / 255, SIZE) for i in images]
@@ -87,8 +91,8 @@ def main() -> int:
             how = ", ".join(["ONNX", *(f"{k}={v}" for k, v in (options or {}).items())])
             print(
                 f"| {name} | {'.pt' if options is None else how} | {found.matched:,} of "
-                f"{found.matched + found.unmatched:,} | {max(found.corner_shifts, default=0):.4f} | "
-                f"{max(found.score_drifts, default=0):.1e} |",
+                f"{found.matched + found.unmatched:,} | {max(found.corner_shifts, default=0):.4f} "
+                f"| {max(found.score_drifts, default=0):.1e} |",
                 flush=True,
             )
     return 0 if agree else 1

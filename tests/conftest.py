@@ -5,10 +5,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 import yolo_deploy as yd
 from tests.support.datasets import write_scenes
 from tests.support.emulation import EmulatedStream
+from tests.support.families import FAMILIES, write_onnx
 from tests.support.models import small_cfg, write_model
 from yolo_deploy.cli import main
 from yolo_deploy.engine.library import installed_tensorrts
@@ -17,6 +19,18 @@ from yolo_deploy.gpu.device import first_device, open_device
 from yolo_deploy.gpu.stream import Stream
 
 ROOT = Path(__file__).parents[1]
+
+
+def pytest_configure():
+    """A core for each worker: threads that wait for a busy core slow every network down."""
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        cores, workers = (
+            sorted(os.sched_getaffinity(0)),
+            int(os.environ["PYTEST_XDIST_WORKER_COUNT"]),
+        )
+        if own := cores[int(worker.removeprefix("gw")) :: workers]:
+            os.sched_setaffinity(0, own)
+            torch.set_num_threads(len(own))
 
 
 def pytest_runtest_setup(item):
@@ -99,6 +113,22 @@ def small(tmp_path_factory, scenes):
     return lambda kind="yolo", precision="fp32", **options: export(
         kind, precision, tuple(options.items())
     )
+
+
+@pytest.fixture(scope="session")
+def adopted(tmp_path_factory, scenes):
+    """adopted(family, precision) gives the artifact of a small model of that family."""
+
+    @cache
+    def export(name, precision):
+        folder, (options, family) = tmp_path_factory.mktemp(name), FAMILIES[name]
+        write_onnx(source := folder / "theirs.onnx", **options)
+        int8 = {"calib": scenes, "max_ap_drop": 100} if precision == "int8" else {}
+        return yd.export(
+            source, family=family, precision=precision, output=folder / "m.onnx", **int8
+        )
+
+    return export
 
 
 @pytest.fixture

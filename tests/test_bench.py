@@ -168,7 +168,7 @@ def test_users_text_stays_text(tmp_path, ap):
 def test_the_plan_of_the_paper(tmp_path):
     plan = Plan(**read_plan("yolov4-paper"), weights=tmp_path)
     assert (plan.models, plan.sizes) == (["yolov3", "yolov4"], ["416", "512", "608"])
-    assert plan.weights_of("yolov3") == tmp_path / "yolov3.weights"
+    assert plan.source_options("yolov3", None).weights == tmp_path / "yolov3.weights"
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,10 @@ def test_official_cfg(name, data, seeded, scratch, request):
         centre, size, score_and_class = np.split(reference["detections"], 3, axis=1)
         corners = np.hstack([centre - size / 2, centre + size / 2]) * ([width, height] * 2)
         assert_same_boxes(found, np.hstack([corners, score_and_class]), pixels=0.2, score=1e-3)
+    else:
+        (result,) = onnxruntime.InferenceSession(path).run(None, {"images": image})
+        np.testing.assert_allclose(result[0], reference["head0"], atol=1e-5)
+        assert yd.Classifier(path)(data / "media/dog.jpg").probabilities.sum() == pytest.approx(1)
     request.getfixturevalue("tensorrt")
     assert (
         yd.build(path, output=scratch / "model.engine").stat().st_size > weights.stat().st_size / 2

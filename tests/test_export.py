@@ -144,7 +144,7 @@ def test_weights_too_large_for_fp16_are_refused(tmp_path):
     weights = load_darknet(cfg).weights
     weights[0]["gamma"][0] = 1e7
     write_weights(cfg.with_suffix(".weights"), weights)
-    with pytest.raises(yd.YoloDeployError, match="without --fp16"):
+    with pytest.raises(yd.YoloDeployError, match="in FP32"):
         yd.export(cfg, precision="fp16", output=tmp_path / "half.onnx")
     assert not list(tmp_path.glob("*.onnx"))
 

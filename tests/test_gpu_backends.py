@@ -7,6 +7,7 @@ CPU network. It checks buffers, batching and graph reuse, and says nothing about
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from yolo_deploy.runtime.sessions import open_session
 from yolo_deploy.sources import load_source
 
 CONFIDENCE = 0.1
+DETECTOR = partial(yd.Detector, confidence=CONFIDENCE)
 SIZES = [(320, 240), (97, 131), (640, 360), (33, 20), (200, 200)]
 IMAGES = [generated_scene(*SIZES[seed % 5], seed) for seed in range(8)]
 IMAGES.append(np.zeros((50, 70, 3), np.uint8))
@@ -65,11 +67,9 @@ def start(request, tmp_path):
         options = {"plugins": request.param == "plugins", "fixed_thresholds": False}
         return yd.build(onnx, batch=batch, output=tmp_path / "a.engine", **options)
 
-    def start(onnx, batch=1):
+    def start(onnx, batch=1, runner=DETECTOR):
         try:
-            return yd.Detector(
-                backend(onnx, batch), confidence=CONFIDENCE, device="cuda", batch=batch
-            )
+            return runner(backend(onnx, batch), device="cuda", batch=batch)
         except UnavailableError as error:
             pytest.skip(str(error))
 
@@ -87,6 +87,25 @@ def assert_as_on_the_cpu(onnx, images, results, confidence=CONFIDENCE, **thresho
 def test_every_kind_of_head(start, small, kind):
     with start(small(kind), batch=2) as detector:
         assert_as_on_the_cpu(small(kind), IMAGES[:2], detector(IMAGES[:2]))
+
+
+@pytest.mark.parametrize("start", ["emulated", ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
+@pytest.mark.parametrize("family", ["yolov5", "yolox", "yolov8", "yolo26"])
+def test_every_family(start, adopted, family):
+    # Images that leave little padding, whose equal scores could rank either way.
+    onnx, images = adopted(family, "fp32"), [IMAGES[0], IMAGES[2]]
+    with start(onnx, batch=2) as detector:
+        assert_as_on_the_cpu(onnx, images, detector(images))
+
+
+@pytest.mark.parametrize("precision, error", [("fp32", 1e-5), ("fp16", 5e-3)])
+def test_a_classifier(start, small, precision, error):
+    with start(small("classifier", precision), 4, yd.Classifier) as classifier:
+        results = classifier(IMAGES)
+        for stage in filter(None, classifier.backend.stages(IMAGES[:1])):
+            stage()
+    for found, expected in zip(results, yd.Classifier(small("classifier"))(IMAGES), strict=True):
+        np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=error)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support.datasets import write_scenes
-from tests.support.models import KINDS, conv, small_cfg, write_model
+from tests.support.models import KINDS, conv, write_model
 from yolo_deploy.bench.accuracy import score
 from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.darknet.weights import write_weights
@@ -223,10 +223,14 @@ def test_a_large_folder_is_sampled_evenly_and_a_small_one_refused(tmp_path):
     assert (len(images), images[1].name, images[-1].name) == (128, "z0003.jpg", "z1263.jpg")
 
 
-def test_a_classifier_is_refused(tmp_path, scenes):
-    cfg = write_model(tmp_path, small_cfg("classifier"))
-    with pytest.raises(yd.YoloDeployError, match="classifier"):
-        yd.export(cfg, precision="int8", calib=scenes, output=tmp_path / "a.onnx")
+def test_a_classifier_is_judged_by_top_1(small):
+    found, expected = (
+        yd.Classifier(small("classifier", precision))(SCENES[0]) for precision in ("int8", "fp32")
+    )
+    assert 0 < np.abs(found.probabilities - expected.probabilities).max() < 0.02
+    facts = evidence(small("classifier", "int8"))
+    assert facts["recall"]["CPU"]["0.25"] == 1
+    assert "estimated top-1 drop 0.0" in "".join(Evidence(**facts).lines())
 
 
 @pytest.mark.parametrize(

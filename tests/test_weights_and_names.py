@@ -9,6 +9,7 @@ from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.darknet.weights import write_weights
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.models.untrained import random_weights
+from yolo_deploy.sources import SourceOptions, load_source
 
 
 @pytest.fixture
@@ -104,7 +105,6 @@ def test_a_built_in_takes_its_class_count_from_the_names(tmp_path):
 @pytest.mark.parametrize(
     "model, size, message",
     [
-        ("yolov4", None, "yolov4 needs weights"),
         ("yolo4", None, "Did you mean yolov4"),
         ("my.weights", None, "add --weights my.weights"),
         ("missing.cfg", None, "does not exist"),
@@ -116,4 +116,4 @@ def test_a_built_in_takes_its_class_count_from_the_names(tmp_path):
 )
 def test_a_model_that_cannot_be_loaded(model, size, message):
     with pytest.raises(YoloDeployError, match=message):
-        load_darknet(model, size=size)
+        load_source(model, SourceOptions(size=size))

@@ -58,8 +58,6 @@ def export_model(
     path = output_file(output or f"{artifact_name(spec)}.onnx", source.files)
     if path.suffix.lower() != ".onnx":
         raise YoloDeployError(f"export writes an ONNX file, so {path} must end in .onnx.")
-    if int8 and not spec.heads:
-        raise YoloDeployError(f"INT8 is judged by AP, which {spec.name}, a classifier, lacks.")
     with reporter.task(f"exporting {artifact_name(spec)}", None):
         standardize(model := source.network(), spec)
     if int8:

@@ -140,6 +140,8 @@ class ModelSpec:
                 raise YoloDeployError(
                     f"{field} must be {one_of(get_args(choices))}, not {value!r}."
                 )
+        if min(self.width, self.height) < 1:
+            raise YoloDeployError(f"the size of {self.name} must be at least 1x1.")
         for what, count, limit in (
             ("pixels a side", max(self.width, self.height), MAX_SIDE),
             ("classes", len(self.labels), MAX_CLASSES),

@@ -64,7 +64,9 @@ def _by_model(rows: Sequence[Row], sentence: Callable[[Row], str]) -> list[str]:
     models = defaultdict[str, dict[str, None]](dict)
     for row in filter(sentence, rows):
         models[sentence(row)][row.model] = None
-    return [f"{', '.join(names)}: {text}" if len(models) > 1 else text for text, names in models.items()]
+    return [
+        f"{', '.join(names)}: {text}" if len(models) > 1 else text for text, names in models.items()
+    ]
 
 
 def describe(row: Row) -> str:

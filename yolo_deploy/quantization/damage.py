@@ -3,6 +3,8 @@
 A trained detector's score is near the chance that the box is right. Noise in that score then costs
 AP in proportion to its square, and so does noise in the box. Scores are compared before NMS,
 because which of two near-equal boxes NMS keeps is large noise that costs nothing.
+
+A classifier is judged as a detector of one fixed box, and its points are those of top-1.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -33,6 +35,7 @@ AP_FOR_EACH_UNIT_OF_CONFIDENCE = 80.0
 WORST_BOX_ERROR = 0.05  # A box this far off is lost, and cannot be lost twice.
 RECALL_LEVELS = (0.25, 0.5)
 MIN_OBJECTS = 10
+_ONE_BOX = np.array([[0, 0, 1, 1]], np.float32)
 
 
 class Judge:
@@ -111,12 +114,19 @@ class Judge:
     def _decode(
         self, layers: Collection[str], form: Form, images: Iterable[int]
     ) -> Iterable[list[Array]]:
-        append_decode_alone(model := self.runnable(layers, form), self._spec)
+        model = self.runnable(layers, form)
+        if self._spec.heads:
+            append_decode_alone(model, self._spec)
         session = open_session(model)
         for index in images:
-            yield [output[0] for output in session.run(None, self._pixels(index))]
+            outputs = session.run(None, self._pixels(index))
+            yield [table[0] for table in outputs] if self._spec.heads else [_ONE_BOX, *outputs]
 
     def _detect(self, layers: Collection[str], form: Form) -> Iterable[list[Array]]:
+        if not self._spec.heads:
+            for box, scores in self._decode(layers, form, self._everything):
+                yield [box, scores.max(1), scores.argmax(1)]
+            return
         spec = replace(self._spec, thresholds=self._spec.scoring_thresholds)
         append_sparse_tail(model := self.runnable(layers, form), spec)
         session = open_session(model)

@@ -18,6 +18,7 @@ class Evidence:
     """Estimated, for each form."""
     recall: dict[str, dict[float, float | None]]
     cpu_speedup: float
+    metric: str = "AP"
 
     def lines(self) -> list[str]:
         quantized = self.convolutions - len(self.left_out)
@@ -26,7 +27,7 @@ class Evidence:
             f"{self.share_of_operations:.0%} of the operations.",
             f"Left in FP16: {', '.join(self.left_out)}.",
             f"Against FP32's {self.objects} objects in {self.images} images, "
-            f"with a budget of {self.budget:g} AP:",
+            f"with a budget of {self.budget:g} {self.metric}:",
         ]
         for form, drop in self.ap_drop.items():
             recalls = (
@@ -34,9 +35,8 @@ class Evidence:
                 for level, share in self.recall[form].items()
             )
             name = "TensorRT (simulated)" if form == "TensorRT" else form
-            lines.append(
-                f"  {name:20}  estimated AP drop {drop:.2f}, recall {' and '.join(recalls)}"
-            )
+            estimate = f"estimated {self.metric} drop {drop:.2f}"
+            lines.append(f"  {name:20}  {estimate}, recall {' and '.join(recalls)}")
         speed = f"On this CPU the network runs {self.cpu_speedup:.1f} times as fast as in FP32"
         if self.cpu_speedup < WORTHWHILE_SPEEDUP:
             speed += ", so INT8 is not worth it here"

@@ -38,11 +38,11 @@ def quantize(
             judge = Judge(network, spec, calibration, inputs)
         if request.max_ap_drop < NO_BUDGET:
             judge.require_evidence()
-        budget = request.max_ap_drop
+        budget, metric = request.max_ap_drop, "AP" if spec.heads else "top-1"
         if not (chosen := choose_layers(judge, candidates, len(inputs), budget, reporter)):
             raise Int8RefusedError(
-                f"INT8 is not worth it for {spec.name}: no layer can take it within {budget:g} AP. "
-                "Use --fp16, or allow more with --max-ap-drop."
+                f"INT8 is not worth it for {spec.name}: no layer can take it within {budget:g} "
+                f"{metric}. Use --fp16, or allow more with --max-ap-drop."
             )
         with reporter.task("checking the result", None):
             evidence = Evidence(
@@ -55,6 +55,7 @@ def quantize(
                 ap_drop={form: judge.ap_drop(chosen, form) for form in FORMS},
                 recall={form: judge.recall(chosen, form) for form in FORMS},
                 cpu_speedup=_cpu_speedup(judge, chosen, inputs),
+                metric=metric,
             )
     insert_qdq(network, chosen, calibration)
     return evidence

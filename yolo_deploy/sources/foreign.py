@@ -130,6 +130,11 @@ def _describe(
         classes = channels[0] // anchors - 5
     else:
         classes, bins = channels[-1], max(channels[0] // 4, 1)
+    if len(file.labels) not in (0, classes):
+        raise YoloDeployError(
+            f"{file.path} names {len(file.labels)} classes, but its heads have {classes}. It is "
+            "not a plain detector, or its metadata belongs to another model."
+        )
     labels = file.labels or index_labels(classes)
     heads = tuple(
         Head("yolov5", *grid, ((1.0, 1.0),) * anchors, scale_xy=2.0)

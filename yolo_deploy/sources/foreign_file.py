@@ -28,7 +28,9 @@ class ForeignFile:
             )
         families.require_detection(metadata.get("task", "detect"), path)
         if (opset := self._model.opset_imports.get("", 0)) < _OLDEST_OPSET:
-            raise YoloDeployError(f"{path} has opset {opset}. Make it again with opset 12 or later.")
+            raise YoloDeployError(
+                f"{path} has opset {opset}. Make it again with opset 12 or later."
+            )
         if any(node.op_type in _QUANTIZED for node in graph):
             raise YoloDeployError(f"{path} is quantized. Export the float model, with --int8.")
         inputs = [value for value in graph.inputs if not value.is_initializer()]

@@ -16,14 +16,15 @@ from yolo_deploy.spec import INPUT, Precision
 from yolo_deploy.verification.layers import first_divergence, signal_to_noise
 from yolo_deploy.verification.tolerances import TOLERANCES, head_error
 
-IMAGES = 3  # Neither one nor the two that tracing saw, so a batch that is built in shows.
+# The source sees the middle one of three images alone, so any mixing within a batch shows.
+BATCH, COMPARED = 3, slice(1, 2)
 
 
 def check_export(model: ir.Model, source: Source, precision: Precision, reporter: Reporter) -> None:
     spec = source.spec
     with reporter.task(f"comparing it with {source.title}", None):
-        pixels = probe_input(spec, IMAGES)
-        expected = source.heads(pixels)
+        pixels = probe_input(spec, BATCH)
+        expected = source.heads(pixels[COMPARED])
         if not all(np.isfinite(head).all() for head in expected):
             raise YoloDeployError(
                 f"{spec.name} itself gives values that are not finite. Its training diverged, or "
@@ -39,7 +40,7 @@ def check_export(model: ir.Model, source: Source, precision: Precision, reporter
         if error > TOLERANCES[precision].head_error:
             raise YoloDeployError(
                 f"the export disagrees with {source.title}, by {error:.2%} of an output's range, "
-                f"so it was not written. {_whereabouts(model, source, precision, pixels[:1])}"
+                f"so it was not written. {_whereabouts(model, source, precision, pixels[COMPARED])}"
             )
     reporter.note(f"It agrees with {source.title}: outputs differ by {error:.2g} of their range.")
 
@@ -52,7 +53,7 @@ def _heads(model: ir.Model, names: tuple[str, ...], pixels: Array) -> list[Array
     tune_for_cpu(model)
     with runtime_errors():
         heads: list[Array] = open_session(model).run(names, {INPUT: pixels})
-    return heads
+    return [head[COMPARED] for head in heads]
 
 
 def _whereabouts(model: ir.Model, source: Source, precision: Precision, pixels: Array) -> str:

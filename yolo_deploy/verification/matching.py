@@ -1,5 +1,6 @@
 """Two stages' results for the same images, paired off."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,7 +26,7 @@ class Matches:
     def agree(self) -> bool:
         # One stray among a few boxes is as likely a near tie as a fault, unless all is in FP32.
         allowed = (1 - self.tolerance.share) * (self.matched + self.unmatched)
-        return self.unmatched <= (allowed if self.tolerance.share > 0.99 else np.ceil(allowed))
+        return self.unmatched <= (allowed if self.tolerance.share > 0.99 else math.ceil(allowed))
 
     def add_classes(self, first: Classification, second: Classification) -> int:
         """Returns how many did not match, as add_boxes does."""

@@ -22,7 +22,7 @@ class Tolerance(NamedTuple):
 TOLERANCES: dict[Precision, Tolerance] = {
     "fp32": Tolerance(1e-3, 70, 0.98, 0.005, 0.995),
     "fp16": Tolerance(0.1, 30, 0.9, 0.05, 0.95),
-    "int8": Tolerance(np.inf, 5, 0.6, 0.2, 0.85),
+    "int8": Tolerance(np.inf, 8, 0.6, 0.2, 0.85),
 }
 
 

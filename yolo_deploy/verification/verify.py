@@ -64,7 +64,7 @@ def verify(
         heads = diagnosis.heads_differ(first, second, image, precision)
     causes = [*diagnosis.spec_differences(first.spec, second.spec), *hints]
     # A layer may be stored another way, rescaled say, and the network still be the same.
-    if where and not heads and matches.agree and np.isfinite(where.snr):
+    if where and np.isfinite(where.snr) and precision != "int8" and matches.agree and not heads:
         where = None
     causes += [f"the first layer that diverges is {where}"] if where else heads
     if not (matches.agree or causes):

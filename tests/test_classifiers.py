@@ -1,0 +1,98 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import yolo_deploy as yd
+from tests.support.heads import make_spec
+from yolo_deploy.media.fitting import network_input
+from yolo_deploy.media.scenes import generated_scene
+
+COLOURS = {"red": (0, 0, 255), "green": (0, 255, 0), "blue": (255, 0, 0)}
+LABELS = [*COLOURS, "d", "e", "f", "g"]
+
+
+def plain(colour, size=(40, 60)):
+    return np.full((*size, 3), COLOURS[colour], np.uint8)
+
+
+@pytest.fixture(scope="module")
+def by_colour(tmp_path_factory):
+    """It ranks an image's own colour first, then d to g, then the other colours."""
+    linear = nn.Linear(3, 7)
+    with torch.no_grad():
+        linear.weight.copy_(9 * torch.eye(7, 3))
+        linear.bias.copy_(torch.tensor([0, 0, 0, 4, 3, 2, 1]))
+    module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), linear)
+    spec = {"task": "classify", "size": 16, "names": LABELS}
+    return yd.export(module, spec, output=tmp_path_factory.mktemp("colour") / "colour.onnx")
+
+
+def test_classifier(by_colour):
+    with yd.Classifier(by_colour, batch=2) as classifier:
+        results = classifier([plain(colour) for colour in COLOURS])
+        alone = classifier(plain("blue"))
+    assert [result.class_id for result in results] == [0, 1, 2]
+    assert alone.top(3).tolist() == [2, 3, 4]
+    assert alone.confidence == pytest.approx(np.exp(9) / np.exp([0, 0, 9, 4, 3, 2, 1]).sum())
+
+
+@pytest.mark.parametrize("height, width", [(30, 90), (91, 30), (1, 5000)])
+def test_the_crop_takes_the_centre(height, width):
+    image, side = plain("red", (height, width)), min(height, width)
+    image[(height - side) // 2 :, (width - side) // 2 :][:side, :side] = COLOURS["green"]
+    (pixels,) = network_input([image], make_spec(size=(16, 16), fit="crop"))
+    assert pixels.mean((1, 2)).tolist() == [0, 1, 0]
+
+
+def test_the_command(run, by_colour, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), plain("green"))
+    (tmp_path / "b.png").write_text("not an image")
+    result = run("classify", by_colour, ".", "--json", "--top", 2)
+    line = json.loads(result.out)
+    assert (result.status, line["source"], line["width"]) == (1, "a.png", 60)
+    assert [(c["class_id"], c["label"]) for c in line["classes"]] == [(1, "green"), (3, "d")]
+    assert "1 of 2 images failed" in result.err
+    assert run("classify", by_colour, "a.png").out.splitlines()[2].split() == ["green", "0.989"]
+    assert "Use `classify`" in run("detect", by_colour, "a.png").err
+
+
+def test_a_darknet_classifier_on_both_back_ends(run, small, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), generated_scene(200, 90))
+    path = small("classifier")
+    lines = [
+        json.loads(run("classify", *model, "a.png", "--json").out)["classes"]
+        for model in ([path], [path.with_suffix(".cfg"), "--backend", "torch"])
+    ]
+    np.testing.assert_allclose(*([c["confidence"] for c in line] for line in lines), atol=2e-5)
+    assert "Use `detect`" in run("classify", small(), "a.png").err
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """Of five known images, two are right at top-1, and two more at top-5."""
+    content = {"Red": ["red", "blue"], "green": ["green"], "g": ["red"], "d": ["red"], "x": ["red"]}
+    for name, colours in content.items():
+        (folder := tmp_path / "data/val" / name).mkdir(parents=True)
+        for index, colour in enumerate(colours):
+            cv2.imwrite(str(folder / f"{index}.png"), plain(colour))
+    (tmp_path / "data/train/red").mkdir(parents=True)
+
+
+def test_bench_gives_top_1_and_top_5(run, by_colour, folders, tmp_path):
+    options = ["--data", "data", "--seconds", 0, "--batch", 2, "--device", "cpu"]
+    result = run("bench", by_colour, *options, "--report", "r.html", "--min-fps", 1)
+    (row,) = json.loads((tmp_path / "r.json").read_text())
+    assert (row["top1"], row["top5"], row["top_images"], row["ap"]) == (40, 80, 5, None)
+    assert "1 folders are not classes of Sequential: x" in result.err
+    assert result.out.splitlines()[0].split()[-2:] == ["top-1", "top-5"]
+    assert "with 40.00 top-1" in result.out
+    assert " AP" not in (tmp_path / "r.html").read_text()
+
+
+def test_bench_keeps_the_tasks_apart(run, by_colour, small, scenes):
+    assert "no measure in common" in run("bench", by_colour, small()).err
+    assert "needs a folder for each class" in run("bench", by_colour, "--data", scenes).err
