@@ -64,8 +64,7 @@ def compare(predictor: Any, artifact: Path, images: list[Image]) -> Matches:
             # Without rect it pads to the whole input, as it does for any file of a fixed size.
             boxes = predictor(image, imgsz=SIZE, rect=False)[0].boxes.numpy()
             theirs = yd.Detections(boxes.xyxy, boxes.conf, boxes.cls.astype(np.int32))
-            limit = detector.spec.max_detections
-            matches.add_boxes(theirs, detector(image), detector.thresholds, limit)
+            matches.add_boxes(theirs, detector(image), detector.thresholds.confidence, (0, 0))
     return matches
 
 

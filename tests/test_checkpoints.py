@@ -157,6 +157,14 @@ def test_a_checkpoint_never_runs_code(tmp_path, zipped):
     assert not Path(marker).exists()
 
 
+def test_what_the_process_has_allowed_is_not_called_either(tmp_path):
+    torch.save({"model": prefixed(""), "x": Call(Eager, str(tmp_path / "ran"))}, tmp_path / "c.pt")
+    with torch.serialization.safe_globals([Eager]):
+        assert_loaded(tmp_path / "c.pt", "model")
+        assert Eager in torch.serialization.get_safe_globals()
+    assert not (tmp_path / "ran").exists()
+
+
 def any_class(name):
     package, _, own = name.rpartition(".")
     return getattr(sys.modules.get(package), own, None)

@@ -93,6 +93,13 @@ def test_bench_gives_top_1_and_top_5(run, by_colour, folders, tmp_path):
     assert " AP" not in (tmp_path / "r.html").read_text()
 
 
+def test_a_classifier_with_no_names_is_not_matched_by_order(run, small, folders):
+    assert (
+        "Give the model --names"
+        in run("bench", small("classifier", classes=5), "--data", "data").err
+    )
+
+
 def test_bench_keeps_the_tasks_apart(run, by_colour, small, scenes):
     assert "no measure in common" in run("bench", by_colour, small()).err
     assert "needs a folder for each class" in run("bench", by_colour, "--data", scenes).err

@@ -138,6 +138,7 @@ MISHES = [
     lambda x: x * torch.log1p(x.exp()).tanh(),
     lambda x: x - 2 * x / ((x.exp() + 1) ** 2 + 1),
     lambda x: x.clone().mul_(functional.softplus(x).tanh_()),
+    lambda x: x - 2 * x / ((x.clamp(max=20).exp() + 1) ** 2 + 1),
     MishFunction.apply,
 ]
 
@@ -170,6 +171,38 @@ def test_int8_with_other_activations(tmp_path, scenes, activation):
     assert operators(output).count("QuantizeLinear") >= 4
     found, expected = yd.Detector(output)(SCENE).confidence, in_torch(module, SPEC)[:, 4]
     np.testing.assert_allclose(found[:5], expected[:5], atol=0.03)
+
+
+def test_what_would_overflow_in_fp16_is_refused(tmp_path):
+    module = Activations([torch.relu, lambda x: (x + 12).exp() / ((x + 12).exp() + 1), torch.relu])
+    spec = {"task": "classify", "size": 8, "classes": 3}
+    with pytest.raises(yd.YoloDeployError, match=r"overflows.* diverges is convs\.2 .*in FP32"):
+        yd.export(module, spec, precision="fp16", output=tmp_path / "m.onnx")
+
+
+class Pyramid(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down, self.mix, self.head = (
+            modules.block(3, 8, 2),
+            modules.block(11, 8),
+            nn.Conv2d(8, 3, 1),
+        )
+
+    def forward(self, x):
+        larger = functional.interpolate(self.down(x), size=x.shape[2:])
+        return self.head(self.mix(torch.cat([larger, x], 1))).mean((2, 3))
+
+
+@pytest.mark.parametrize("size", [16, 13])
+def test_upsampling_to_another_tensors_size(tmp_path, scenes, tensorrt, size):
+    spec, module = {"task": "classify", "size": size, "classes": 3}, trained(Pyramid)
+    int8 = {"precision": "int8", "calib": scenes, "max_ap_drop": 100}
+    path = yd.export(module, spec, output=tmp_path / "m.onnx", **int8)
+    classifier = yd.Classifier(path, batch=2)
+    expected = module(pixels(classifier.spec)).softmax(1)[0].detach()
+    np.testing.assert_allclose(classifier([SCENE] * 2)[1].probabilities, expected, atol=0.01)
+    assert yd.build(path, batch=2, output=tmp_path / "m.engine").stat().st_size
 
 
 def head(stride, anchors):
@@ -219,7 +252,7 @@ def test_descriptions_that_do_not_fit(changes, message):
     [
         (lambda heads: heads if heads[0].sum() > 0 else heads[::-1], "PyTorch cannot export Yolo"),
         (
-            lambda heads: [y - y.mean(0) + torch.rand_like(y) for y in heads],
+            lambda heads: [y - y.mean(0) / 10 for y in heads],
             "disagrees with PyTorch",
         ),
         (lambda heads: [y * torch.inf for y in heads], "itself gives values that are not finite"),
@@ -227,7 +260,7 @@ def test_descriptions_that_do_not_fit(changes, message):
 )
 def test_a_module_that_cannot_be_exported_rightly_leaves_no_file(tmp_path, arrange, message):
     with pytest.raises(yd.YoloDeployError, match=message):
-        yd.export(trained(Yolo, arrange), SPEC, output=tmp_path / "m.onnx")
+        yd.export(trained(Yolo, arrange), SPEC, precision="fp16", output=tmp_path / "m.onnx")
     assert not list(tmp_path.glob("*.onnx"))
 
 

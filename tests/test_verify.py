@@ -14,6 +14,8 @@ from yolo_deploy.graph import topology
 from yolo_deploy.graph.artifact import load_artifact, remove_tail, serialize, stamp
 from yolo_deploy.graph.sparse_tail import append_sparse_tail
 from yolo_deploy.runtime.engine_probe import build_probe
+from yolo_deploy.verification.matching import Matches
+from yolo_deploy.verification.tolerances import TOLERANCES
 
 
 def layer(model, name):
@@ -117,6 +119,29 @@ def test_a_slight_fault_in_one_weight(verify, planted):
     assert (verdict["agree"], verdict["first_diverging_layer"]) == (False, "layers.3")
 
 
+def test_boxes_that_sink_in_int8(verify, planted):
+    def sink(model, _):
+        for name in ("head0", "head1"):
+            bias = topology.convolutions(model)[name].inputs[2]
+            topology.set_array(bias, topology.array_of(bias) - 3 * (np.arange(16) % 8 == 4))
+
+    verdict = verify(*planted(sink, "int8"))
+    assert (verdict["agree"], verdict["unmatched"] > 100) == (False, True)
+
+
+def test_no_boxes_are_no_evidence(run, small, scenes):
+    result = run("verify", small(), small(), scenes, "--conf", 0.99)
+    assert result.status == 1
+    assert "Neither found a box" in result.out
+    assert "could not be compared" in result.out
+
+
+def test_one_image_that_a_classifier_gets_wrong_in_int8():
+    matches = Matches(TOLERANCES["int8"])
+    matches.add_classes(*(yd.Classification(np.float32(p)) for p in ([1, 0], [0, 1])))
+    assert not matches.agree
+
+
 def test_the_report_in_words(run, planted, scenes):
     lines = run("verify", *planted(spoiled_layer), scenes, "--conf", 0.05).out.splitlines()
     assert lines[0].split() == ["images", "12"]
@@ -163,7 +188,12 @@ def test_the_engine_that_shows_its_layers_builds(small, tensorrt, without_gpu):
 def test_an_engine_agrees_with_its_onnx_file(verify, small, tensorrt, tmp_path, precision):
     path = small("yolo", precision)
     verdict = verify(path, yd.build(path, output=tmp_path / "m.engine"))
-    assert (verdict["agree"], verdict["layers_compared"]) == (True, 7)
+    assert verdict["agree"]
+    model, spec = load_artifact(path)
+    wrong_anchor_in_the_tail_alone(model, spec)
+    (tmp_path / "bad.onnx").write_bytes(serialize(model))
+    verdict = verify("bad.onnx", "m.engine", "--conf", 0.01)
+    assert (verdict["layers_compared"], verdict["first_diverging_layer"]) == (7, None)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -1,5 +1,6 @@
 """The `torch` back end: the source model in PyTorch, with our decode and NMS behind it."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
@@ -100,8 +101,12 @@ class TorchCuda(RawHeadPipeline):
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
         """PyTorch does the capture, because it must keep its intermediate tensors for the graph."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, self._torch_stream, "thread_local"):
-            enqueue()
+        try:
+            with torch.cuda.graph(graph, self._pool, self._torch_stream, "thread_local"):
+                enqueue()
+        except RuntimeError as error:  # A user's forward may copy from the host, or wait for it.
+            logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", error)
+            return Graph(enqueue)
 
         def replay() -> None:
             with torch.cuda.stream(self._torch_stream):

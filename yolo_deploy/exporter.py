@@ -18,7 +18,7 @@ from yolo_deploy.quantization.request import Int8Request, int8_request
 from yolo_deploy.sources import Source, SourceOptions, load_source
 from yolo_deploy.sources.options import Description
 from yolo_deploy.spec import ModelSpec, Precision, Size
-from yolo_deploy.verification.export_check import check_export
+from yolo_deploy.verification.export_check import ExportCheck
 
 if TYPE_CHECKING:
     from torch import nn
@@ -60,9 +60,10 @@ def export_model(
         raise YoloDeployError(f"export writes an ONNX file, so {path} must end in .onnx.")
     with reporter.task(f"exporting {artifact_name(spec)}", None):
         standardize(model := source.network(), spec)
+    check = ExportCheck(source, reporter)
+    if precision != "fp32":
+        check.in_fp32(model)
     if int8:
-        # Its rounding would hide a fault, so the float network is checked. INT8 has its own judge.
-        check_export(model, source, "fp32", reporter)
         evidence = quantize(model, spec, int8, reporter)
         model.metadata_props[EVIDENCE_KEY] = json.dumps(asdict(evidence))
         reporter.note("\n".join(evidence.lines()))
@@ -73,8 +74,10 @@ def export_model(
     else:
         fp32_output(model)
     stamp(model, spec)
-    if not int8:
-        check_export(model, source, precision, reporter)
+    if precision == "fp32":
+        check.in_fp32(model)
+    else:
+        check.rounded(model, precision)
     write_atomically(path, serialize(model))
     return path
 

@@ -35,6 +35,8 @@ class Detector(nn.Module):
             tokens = coarse.reshape(int(x.shape[0]), 8, -1)
             mixed = tokens @ (tokens.transpose(1, 2) @ tokens / 8).softmax(1)
             coarse = coarse + mixed.reshape([int(side) for side in coarse.shape])
+            larger = nn.functional.interpolate(coarse, size=(5, 7))
+            coarse = coarse + nn.functional.interpolate(larger, size=(4, 6))
         for stride, y, branches in zip(ANCHORS, (fine, coarse), self.branches, strict=True):
             yield stride, cells(y), [branch(y).flatten(2).transpose(1, 2) for branch in branches]
 

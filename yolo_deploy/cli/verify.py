@@ -56,12 +56,12 @@ def _in_words(verdict: "Verdict", first: str, second: str) -> str:
         "worst image": verdict.worst_image if verdict.unmatched else "",
         "layers": f"{layers} compared; first to diverge: {verdict.first_diverging_layer or 'none'}"
         if layers
-        else "not compared: they are hidden, or have no names in common",
+        else "not compared",
     }
     lines = [f"  {key:16} {value}" for key, value in facts.items() if value] + verdict.notes
     if verdict.agree:
         outcome = "agree."
-    elif verdict.causes or verdict.unmatched:
+    elif verdict.causes or total:
         outcome = "DISAGREE" + (":" if verdict.causes else ".")
     else:
         outcome = "could not be compared."

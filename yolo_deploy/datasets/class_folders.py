@@ -10,7 +10,7 @@ _WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 
 
 def read_class_folders(path: Path) -> Dataset:
-    """Classes are numbered in the order of their names, as torchvision's ImageFolder has them."""
+    """Trainers number the folders in different orders, so classes match by name alone."""
     if not path.is_dir():
         raise YoloDeployError(
             f"{path} is not a folder. A classifier needs a folder for each class."
@@ -27,7 +27,9 @@ def read_class_folders(path: Path) -> Dataset:
     )
     if not samples:
         raise YoloDeployError(f"{path} needs a folder for each class, with that class's images.")
-    return Dataset(path, tuple(folder.name for folder in folders), samples)
+    return Dataset(
+        path, tuple(folder.name for folder in folders), samples, classes_are_ordered=False
+    )
 
 
 def _folders(path: Path) -> list[Path]:

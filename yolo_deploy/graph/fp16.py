@@ -49,6 +49,19 @@ def to_fp32(model: ir.Model) -> None:
     _retype(model.graph, HALF, FLOAT)
 
 
+def emulate_fp16(model: ir.Model) -> None:
+    """FP32 arithmetic, with each FP16 tensor rounded as it is written."""
+    to_round = [value for node in model.graph for value in node.outputs if value.dtype == HALF]
+    to_fp32(model)
+    for value in to_round:
+        if (uses := value.uses()) and (node := value.producer()):
+            down = _cast(value, HALF)
+            up = _cast(down.outputs[0], FLOAT)
+            model.graph.insert_after(node, [down, up])
+            for user, index in uses:
+                user.replace_input_with(index, up.outputs[0])
+
+
 def _cast(value: ir.Value, to: ir.DataType) -> ir.Node:
     result = ir.val(f"{value.name}_{to.short_name()}", to, value.shape)
     return ir.node("Cast", [value], {"to": to.value}, outputs=[result])

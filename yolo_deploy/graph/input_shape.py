@@ -3,7 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
-from yolo_deploy.graph.topology import add_constant, array_of, name_of, sides_of
+from yolo_deploy.graph.topology import (
+    add_constant,
+    computed_inputs,
+    is_feature_map,
+    name_of,
+    sides_of,
+)
 
 
 def set_input_shape(model: ir.Model, shape: tuple[int | str, ...]) -> None:
@@ -19,16 +25,31 @@ def free_batch(model: ir.Model) -> None:
     graph = model.graph
     for node in graph:
         result = node.outputs[0]
-        if (
-            node.op_type not in ("Reshape", "Resize")
-            or not (result.shape or ir.Shape([None])).is_static()
-        ):
-            continue
-        name = f"{name_of(result)}/any_batch"
-        if node.op_type == "Reshape":
-            node.replace_input_with(1, add_constant(graph, name, np.array([-1, *sides_of(result)])))
-        elif len(node.inputs) == 4 and node.inputs[3] is not None:
-            scales = array_of(node.inputs[3])[1:] / sides_of(node.inputs[0])
-            node.replace_input_with(2, add_constant(graph, name, np.array([1, *scales], "f")))
-            node.resize_inputs(3)
+        if node.op_type == "Reshape" and result.shape and result.shape.is_static():
+            shape = np.array([-1, *sides_of(result)])
+            node.replace_input_with(1, add_constant(graph, f"{name_of(result)}/any_batch", shape))
+        elif node.op_type == "Resize":
+            resize_any_batch(graph, node)
     set_input_shape(model, ("batch", *sides_of(graph.inputs[0])))
+
+
+def resize_any_batch(graph: ir.Graph, resize: ir.Node) -> None:
+    """Its sizes name the batch too, whether as a number or from a tensor's shape."""
+    x, result = resize.inputs[0], resize.outputs[0]
+    has_sizes = len(resize.inputs) == 4 and resize.inputs[3] is not None
+    if (
+        not (x and has_sizes and is_feature_map(x) and is_feature_map(result))
+        or "axes" in resize.attributes
+    ):
+        return
+    sizes, name = np.array(sides_of(result)), f"{name_of(result)}/any_batch"
+    if not (sizes % sides_of(x)).any():
+        scales = np.array([1, *sizes // sides_of(x)], np.float32)
+        resize.replace_input_with(2, add_constant(graph, name, scales))
+        resize.resize_inputs(3)
+    elif len(computed_inputs(resize)) == 1:  # A fractional scale could round to another size.
+        batch, shape = (ir.val(f"{name}/{part}", ir.DataType.INT64) for part in ("batch", "shape"))
+        parts = [batch, add_constant(graph, name, sizes)]
+        graph.insert_before(resize, ir.node("Shape", [x], {"end": 1}, outputs=[batch]))
+        graph.insert_before(resize, ir.node("Concat", parts, {"axis": 0}, outputs=[shape]))
+        resize.replace_input_with(3, shape)

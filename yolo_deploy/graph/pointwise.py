@@ -1,6 +1,7 @@
 """Activations, whatever operators they are written in, as functions of one tensor."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -28,6 +29,8 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
     "LeakyRelu": lambda node, x: np.where(x > 0, x, x * node.attributes.get_float("alpha", 0.01)),
     "Less": _plain(np.less),
     "Log": _plain(np.log),
+    "Max": lambda _, *operands: reduce(np.maximum, operands),
+    "Min": lambda _, *operands: reduce(np.minimum, operands),
     "Mul": _plain(np.multiply),
     "Neg": _plain(np.negative),
     "Pow": _plain(np.power),

@@ -1,7 +1,8 @@
 """One form for every source's network, which the precision passes can then rely on.
 
 Each convolution has a weight and a bias of its own, with batch norm folded in. Each Split is
-Slices, so a node has one result. A head that is rearranged and then put back is left in place.
+Slices, so a node has one result, and a Resize by a whole factor has it as a constant. A head that is rearranged
+and then put back is left in place.
 """
 
 import math
@@ -11,6 +12,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from yolo_deploy.graph import topology
+from yolo_deploy.graph.input_shape import resize_any_batch
 from yolo_deploy.graph.mish import split_mish
 from yolo_deploy.graph.simplify import name_outputs, simplify
 from yolo_deploy.graph.topology import add_constant, array_of, name_of, sides_of
@@ -25,6 +27,8 @@ def standardize(model: ir.Model, spec: ModelSpec) -> None:
             _own_parameters(graph, node)
         elif node.op_type == "Split":
             _split_as_slices(graph, node)
+        elif node.op_type == "Resize":
+            resize_any_batch(graph, node)
     for index, head in enumerate(graph.outputs):
         graph.outputs[index] = _before_rearranging(head)
     split_mish(model)

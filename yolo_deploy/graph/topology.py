@@ -62,6 +62,8 @@ def convolutions(model: ir.Model) -> dict[str, ir.Node]:
 
 def moves_values(node: ir.Node) -> bool:
     """It only selects or rearranges values, so it commutes with quantization."""
+    if node.op_type != "Concat" and len(computed_inputs(node)) != 1:
+        return False
     if node.op_type == "Resize":
         return node.attributes.get_string("mode", "nearest") == "nearest"
     if node.op_type == "Pad":

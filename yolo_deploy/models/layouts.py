@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -107,11 +106,11 @@ def _match_heads(shapes: Sequence[tuple[int, ...]], spec: ModelSpec) -> list[int
     return positions
 
 
-def _fields(order: Sequence[str], head: Head, classes: int) -> dict[str, list[int]]:
-    """The positions of each kind of value."""
+def _fields(values: Tensor, order: Sequence[str], head: Head, classes: int) -> list[Tensor]:
+    """The boxes, objectness and classes along axis 2. By slices: indices would need an upload."""
     widths = {"box": head.values(0) - 1, "objectness": 1, "classes": classes}
-    kinds = np.repeat(order, [widths[field] for field in order])
-    return {field: np.flatnonzero(kinds == field).tolist() for field in widths}
+    runs = list(zip(order, values.split([widths[field] for field in order], 2), strict=True))
+    return [torch.cat([run for kind, run in runs if kind == field], 2) for field in widths]
 
 
 def _as_planes(raw: Tensor, head: Head, classes: int, conventions: Conventions) -> Tensor:
@@ -120,9 +119,8 @@ def _as_planes(raw: Tensor, head: Head, classes: int, conventions: Conventions) 
         raw = raw.permute(0, 1, 4, 2, 3).reshape(-1, len(head.anchors) * width, *grid)
     if conventions.order in ((), ("box", "objectness", "classes")):
         return raw
-    one_box = [at for run in _fields(conventions.order, head, classes).values() for at in run]
-    channels = [anchor * width + at for anchor in range(len(head.anchors)) for at in one_box]
-    return raw.index_select(1, torch.tensor(channels, device=raw.device))
+    by_anchor = raw.reshape(-1, len(head.anchors), width, *grid)
+    return torch.cat(_fields(by_anchor, conventions.order, head, classes), 2).flatten(1, 2)
 
 
 def _as_blocks(raw: Tensor, head: Head, classes: int, conventions: Conventions) -> Tensor:
@@ -133,10 +131,7 @@ def _as_blocks(raw: Tensor, head: Head, classes: int, conventions: Conventions) 
         raw = raw.permute(0, 2, 3, 1)
     cells = raw.reshape(-1, head.cells, width)
     order = conventions.order or ("box", "objectness") * boxes + ("classes",)
-    coordinates, confidences, by_class = (
-        cells.index_select(2, torch.tensor(positions, device=raw.device))
-        for positions in _fields(order, head, classes).values()
-    )
+    coordinates, confidences, by_class = _fields(cells, order, head, classes)
     if conventions.plain_sizes:
         centres, sizes = coordinates.reshape(-1, head.slots, 4).chunk(2, 2)
         coordinates = torch.cat([centres, sizes.relu().sqrt()], 2)

@@ -34,7 +34,7 @@ def revive(saved: StandIn, layer_class: Callable[[str], Any], path: Path) -> nn.
                 # Fusing batch norm rebinds it. No other method is let in.
                 if hasattr(found, "forward_fuse"):
                     module.forward = module.forward_fuse  # type: ignore[assignment]
-            elif "_hook" not in key:
+            elif not ("_hook" in key or callable(value) or callable(getattr(found, key, None))):
                 vars(module)[key] = value
         return module
 

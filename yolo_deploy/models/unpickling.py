@@ -10,6 +10,8 @@ import re
 import warnings
 import zipfile
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +48,22 @@ def _stand_in(name: str) -> type:
     return type("StandIn", (_Mapping if is_mapping else StandIn,), {"name": name})
 
 
+@contextmanager
+def _stand_ins(path: Path) -> Iterator[None]:
+    """In place of whatever else this process has allowed."""
+    rules = torch.serialization
+    theirs = rules.get_safe_globals()
+    try:
+        rules.clear_safe_globals()
+        # The format before PyTorch 1.6 cannot be scanned, so it may hold tensors and data alone.
+        names = rules.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+        rules.add_safe_globals([(_stand_in(name), name) for name in names])
+        yield
+    finally:
+        rules.clear_safe_globals()
+        rules.add_safe_globals(theirs)
+
+
 def read_checkpoint(path: Path) -> Any:
     refuse_impostor(existing_file(path))
     with path.open("rb") as file:
@@ -55,11 +73,7 @@ def read_checkpoint(path: Path) -> Any:
             from safetensors.torch import load
 
             return load(path.read_bytes())
-        # The format before PyTorch 1.6 cannot be scanned, so it may hold tensors and data alone.
-        scan = torch.serialization.get_unsafe_globals_in_checkpoint
-        names = scan(path) if zipfile.is_zipfile(path) else []
-        allowed: Any = [(_stand_in(name), name) for name in names]
-        with torch.serialization.safe_globals(allowed), warnings.catch_warnings():
+        with _stand_ins(path), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:

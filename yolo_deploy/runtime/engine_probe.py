@@ -11,6 +11,7 @@ from yolo_deploy.gpu.stream import Stream
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.cutting import cut_at
 from yolo_deploy.graph.topology import Array
+from yolo_deploy.runtime.contexts import Contexts
 from yolo_deploy.runtime.probing import layer_tensors
 from yolo_deploy.runtime.tensorrt import deserialize
 from yolo_deploy.spec import INPUT
@@ -28,8 +29,8 @@ def engine_layers(onnx: Path, pixels: Array, device: Device) -> dict[str, Array]
     stream = Stream(device)
     with stream.current():
         library, _runtime, engine = deserialize(plan, onnx)
-        context = engine.create_execution_context()
-        context.set_input_shape(INPUT, pixels.shape)
+        contexts = Contexts(library, engine, stream)
+        context = contexts.for_batch(1)
         mirrors, arrays = {}, {}
         for name in (INPUT, *tensors.values()):
             shape = tuple(context.get_tensor_shape(name))
@@ -45,6 +46,8 @@ def engine_layers(onnx: Path, pixels: Array, device: Device) -> dict[str, Array]
             stream.download(mirror, len(mirror.host))
         stream.synchronize()
         results = {layer: arrays[name].astype(np.float32) for layer, name in tensors.items()}
-        del context, engine  # Before their runtime, and while their device is current.
+        del context  # Each goes before what made it, and while their device is current.
+        contexts.release()
+        del engine
     stream.close()
     return results

@@ -30,3 +30,7 @@ class Probe:
         with runtime_errors():
             results = self._session.run(None, {INPUT: np.repeat(pixels, self._copies, 0)})
         return {key: result[:1] for key, result in zip(self._keys, results, strict=True)}
+
+
+def layer_probe(model: ir.Model) -> Probe:
+    return Probe(model, layer_tensors(model))

@@ -14,6 +14,7 @@ from yolo_deploy.engine.plugins import register_with
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file
 from yolo_deploy.gpu.stream import Graph, Stream
+from yolo_deploy.runtime.contexts import Contexts
 from yolo_deploy.runtime.pipeline import Addresses, Pipeline
 from yolo_deploy.spec import INPUT, THRESHOLD_INPUTS
 
@@ -59,9 +60,7 @@ class TensorRtEngine(Pipeline):
             self.fixed_thresholds = THRESHOLD_INPUTS[0] not in self._tensors
             largest = engine.get_tensor_profile_shape(INPUT, 0)[2][0]
             super().__init__(stream, description.spec, min(batch or largest, largest))
-            self._scratch = (stream.allocate(size := engine.device_memory_size_v2), size)
-            self._contexts: dict[int, Any] = {}
-            self._context_setting = self._choose_context_setting()
+            self._contexts = Contexts(self._library, engine, stream)
             self._own_outputs: Addresses = {}
             if LABELS_OUTPUT in self._tensors:
                 self.spec = replace(self.spec, labels=self._read_labels())
@@ -80,7 +79,7 @@ class TensorRtEngine(Pipeline):
         ]
 
     def enqueue_model(self, batch: int, addresses: Addresses) -> None:
-        context, addresses = self._context(batch), addresses | self._own_outputs
+        context, addresses = self._contexts.for_batch(batch), addresses | self._own_outputs
         bound = all(context.set_tensor_address(name, addresses[name]) for name in self._tensors)
         if not (bound and context.execute_async_v3(self.stream.handle)):
             raise self._library.failure("run the engine")
@@ -89,7 +88,7 @@ class TensorRtEngine(Pipeline):
         # Without plugins, NMS is a loop whose length the host must read from the GPU.
         if self.spec.heads and not self._has_plugins:
             return Graph(enqueue)
-        context, reason = self._context(batch), "TensorRT-RTX declines it"
+        context, reason = self._contexts.for_batch(batch), "TensorRT-RTX declines it"
         if not self._library.is_rtx or context.is_stream_capturable(self.stream.handle):
             try:
                 return self.stream.capture(enqueue)
@@ -100,34 +99,8 @@ class TensorRtEngine(Pipeline):
 
     def release_network(self) -> None:
         # In this order: each must outlive the ones before it.
-        self._contexts.clear()
-        self._context_setting = self._engine = self._runtime = None
-
-    def _choose_context_setting(self) -> Any:
-        """The contexts never run at once, so they share one scratch buffer of ours."""
-        trt = self._library.api
-        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        if not self._library.is_rtx:
-            return strategy
-        config = self._engine.create_runtime_config()
-        config.set_execution_context_allocation_strategy(strategy)
-        # By default the fast kernels arrive later, and a graph would keep the slow ones.
-        eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-        config.dynamic_shapes_kernel_specialization_strategy = eager
-        return config
-
-    def _context(self, batch: int) -> Any:
-        """One for each batch size, since a change of shape spoils the graphs captured before it."""
-        if batch not in self._contexts:
-            engine = self._engine
-            if (context := engine.create_execution_context(self._context_setting)) is None:
-                raise self._library.failure("create an execution context")
-            context.set_device_memory(*self._scratch)
-            for name in self._tensors:
-                if engine.get_tensor_mode(name) == self._library.api.TensorIOMode.INPUT:
-                    context.set_input_shape(name, [batch, *list(engine.get_tensor_shape(name))[1:]])
-            self._contexts[batch] = context
-        return self._contexts[batch]
+        self._contexts.release()
+        self._engine = self._runtime = None
 
     def _read_labels(self) -> tuple[str, ...]:
         size = 4 * self._engine.get_tensor_shape(LABELS_OUTPUT)[1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from yolo_deploy.errors import YoloDeployError, one_of
 from yolo_deploy.spec import MAX_DETECTIONS, Color, Fit, Head, HeadKind, ModelSpec, Thresholds
 
+USUAL_SIDE = 640
 _PAD_GREY = 114
 
 

@@ -21,7 +21,7 @@ from yolo_deploy.graph.topology import Array, name_of
 from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.onnx_cpu import decode_every_box
-from yolo_deploy.runtime.probing import Probe, layer_tensors
+from yolo_deploy.runtime.probing import Probe, layer_probe
 from yolo_deploy.sources import families
 from yolo_deploy.sources.families import Family
 from yolo_deploy.sources.foreign_file import ForeignFile
@@ -51,7 +51,7 @@ class OnnxSource(Source):
         return [np.concatenate(head) for head in zip(*each, strict=True)]
 
     def layers(self, pixels: Array) -> dict[str, Array]:
-        return Probe(self._model, layer_tensors(self._model))(pixels)
+        return layer_probe(self._model)(pixels)
 
     @cached_property
     def _probe(self) -> Probe:

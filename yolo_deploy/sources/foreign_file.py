@@ -13,7 +13,7 @@ from yolo_deploy.graph.input_shape import set_input_shape
 from yolo_deploy.sources import families
 from yolo_deploy.spec import MAX_SIDE
 
-_USUAL_SIDE, _USUAL_STRIDE = 640, 32
+_USUAL_STRIDE = 32
 _OLDEST_OPSET = 11
 _QUANTIZED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv"}
 
@@ -55,7 +55,7 @@ class ForeignFile:
             case [int(height), int(width)]:
                 pass
             case _:
-                width, height = asked or (_USUAL_SIDE, _USUAL_SIDE)
+                width, height = asked or (families.USUAL_SIDE, families.USUAL_SIDE)
         stride = self._literal("stride")
         stride = stride if isinstance(stride, int) and stride > 0 else _USUAL_STRIDE
         families.require_multiple(width, height, stride, self.path)

@@ -22,7 +22,6 @@ from yolo_deploy.sources.source import TorchSource
 from yolo_deploy.spec import Head, ModelSpec, index_labels, parse_size
 
 _TASKS = {"Segmentation": "segment", "Pose": "pose", "OBB": "obb", "Classification": "classify"}
-_USUAL_SIDE = 640
 
 
 def load_ultralytics(path: Path, options: SourceOptions) -> TorchSource:
@@ -39,7 +38,9 @@ def load_ultralytics(path: Path, options: SourceOptions) -> TorchSource:
     model = revive(saved, _layer_class, path).float().eval().requires_grad_(False)
     arguments = checkpoint.get("train_args")
     trained_at = arguments.get("imgsz") if isinstance(arguments, dict) else None
-    size = parse_size(options.size or (trained_at if isinstance(trained_at, int) else _USUAL_SIDE))
+    size = parse_size(
+        options.size or (trained_at if isinstance(trained_at, int) else families.USUAL_SIDE)
+    )
     try:
         wrapped = _to_raw_heads(model, path, size)
     except YoloDeployError:

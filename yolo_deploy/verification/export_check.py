@@ -1,15 +1,15 @@
-"""Every export is run, as Detector will run it, beside its source."""
+"""Every export is run beside its source, and is written only if they agree."""
 
 import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.graph.cpu import tune_for_cpu
-from yolo_deploy.graph.fp16 import to_fp32
+from yolo_deploy.graph.fp16 import emulate_fp16
+from yolo_deploy.graph.mish import algebraic_mish
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.progress import Reporter
-from yolo_deploy.runtime.probing import Probe, layer_tensors
+from yolo_deploy.runtime.probing import layer_probe
 from yolo_deploy.runtime.sessions import open_session, runtime_errors
 from yolo_deploy.sources import Source
 from yolo_deploy.spec import INPUT, Precision
@@ -20,48 +20,62 @@ from yolo_deploy.verification.tolerances import TOLERANCES, head_error
 BATCH, COMPARED = 3, slice(1, 2)
 
 
-def check_export(model: ir.Model, source: Source, precision: Precision, reporter: Reporter) -> None:
-    spec = source.spec
-    with reporter.task(f"comparing it with {source.title}", None):
-        pixels = probe_input(spec, BATCH)
-        expected = source.heads(pixels[COMPARED])
-        if not all(np.isfinite(head).all() for head in expected):
+class ExportCheck:
+    def __init__(self, source: Source, reporter: Reporter) -> None:
+        self._source, self._reporter, self._name = source, reporter, source.spec.name
+        self._pixels = probe_input(source.spec, BATCH)
+        self._expected = source.heads(self._pixels[COMPARED])
+        if not all(np.isfinite(head).all() for head in self._expected):
             raise YoloDeployError(
-                f"{spec.name} itself gives values that are not finite. Its training diverged, or "
+                f"{self._name} itself gives values that are not finite. Its training diverged, or "
                 "its weights are damaged."
             )
-        try:
-            error = max(map(head_error, expected, _heads(model, spec.network_outputs, pixels)))
-        except YoloDeployError as failure:
-            raise YoloDeployError(
-                f"the export of {spec.name} does not run on a batch. Make its source with a "
-                f"dynamic batch. {failure}"
-            ) from failure
-        if error > TOLERANCES[precision].head_error:
-            raise YoloDeployError(
-                f"the export disagrees with {source.title}, by {error:.2%} of an output's range, "
-                f"so it was not written. {_whereabouts(model, source, precision, pixels[COMPARED])}"
-            )
-    reporter.note(f"It agrees with {source.title}: outputs differ by {error:.2g} of their range.")
 
+    def in_fp32(self, model: ir.Model) -> None:
+        """As Detector runs it. Every export passes this, since rounding would hide a fault."""
+        title = self._source.title
+        with self._reporter.task(f"comparing it with {title}", None):
+            algebraic_mish(model := model.clone())
+            try:
+                error = self._error(model, self._pixels, COMPARED)
+            except YoloDeployError as failure:
+                raise YoloDeployError(
+                    f"the export of {self._name} does not run on a batch. Make its source with a "
+                    f"dynamic batch. {failure}"
+                ) from failure
+            if error > TOLERANCES["fp32"].head_error:
+                raise YoloDeployError(
+                    f"the export disagrees with {title}, by {error:.2%} of an output's range, so "
+                    f"it was not written.{self._whereabouts(model, 'fp32')} Is its forward random, "
+                    "or does it depend on the batch or on earlier calls?"
+                )
+        self._reporter.note(
+            f"It agrees with {title}: outputs differ by {error:.2g} of their range."
+        )
 
-def _heads(model: ir.Model, names: tuple[str, ...], pixels: Array) -> list[Array]:
-    """The tail stays and runs too."""
-    model = model.clone()
-    values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
-    model.graph.outputs.extend(values[n] for n in names if not values[n].is_graph_output())
-    tune_for_cpu(model)
-    with runtime_errors():
-        heads: list[Array] = open_session(model).run(names, {INPUT: pixels})
-    return [head[COMPARED] for head in heads]
+    def rounded(self, model: ir.Model, precision: Precision) -> None:
+        """With every FP16 tensor rounded, so that what would overflow on a GPU does so here."""
+        with self._reporter.task(f"checking it in {precision}", None):
+            emulate_fp16(model := model.clone())
+            error = self._error(model, self._pixels[COMPARED], slice(None))
+            if error == np.inf or error > TOLERANCES[precision].head_error:
+                what = "overflows" if error == np.inf else f"is off by {error:.0%} of an output"
+                raise YoloDeployError(
+                    f"in FP16, {self._name} {what}, so it was not written."
+                    f"{self._whereabouts(model, precision)} Export it in FP32."
+                )
 
+    def _error(self, model: ir.Model, pixels: Array, compared: slice) -> float:
+        """A tail stays, and runs too."""
+        names = self._source.spec.network_outputs
+        values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+        model.graph.outputs.extend(values[n] for n in names if not values[n].is_graph_output())
+        with runtime_errors():
+            heads = open_session(model).run(names, {INPUT: pixels})
+        return max(map(head_error, self._expected, (head[compared] for head in heads)))
 
-def _whereabouts(model: ir.Model, source: Source, precision: Precision, pixels: Array) -> str:
-    to_fp32(model := model.clone())
-    found = Probe(model, layer_tensors(model))(pixels)
-    where = first_divergence(signal_to_noise(source.layers(pixels), found, precision), precision)
-    if precision == "fp16":
-        remedy = "Export it in FP32."
-    else:
-        remedy = "Is its forward random, or does it depend on the batch or on earlier calls?"
-    return f"The first layer that diverges is {where}. {remedy}" if where else remedy
+    def _whereabouts(self, model: ir.Model, precision: Precision) -> str:
+        pixels = self._pixels[COMPARED]
+        ratios = signal_to_noise(self._source.layers(pixels), layer_probe(model)(pixels), precision)
+        where = first_divergence(ratios, precision)
+        return f" The first layer that diverges is {where}." if where else ""

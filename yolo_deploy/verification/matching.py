@@ -1,13 +1,11 @@
 """Two stages' results for the same images, paired off."""
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from yolo_deploy.detections import Classification, Detections, pairwise_iou
 from yolo_deploy.graph.topology import Array
-from yolo_deploy.spec import Thresholds
 from yolo_deploy.verification.tolerances import Tolerance
 
 _SAME_OBJECT = 0.5
@@ -24,9 +22,11 @@ class Matches:
 
     @property
     def agree(self) -> bool:
-        # One stray among a few boxes is as likely a near tie as a fault, unless all is in FP32.
-        allowed = (1 - self.tolerance.share) * (self.matched + self.unmatched)
-        return self.unmatched <= (allowed if self.tolerance.share > 0.99 else math.ceil(allowed))
+        bounds, total = self.tolerance, self.matched + self.unmatched
+        allowed = max((1 - bounds.share) * total, bounds.near_ties if self.matched >= 3 else 0)
+        # Scores that all sink a little would each pass alone.
+        sinking = total >= 10 and np.mean(self.score_drifts or 0) > bounds.score / 3
+        return self.matched > 0 and self.unmatched <= allowed and not sinking
 
     def add_classes(self, first: Classification, second: Classification) -> int:
         """Returns how many did not match, as add_boxes does."""
@@ -36,25 +36,29 @@ class Matches:
         return self._count(matched := int(drift <= self.tolerance.score), 1 - matched)
 
     def add_boxes(
-        self, first: Detections, second: Detections, thresholds: Thresholds, limit: int
+        self,
+        first: Detections,
+        second: Detections,
+        confidence: float,
+        cut_offs: tuple[float, float],
     ) -> int:
+        """Each box above `confidence` needs a partner, which may be below it. A stage's cut-off is
+        the score under which it may have hidden one, or zero."""
         shifts = np.abs(first.xyxy[:, None] - second.xyxy).max(2, initial=0)
         overlaps = np.where(shifts <= _SUBPIXEL, 1, pairwise_iou(first.xyxy, second.xyxy))
         overlaps[first.class_id[:, None] != second.class_id] = 0
         drifts = np.abs(first.confidence[:, None] - second.confidence)
         rows, columns = _pair_off(np.where(overlaps > _SAME_OBJECT, overlaps - drifts + 1, 0))
-        self.score_drifts += drifts[rows, columns].tolist()
-        self.corner_shifts += shifts[rows, columns].tolist()
-        close = (overlaps >= self.tolerance.iou) & (drifts <= self.tolerance.score)
-        matched = int(close[rows, columns].sum())
         strays = 0
-        for own, paired, other in ((first, rows, second), (second, columns, first)):
-            # A score just above the other's cut-off may fairly have fallen below it there.
-            cut_off = other.confidence[-1] if len(other) == limit else thresholds.confidence
-            strays += int(
-                (np.delete(own.confidence, paired) > cut_off + self.tolerance.score).sum()
-            )
-        return self._count(matched, len(rows) - matched + strays)
+        for own, paired, cut_off in ((first, rows, cut_offs[1]), (second, columns, cut_offs[0])):
+            least = max(confidence, cut_off and cut_off + self.tolerance.score)
+            strays += int((np.delete(own.confidence, paired) > least).sum())
+        counted = np.maximum(first.confidence[rows], second.confidence[columns]) > confidence
+        pairs = tuple(np.array(side, int)[counted] for side in (rows, columns))
+        self.score_drifts += drifts[pairs].tolist()
+        self.corner_shifts += shifts[pairs].tolist()
+        close = (overlaps[pairs] >= self.tolerance.iou) & (drifts[pairs] <= self.tolerance.score)
+        return self._count(int(close.sum()), int((~close).sum()) + strays)
 
     def _count(self, matched: int, unmatched: int) -> int:
         self.matched += matched

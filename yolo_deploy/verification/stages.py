@@ -16,7 +16,7 @@ from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.onnx_cpu import HeadsCpu
 from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
-from yolo_deploy.runtime.probing import Probe, layer_tensors
+from yolo_deploy.runtime.probing import Probe, layer_probe
 from yolo_deploy.sources import SourceOptions, load_source
 from yolo_deploy.spec import ModelSpec
 
@@ -77,7 +77,7 @@ def _artifact(path: Path, device: str | None) -> Stage:
         return [*Probe(network(), backend.spec.network_outputs)(pixels).values()]
 
     def layers(pixels: Array) -> dict[str, Array]:
-        return Probe(network(), layer_tensors(network()))(pixels)
+        return layer_probe(network())(pixels)
 
     return Stage(str(path), backend, heads, layers)
 

@@ -17,12 +17,14 @@ class Tolerance(NamedTuple):
     score: float
     share: float
     """Of the boxes, those that must match. Rounding can change which of two rivals NMS keeps."""
+    near_ties: int
+    """The misses that are allowed however few the boxes."""
 
 
 TOLERANCES: dict[Precision, Tolerance] = {
-    "fp32": Tolerance(1e-3, 70, 0.98, 0.005, 0.995),
-    "fp16": Tolerance(0.1, 30, 0.9, 0.05, 0.95),
-    "int8": Tolerance(np.inf, 8, 0.6, 0.2, 0.85),
+    "fp32": Tolerance(1e-3, 70, 0.98, 0.005, 0.995, 0),
+    "fp16": Tolerance(0.1, 30, 0.9, 0.05, 0.95, 1),
+    "int8": Tolerance(np.inf, 8, 0.6, 0.2, 0.85, 1),
 }
 
 

@@ -1,13 +1,14 @@
 """Compare any two stages of a model on the user's images."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from yolo_deploy.detections import Detections
 from yolo_deploy.errors import some_of
-from yolo_deploy.media.images import read_image
+from yolo_deploy.media.images import Image, read_image
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.classifier import Classifier
 from yolo_deploy.runtime.detector import Detector
@@ -16,6 +17,9 @@ from yolo_deploy.verification import diagnosis
 from yolo_deploy.verification.matching import Matches
 from yolo_deploy.verification.stages import Stage
 from yolo_deploy.verification.tolerances import TOLERANCES, coarser
+
+_FEW = 20
+_PARTNER_SHARE = 0.2  # Of the confidence: how far below it a box's partner is looked for.
 
 
 @dataclass(frozen=True)
@@ -43,40 +47,39 @@ def verify(
 ) -> Verdict:
     precision = coarser(first.spec.precision, second.spec.precision)
     matches, misses = Matches(TOLERANCES[precision]), []
-    detects, limit = (
-        first.spec.task == "detect",
-        min(s.spec.max_detections for s in (first, second)),
-    )
-    runners = [
-        Detector(stage.backend, **asdict(thresholds)) if detects else Classifier(stage.backend)
-        for stage in (first, second)
-    ]
+    compare = _box_comparison if first.spec.heads else _class_comparison
+    add = compare(first, second, thresholds, matches)
     with reporter.task("comparing the results", len(paths)) as advance:
         for image in map(read_image, paths):
-            a, b = (runner(image) for runner in runners)
-            misses.append(
-                matches.add_boxes(a, b, thresholds, limit) if detects else matches.add_classes(a, b)  # type: ignore[arg-type]
-            )
+            misses.append(add(image))
             advance(1)
     image = read_image(worst := paths[int(np.argmax(misses))])
     with reporter.task("comparing the layers", None):
-        compared, where, hints = diagnosis.compare_layers(first, second, image, precision)
+        # An engine's layers take a second build, which is worth it only to find a fault.
+        sound_engine = matches.agree and not (first.heads and second.heads)
+        compared, where, hints = (
+            (0, None, [])
+            if sound_engine
+            else diagnosis.compare_layers(first, second, image, precision)
+        )
         heads = diagnosis.heads_differ(first, second, image, precision)
     causes = [*diagnosis.spec_differences(first.spec, second.spec), *hints]
     # A layer may be stored another way, rescaled say, and the network still be the same.
     if where and np.isfinite(where.snr) and precision != "int8" and matches.agree and not heads:
         where = None
     causes += [f"the first layer that diverges is {where}"] if where else heads
-    if not (matches.agree or causes):
+    if matches.unmatched and not (matches.agree or causes):
         for stage in (first, second):
             causes += diagnosis.tail_faults(stage, image, thresholds)
     notes = []
     if not matches.matched + matches.unmatched:
         notes.append("Neither found a box. Give images that show its classes, or a lower --conf.")
+    elif matches.unmatched and matches.matched + matches.unmatched < _FEW and not causes:
+        notes.append("So few results are weak evidence either way. Give more images.")
     if renamed := diagnosis.renamed_classes(first.spec, second.spec):
         notes.append(f"These classes have other names: {some_of(renamed, 4)}.")
     return Verdict(
-        agree=matches.agree and not causes and bool(matches.matched or compared),
+        agree=matches.agree and not causes,
         task=first.spec.task,
         precision=precision,
         images=len(paths),
@@ -91,3 +94,31 @@ def verify(
         causes=causes,
         notes=notes,
     )
+
+
+def _class_comparison(
+    first: Stage, second: Stage, _: Thresholds, matches: Matches
+) -> Callable[[Image], int]:
+    a, b = Classifier(first.backend), Classifier(second.backend)
+    return lambda image: matches.add_classes(a(image), b(image))
+
+
+def _box_comparison(
+    first: Stage, second: Stage, thresholds: Thresholds, matches: Matches
+) -> Callable[[Image], int]:
+    lowered = replace(thresholds, confidence=_PARTNER_SHARE * thresholds.confidence)
+    detectors = [
+        Detector(stage.backend, **asdict(thresholds if stage.backend.fixed_thresholds else lowered))
+        for stage in (first, second)
+    ]
+
+    def run(detector: Detector, image: Image) -> tuple[Detections, float]:
+        if len(found := detector(image)) == detector.spec.max_detections:
+            return found, float(found.confidence[-1])
+        return found, thresholds.confidence if detector.backend.fixed_thresholds else 0.0
+
+    def add(image: Image) -> int:
+        (a, cut_off_a), (b, cut_off_b) = (run(detector, image) for detector in detectors)
+        return matches.add_boxes(a, b, thresholds.confidence, (cut_off_a, cut_off_b))
+
+    return add
