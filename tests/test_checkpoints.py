@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,6 +50,9 @@ SAVED = {
     "state_dict": ({"state_dict": prefixed("module.")}, "state_dict"),
     "ema first": ({"model": prefixed("", STALE), "ema": prefixed("")}, "ema"),
     "nested ema": ({"ema": {"module": prefixed(""), "updates": 9}}, "ema.module"),
+    "any key": ({"G_weights": prefixed(""), "schema": {"a": torch.ones(1)}}, "G_weights"),
+    "any ema key": ({"model": prefixed("", STALE), "ema_net": prefixed("")}, "ema_net"),
+    "tuple": ((prefixed(""), CLUTTER["optimizer"]), "0"),
     "compiled": (prefixed("module._orig_mod."), ""),
     "part compiled": (
         {k.replace("trunk.", "trunk._orig_mod."): v for k, v in prefixed("").items()},
@@ -66,9 +70,14 @@ SAVED = {
 }
 
 
+def load(module, path):
+    load_checkpoint(module, path, SimpleNamespace(note=(notes := []).append))
+    return notes
+
+
 def assert_loaded(path, key=""):
     module = Yolo()
-    assert load_checkpoint(module, path) == key
+    assert load(module, path) == [f"Using the weights under {key} in {path}."] * bool(key)
     pixels = torch.rand(1, 3, 32, 32)
     torch.testing.assert_close(module.eval()(pixels), GOOD(pixels), rtol=0, atol=0)
 
@@ -78,6 +87,14 @@ def test_where_the_weights_are(tmp_path, name):
     content, key = SAVED[name]
     torch.save(content, tmp_path / "c.pt")
     assert_loaded(tmp_path / "c.pt", key)
+
+
+def test_a_choice_of_weights_is_never_silent(tmp_path):
+    torch.save({"teacher": prefixed(""), "student": prefixed("", STALE)}, path := tmp_path / "c.pt")
+    with pytest.raises(yd.YoloDeployError, match="under teacher and student, and both fit"):
+        load(Yolo(), path)
+    torch.save({"model": prefixed(""), "ema": dict(GOOD.named_parameters())}, path)
+    assert "The averaged weights, under ema, do not fit" in load(Yolo(), path)[1]
 
 
 def test_file_formats(tmp_path):
@@ -92,7 +109,7 @@ def test_tensors_that_do_not_fit_are_listed(tmp_path):
     del tensors["trunk.down.1.running_var"]
     torch.save(tensors, tmp_path / "c.pt")
     with pytest.raises(yd.YoloDeployError) as raised:
-        load_checkpoint(Yolo(), tmp_path / "c.pt")
+        load(Yolo(), tmp_path / "c.pt")
     assert "1 missing: trunk.down.1.running_var" in str(raised.value)
     assert "1 with no place in the model: neck.weight" in str(raised.value)
     assert "4 of another shape: heads.0.weight ([170, 8, 1, 1] for [16, 8, 1, 1])" in str(
@@ -114,13 +131,13 @@ def test_files_that_are_not_checkpoints(tmp_path, spoil, message):
     torch.save(prefixed(""), path := tmp_path / "c.pt")
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(yd.YoloDeployError, match=message):
-        load_checkpoint(Yolo(), path)
+        load(Yolo(), path)
 
 
 def test_a_checkpoint_with_no_weights(tmp_path):
     torch.save({"epoch": 3}, tmp_path / "c.pt")
-    with pytest.raises(yd.YoloDeployError, match="holds no weights"):
-        load_checkpoint(Yolo(), tmp_path / "c.pt")
+    with pytest.raises(yd.YoloDeployError, match="holds no named tensors"):
+        load(Yolo(), tmp_path / "c.pt")
 
 
 class Call:
@@ -146,14 +163,14 @@ def test_a_checkpoint_never_runs_code(tmp_path, zipped):
     for call in (Call(os.mkdir, marker), Call(exec, f"open({marker!r}, 'w')"), Call(Eager, marker)):
         torch.save({"model": prefixed(""), "x": call}, path, _use_new_zipfile_serialization=zipped)
         try:
-            outcomes.append(load_checkpoint(Yolo(), path))
+            outcomes.append(load(Yolo(), path)[0].split()[4])
         except yd.YoloDeployError as error:
             outcomes.append("without running code" in str(error))
         assert not Path(marker).exists()
     assert outcomes == ([True, "model", "model"] if zipped else [True] * 3)
     path.write_bytes(pickle.dumps(Call(os.mkdir, marker)))
     with pytest.raises(yd.YoloDeployError):
-        load_checkpoint(Yolo(), path)
+        load(Yolo(), path)
     assert not Path(marker).exists()
 
 

@@ -114,6 +114,23 @@ def test_yolov1_cells(values, extra, shape):
     assert_same_boxes(in_torch(Cells(table), spec | extra), [[*box, 0.72, 1]])
 
 
+def test_yolov1_values_that_could_be_first_or_last():
+    spec = {"size": 104, "classes": 3, "decode": "yolov1", "heads": {"grid": 13, "boxes": 2}}
+    with pytest.raises(yd.YoloDeployError, match="values first or last"):
+        in_torch(Cells(torch.zeros(13, 13, 13)), spec)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_module_fresh_from_training():
+    module = trained(Yolo)
+    expected = in_torch(module, SPEC)
+    nn.utils.weight_norm(module.heads[0])
+    module.last = module(torch.rand(1, 3, 64, 96))
+    assert_same_boxes(in_torch(module, SPEC), expected)
+    with pytest.raises(yd.YoloDeployError, match="TorchScript cannot be exported"):
+        in_torch(torch.jit.trace(trained(Yolo, tuple), torch.rand(1, 3, 64, 96)), SPEC)
+
+
 def test_preprocessing_and_anchor_units():
     module, mean, std = trained(Yolo), [104.0, 117.0, 123.0], [57.0, 58.0, 59.0]
     heads = [{"stride": s, "anchors": np.divide(anchors, s)} for s, anchors in ANCHORS.items()]
@@ -233,6 +250,8 @@ def head(stride, anchors):
         ({"scoring": "argmax"}, "must be multi-label or best-class"),
         ({"order": ["box", "classes"]}, "must list these"),
         ({"std": [1, 0, 1]}, "must not be zero"),
+        ({"mean": [124, 116, 104]}, "not in the range of the pixels, 0 to 1"),
+        ({"pixel_range": 255, "std": [0.2] * 3}, "not in the range of the pixels, 0 to 255"),
         ({"mean": [0.5]}, "must be 3 numbers"),
         (
             {"color": "gray"},
@@ -255,6 +274,7 @@ def test_descriptions_that_do_not_fit(changes, message):
             lambda heads: [y - y.mean(0) / 10 for y in heads],
             "disagrees with PyTorch",
         ),
+        (lambda heads: [y.sigmoid() for y in heads], "applies a sigmoid itself"),
         (lambda heads: [y * torch.inf for y in heads], "itself gives values that are not finite"),
     ],
 )

@@ -53,7 +53,7 @@ def bgr_in_the_weights(model, _):
 
 
 def spoiled_layer(model, _):
-    change_kernel(model, "layers.6", lambda kernel: kernel[:, :, ::-1])
+    change_kernel(model, "layers.6", lambda kernel: kernel[::-1])
 
 
 @pytest.fixture

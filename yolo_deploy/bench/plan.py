@@ -9,7 +9,7 @@ from yolo_deploy.darknet.architectures import BUILT_IN
 from yolo_deploy.errors import YoloDeployError, suggestion
 from yolo_deploy.files import existing_file, read_yaml, shipped_folder
 from yolo_deploy.runtime.opening import is_artifact
-from yolo_deploy.sources import SourceOptions, options_for
+from yolo_deploy.sources import SourceOptions, options_for, own_options
 from yolo_deploy.spec import Precision, check_batch
 
 BACKENDS = ("torch", "onnxruntime", "tensorrt")
@@ -64,13 +64,11 @@ class Plan:
         return [model for model in self.models if "weights" in options_for(model)]
 
     def source_options(self, model: str, size: str | None) -> SourceOptions:
-        """Beside other models, each takes the options that apply to it."""
         weights = self.weights
         if weights and weights.is_dir():
             weights = weights / f"{Path(model).stem}.weights"
         given = SourceOptions(weights, self.names, size, self.spec, self.family)
-        for_others = {key for other in self.models for key in options_for(other)}
-        return given._replace(**dict.fromkeys(for_others.difference(options_for(model))))
+        return own_options(model, self.models, given)
 
 
 def read_plan(name: str) -> dict[str, Any]:

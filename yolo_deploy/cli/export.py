@@ -44,8 +44,9 @@ def export(
         path = export_model(source, precision, output, request, reporter)
     print(path)
     made = source.spec
+    classes = "1 class" if len(made.labels) == 1 else f"{len(made.labels)} classes"
     note(
-        f"{made.width}x{made.height}, {made.fit}, {len(made.labels)} classes"
+        f"{made.width}x{made.height}, {made.fit}, {classes}"
         f"{'' if made.has_names else ' with no names (see --names)'}, "
         f"{path.stat().st_size / 1e6:.1f} MB. Next:"
     )

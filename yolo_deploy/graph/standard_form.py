@@ -1,8 +1,8 @@
 """One form for every source's network, which the precision passes can then rely on.
 
 Each convolution has a weight and a bias of its own, with batch norm folded in. Each Split is
-Slices, so a node has one result, and a Resize by a whole factor has it as a constant. A head that is rearranged
-and then put back is left in place.
+Slices, so a node has one result. A Resize by a whole factor has it as a constant. A head that is
+rearranged and then put back is left in place.
 """
 
 import math

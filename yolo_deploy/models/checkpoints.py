@@ -3,63 +3,85 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from yolo_deploy.errors import YoloDeployError, some_of
 from yolo_deploy.models.unpickling import StandIn, read_checkpoint
+from yolo_deploy.progress import Reporter
 
 Tensors = dict[str, Tensor]
 
-# The averaged weights come first: where training keeps them, they are the ones that it scores.
-_AVERAGED = ("ema", "model_ema", "ema_state_dict", "state_dict_ema")
-_KEYS = (*_AVERAGED, "model", "state_dict", "model_state_dict", "model_state", "net", "module")
+_USUAL_KEYS = {"", "model", "state_dict", "model_state_dict", "module", "net"}
+_AVERAGED = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
 _COUNTERS = re.compile(r"(^|\.)(num_batches_tracked|n_averaged|total_ops|total_params)$")
 _MAX_DEPTH = 100
 
 
-def load_checkpoint(module: nn.Module, path: Path) -> str:
-    """Returns the keys that the weights were under, such as "ema"."""
+class _Candidate(NamedTuple):
+    where: str
+    tensors: Tensors
+    faults: dict[str, list[str]]
+
+    @property
+    def rank(self) -> tuple[int, bool, bool]:
+        """Averaged weights come first: where training keeps them, they are those that it scores."""
+        is_usual = _USUAL_KEYS.issuperset(self.where.split("."))
+        return sum(map(len, self.faults.values())), not _AVERAGED.search(self.where), not is_usual
+
+
+def load_checkpoint(module: nn.Module, path: Path, reporter: Reporter) -> None:
     wanted = _plain(module.state_dict())
     found = [
-        (f"{where}{prefix}".rstrip("."), part)
+        _Candidate(f"{where}{prefix}".rstrip("."), part, _faults(part, wanted))
         for where, tensors in _state_dicts(read_checkpoint(path), "")
         for prefix, part in _parts(_plain(tensors), wanted)
     ]
     if not found:
-        raise YoloDeployError(
-            f"{path} holds no weights: neither by themselves, nor under model, state_dict or ema."
-        )
-    where, tensors = min(found, key=lambda one: sum(map(len, _faults(one[1], wanted).values())))
-    if any((faults := _faults(tensors, wanted)).values()):
-        lines = (
-            f"  {len(names)} {what}: {some_of(names)}" for what, names in faults.items() if names
-        )
+        raise YoloDeployError(f"{path} holds no named tensors. Save the model's state_dict().")
+    best, *others = sorted(found, key=lambda candidate: candidate.rank)
+    if any(best.faults.values()):
+        lines = (f"  {len(n)} {what}: {some_of(n)}" for what, n in best.faults.items() if n)
         raise YoloDeployError(
             "\n".join([f"{path} does not fit the model. Of its tensors there are", *lines])
             + "\nBuild the model as it was trained, with the same number of classes."
         )
+    for other in others:
+        if other.rank == best.rank and not all(
+            t.equal(other.tensors[n]) for n, t in best.tensors.items()
+        ):
+            raise YoloDeployError(
+                f"{path} has different weights under {best.where} and {other.where}, and both "
+                "fit. Save those that you want by themselves."
+            )
+    if best.where:
+        reporter.note(f"Using the weights under {best.where} in {path}.")
+    if best.rank[1] and (averaged := [other.where for other in others if not other.rank[1]]):
+        reporter.note(f"The averaged weights, under {averaged[0]}, do not fit the model.")
     with torch.no_grad():
         for name, tensor in wanted.items():
-            tensor.copy_(tensors[name])
-    return where
+            tensor.copy_(best.tensors[name])
 
 
-def _state_dicts(content: Any, where: str) -> Iterator[tuple[str, Tensors]]:
+def _state_dicts(content: Any, where: str, depth: int = 0) -> Iterator[tuple[str, Tensors]]:
     if isinstance(content, StandIn):
         if "_modules" in content.attributes:
             yield where, dict(_module_tensors(content, ""))
             return
         content = content.attributes
-    if not isinstance(content, dict) or where.count(".") > 3:
+    if isinstance(content, list | tuple) and not depth:
+        content = dict(enumerate(content))
+    if not isinstance(content, dict) or depth > 3:
         return
-    for key in _KEYS:
-        yield from _state_dicts(content.get(key), f"{where}{key}.")
-    if tensors := {str(key): item for key, item in content.items() if isinstance(item, Tensor)}:
+    if tensors := {
+        key: t for key, t in content.items() if isinstance(t, Tensor) and isinstance(key, str)
+    }:
         yield where, tensors
+    for key, item in content.items():
+        yield from _state_dicts(item, f"{where}{key}.", depth + 1)
 
 
 def _module_tensors(module: StandIn, prefix: str) -> Iterator[tuple[str, Tensor]]:
@@ -86,7 +108,7 @@ def _parts(tensors: Tensors, wanted: Tensors) -> Iterator[tuple[str, Tensors]]:
     yield "", tensors
     first = f".{next(iter(wanted), '')}"
     prefixes = [name[: 1 - len(first)] for name in tensors if name.endswith(first)]
-    for prefix in sorted(prefixes, key=lambda prefix: "ema" not in prefix):
+    for prefix in prefixes:
         inside = (name for name in tensors if name.startswith(prefix))
         yield prefix, {name.removeprefix(prefix): tensors[name] for name in inside}
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from yolo_deploy.errors import YoloDeployError, failure_in_user_code, one_of
+from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.spec import Head, ModelSpec
 
 
@@ -31,7 +32,7 @@ class RawHeads(nn.Module):
             self.register_buffer(name, torch.tensor(values).reshape(-1, 1, 1) if values else None)
         self.eval().requires_grad_(False)
         try:
-            outputs = self._outputs(torch.full((2, spec.channels, spec.height, spec.width), 0.5))
+            outputs = self._outputs(torch.from_numpy(probe_input(spec, 2)))
         except Exception as error:
             raise YoloDeployError(
                 f"{spec.name} does not run on a batch of two {spec.width}x{spec.height} images: "
@@ -41,9 +42,24 @@ class RawHeads(nn.Module):
         self.positions = _match_heads(shapes, spec)
         first = outputs[0]
         self.is_softmaxed = bool(first.min() >= 0 and (first.sum(1) - 1).abs().max() < 1e-4)
+        if spec.heads and all(map(self._is_activated, self._arrange(outputs), spec.heads)):
+            raise YoloDeployError(
+                f"all the objectness and class values of {spec.name} lie between 0 and 1, so it "
+                "applies a sigmoid itself, and decode would add a second. Return them raw."
+            )
+
+    def _is_activated(self, raw: Tensor, head: Head) -> bool:
+        if head.kind in ("detection", "new_coords"):
+            return False
+        planes = raw.reshape(len(raw), len(head.anchors), -1, head.cells)
+        scores = planes[:, :, head.values(0) - (head.kind != "distances") :]
+        return bool(scores.min() >= 0 and scores.max() <= 1)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        outputs, classes = self._outputs(images), len(self.spec.labels)
+        return self._arrange(self._outputs(images))
+
+    def _arrange(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        classes = len(self.spec.labels)
         if not self.spec.heads:
             scores = outputs[0].flatten(1)
             return (scores if self.is_softmaxed else scores.softmax(1),)
@@ -96,6 +112,11 @@ def _match_heads(shapes: Sequence[tuple[int, ...]], spec: ModelSpec) -> list[int
                 f"{returns}. With {classes} classes at {spec.width}x{spec.height}, {what} needs "
                 f"{one_of(map(written, layouts))}. Check the classes, strides and anchors, and "
                 "that the module does not decode in eval mode."
+            )
+        if layouts.count(shapes[free[0]]) > 1:
+            raise YoloDeployError(
+                f"{returns}, which could have a cell's values first or last. Return them last, "
+                "flattened to [N, S*S*(5B+C)]."
             )
         positions.append(free[0])
     if len(shapes) > len(wanted):

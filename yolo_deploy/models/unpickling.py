@@ -81,9 +81,10 @@ def read_checkpoint(path: Path) -> Any:
             raise _unreadable(path) from error
         needs = re.search(r"GLOBAL (\S+)", str(error))
         raise YoloDeployError(
-            f"{path} cannot be read without running code from it"
-            f"{f' ({needs[1]})' if needs else ''}. If you trust it, load it yourself and save "
-            "the weights alone: torch.save(model.state_dict(), 'weights.pt')."
+            f"{path} cannot be read without running code from it: it holds "
+            f"{needs[1] if needs else 'an unusual container, or a pickle protocol above 2'}. If "
+            "you trust it, load it yourself and save the weights alone: "
+            "torch.save(model.state_dict(), 'weights.pt')."
         ) from error
     except Exception as error:  # Damaged bytes can raise anything in an unpickler.
         raise _unreadable(path) from error

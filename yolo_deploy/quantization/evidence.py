@@ -22,14 +22,17 @@ class Evidence:
 
     def lines(self) -> list[str]:
         quantized = self.convolutions - len(self.left_out)
+        found = "objects" if self.metric == "AP" else "confident answers"
         lines = [
             f"INT8: {quantized} of {self.convolutions} convolutions, "
             f"{self.share_of_operations:.0%} of the operations.",
             f"Left in FP16: {', '.join(self.left_out)}.",
-            f"Against FP32's {self.objects} objects in {self.images} images, "
-            f"with a budget of {self.budget:g} {self.metric}:",
+            f"Against FP32's {self.objects} {found} in {self.images} images, "
+            f"with a budget of {self.budget:g} {self.metric}:"
+            if self.objects
+            else f"FP32 has no {found} in these {self.images} images, so no loss was measured.",
         ]
-        for form, drop in self.ap_drop.items():
+        for form, drop in self.ap_drop.items() if self.objects else ():
             recalls = (
                 f"{'-' if share is None else format(share, '.1%')} at {level}"
                 for level, share in self.recall[form].items()

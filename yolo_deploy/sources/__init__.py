@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from yolo_deploy.sources.source import Source, TorchSource
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["Source", "SourceOptions", "TorchSource", "load_source", "options_for"]
+__all__ = ["Source", "SourceOptions", "TorchSource", "load_source", "options_for", "own_options"]
 
 _CODE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors")
@@ -32,6 +33,12 @@ def options_for(model: Any) -> tuple[str, ...]:
     return (
         ("names", "size", "family") if Path(model).suffix.lower() == ".onnx" else ("names", "size")
     )
+
+
+def own_options(model: str, models: Iterable[str], options: SourceOptions) -> SourceOptions:
+    """Without those that are meant for the models beside it."""
+    for_others = {key for other in models for key in options_for(other)} - {*options_for(model)}
+    return options._replace(**dict.fromkeys(for_others))
 
 
 def load_source(

@@ -77,7 +77,15 @@ def read_description(
     mean, std = (tuple(settings.numbers(key, spec.channels)) for key in ("mean", "std"))
     if not all(std):
         raise settings.error("std", "must not be zero")
+    white = round(255 * spec.pixel_scale)
+    for key, values in (("mean", mean), ("std", std)):
+        if max(values, default=0) > white or (white == 255 and 0 < max(values, default=0) < 1):
+            raise settings.error(
+                key, f"is not in the range of the pixels, 0 to {white} (pixel_range)"
+            )
     if task == "classify":
+        if len(spec.labels) < 2:
+            raise settings.error("classes", "must be at least 2 for a softmax")
         return spec, Conventions(mean, std)
     unit = settings.choice("anchor_unit", ("pixels", "cells", "fractions"), "pixels")
     spec = replace(

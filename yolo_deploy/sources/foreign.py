@@ -100,7 +100,7 @@ def _identify(
         raise _unknown(file.path)
     if named and branches != {named.branches}:
         raise YoloDeployError(
-            f"{file.path} lacks {named.title}'s heads. They look like --family {fitting[0]}."
+            f"{file.path} has no {named.title} heads. They look like --family {fitting[0]}."
         )
     if not (named or file.labels):
         raise YoloDeployError(

@@ -27,7 +27,7 @@ def from_module(module: Any, options: SourceOptions, reporter: Reporter) -> Torc
         raise YoloDeployError("a module needs a description of its heads: export(module, spec).")
     module = _unwrapped(module)
     # The caller's module keeps its mode, device, type and weights.
-    return _source(lambda: copy.deepcopy(module), type(module).__name__, options, (), reporter)
+    return _source(lambda: _copy(module), type(module).__name__, options, (), reporter)
 
 
 def from_file(path: Path, name: str, options: SourceOptions, reporter: Reporter) -> TorchSource:
@@ -61,8 +61,8 @@ def _source(
     assert options.spec is not None
     spec, conventions = read_description(options.spec, name, options.names, options.size)
     module = build().cpu().float()
-    if options.weights and (key := load_checkpoint(module, Path(options.weights))):
-        reporter.note(f"Using the weights under {key} in {options.weights}.")
+    if options.weights:
+        load_checkpoint(module, Path(options.weights), reporter)
     wrapped = RawHeads(module, spec, conventions)
     return TorchSource(lambda: wrapped, spec, (*files, *options.files))
 
@@ -95,7 +95,30 @@ def _call(function: Any, title: str) -> nn.Module:
     return _unwrapped(module)
 
 
+def _copy(module: nn.Module) -> nn.Module:
+    """Results kept from a forward pass, and scripted functions, cannot be copied as they are."""
+    copies: dict[int, Any] = {}
+    for layer in module.modules():
+        for held in (*vars(layer).values(), *layer.buffers(recurse=False)):
+            for item in held if isinstance(held, list | tuple) else [held]:
+                if isinstance(item, torch.Tensor) and not item.is_leaf:
+                    copies[id(item)] = item.detach().clone()
+                elif isinstance(item, torch.jit.ScriptFunction):
+                    copies[id(item)] = item
+    try:
+        return copy.deepcopy(module, copies)
+    except Exception as error:
+        raise YoloDeployError(
+            f"export works on a copy of the module, and copy.deepcopy fails on it: "
+            f"{failure_in_user_code(error)}. Give a newly built one, with weights=."
+        ) from error
+
+
 def _unwrapped(module: nn.Module) -> nn.Module:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise YoloDeployError(
+            "TorchScript cannot be exported. Give the module that it was made from."
+        )
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(module.module)
     return _unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module  # type: ignore[arg-type]

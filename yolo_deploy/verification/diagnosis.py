@@ -40,6 +40,7 @@ def _facts(spec: ModelSpec) -> dict[str, object]:
         "the input size": (spec.width, spec.height),
         "the number of classes": len(spec.labels),
         "the number of heads": len(spec.heads),
+        "the branch": "NMS-free" if spec.thresholds.iou == 1 else "with NMS",
         **{title: getattr(spec, key) for key, title in _SETTINGS.items()},
     }
     for number, head in enumerate(spec.heads, 1):
@@ -58,7 +59,7 @@ def _same(first: object, second: object) -> bool:
 def _written(fact: object) -> str:
     if isinstance(fact, tuple):
         return "x".join(map(_written, fact))
-    return f"{fact:g}" if isinstance(fact, float) else str(fact).lower()
+    return f"{fact:g}" if isinstance(fact, float) else str(fact)
 
 
 def renamed_classes(first: ModelSpec, second: ModelSpec) -> list[str]:

@@ -17,7 +17,7 @@ from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.onnx_cpu import HeadsCpu
 from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
 from yolo_deploy.runtime.probing import Probe, layer_probe
-from yolo_deploy.sources import SourceOptions, load_source
+from yolo_deploy.sources import SourceOptions, load_source, options_for, own_options
 from yolo_deploy.spec import ModelSpec
 
 Layers = Callable[[Array], dict[str, Array]]
@@ -42,11 +42,17 @@ def open_stages(
     paths = {name: Path(name) for name in names if is_artifact(Path(name))}
     if len(paths) == len(set(names)):
         options.allow("finished files", ())
-    artifacts = {name: _artifact(path, device) for name, path in paths.items()}
-    if artifacts and not options.size:
-        finished = next(iter(artifacts.values())).spec
-        options = options._replace(size=(finished.width, finished.height))
-    first, second = (artifacts.get(name) or _source(name, options, reporter) for name in names)
+    opened = {name: _artifact(path, device) for name, path in paths.items()}
+    # A source takes the size of the stage that is less free to change it.
+    for name in sorted(
+        {*names} - {*paths}, key=lambda n: ("family" not in options_for(n), names.index(n))
+    ):
+        own = own_options(name, names, options)
+        if opened and not own.size:
+            settled = next(iter(opened.values())).spec
+            own = own._replace(size=(settled.width, settled.height))
+        opened[name] = _source(name, own, reporter)
+    first, second = (opened[name] for name in names)
     for stage, other in ((first, second), (second, first)):
         onnx = paths.get(other.name)
         if stage.layers is None and onnx and not is_engine(onnx):

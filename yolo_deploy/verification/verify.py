@@ -19,6 +19,7 @@ from yolo_deploy.verification.stages import Stage
 from yolo_deploy.verification.tolerances import TOLERANCES, coarser
 
 _FEW = 20
+_GROSS_SNR = 4  # Decibels. Sound INT8 layers have dipped to 7.
 _PARTNER_SHARE = 0.2  # Of the confidence: how far below it a box's partner is looked for.
 
 
@@ -64,6 +65,10 @@ def verify(
         )
         heads = diagnosis.heads_differ(first, second, image, precision)
     causes = [*diagnosis.spec_differences(first.spec, second.spec), *hints]
+    notes = []
+    if where and precision == "int8" and matches.agree and where.snr > _GROSS_SNR:
+        notes.append(f"The results agree, though INT8 is noisy at {where}.")
+        where = None
     # A layer may be stored another way, rescaled say, and the network still be the same.
     if where and np.isfinite(where.snr) and precision != "int8" and matches.agree and not heads:
         where = None
@@ -71,7 +76,11 @@ def verify(
     if matches.unmatched and not (matches.agree or causes):
         for stage in (first, second):
             causes += diagnosis.tail_faults(stage, image, thresholds)
-    notes = []
+        if compared and not causes:
+            notes.append(
+                "Their specs, layers and decodes agree, so the cause is rounding: it moves scores, "
+                "and changes which of two near-equal boxes NMS keeps."
+            )
     if not matches.matched + matches.unmatched:
         notes.append("Neither found a box. Give images that show its classes, or a lower --conf.")
     elif matches.unmatched and matches.matched + matches.unmatched < _FEW and not causes:
