@@ -62,16 +62,18 @@ struct NmsParameters {
     int* classes;
 };
 
-// A packed BGR image, and the rectangle of the network's input that it fills.
+// An 8-bit image in device memory, and the rectangle of the network's input that it fills.
 struct Frame {
-    long long offset;
+    const unsigned char* pixels;  // The first pixel's blue, or its luma in NV12.
+    const unsigned char* chroma;  // NV12's plane of U and V, with the same row_step; else null.
+    // In bytes, and signed: RGB starts at its third byte with a channel_step of -1, and grey has 0.
+    long long row_step, column_step, channel_step;
     int width, height;
     int left, top, fitted_width, fitted_height;
     double step_x, step_y;  // Source pixels for each fitted pixel.
 };
 
 struct ResizeParameters {
-    const unsigned char* pixels;
     const Frame* frames;
     float* images;
     int width, height, channels, is_bgr;

@@ -1,5 +1,5 @@
-// 8-bit BGR frames -> the network's input. It uses the fixed-point arithmetic of OpenCV's bilinear
-// resize, so that the GPU and the CPU give the network the same pixels.
+// 8-bit frames -> the network's input. It uses the fixed-point arithmetic of OpenCV's bilinear
+// resize and NV12 conversion, so that the GPU and the CPU give the network the same pixels.
 #include "parameters.h"
 
 namespace yolo_deploy {
@@ -19,8 +19,21 @@ __device__ inline Taps taps_at(int index, double step, int size, bool is_x) {
             __float2int_rn((1.0f - fraction) * 2048.0f), __float2int_rn(fraction * 2048.0f)};
 }
 
-__device__ inline int blend_row(const unsigned char* row, const Taps& x, int weight) {
-    const int sum = row[3 * x.first] * x.first_weight + row[3 * x.second] * x.second_weight;
+// Channel 0 is blue.
+__device__ inline int sample(const Frame& frame, int row, int column, int channel) {
+    const unsigned char* pixel = frame.pixels + row * frame.row_step + column * frame.column_step;
+    if (!frame.chroma) return pixel[channel * frame.channel_step];
+    // BT.601 with limited range, in units of 2^-20.
+    const unsigned char* chroma = frame.chroma + row / 2 * frame.row_step + column / 2 * 2;
+    const int u = chroma[0] - 128, v = chroma[1] - 128;
+    const int colour =
+        channel == 0 ? 2116026 * u : channel == 1 ? -409993 * u - 852492 * v : 1673527 * v;
+    return min(max((1220542 * max(*pixel - 16, 0) + colour + (1 << 19)) >> 20, 0), 255);
+}
+
+__device__ inline int blend_row(const Frame& frame, int row, int channel, const Taps& x, int weight) {
+    const int sum = sample(frame, row, x.first, channel) * x.first_weight +
+                    sample(frame, row, x.second, channel) * x.second_weight;
     return weight * (sum >> 4) >> 16;
 }
 
@@ -39,12 +52,10 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     }
     const Taps x = taps_at(column, frame.step_x, frame.width, true);
     const Taps y = taps_at(row, frame.step_y, frame.height, false);
-    const unsigned char* upper = p.pixels + frame.offset + 3LL * frame.width * y.first;
-    const unsigned char* lower = p.pixels + frame.offset + 3LL * frame.width * y.second;
     int bgr[3];
     for (int c = 0; c < 3; ++c)
-        bgr[c] = (blend_row(upper + c, x, y.first_weight) +
-                  blend_row(lower + c, x, y.second_weight) + 2) >> 2;
+        bgr[c] = (blend_row(frame, y.first, c, x, y.first_weight) +
+                  blend_row(frame, y.second, c, x, y.second_weight) + 2) >> 2;
 
     if (p.channels == 1) {
         *out = ((bgr[0] * 3735 + bgr[1] * 19235 + bgr[2] * 9798 + 16384) >> 15) * p.pixel_scale;

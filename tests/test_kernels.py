@@ -2,6 +2,7 @@
 
 import ctypes
 
+import cv2
 import numpy as np
 import pytest
 
@@ -76,23 +77,43 @@ def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
     assert classes[:kept].tolist() == [class_id for _, _, class_id in expected]
 
 
+def resized(stream, spec, frames):
+    result = stream.mirror(4 * len(frames) * spec.channels * spec.height * spec.width)
+    table = tails.put(stream, np.frombuffer(b"".join(frames), np.uint8))
+    kernels.enqueue_resize(stream.launch, spec, len(frames), table, result.device)
+    return tails.get(stream, result, np.float32).reshape(len(frames), -1, spec.height, spec.width)
+
+
 @pytest.mark.parametrize("fit", ["stretch", "letterbox", "rounded-letterbox", "corner"])
 @pytest.mark.parametrize("color", ["rgb", "bgr", "gray"])
 def test_resize_gives_the_pixels_of_the_cpu(stream, fit, color):
     spec, random = make_spec(size=(100, 60), fit=fit, color=color), np.random.default_rng(0)
     sizes = [(60, 100), (120, 200), (1080, 1920), (333, 127), (17, 23), (1, 1), (2, 900), (59, 99)]
     images = [random.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
-    offsets = np.cumsum([0] + [image.size for image in images]).tolist()
-    frames = b"".join(
-        describe_frame(Placement.of(image, spec), offset)
-        for image, offset in zip(images, offsets, strict=False)
-    )
-    expected = network_input(images, spec)
     with stream.current():
-        pixels = tails.put(stream, np.concatenate([image.ravel() for image in images]))
-        frames, result = (
-            tails.put(stream, np.frombuffer(frames, np.uint8)),
-            stream.mirror(expected.nbytes),
-        )
-        kernels.enqueue_resize(stream.launch, spec, len(images), pixels, frames, result.device)
-        np.testing.assert_array_equal(tails.get(stream, result, np.float32), expected.ravel())
+        frames = [
+            describe_frame(Placement.of(i, spec), tails.put(stream, i), i.strides) for i in images
+        ]
+        np.testing.assert_array_equal(resized(stream, spec, frames), network_input(images, spec))
+
+
+def test_resize_reads_any_strides(stream):
+    spec, whole = make_spec(), np.random.default_rng(0).integers(0, 256, (90, 70, 4), np.uint8)
+    grey = np.broadcast_to(whole[..., :1], (90, 70, 3))
+    views = [whole[5:50, 7:60, :3], whole[::-1, ::2, 2::-1], whole[:3].transpose(1, 2, 0), grey]
+    with stream.current():
+        shift = tails.put(stream, whole) - whole.ctypes.data
+        frames = [
+            describe_frame(Placement.of(v, spec), v.ctypes.data + shift, v.strides) for v in views
+        ]
+        expected = network_input([view.copy() for view in views], spec)
+        np.testing.assert_array_equal(resized(stream, spec, frames), expected)
+
+
+def test_resize_converts_nv12_as_opencv_does(stream):
+    spec, padded = make_spec(), np.random.default_rng(0).integers(0, 256, (120, 128), np.uint8)
+    bgr = cv2.cvtColor(padded[:, :110].copy(), cv2.COLOR_YUV2BGR_NV12)
+    with stream.current():
+        frame = describe_frame(Placement.of(bgr, spec), tails.put(stream, padded), (128, 1, 0))
+        frame.chroma = frame.pixels + 80 * 128
+        np.testing.assert_array_equal(resized(stream, spec, [frame]), network_input([bgr], spec))

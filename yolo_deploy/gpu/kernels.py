@@ -123,10 +123,8 @@ def enqueue_nms(
     launch("yolo_nms", (batch, 1), c.IMAGE_THREADS, p)
 
 
-def enqueue_resize(
-    launch: Launch, spec: ModelSpec, batch: int, pixels: int, frames: int, images: int
-) -> None:
+def enqueue_resize(launch: Launch, spec: ModelSpec, batch: int, frames: int, images: int) -> None:
     size = (spec.width, spec.height, spec.channels, spec.color == "bgr")
-    p = c.ResizeParameters(pixels, frames, images, *size, spec.pixel_scale, spec.pad_value)
+    p = c.ResizeParameters(frames, images, *size, spec.pixel_scale, spec.pad_value)
     blocks = (ceil(spec.width * spec.height / c.TILE_THREADS), batch)
     launch("yolo_resize", blocks, c.TILE_THREADS, p)

@@ -50,7 +50,8 @@ class NmsParameters(Structure):
 
 class Frame(Structure):
     _fields_ = (
-        ("offset", c_longlong),
+        *_fields(c_void_p, "pixels chroma"),
+        *_fields(c_longlong, "row_step column_step channel_step"),
         *_fields(c_int, "width height left top fitted_width fitted_height"),
         *_fields(c_double, "step_x step_y"),
     )
@@ -58,7 +59,7 @@ class Frame(Structure):
 
 class ResizeParameters(Structure):
     _fields_ = (
-        *_fields(c_void_p, "pixels frames images"),
+        *_fields(c_void_p, "frames images"),
         *_fields(c_int, "width height channels is_bgr"),
         *_fields(c_float, "pixel_scale pad_value"),
     )

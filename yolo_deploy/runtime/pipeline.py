@@ -53,10 +53,10 @@ def _table_layouts(spec: ModelSpec) -> list[tuple[type, tuple[int, ...]]]:
     return [(np.int32, (1,)), (np.float32, (rows, 4)), (np.float32, (rows,)), (np.int32, (rows,))]
 
 
-def describe_frame(place: Placement, offset: int) -> Frame:
+def describe_frame(place: Placement, address: int, strides: Sequence[int]) -> Frame:
     # OpenCV inverts the scale that it is given, which can differ in the last bit.
     steps = 1 / (place.fitted_width / place.width), 1 / (place.fitted_height / place.height)
-    return Frame(offset, *place, *steps)
+    return Frame(address, None, *strides, *place, *steps)
 
 
 @contextmanager
@@ -162,7 +162,8 @@ class Pipeline(Backend):
             host[at : at + 4 * len(images)].view(np.float32).fill(value)
         frames = (Frame * len(images)).from_address(host.ctypes.data + self._frames_at)
         for index, (image, start) in enumerate(zip(images, starts, strict=True)):
-            frames[index] = describe_frame(Placement.of(image, self.spec), start)
+            place, strides = Placement.of(image, self.spec), (3 * image.shape[1], 3, 1)
+            frames[index] = describe_frame(place, self._staging.device + start, strides)
             host[start : start + image.size].reshape(image.shape)[...] = image
         return size
 
@@ -181,7 +182,7 @@ class Pipeline(Backend):
         stream, staged = self.stream, self._staging.device
         stream.upload(self._staging, upload_size)
         frames = staged + self._frames_at
-        kernels.enqueue_resize(stream.launch, self.spec, batch, staged, frames, self.images)
+        kernels.enqueue_resize(stream.launch, self.spec, batch, frames, self.images)
 
     def _graph(self, batch: int, part: Hashable, enqueue: Callable[[], None]) -> Graph:
         if (graph := self._graphs.pop((batch, part), None)) is None:
