@@ -8,11 +8,14 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import yolo_deploy as yd
+from benchmarks.gpu_kernels import put
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.emulation import EmulatedStream
 from tests.support.models import KINDS
@@ -169,6 +172,65 @@ def test_views_of_arrays(start, small):
     views = [IMAGES[0][10:200:2, 30:], IMAGES[0][..., ::-1], np.rot90(IMAGES[1])]
     with start(small(), batch=3) as detector:
         assert_as_on_the_cpu(small(), [view.copy() for view in views], detector(views))
+
+
+class OnDevice:
+    """A view of an uploaded array, as CuPy and PyCUDA describe theirs."""
+
+    def __init__(self, stream, whole, view):
+        with stream.current():
+            address = put(stream, whole) + view.ctypes.data - whole.ctypes.data
+        self.__cuda_array_interface__ = view.__array_interface__ | {
+            "data": (address, False),
+            "stream": stream.handle or 7,
+        }
+
+
+def test_device_arrays_beside_host_arrays(start, small):
+    whole = np.dstack([IMAGES[0], IMAGES[0][..., :1]])
+    views = [whole, whole[10:200:2, 30:, :3], whole[::-1, :, 0]]
+    with start(small(), batch=4) as detector:
+        arrays = [OnDevice(detector.backend.stream, whole, view) for view in views]
+        assert_as_on_the_cpu(small(), [*views, IMAGES[1]], detector([*arrays, IMAGES[1]]))
+        assert_as_on_the_cpu(small(), [IMAGES[0][..., ::-1]], [detector(arrays[0], rgb=True)])
+
+
+def test_a_device_array_is_awaited_and_never_copied(small):
+    stream = EmulatedStream()
+    array = OnDevice(stream, IMAGES[2], IMAGES[2])
+    with yd.Classifier(Emulated(small("classifier"), stream, 1)) as classifier:
+        before = stream.allocations
+        found = classifier(array).probabilities
+        assert (stream.allocations, stream.awaited) == (before, [7])
+    np.testing.assert_allclose(
+        found, yd.Classifier(small("classifier"))(IMAGES[2]).probabilities, 1e-5
+    )
+    with pytest.raises(yd.YoloDeployError, match='Open it with device="cuda"'):
+        yd.Detector(small())(array)
+    for changes, message in (({"shape": (3, 90, 60)}, "permute"), ({"typestr": "<f4"}, "uint8")):
+        wrong = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__ | changes)
+        with pytest.raises(yd.YoloDeployError, match=message):
+            yd.Detector(small())(wrong)
+
+
+@pytest.mark.parametrize("start", [TORCH, ONNXRUNTIME, PLUGINS], indirect=True)
+def test_a_tensor_that_is_still_being_written_on_the_callers_stream(start, small):
+    planes = torch.from_numpy(IMAGES[0][..., ::-1].transpose(2, 0, 1).copy()).cuda()
+    with start(small()) as detector:
+        late = torch.zeros_like(planes)
+        detector(late.permute(1, 2, 0))
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(200_000_000)
+            found = detector(late.copy_(planes).permute(1, 2, 0), rgb=True)
+    assert_as_on_the_cpu(small(), IMAGES[:1], [found])
+
+
+def test_a_stream_of_frames(start, small):
+    with start(small(), batch=4) as detector:
+        assert_as_on_the_cpu(
+            small(), IMAGES, [frame.detections for frame in detector.stream(IMAGES)]
+        )
 
 
 def test_labels_that_do_not_fit_in_an_engines_name(start, small):

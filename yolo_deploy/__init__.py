@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from yolo_deploy.exporter import export
     from yolo_deploy.runtime.classifier import Classifier
     from yolo_deploy.runtime.detector import Detector
+    from yolo_deploy.runtime.streaming import Frame
     from yolo_deploy.spec import Head, ModelSpec
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Classifier",
     "Detections",
     "Detector",
+    "Frame",
     "Head",
     "ModelSpec",
     "YoloDeployError",
@@ -32,6 +34,7 @@ _MODULES = {
     "Classifier": "runtime.classifier",
     "Detections": "detections",
     "Detector": "runtime.detector",
+    "Frame": "runtime.streaming",
     "Head": "spec",
     "ModelSpec": "spec",
     "YoloDeployError": "errors",

@@ -32,6 +32,7 @@ def examine() -> Iterator[Finding]:
         "onnxruntime on the CPU": lambda: _onnxruntime(on_gpu=False),
         "torch on the CPU, and export": _export,
         "bench: AP and reports": lambda: _packages("bench", "hotcoco", "matplotlib", "jinja2"),
+        "video files and streams": lambda: _packages("video", "av"),
         "Ultralytics .pt files": _ultralytics,
         "NVIDIA GPU": _gpu,
         "our CUDA kernels": _kernels,

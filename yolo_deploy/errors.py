@@ -1,13 +1,31 @@
 """The errors that a user can act on. Each message gives the cause and the remedy."""
 
+import re
 import traceback
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+_ADDRESS = re.compile(r"\b[a-z][a-z0-9+]+:/\S+|[^\s:/@]+:\S*@\d+\.\d\S*", re.IGNORECASE)
+_LOGIN = re.compile(r"^(\w[\w+]*:/+)?([^:/@]*:)?.*@")
+# Cameras also take them in the path or the query.
+_NAMED_SECRET = re.compile(r"(pass\w*|pw\w*|token|secret|key|auth\w*|sig\w*)=[^&;]*", re.IGNORECASE)
+
+
+def without_secrets(text: str) -> str:
+    """Of any address in it."""
+
+    def hide(address: re.Match[str]) -> str:
+        return _LOGIN.sub(r"\1\2***@", _NAMED_SECRET.sub(r"\1=***", address[0]))
+
+    return _ADDRESS.sub(hide, text)
+
 
 class YoloDeployError(Exception):
     """A mistake in a file, an argument or the installation."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class UnavailableError(YoloDeployError):

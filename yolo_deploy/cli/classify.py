@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from yolo_deploy.cli import options
 from yolo_deploy.cli.output import printable, table
-from yolo_deploy.cli.running import for_each_image, model_to_run
+from yolo_deploy.cli.running import exit_on_failures, for_each_image, model_to_run
 
 if TYPE_CHECKING:
     from yolo_deploy.detections import Classification
@@ -26,6 +26,7 @@ def classify(
     weights: options.Weights = None,
     names: options.Names = None,
     spec: options.Spec = None,
+    trust_engine: options.TrustEngine = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON line an image.")] = False,
 ) -> None:
     """Name the likeliest classes of images."""
@@ -34,7 +35,7 @@ def classify(
 
     paths = find_images(sources)
     model = model_to_run(artifact, backend, device, weights, names, spec)
-    classifier = Classifier(model, backend=backend, device=device)
+    classifier = Classifier(model, backend=backend, device=device, trust_engine=trust_engine)
 
     def report(path: Path, image: "Image", result: "Classification") -> None:
         labels, (height, width) = classifier.labels, image.shape[:2]
@@ -48,4 +49,6 @@ def classify(
             print(printable(f"{path} ({width}x{height})"))
             print(table(["  label", "confidence"], rows, text_columns=1), flush=True)
 
-    for_each_image("classifying", paths, classifier, report)
+    with classifier:
+        failures = for_each_image("classifying", paths, classifier, report)
+    exit_on_failures(failures, len(paths), "images")

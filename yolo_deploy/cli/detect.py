@@ -1,6 +1,9 @@
 """yolo-deploy detect"""
 
 import json
+import re
+from collections import Counter
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,18 +11,23 @@ from typer import Argument, Option
 
 from yolo_deploy.cli import options
 from yolo_deploy.cli.output import note, printable, table
-from yolo_deploy.cli.running import for_each_image, model_to_run
+from yolo_deploy.cli.running import exit_on_failures, for_each_image, model_to_run
 
 if TYPE_CHECKING:
     from yolo_deploy.detections import Detections
     from yolo_deploy.media.images import Image
+    from yolo_deploy.runtime.streaming import Frame
+
+_MOST_VIDEOS_IN_A_BATCH = 16
 
 
 def detect(
     artifact: Annotated[
         str, Argument(help="An exported .onnx file or an engine; a source with --backend torch.")
     ],
-    sources: options.Sources,
+    sources: Annotated[
+        list[str], Argument(help="Images, videos, folders, globs, camera numbers and addresses.")
+    ],
     confidence: options.Confidence = None,
     iou: options.Iou = None,
     agnostic: options.Agnostic = None,
@@ -28,18 +36,41 @@ def detect(
     weights: options.Weights = None,
     names: options.Names = None,
     spec: options.Spec = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON line an image.")] = False,
-    save: Annotated[Path | None, Option(metavar="DIR", help="Save annotated images here.")] = None,
+    batch: Annotated[
+        int | None,
+        Option(metavar="N", help="[default: an engine's largest, or one for each video]"),
+    ] = None,
+    trust_engine: options.TrustEngine = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print one JSON line an image or frame.")
+    ] = False,
+    save: Annotated[Path | None, Option(metavar="DIR", help="Save annotated copies here.")] = None,
 ) -> None:
-    """Find the objects in images."""
+    """Find the objects in images, videos and live streams."""
+    from yolo_deploy.cli.videos import detect_videos
     from yolo_deploy.media.drawing import annotate
-    from yolo_deploy.media.images import find_images
+    from yolo_deploy.media.images import SUFFIXES, VIDEO_SUFFIXES, find_images
     from yolo_deploy.media.saving import destinations, save_annotated
+    from yolo_deploy.media.video import as_video, is_stream
     from yolo_deploy.runtime.detector import Detector
+    from yolo_deploy.runtime.opening import is_engine
 
-    paths = find_images(sources)
-    targets = destinations(paths, save) if save else {}
-    describe, saved = _json_line if as_json else _table, []
+    found: list[Path | str] = []
+    for source in sources:
+        found += [source] if is_stream(source) else find_images([source], SUFFIXES + VIDEO_SUFFIXES)
+    paths = [
+        one for one in found if isinstance(one, Path) and one.suffix.lower() not in VIDEO_SUFFIXES
+    ]
+    videos = [
+        as_video(one)
+        for one in found
+        if not isinstance(one, Path) or one.suffix.lower() in VIDEO_SUFFIXES
+    ]
+    video_names = [Path(v.name) if v.is_local_file else _file_name(v.name) for v in videos]
+    distinct = [*dict.fromkeys(paths)]
+    targets = destinations([*distinct, *video_names], save) if save else []
+    if batch is None and videos and not is_engine(Path(artifact)):
+        batch = min(len(videos), _MOST_VIDEOS_IN_A_BATCH)
     detector = Detector(
         model_to_run(artifact, backend, device, weights, names, spec),
         confidence=confidence,
@@ -47,26 +78,62 @@ def detect(
         agnostic=agnostic,
         backend=backend,
         device=device,
+        batch=batch,
+        trust_engine=trust_engine,
     )
+    labels, target_of = detector.labels, dict(zip(distinct, targets, strict=False))
 
-    def report(path: Path, image: "Image", found: "Detections") -> None:
-        print(describe(path, image, found, detector.labels), flush=True)
+    def report_image(path: Path, image: "Image", boxes: "Detections") -> None:
+        text = (
+            _json_line(str(path), 0, image, boxes, labels)
+            if as_json
+            else _table(path, image, boxes, labels)
+        )
+        print(text, flush=True)
         if save:
-            save_annotated(targets[path], annotate(image, found, detector.labels))
-            saved.append(path)
+            save_annotated(target_of[path], annotate(image, boxes, labels))
 
-    try:
-        for_each_image("detecting", paths, detector, report)
-    finally:
-        if saved:
+    def report_frame(frame: "Frame") -> None:
+        name, boxes = frame.source.name, frame.detections
+        if as_json:
+            print(
+                _json_line(
+                    name, frame.index, frame.image, boxes, labels, time=round(frame.time, 4)
+                ),
+                flush=True,
+            )
+        else:
+            counts = Counter(labels[class_id] for class_id in boxes.class_id.tolist())
+            objects = ", ".join(f"{count} {label}" for label, count in counts.items())
+            print(printable(f"{name}, frame {frame.index}: {objects or 'no objects'}"), flush=True)
+
+    with detector:
+        failures = for_each_image("detecting", paths, detector, report_image)
+        if save and failures < len(paths):
             note(f"Annotated images are in {save}.")
+        if videos:
+            failures += detect_videos(videos, detector, targets[len(distinct) :], report_frame)
+    exit_on_failures(failures, len(found), "sources" if videos else "images")
+
+
+def _file_name(stream: str) -> Path:
+    """With the time in it, since a recording cannot be made again and must not be replaced."""
+    words = re.sub(r"\W+", "-", re.split(r"://|@", stream.partition("?")[0])[-1]).strip("-")[:80]
+    return Path(f"{'camera-' * words.isdecimal()}{words}-{datetime.now():%Y%m%d-%H%M%S}.mp4")
 
 
 def _rows(found: "Detections") -> "zip[tuple[list[float], float, int]]":
     return zip(found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True)
 
 
-def _json_line(path: Path, image: "Image", found: "Detections", labels: tuple[str, ...]) -> str:
+def _json_line(
+    source: str,
+    frame: int,
+    image: "Image",
+    found: "Detections",
+    labels: tuple[str, ...],
+    **more: float,
+) -> str:
     detections = [
         {
             "xyxy": [round(side, 2) for side in box],
@@ -77,7 +144,7 @@ def _json_line(path: Path, image: "Image", found: "Detections", labels: tuple[st
         for box, confidence, class_id in _rows(found)
     ]
     size = {"width": image.shape[1], "height": image.shape[0]}
-    return json.dumps({"source": str(path), "frame": 0, **size, "detections": detections})
+    return json.dumps({"source": source, "frame": frame, **more, **size, "detections": detections})
 
 
 def _table(path: Path, image: "Image", found: "Detections", labels: tuple[str, ...]) -> str:

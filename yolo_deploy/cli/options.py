@@ -26,6 +26,9 @@ Family = Annotated[
 Backend = Annotated[
     str | None, Option(metavar="B", help="onnxruntime, tensorrt or torch. [default: by file]")
 ]
+TrustEngine = Annotated[
+    bool, Option("--trust-engine", help="Let an engine run the plugin library that it carries.")
+]
 Sources = Annotated[list[str], Argument(help="Image files, folders and globs.")]
 Confidence = Annotated[
     float | None,

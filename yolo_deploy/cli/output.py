@@ -3,10 +3,13 @@
 import re
 import shlex
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
 from yolo_deploy.progress import Advance
+
+_LOG_SECONDS = 10
 
 
 def note(text: str) -> None:
@@ -46,20 +49,25 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: in
 
 
 @contextmanager
-def task(title: str, total: int | None = None) -> Iterator[Advance]:
-    """A progress bar on a terminal, and one line in a log."""
+def task(title: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
+    """A progress bar on a terminal, and lines in a log. With a unit, it shows their rate too."""
     if not sys.stderr.isatty():
         note(f"{title}...")
-        yield lambda _: None
+        yield _log_of_progress(total, unit) if unit else lambda _: None
         return
     from rich import progress
     from rich.console import Console
 
+    class Rate(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> str:
+            return f"{task.speed or 0:.1f} {unit}/s"
+
     columns = [progress.TextColumn("{task.description}", markup=False), progress.BarColumn()]
-    columns += [progress.MofNCompleteColumn()] if total else []
+    columns += [progress.MofNCompleteColumn()] if total or unit else []
     with progress.Progress(
         *columns,
         progress.TimeElapsedColumn(),
+        *([Rate()] if unit else []),
         console=Console(stderr=True),
         transient=True,
         refresh_per_second=4,
@@ -67,3 +75,17 @@ def task(title: str, total: int | None = None) -> Iterator[Advance]:
     ) as bar:
         identity = bar.add_task(printable(title), total=total)
         yield lambda steps: bar.advance(identity, steps)
+
+
+def _log_of_progress(total: int | None, unit: str) -> Advance:
+    done, done_before, before = 0, 0, time.monotonic()
+
+    def advance(steps: int) -> None:
+        nonlocal done, done_before, before
+        done += steps
+        if (seconds := time.monotonic() - before) >= _LOG_SECONDS:
+            rate = (done - done_before) / seconds
+            note(f"{done:,}{f' of {total:,}' if total else ''} {unit}, {rate:.1f} a second")
+            done_before, before = done, time.monotonic()
+
+    return advance

@@ -52,13 +52,13 @@ def for_each_image(
     paths: Sequence[Path],
     runner: "Detector | Classifier",
     report: Callable[[Path, "Image", Any], None],
-) -> None:
-    """An image that fails is reported, the rest are done, and the exit status says so."""
+) -> int:
+    """An image that fails is reported, and the rest are done. Returns how many failed."""
     from yolo_deploy.media.batches import read_batches
 
     failures = 0
     bar = output.task(title, len(paths)) if len(paths) > 1 else nullcontext(lambda _: None)
-    with runner, bar as advance:
+    with bar as advance:
         for batch in read_batches(paths, runner.backend.batch):
             errors = list(batch.errors)
             results: list[Any] = runner(batch.images)
@@ -71,6 +71,10 @@ def for_each_image(
                 output.note(f"error: {problem}")
             failures += len(errors)
             advance(len(batch.paths) + len(batch.errors))
+    return failures
+
+
+def exit_on_failures(failures: int, total: int, things: str) -> None:
     if failures:
-        output.note(f"error: {failures} of {len(paths)} images failed.")
+        output.note(f"error: {failures} of {total} {things} failed.")
         raise Exit(1)

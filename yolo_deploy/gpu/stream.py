@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu.device import Device, call, driver
 
 
@@ -33,6 +34,7 @@ class Stream:
         with device.current():
             flags = driver().CUstream_flags.CU_STREAM_NON_BLOCKING
             self.handle = int(call("cuStreamCreate", int(flags)))
+        self._event: int | None = None
         self.launch = partial(device.launch, self.handle)
         self._owned: dict[tuple[str, int], None] = {("cuStreamDestroy", self.handle): None}
         self.close = weakref.finalize(self, _release_all, device, self._owned)
@@ -55,6 +57,34 @@ class Stream:
 
     def download(self, mirror: Mirror, size: int) -> None:
         call("cuMemcpyDtoHAsync", mirror.host.ctypes.data, mirror.device, size, self.handle)
+
+    def wait_for(self, other: int) -> None:
+        """Later work here starts after what another stream has queued. The host does not wait."""
+        if self._event is None:
+            flags = driver().CUevent_flags.CU_EVENT_DISABLE_TIMING
+            self._event = self._own("cuEventDestroy", call("cuEventCreate", int(flags)))
+        call("cuEventRecord", self._event, other)
+        call("cuStreamWaitEvent", self.handle, self._event, 0)
+
+    def require_readable(self, address: int) -> None:
+        """A kernel that read another GPU's or context's memory would spoil CUDA for good."""
+        attribute = driver().CUpointer_attribute
+        ordinal, context = (
+            int(call("cuPointerGetAttribute", which, address))
+            for which in (
+                attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                attribute.CU_POINTER_ATTRIBUTE_CONTEXT,
+            )
+        )
+        if ordinal != self.ordinal:
+            raise YoloDeployError(
+                f"the image is on cuda:{ordinal}, and the model on cuda:{self.ordinal}."
+            )
+        if context not in (0, int(call("cuCtxGetCurrent"))):  # Pooled memory has no context.
+            raise YoloDeployError(
+                "the image belongs to another CUDA context. With PyCUDA, import "
+                "pycuda.autoprimaryctx in place of pycuda.autoinit."
+            )
 
     def synchronize(self) -> None:
         call("cuStreamSynchronize", self.handle)

@@ -1,14 +1,17 @@
 """Where an image lies in the network's input: the way in for pixels, and the way out for boxes."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_deploy.media.device_images import DeviceImage
 from yolo_deploy.media.images import Image
 from yolo_deploy.spec import ModelSpec
+
+AnyImage = TypeVar("AnyImage", bound=Image | DeviceImage)
 
 
 class Placement(NamedTuple):
@@ -20,7 +23,7 @@ class Placement(NamedTuple):
     fitted_height: int
 
     @classmethod
-    def of(cls, image: Image, spec: ModelSpec) -> "Placement":
+    def of(cls, image: Image | DeviceImage, spec: ModelSpec) -> "Placement":
         height, width = image.shape[:2]
         fitted = (spec.width, spec.height)
         if spec.fit == "letterbox":
@@ -46,14 +49,15 @@ class Placement(NamedTuple):
         return clipped.reshape(-1, 4).astype(np.float32)
 
 
-def visible_part(image: Image, spec: ModelSpec) -> Image:
+def visible_part(image: AnyImage, spec: ModelSpec) -> AnyImage:
     """All of it, or with the `crop` fit the largest central part that has the input's shape."""
     if spec.fit != "crop":
         return image
     height, width = image.shape[:2]
     rows = max(min(height, width * spec.height // spec.width), 1)
     columns = max(min(width, height * spec.width // spec.height), 1)
-    return image[(height - rows) // 2 :, (width - columns) // 2 :][:rows, :columns]
+    top, left = (height - rows) // 2, (width - columns) // 2
+    return cast(AnyImage, image[top : top + rows, left : left + columns])
 
 
 def network_input(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float32]:

@@ -2,9 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import cv2
 import numpy as np
@@ -14,10 +14,21 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike, existing_file
 
 Image = NDArray[np.uint8]
-ImageSource = PathLike | NDArray[Any]
+
+
+class DeviceArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+
+ImageSource = PathLike | NDArray[Any] | DeviceArray
 
 COLOR_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
 SUFFIXES = (*COLOR_SUFFIXES, ".jfif", ".pgm")
+_VIDEOS = (
+    ".3gp .avi .flv .h264 .h265 .m2ts .m4v .mjpeg .mkv .mov .mp4 .mpeg .mpg .mts .ts .webm .wmv"
+)
+VIDEO_SUFFIXES = tuple(_VIDEOS.split())
 
 
 def read_image(path: PathLike) -> Image:
@@ -54,18 +65,19 @@ def as_image(source: ImageSource) -> Image:
     return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else pixels[..., :3]
 
 
-def find_images(sources: Iterable[str]) -> list[Path]:
+def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) -> list[Path]:
     """Files, folders and globs in the order given, each folder or glob in order of name."""
     found: list[Path] = []
     for source in sources:
         path = Path(source)
         if path.is_dir():
-            matches = _images_among(path.iterdir())
+            matches = _images_among(path.iterdir(), suffixes)
         elif path.exists():
             matches = [path]
         else:
             # Path.glob takes no absolute patterns.
-            matches = _images_among(map(Path, glob.glob(source, recursive=True)))  # noqa: PTH207
+            named = glob.glob(source, recursive=True)  # noqa: PTH207
+            matches = _images_among(map(Path, named), suffixes)
         if not matches:
             deep = Path(glob.escape(source), "**")
             raise YoloDeployError(
@@ -82,7 +94,7 @@ def images_under(folder: Path) -> list[Path]:
     return _images_among(visible)
 
 
-def _images_among(paths: Iterable[Path]) -> list[Path]:
+def _images_among(paths: Iterable[Path], suffixes: Collection[str] = SUFFIXES) -> list[Path]:
     # Hidden files include the ._photo.jpg twins that macOS leaves, which are not images.
-    named = (p for p in paths if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+    named = (p for p in paths if p.suffix.lower() in suffixes and not p.name.startswith("."))
     return sorted(path for path in named if not path.is_dir())

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.media.device_images import DeviceImage
 from yolo_deploy.media.images import Image
 from yolo_deploy.spec import ModelSpec, Thresholds
 
@@ -35,6 +36,13 @@ class Backend(ABC):
     @abstractmethod
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
         """Safe to call from several threads."""
+
+    def infer_from_device(
+        self, images: Sequence[Image | DeviceImage], thresholds: Thresholds
+    ) -> Tables:
+        raise YoloDeployError(
+            'the image is on a GPU, and the model on the CPU. Open it with device="cuda".'
+        )
 
     @abstractmethod
     def stages(self, images: Sequence[Image]) -> Stages:

@@ -1,16 +1,21 @@
 """Images in, boxes out."""
 
-from collections.abc import Sequence
+import os
+from dataclasses import asdict
 from functools import partial
-from typing import overload
+from pathlib import Path
+from typing import Any, overload
 
 from yolo_deploy.detections import Detections
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
 from yolo_deploy.media.fitting import Placement
-from yolo_deploy.media.images import Image, ImageSource
+from yolo_deploy.media.images import SUFFIXES, Image, ImageSource
+from yolo_deploy.media.video import as_video
+from yolo_deploy.progress import LogReporter
 from yolo_deploy.runtime.backend import Backend
 from yolo_deploy.runtime.runner import Runner, Several
+from yolo_deploy.runtime.streaming import FrameStream, raise_failure
 from yolo_deploy.spec import Thresholds
 
 
@@ -19,6 +24,7 @@ class Detector(Runner):
 
     `backend` is "onnxruntime" or "tensorrt", and `device` is "cpu", "cuda" or "cuda:N". A list of
     images runs `batch` at a time: by default an engine's largest batch, and otherwise one.
+    `threads` limits the CPU's. `trust_engine` lets an engine run the plugins that it carries.
     """
 
     task = "detect"
@@ -33,9 +39,18 @@ class Detector(Runner):
         backend: str | None = None,
         device: str | int | None = None,
         batch: int | None = None,
+        threads: int | None = None,
+        trust_engine: bool = False,
     ) -> None:
         Thresholds().override(confidence, iou, agnostic)  # Refuses bad values before the slow part.
-        super().__init__(artifact, backend=backend, device=device, batch=batch)
+        super().__init__(
+            artifact,
+            backend=backend,
+            device=device,
+            batch=batch,
+            threads=threads,
+            trust_engine=trust_engine,
+        )
         self.thresholds = self.spec.thresholds.override(confidence, iou, agnostic)
         self._check(self.thresholds)
 
@@ -47,6 +62,7 @@ class Detector(Runner):
         confidence: float | None = None,
         iou: float | None = None,
         agnostic: bool | None = None,
+        rgb: bool = False,
     ) -> Detections: ...
 
     @overload
@@ -57,6 +73,7 @@ class Detector(Runner):
         confidence: float | None = None,
         iou: float | None = None,
         agnostic: bool | None = None,
+        rgb: bool = False,
     ) -> list[Detections]: ...
 
     def __call__(
@@ -66,11 +83,30 @@ class Detector(Runner):
         confidence: float | None = None,
         iou: float | None = None,
         agnostic: bool | None = None,
+        rgb: bool = False,
     ) -> Detections | list[Detections]:
-        """A path or a uint8 BGR array gives its detections; a list of them gives a list."""
+        """A path or a uint8 BGR array gives its detections; a list of them gives a list.
+
+        The array may be on the model's GPU. `rgb` says that arrays have red first."""
         thresholds = self.thresholds.override(confidence, iou, agnostic)
         self._check(thresholds)
-        return self._for_each(images, partial(self._detect, thresholds=thresholds))
+        return self._for_each(images, rgb, thresholds, self._detections)
+
+    def stream(
+        self,
+        *sources: Any,
+        confidence: float | None = None,
+        iou: float | None = None,
+        agnostic: bool | None = None,
+    ) -> FrameStream:
+        """Each frame of video files, cameras, addresses or iterables of images, with its boxes."""
+        self._check(thresholds := self.thresholds.override(confidence, iou, agnostic))
+        if len(sources) == 1 and _are_videos(sources[0]):
+            (sources,) = sources
+        if not sources:
+            raise YoloDeployError("a stream needs at least one source.")
+        videos, detect = [*map(as_video, sources)], partial(self, **asdict(thresholds))
+        return FrameStream(videos, detect, self.backend.batch, raise_failure, LogReporter())  # type: ignore[arg-type]
 
     def _check(self, thresholds: Thresholds) -> None:
         if self.backend.fixed_thresholds and thresholds != (fixed := self.spec.thresholds):
@@ -79,13 +115,17 @@ class Detector(Runner):
                 f"{fixed.iou}. To change them, build it with --no-fixed-thresholds."
             )
 
-    def _detect(self, images: Sequence[Image], thresholds: Thresholds) -> list[Detections]:
-        tables = self.backend.infer(images, thresholds)
-        return [
-            Detections(
-                Placement.of(image, self.spec).to_source(boxes[:count]),
-                scores[:count].copy(),
-                classes[:count].copy(),
-            )
-            for image, (count,), boxes, scores, classes in zip(images, *tables, strict=True)
-        ]
+    def _detections(
+        self, image: Image, count: Any, boxes: Any, scores: Any, classes: Any
+    ) -> Detections:
+        kept = slice(count.item())
+        xyxy = Placement.of(image, self.spec).to_source(boxes[kept])
+        return Detections(xyxy, scores[kept].copy(), classes[kept].copy())
+
+
+def _are_videos(source: Any) -> bool:
+    """A list of names is several sources, unless they are those of image files."""
+    return isinstance(source, list | tuple) and all(
+        isinstance(item, int | str | os.PathLike) and Path(str(item)).suffix.lower() not in SUFFIXES
+        for item in source
+    )

@@ -20,12 +20,12 @@ from yolo_deploy.spec import INPUT, ModelSpec, Thresholds
 class OnnxCpu(Backend):
     name, device = "onnxruntime", "cpu"
 
-    def __init__(self, path: Path, batch: int) -> None:
+    def __init__(self, path: Path, batch: int, threads: int | None = None) -> None:
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
         self._path, self.batch = path, batch
         model, self.spec = load_artifact(path)
         tune_for_cpu(model)
-        self._session = open_session(model)
+        self._session = open_session(model, threads=threads)
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
         feeds = {INPUT: network_input(images, self.spec)}

@@ -38,11 +38,18 @@ def require_runnable(path: Path) -> None:
 
 
 def open_backend(
-    path: Path, backend: str | None, device: str | int | None, batch: int | None
+    path: Path,
+    backend: str | None,
+    device: str | int | None,
+    batch: int | None,
+    threads: int | None = None,
+    trust_engine: bool = False,
 ) -> Backend:
     require_runnable(path)
     if batch is not None:
         check_batch(batch)
+    if threads is not None and not 1 <= threads <= 1024:
+        raise YoloDeployError(f"threads must be between 1 and 1,024, not {threads}.")
     usable = ("tensorrt",) if is_engine(path) else ("onnxruntime", "tensorrt")
     backend = backend or usable[0]
     if backend not in usable:
@@ -52,9 +59,11 @@ def open_backend(
     if (ordinal := gpu_ordinal(device)) is None:
         if backend == "tensorrt":
             raise YoloDeployError("tensorrt needs a GPU. On the CPU, use onnxruntime.")
-        return OnnxCpu(path, batch or 1)
+        return OnnxCpu(path, batch or 1, threads)
     if is_engine(path):
-        return TensorRtEngine(read_plan(path), path, Stream(require_gpu(backend, ordinal)), batch)
+        return TensorRtEngine(
+            read_plan(path), path, Stream(require_gpu(backend, ordinal)), batch, trust_engine
+        )
     gpu = require_gpu(backend, ordinal)
     if backend == "onnxruntime":
         return OnnxCuda(path, Stream(gpu), batch or 1)

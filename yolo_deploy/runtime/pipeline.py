@@ -16,6 +16,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.parameters import CANDIDATES, Frame
 from yolo_deploy.gpu.stream import Graph, Stream
+from yolo_deploy.media.device_images import DeviceImage
 from yolo_deploy.media.fitting import Placement, visible_part
 from yolo_deploy.media.images import Image
 from yolo_deploy.runtime.backend import Backend, Stages, Tables
@@ -106,12 +107,14 @@ class Pipeline(Backend):
     def release_network(self) -> None:
         """Drop whatever uses the stream or its memory."""
 
-    def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
+    def infer(self, images: Sequence[Image | DeviceImage], thresholds: Thresholds) -> Tables:
         batch = len(images)
         with self._turn():
             size = self._stage(images, thresholds)
             self._run(self._graph(batch, size, lambda: self._enqueue(batch, size)))
             return self._read_tables(batch)
+
+    infer_from_device = infer
 
     def stages(self, images: Sequence[Image]) -> Stages:
         batch = len(images)
@@ -147,10 +150,11 @@ class Pipeline(Backend):
                 raise YoloDeployError("this model is closed.")
             yield
 
-    def _stage(self, images: Sequence[Image], thresholds: Thresholds) -> int:
+    def _stage(self, images: Sequence[Image | DeviceImage], thresholds: Thresholds) -> int:
         """Fill the pinned buffer, and return how much of it to upload."""
         images = [visible_part(image, self.spec) for image in images]
-        *starts, end = accumulate((image.size for image in images), initial=self._pixels_at)
+        sizes = (0 if isinstance(image, DeviceImage) else image.size for image in images)
+        *starts, end = accumulate(sizes, initial=self._pixels_at)
         size = _upload_size(end)
         if size > len(self._staging.host):
             # Allocated first, so that a frame too large for memory leaves a working pipeline.
@@ -162,9 +166,14 @@ class Pipeline(Backend):
             host[at : at + 4 * len(images)].view(np.float32).fill(value)
         frames = (Frame * len(images)).from_address(host.ctypes.data + self._frames_at)
         for index, (image, start) in enumerate(zip(images, starts, strict=True)):
-            place, strides = Placement.of(image, self.spec), (3 * image.shape[1], 3, 1)
-            frames[index] = describe_frame(place, self._staging.device + start, strides)
-            host[start : start + image.size].reshape(image.shape)[...] = image
+            if isinstance(image, DeviceImage):
+                address, strides = image.address, image.strides
+                self.stream.require_readable(address)
+                self.stream.wait_for(image.stream)
+            else:
+                address, strides = self._staging.device + start, (3 * image.shape[1], 3, 1)
+                host[start : start + image.size].reshape(image.shape)[...] = image
+            frames[index] = describe_frame(Placement.of(image, self.spec), address, strides)
         return size
 
     def _addresses(self) -> Addresses:

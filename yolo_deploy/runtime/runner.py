@@ -1,16 +1,17 @@
 """What Detector and Classifier share: a back end's life, and lists cut into its batches."""
 
-import weakref
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
+from yolo_deploy.media.device_images import DeviceImage, device_image
 from yolo_deploy.media.images import Image, ImageSource, as_image
 from yolo_deploy.runtime.backend import Backend
-from yolo_deploy.runtime.opening import open_backend
-from yolo_deploy.spec import Task
+from yolo_deploy.runtime.handles import Handle
+from yolo_deploy.spec import Task, Thresholds
 
 Several = list[Any] | tuple[ImageSource, ...]
 Result = TypeVar("Result")
@@ -32,25 +33,28 @@ class Runner:
         backend: str | None = None,
         device: str | int | None = None,
         batch: int | None = None,
+        threads: int | None = None,
+        trust_engine: bool = False,
     ) -> None:
-        if not isinstance(artifact, Backend):
-            artifact = open_backend(Path(artifact), backend, device, batch)
-        # Also runs when this is dropped or Python exits, while CUDA is still there.
-        self._release = weakref.finalize(self, artifact.close)
-        self._backend: Backend | None = artifact
-        self.spec, self.labels = artifact.spec, artifact.spec.labels
+        options = {"backend": backend, "device": device, "batch": batch}
+        self._handle: Handle | None = Handle(
+            artifact if isinstance(artifact, Backend) else Path(artifact),
+            options | {"threads": threads, "trust_engine": trust_engine},
+        )
+        self.spec, self.labels = self.backend.spec, self.backend.spec.labels
         if self.spec.task != self.task:
             raise YoloDeployError(f"{self.spec.name} {_WRONG_TASK[self.task]}.")
 
     @property
     def backend(self) -> Backend:
-        if (backend := self._backend) is None:
+        if (handle := self._handle) is None:
             raise YoloDeployError(f"this {type(self).__name__} is closed.")
-        return backend
+        return handle.backend
 
     def close(self) -> None:
-        self._backend = None
-        self._release()
+        handle, self._handle = self._handle, None
+        if handle:
+            handle.close()
 
     def __enter__(self: Self) -> Self:
         return self
@@ -59,10 +63,23 @@ class Runner:
         self.close()
 
     def _for_each(
-        self, images: ImageSource | Several, run: Callable[[Sequence[Image]], list[Result]]
+        self,
+        images: ImageSource | Several,
+        rgb: bool,
+        thresholds: Thresholds,
+        read: Callable[..., Result],
     ) -> Result | list[Result]:
-        if not isinstance(images, list | tuple):
-            return run([as_image(images)])[0]
-        step = self.backend.batch
-        batches = (images[start : start + step] for start in range(0, len(images), step))
-        return [result for batch in batches for result in run([*map(as_image, batch)])]
+        """`read` takes an image, and its row of each of the back end's tables."""
+        backend, results = self.backend, list[Result]()
+        sources = images if isinstance(images, list | tuple) else [images]
+        for start in range(0, len(sources), backend.batch):
+            batch: list[Any] = [_pixels(one, rgb) for one in sources[start : start + backend.batch]]
+            on_device = any(isinstance(image, DeviceImage) for image in batch)
+            tables = (backend.infer_from_device if on_device else backend.infer)(batch, thresholds)
+            results += map(read, batch, *tables)
+        return results if sources is images else results[0]
+
+
+def _pixels(source: ImageSource, rgb: bool) -> Image | DeviceImage:
+    image = device_image(source) or as_image(source)
+    return image[:, :, ::-1] if rgb and not isinstance(source, str | os.PathLike) else image

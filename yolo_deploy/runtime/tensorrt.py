@@ -31,14 +31,22 @@ def read_plan(path: Path) -> bytes:
     return plan
 
 
-def deserialize(plan: bytes | memoryview, source: Path) -> tuple[TensorRt, Any, Any]:
+def deserialize(
+    plan: bytes | memoryview, source: Path, trusted: bool = False
+) -> tuple[TensorRt, Any, Any]:
     complaints = ""
     for library in installed_tensorrts():
         register_with(library)
         runtime = library.api.Runtime(library.logger)
+        runtime.engine_host_code_allowed = trusted
         if (engine := runtime.deserialize_cuda_engine(plan)) is not None:
             return library, runtime, engine
         complaints += f"\n{library.name} says:{library.take_errors()}"
+    if not trusted and b"getCreators" in bytes(plan):
+        raise YoloDeployError(
+            f"{source} carries a plugin library, whose code would run when it is loaded. If you "
+            f"trust it, add --trust-engine, or trust_engine=True.{complaints}"
+        )
     raise YoloDeployError(
         f"{source} does not load: it is damaged, or was built for another TensorRT version or "
         f"GPU. Run `yolo-deploy build` on the ONNX file on this machine.{complaints}"
@@ -49,10 +57,15 @@ class TensorRtEngine(Pipeline):
     name = "tensorrt"
 
     def __init__(
-        self, plan: bytes | memoryview, source: Path, stream: Stream, batch: int | None
+        self,
+        plan: bytes | memoryview,
+        source: Path,
+        stream: Stream,
+        batch: int | None,
+        trusted: bool = False,
     ) -> None:
         with stream.current():
-            self._library, self._runtime, self._engine = deserialize(plan, source)
+            self._library, self._runtime, self._engine = deserialize(plan, source, trusted)
             engine, self.version = self._engine, self._library.name
             description = EngineDescription.from_name(engine.name, source)
             self._has_plugins = description.plugins

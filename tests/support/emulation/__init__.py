@@ -50,7 +50,7 @@ class EmulatedStream:
 
     def __init__(self, seed=0):
         self.seed, self.memory, self.recording = seed, {}, None
-        self.allocations = self.graphs = 0
+        self.allocations, self.graphs, self.awaited = 0, 0, []
         _library()
 
     def allocate(self, size):
@@ -95,6 +95,12 @@ class EmulatedStream:
         self.recording = None
         self.graphs += 1
         return Graph(lambda: [function(*arguments) for function, arguments in steps])
+
+    def wait_for(self, other):
+        self.awaited.append(other)
+
+    def require_readable(self, address):
+        assert any(0 <= address - start < len(block) for start, block in self.memory.items())
 
     def synchronize(self):
         assert self.recording is None

@@ -1,0 +1,18 @@
+"""python camera_loop.py ARTIFACT [SOURCE]: print the objects in view whenever they change.
+
+SOURCE is a camera's number (0 by default), an address or a video file.
+"""
+
+import sys
+from collections import Counter
+
+import yolo_deploy as yd
+
+artifact, source = sys.argv[1], sys.argv[2] if len(sys.argv) > 2 else "0"
+seen = None
+with yd.Detector(artifact) as detector, detector.stream(source) as frames:
+    for frame in frames:  # The next frame is decoded and detected while this body runs.
+        in_view = Counter(detector.labels[class_id] for class_id in frame.detections.class_id)
+        if in_view != seen:
+            print(f"{frame.time:.2f} s: {dict(in_view)}", flush=True)
+        seen = in_view

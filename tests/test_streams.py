@@ -1,0 +1,223 @@
+"""Detector.stream, and Detector in other processes."""
+
+import gc
+import multiprocessing
+import pickle
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import yolo_deploy as yd
+from tests.conftest import ROOT
+from tests.support.boxes import assert_same_boxes, rows_of
+from tests.support.videos import PASSWORD, camera, number_of, numbered, read_video, write_video
+from yolo_deploy.errors import without_secrets
+from yolo_deploy.media import feeds
+
+IMAGES = [numbered(number) for number in range(6)]
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture(scope="module")
+def detector(small):
+    with yd.Detector(small(), confidence=0.1, batch=4) as detector:
+        yield detector
+
+
+def test_a_file_loses_no_frame_to_a_slow_reader(detector, tmp_path):
+    path = write_video(tmp_path / "a: b.mp4", 30)
+    expected, times, _ = read_video(path)
+    frames = [time.sleep(0.003) or frame for frame in detector.stream(path, iou=0.3)]
+    assert [(frame.index, number_of(frame.image)) for frame in frames] == [
+        (n, n) for n in range(30)
+    ]
+    np.testing.assert_allclose([frame.time for frame in frames], times)
+    for frame, image in zip(frames, expected, strict=True):
+        assert np.abs(frame.image.astype(int) - image).max() <= 2
+        assert_same_boxes(rows_of(frame.detections), rows_of(detector(frame.image, iou=0.3)))
+    assert len(frames[-1].detections)
+
+
+def test_files_take_turns_and_share_batches(detector, tmp_path, monkeypatch):
+    monkeypatch.setattr(feeds, "MAX_OPEN_FILES", 2)
+    paths = [write_video(tmp_path / f"{count}.mkv", count) for count in (2, 14, 3)]
+    batches, infer = [], detector.backend.infer
+    monkeypatch.setattr(
+        detector.backend, "infer", lambda i, t: batches.append(len(i)) or infer(i, t)
+    )
+    order = [
+        time.sleep(0.01) or (f.source.position, number_of(f.image)) for f in detector.stream(paths)
+    ]
+    assert order[:8] == [(0, 0), (1, 0), (0, 1), (1, 1), (1, 2), (2, 0), (1, 3), (2, 1)]
+    assert len(set(order)) == sum(batches) == 19
+    assert max(batches) == 4
+
+
+def test_work_goes_on_while_the_caller_is_busy_but_not_without_end(detector):
+    buffer, made, ahead = IMAGES[0].copy(), [], threading.Event()
+
+    def refill():
+        for number in range(200):
+            buffer[...] = numbered(number)
+            made.append(number)
+            if number == 8:
+                ahead.set()
+            yield buffer
+
+    with detector.stream(refill()) as frames:
+        first = next(frames)
+        assert ahead.wait(10)
+        time.sleep(0.1)
+        assert len(made) < 20
+        assert [number_of(frame.image) for frame in (first, *frames)] == list(range(200))
+
+
+def test_a_phones_rotation_is_applied(detector, tmp_path):
+    path = write_video(tmp_path / "a.mov", 2, rotation=-90)
+    found, expected = next(detector.stream(path)).image, read_video(path)[0][0]
+    assert found.shape == expected.shape == (96, 64, 3)
+    assert np.abs(found.astype(int) - expected).max() <= 2
+
+
+def test_a_cut_file_gives_its_frames_and_then_an_error(detector, tmp_path):
+    path = write_video(tmp_path / "a.mp4", 100, options={"movflags": "faststart"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    frames = []
+    with pytest.raises(yd.YoloDeployError, match=r"cut short: \d+ frames could be read of 100"):
+        frames += detector.stream(path)
+    assert len(frames) > 20
+
+
+def test_a_last_frame_that_is_held_is_no_damage(detector, tmp_path):
+    path = write_video(tmp_path / "a.mp4", 3, ticks=[0, 100, 200])
+    assert [frame.time for frame in detector.stream(path)] == [0, 4, 8]
+
+
+@pytest.mark.parametrize(
+    "source, message",
+    [
+        ("missing.mp4", "does not exist"),
+        (IMAGES[0], "iterable of images"),
+        (__file__, "cannot open"),
+        ([], "at least one"),
+    ],
+    ids=["missing", "one image", "not a video", "none"],
+)
+def test_what_is_not_a_source(detector, source, message):
+    with pytest.raises(yd.YoloDeployError, match=message):
+        list(detector.stream(source))
+
+
+def test_leaving_the_loop_ends_its_threads(detector, tmp_path):
+    before, path = threading.active_count(), write_video(tmp_path / "a.mp4", 60)
+    for _ in detector.stream(path, path):
+        assert threading.active_count() > before
+        break
+    gc.collect()
+    assert threading.active_count() <= before
+
+
+def test_a_live_source_drops_stale_frames_and_counts_them(detector):
+    with camera() as address, detector.stream(address) as stream:
+        frames = [time.sleep(0.05) or frame for frame in islice(stream, 8)]
+        (source,) = stream.sources
+    assert [number_of(frame.image) for frame in frames] == [frame.index % 256 for frame in frames]
+    assert source.dropped >= frames[-1].index - 7 > 8
+    assert source.name == address.replace(PASSWORD, "***")
+
+
+def test_a_live_source_reconnects(detector, monkeypatch, caplog):
+    monkeypatch.setattr(feeds, "RETRY_SECONDS", (0.01, 0.01))
+    caplog.set_level("INFO", "yolo_deploy")
+    with camera(frames_a_connection=5) as address, detector.stream(address) as stream:
+        frame = next(frame for frame in stream if frame.index >= 12)
+    assert frame.source.reconnections >= 2
+    assert number_of(frame.image) == frame.index % 5
+    assert "Reconnecting to http://admin:***@127.0.0.1" in caplog.text
+    assert PASSWORD not in caplog.text
+
+
+def test_a_wrong_password_fails_at_once_and_is_not_shown(detector):
+    with camera() as address, pytest.raises(yd.YoloDeployError, match="401") as raised:
+        next(detector.stream(address.replace(PASSWORD, PASSWORD[::-1])))
+    assert PASSWORD[::-1] not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize(
+    "text, shown",
+    [
+        ("rtsp://me:p@ss/w#rd@cam:554/a", "rtsp://me:***@cam:554/a"),
+        ("rtsp://cam/user=me&password=abc&channel=1", "rtsp://cam/user=me&password=***&channel=1"),
+        ("srt://cam:9?passphrase=a@b&x=1", "srt://cam:9?passphrase=***&x=1"),
+        ("https://token@cam/a", "https://***@cam/a"),
+        ("rtsp:/me:abc@cam does not exist", "rtsp:/me:***@cam does not exist"),
+        ("me:abc@10.0.0.1/a does not exist", "me:***@10.0.0.1/a does not exist"),
+        ("C:/photos/a@2x.png and my.py:build", "C:/photos/a@2x.png and my.py:build"),
+    ],
+)
+def test_secrets_are_hidden(text, shown):
+    assert without_secrets(text) == str(yd.YoloDeployError(text)) == shown
+
+
+def test_the_camera_example(small, tmp_path):
+    command = [
+        sys.executable,
+        ROOT / "examples/camera_loop.py",
+        small(),
+        write_video(tmp_path / "a.mp4", 9),
+    ]
+    assert subprocess.run(command, check=True, capture_output=True, text=True).stdout.startswith(
+        "0.00 s: {"
+    )
+
+
+def test_rgb_arrays(detector):
+    assert_same_boxes(
+        rows_of(detector(IMAGES[0][..., ::-1].copy(), rgb=True)), rows_of(detector(IMAGES[0]))
+    )
+
+
+def test_a_pickle_carries_the_model_and_opens_it_once(small, tmp_path, detector):
+    shutil.copy(small(), path := tmp_path / "m.onnx")
+    original = yd.Detector(path, confidence=0.1, threads=1)
+    parcel = pickle.dumps(original)
+    path.unlink()
+    first, second = pickle.loads(parcel), pickle.loads(pickle.dumps(pickle.loads(parcel)))
+    assert first.backend is second.backend
+    first.close()
+    assert_same_boxes(rows_of(second(IMAGES[0])), rows_of(detector(IMAGES[0])))
+    with pytest.raises(yd.YoloDeployError, match="has changed or gone"):
+        pickle.dumps(original)
+
+
+def test_a_pool_of_new_processes(detector):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for image, found in zip(IMAGES, pool.map(detector, IMAGES), strict=True):
+            assert_same_boxes(rows_of(found), rows_of(detector(image)))
+        with pytest.raises(yd.YoloDeployError, match="does not exist"):
+            pool.submit(detector, "missing.jpg").result()
+
+
+def test_forked_workers_use_a_global_detector(small):
+    script = """
+import multiprocessing, sys, yolo_deploy as yd
+from yolo_deploy.media.scenes import generated_scene
+detector = yd.Detector(sys.argv[1], confidence=0.1, threads=2)
+def count(seed): return len(detector(generated_scene(seed=seed)))
+expected = [*map(count, range(6))]
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert pool.map(count, range(6)) == expected == [*map(count, range(6))] and any(expected)
+"""
+    subprocess.run([sys.executable, "-c", script, small()], check=True, timeout=60)

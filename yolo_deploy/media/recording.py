@@ -1,0 +1,64 @@
+"""Annotated frames as an H.264 MP4 file."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.extras import require
+from yolo_deploy.media.images import Image
+from yolo_deploy.media.saving import SIGNATURE, unfinished_name
+from yolo_deploy.media.video import Video
+
+_TICK = Fraction(1, 90_000)
+_BT601 = 6  # OpenCV converts by it, and players would guess BT.709 for a large picture.
+
+
+class Recording:
+    """Written in fragments under another name, so that even a kill leaves a file that plays."""
+
+    def __init__(self, path: Path, video: Video, first: Image) -> None:
+        self._av, self.path, self._tick = require("av", "video"), path, -1
+        height, width = first.shape[:2]
+        self._size = (width + width % 2, height + height % 2)  # Chroma comes in 2x2 blocks.
+        options = {
+            "movflags": "hybrid_fragmented",
+            "frag_duration": "2000000",
+            "flush_packets": "1",
+        }
+        self._file = self._av.open(f"file:{unfinished_name(path)}", "w", "mp4", options)
+        self._file.metadata["comment"] = SIGNATURE.decode()
+        settings = {"preset": "ultrafast", "crf": "23"}
+        self._stream = stream = self._file.add_stream("libx264", video.rate, settings)
+        stream.width, stream.height = self._size
+        stream.time_base = stream.codec_context.time_base = _TICK
+        stream.codec_context.colorspace = _BT601
+        stream.codec_context.sample_aspect_ratio = video.pixel_aspect
+        stream.thread_type = "AUTO"
+
+    def add(self, image: Image, seconds: float) -> None:
+        """Frames keep their own times, so dropped ones and a varying rate play true."""
+        if image.shape[1::-1] != self._size:
+            image = cv2.resize(image, self._size)  # type: ignore[assignment]
+        planes = cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420)
+        frame = self._av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
+        self._tick = max(round(seconds / _TICK), self._tick + 1)
+        frame.pts, frame.time_base = self._tick, _TICK
+        self._encode(frame)
+
+    def close(self) -> None:
+        self._encode(None)
+        unfinished_name(self.path).replace(self.path)
+
+    def _encode(self, frame: Any) -> None:
+        try:
+            self._file.mux(self._stream.encode(frame))
+            if frame is None:
+                self._file.close()
+        except self._av.FFmpegError as error:
+            raise YoloDeployError(
+                f"cannot write {self.path}: {error.strerror}. What was written is in "
+                f"{unfinished_name(self.path)}."
+            ) from error

@@ -1,0 +1,116 @@
+"""Decoding, inference and the caller's own work, each in its own thread."""
+
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from yolo_deploy.detections import Detections
+from yolo_deploy.media.feeds import End, Feed, Feeds, Picture
+from yolo_deploy.media.images import Image
+from yolo_deploy.media.video import Video
+from yolo_deploy.progress import Reporter
+
+_JOIN_SECONDS = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    image: Image
+    detections: Detections
+    source: Feed
+    index: int
+    """In its source, from 0. Dropped frames leave gaps."""
+    time: float
+    """Seconds since its source's first frame."""
+
+
+Detect = Callable[[list[Image]], list[Detections]]
+OnEnd = Callable[[Feed, BaseException | None], None]
+
+
+def raise_failure(_: Feed, error: BaseException | None) -> None:
+    if error:
+        raise error
+
+
+class FrameStream(Iterator[Frame]):
+    """It stops when it ends, fails, is closed or is dropped."""
+
+    def __init__(
+        self, videos: Sequence[Video], detect: Detect, batch: int, on_end: OnEnd, reporter: Reporter
+    ) -> None:
+        self._worker, self._on_end = _Worker(videos, detect, batch, reporter), on_end
+        self.sources = self._worker.feeds.feeds
+        self._ready: Iterator[Frame | End] = iter(())
+        self.close = weakref.finalize(self, self._worker.close)
+
+    def __next__(self) -> Frame:
+        try:
+            while self.close.alive:
+                for item in self._ready:
+                    if isinstance(item, Frame):
+                        return item
+                    self._on_end(*item)
+                if not (batch := self._worker.next_batch()):
+                    break
+                self._ready = iter(batch)
+        except BaseException:
+            self.close()
+            raise
+        self.close()
+        raise StopIteration
+
+    def stop(self) -> None:
+        """End after the frames already taken. Safe from a signal handler or another thread."""
+        self._worker.feeds.stop()
+
+    def __enter__(self) -> "FrameStream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Worker:
+    def __init__(
+        self, videos: Sequence[Video], detect: Detect, batch: int, reporter: Reporter
+    ) -> None:
+        self.feeds = Feeds(videos, 2 * -(-batch // len(videos)) + 1, reporter)
+        self._detect, self._batch = detect, batch
+        self._results = queue.SimpleQueue[Any]()
+        # A result that waits grows stale, so only files are worked more than one batch ahead.
+        self._room = threading.Semaphore(2 if all(video.is_local_file for video in videos) else 1)
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def next_batch(self) -> list[Frame | End]:
+        result: list[Frame | End] | BaseException = self._results.get()
+        self._room.release()
+        if isinstance(result, BaseException):
+            raise result
+        return result
+
+    def close(self) -> None:
+        self.feeds.stop()
+        self._room.release()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+            self.feeds.join(_JOIN_SECONDS)
+
+    def _run(self) -> None:
+        try:
+            while self._room.acquire() and (items := self.feeds.take(self._batch)):
+                found = iter(self._detect([i.image for i in items if isinstance(i, Picture)]))
+                self._results.put(
+                    [_frame(i, next(found)) if isinstance(i, Picture) else i for i in items]
+                )
+        except BaseException as error:  # It is raised again in the caller's thread.
+            self._results.put(error)
+        self._results.put([])
+
+
+def _frame(picture: Picture, found: Detections) -> Frame:
+    return Frame(picture.image, found, picture.feed, picture.number, picture.seconds)
