@@ -5,7 +5,18 @@ import sys
 
 import typer
 
-from yolo_deploy.cli import bench, build, classify, demo, detect, doctor, export, inspect, verify
+from yolo_deploy.cli import (
+    bench,
+    build,
+    classify,
+    demo,
+    detect,
+    doctor,
+    export,
+    inspect,
+    package,
+    verify,
+)
 from yolo_deploy.errors import YoloDeployError
 
 app = typer.Typer(
@@ -21,6 +32,7 @@ app.command()(build.build)
 app.command()(detect.detect)
 app.command()(classify.classify)
 app.command(cls=bench.ListOptions)(bench.bench)
+app.command()(package.package)
 app.command()(verify.verify)
 app.command()(inspect.inspect)
 app.command()(doctor.doctor)

@@ -1,0 +1,128 @@
+"""What both kinds of package share: the folder, the refusals and the engine's source."""
+
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+import pytest
+
+from yolo_deploy.engine.builder import BuildOptions, compile_network
+from yolo_deploy.engine.description import EngineDescription
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.gpu.device import first_device
+from yolo_deploy.graph.artifact import load_artifact, read_onnx, serialize, stamp
+from yolo_deploy.packaging import contents
+
+HOSTS = pytest.mark.parametrize("host", ["--triton", "--deepstream"])
+AWKWARD = "a \"b\" 'c';\n$(touch x) 猫 @ENGINE@"
+
+
+def with_spec(artifact, path, **changes):
+    model, spec = load_artifact(artifact)
+    stamp(model, replace(spec, **changes))
+    Path(path).write_bytes(serialize(model))
+    return Path(path)
+
+
+def shapes_of(values):
+    dims = {value.name: value.type.tensor_type.shape.dim for value in values}
+    return {name: [dim.dim_value for dim in shape[1:]] for name, shape in dims.items()}
+
+
+@HOSTS
+def test_names_and_paths_reach_no_script_or_config(run, small, host):
+    artifact = with_spec(small(), f"{AWKWARD}.onnx", name=AWKWARD)
+    result = run("package", artifact, host)
+    folder = Path(f"{AWKWARD}-{host[2:]}")
+    assert (result.status, result.out) == (0, f"{folder}\n")
+    assert f"cd {shlex.quote(str(folder.absolute()))}\n" in result.err
+    for path in (p for p in folder.rglob("*") if p.suffix in (".sh", ".pbtxt", ".txt", ".cpp")):
+        assert not re.search(r"\$\(touch|猫|@[A-Z_]+@", path.read_text()), path
+    for script in folder.glob("*.sh"):
+        assert f"./{script.name}" in result.err
+        subprocess.run(["bash", "-n", script], check=True)
+
+
+@pytest.mark.parametrize(
+    "name, served", [("yolov4-tiny", "yolov4-tiny"), ("../my net", "my_net"), ("猫", "detector")]
+)
+def test_the_served_name(run, small, name, served):
+    run("package", with_spec(small(), "m.onnx", name=name), "--triton")
+    assert {path.name for path in Path("m-triton/gpu").iterdir()} == {served, f"{served}_engine"}
+
+
+def test_nothing_is_overwritten(run, small, monkeypatch):
+    Path("mine").mkdir()
+    Path("mine/labels.txt").write_text("mine")
+    Path("link").symlink_to("nowhere")
+    for taken in ("mine", "mine/labels.txt", "link"):
+        result = run("package", small(), "--deepstream", "-o", taken)
+        assert result.status == 1 and "never overwrites" in result.err
+    assert [path.read_text() for path in Path("mine").iterdir()] == ["mine"]
+
+    Path("empty").mkdir()
+    monkeypatch.chdir("empty")
+    assert run("package", small(), "--deepstream", "-o", ".").status == 0
+    assert Path("labels.txt").exists() and not list(Path().glob(".*"))
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_failed_write_leaves_nothing(tmp_path, exists):
+    folder = tmp_path / "parent" / "package"
+    (folder if exists else folder.parent).mkdir(parents=True)
+    with pytest.raises(YoloDeployError, match="cannot write"):
+        contents.write_folder(folder, {"first": "fits", "x" * 300: "does not"})
+    assert list(folder.parent.rglob("*")) == ([folder] if exists else [])
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ([], "either --triton or --deepstream"),
+        (["--triton", "--deepstream"], "either --triton or --deepstream"),
+        (["--triton", "--name", "a/b"], "cannot go in a URL"),
+        (["--deepstream", "--name", "a"], "is for --triton"),
+        (["--triton", "--batch", "0"], "batch must be"),
+        (["--deepstream", "--conf", "2"], "between 0 and 1"),
+    ],
+)
+def test_bad_options(run, small, arguments, message):
+    result = run("package", small(), *arguments, "-o", "out")
+    assert result.status == 1 and message in result.err and not Path("out").exists()
+
+
+def test_only_a_detectors_onnx_file_is_packaged(run, small):
+    assert "yd.Classifier" in run("package", small("classifier"), "--triton").err
+    assert "Give the .onnx file" in run("package", "model.engine", "--triton").err
+
+
+def test_packaging_imports_no_torch_or_tensorrt(small, tmp_path):
+    code = (
+        "import sys; sys.modules.update(torch=None, tensorrt=None, tensorrt_rtx=None, cuda=None)\n"
+        "from yolo_deploy.cli import main; main()"
+    )
+    command = [sys.executable, "-c", code, "package", small(), "--triton", "-o", tmp_path / "out"]
+    subprocess.run(command, check=True)
+    assert (tmp_path / "out" / "plugins" / "CMakeLists.txt").exists()
+
+
+@HOSTS
+@pytest.mark.parametrize("plugins", [True, False])
+def test_tensorrt_builds_the_packaged_network(run, small, tensorrt, host, plugins):
+    run("package", small(), host, "--batch", 3, "-o", "out", *(() if plugins else ["--no-plugins"]))
+    network = Path("out/tensorrt.onnx")
+    inputs = shapes_of(onnx.load(network).graph.input)
+    assert len(inputs) == (4 if host == "--triton" else 1)
+    assert Path("out/plugins").exists() == plugins
+    for flag, batch in (("min", 1), ("max", 3)):
+        (given,) = re.findall(rf"--{flag}Shapes=(\S+)", Path("out/build.sh").read_text())
+        shapes = dict(part.split(":") for part in given.split(","))
+        assert shapes == {name: "x".join(map(str, [batch, *s])) for name, s in inputs.items()}
+    description = EngineDescription(load_artifact(small())[1], plugins)
+    options = BuildOptions(3, trt="rtx" if tensorrt.is_rtx else "classic")
+    plan, _ = compile_network(read_onnx(network), description, options, first_device(), network)
+    assert (b"YoloNms" in bytes(plan)) == plugins

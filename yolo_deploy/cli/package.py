@@ -1,0 +1,51 @@
+"""yolo-deploy package"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from yolo_deploy.cli import options
+from yolo_deploy.cli.output import note, task
+from yolo_deploy.errors import YoloDeployError
+
+
+def package(
+    onnx: Annotated[Path, Argument(help="A detector from `yolo-deploy export`.")],
+    triton: Annotated[bool, Option("--triton", help="Write Triton model repositories.")] = False,
+    deepstream: Annotated[
+        bool, Option("--deepstream", help="Write an nvinfer config, labels and a parser.")
+    ] = False,
+    batch: Annotated[int, Option(metavar="MAX", help="The largest batch.")] = 8,
+    plugins: Annotated[
+        bool, Option(help="Without them the engine has standard operators only.")
+    ] = True,
+    name: Annotated[
+        str | None,
+        Option(metavar="N", help="What Triton's clients call it. [default: the model's]"),
+    ] = None,
+    confidence: options.Confidence = None,
+    iou: options.Iou = None,
+    agnostic: options.Agnostic = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="DIR", help="[default: NAME-triton or NAME-deepstream]"),
+    ] = None,
+) -> None:
+    """Package a detector for Triton Inference Server or DeepStream."""
+    if triton == deepstream:
+        raise YoloDeployError("a package is for one host. Give either --triton or --deepstream.")
+    from yolo_deploy.packaging import packager
+
+    chosen = packager.PackageOptions(
+        "triton" if triton else "deepstream", batch, plugins, name, confidence, iou, agnostic
+    )
+    with task(f"packaging {onnx}"):
+        folder, contents = packager.package(onnx, output, chosen)
+    print(folder)
+    for warning in contents.warnings:
+        note(f"warning: {warning}")
+    note("Next:")
+    for step in (f"cd {shlex.quote(str(folder.absolute()))}", *contents.steps):
+        note(f"  {step}")

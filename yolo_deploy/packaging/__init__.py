@@ -1,0 +1,1 @@
+"""Packages for Triton and DeepStream, written from an ONNX artifact and its spec."""

@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Builds the engine, and the libraries that it needs. Run it with the TensorRT and on the kind of
+# GPU that will serve. Arguments go to trtexec.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+: "${TENSORRT_ROOT:=/usr}" "${CUDA_HOME:=/usr/local/cuda}" "${CXX:=g++}"
+: "${DEEPSTREAM_ROOT:=/opt/nvidia/deepstream/deepstream}"
+PATH="$TENSORRT_ROOT/bin:$TENSORRT_ROOT/src/tensorrt/bin:$PATH:$CUDA_HOME/bin"
+
+fail() { echo "error: $1" >&2; exit 1; }
+need() { hash "$1" 2>/dev/null || fail "$1 is not on the PATH. $2"; }
+
+need trtexec "Run this in the container that will serve, or set TENSORRT_ROOT."
+if [ -f parser.cpp ] && [ ! -f "$DEEPSTREAM_ROOT/sources/includes/nvdsinfer.h" ]; then
+    fail "$DEEPSTREAM_ROOT lacks DeepStream's headers. Set DEEPSTREAM_ROOT."
+fi
+mkdir -p lib
+options=() libraries=()
+
+if [ -d plugins ]; then
+    need cmake "Install it, or package with --no-plugins."
+    # A cache from another container would name that one's compilers.
+    rm -f build/CMakeCache.txt
+    cmake -S plugins -B build -DTENSORRT_ROOT="$TENSORRT_ROOT"
+    cmake --build build --parallel --target yolo_deploy_plugins
+    # install makes a new file, so a running server keeps the one that it has loaded.
+    install build/libyolo_deploy_plugins.so @PLUGIN_LIBRARY@
+    options=(--dynamicPlugins=./@PLUGIN_LIBRARY@)
+    # nvinfer opens one library, the parser. The plugins come with it, and register themselves.
+    libraries=(-L lib -Wl,--no-as-needed -lyolo_deploy_plugins -Wl,-rpath,'$ORIGIN')
+fi
+
+if [ -f parser.cpp ]; then
+    need "$CXX" "Install it, or set CXX."
+    "$CXX" -std=c++17 -O2 -shared -fPIC parser.cpp -o @PARSER_LIBRARY@ \
+        -isystem "$DEEPSTREAM_ROOT/sources/includes" -isystem "$CUDA_HOME/include" \
+        -I "$TENSORRT_ROOT/include" "${libraries[@]}"
+fi
+
+# The graph's types set the precision. The engine takes its name only once it has run.
+trap 'rm -f engine.partial' EXIT
+trtexec --onnx=tensorrt.onnx --saveEngine=engine.partial --stronglyTyped --noTF32 \
+    --minShapes=@SMALLEST@ \
+    --optShapes=@LARGEST@ \
+    --maxShapes=@LARGEST@ \
+    "${options[@]}" "$@"
+mv engine.partial @ENGINE@
+echo "Built @ENGINE@."

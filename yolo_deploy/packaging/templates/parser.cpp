@@ -1,0 +1,53 @@
+// Hands one frame's detections to nvinfer, which maps them from input pixels to the frame.
+
+#include <nvdsinfer_custom_impl.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <vector>
+
+namespace {
+
+// By name, because their order is TensorRT's choice and an engine may have other outputs.
+const NvDsInferLayerInfo* find(const std::vector<NvDsInferLayerInfo>& layers, const char* name,
+                               NvDsInferDataType type) {
+    for (const auto& layer : layers)
+        if (!std::strcmp(layer.layerName, name) && layer.dataType == type && layer.buffer)
+            return &layer;
+    std::fprintf(stderr, "error: the engine has no output %s. Make it with build.sh.\n", name);
+    return nullptr;
+}
+
+}  // namespace
+
+extern "C" bool NvDsInferParseYoloDeploy(const std::vector<NvDsInferLayerInfo>& layers,
+                                         const NvDsInferNetworkInfo& network,
+                                         const NvDsInferParseDetectionParams&,
+                                         std::vector<NvDsInferObjectDetectionInfo>& objects) {
+    const auto* count = find(layers, "num_dets", INT32);
+    const auto* boxes = find(layers, "det_boxes", FLOAT);
+    const auto* scores = find(layers, "det_scores", FLOAT);
+    const auto* classes = find(layers, "det_classes", INT32);
+    if (!count || !boxes || !scores || !classes) return false;
+
+    const int rows = std::min(*static_cast<const std::int32_t*>(count->buffer),
+                              static_cast<std::int32_t>(scores->inferDims.numElements));
+    const auto width = static_cast<float>(network.width);
+    const auto height = static_cast<float>(network.height);
+    for (int row = 0; row < rows; ++row) {
+        const float* box = static_cast<const float*>(boxes->buffer) + 4 * row;
+        NvDsInferObjectDetectionInfo object{};
+        object.classId = static_cast<const std::int32_t*>(classes->buffer)[row];
+        object.detectionConfidence = static_cast<const float*>(scores->buffer)[row];
+        object.left = std::clamp(box[0], 0.0f, width);
+        object.top = std::clamp(box[1], 0.0f, height);
+        object.width = std::clamp(box[2], 0.0f, width) - object.left;
+        object.height = std::clamp(box[3], 0.0f, height) - object.top;
+        if (object.width > 0 && object.height > 0) objects.push_back(object);
+    }
+    return true;
+}
+
+CHECK_CUSTOM_PARSE_FUNC_PROTOTYPE(NvDsInferParseYoloDeploy);

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Starts Triton on the engine (gpu) or on the ONNX file (cpu).
+set -euo pipefail
+cd "$(dirname "$0")"
+
+fail() { echo "error: $1" >&2; exit 1; }
+
+case "${1:-}" in
+    cpu) ;;
+    gpu) [ -f gpu/@ENGINE@/1/model.plan ] || fail "there is no engine yet. Run ./build.sh." ;;
+    *) fail "name a repository: ./serve.sh gpu|cpu [tritonserver's options]" ;;
+esac
+hash tritonserver 2>/dev/null || fail "tritonserver is not on the PATH. Run this in its container."
+
+# A relative path, because the Python back end hands it to a shell with no quotes.
+options=(--model-repository="$1" --disable-auto-complete-config)
+if [ "$1" = gpu ] && [ -d plugins ]; then
+    options+=(--backend-config=tensorrt,plugins=./@PLUGIN_LIBRARY@)
+fi
+exec tritonserver "${options[@]}" "${@:2}"
