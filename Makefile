@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint gpu-check gpu-data bench-peers check-ultralytics
+.PHONY: demo test lint cpp cpp-sanitized gpu-check gpu-data bench-peers check-ultralytics
 
 demo: $(READY)
 	$(BIN)/yolo-deploy demo
@@ -21,6 +21,29 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+CPP_SDK := $(CURDIR)/build/cpp-sdk
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+CONFIGURE = cmake -S cpp "-DCMAKE_PREFIX_PATH=$(CPP_SDK)" -DYOLO_DEPLOY_TESTS=ON $(CMAKE_FLAGS)
+
+# SDKs that are already here are used. Otherwise conda-forge's go into build/, if they can.
+cpp:
+	@if ! $(CONFIGURE) -B build/cpp -DYOLO_DEPLOY_REQUIRE_CLI=ON >/dev/null 2>&1 \
+		&& [ ! -d "$(CPP_SDK)" ] && command -v micromamba >/dev/null; then \
+		echo "Installing ONNX Runtime, OpenCV and nlohmann_json in $(CPP_SDK)"; \
+		rm -f build/cpp/CMakeCache.txt; \
+		micromamba create --yes --quiet --prefix "$(CPP_SDK)" --channel conda-forge \
+			"onnxruntime-cpp=*=*cpu" "libopencv=4.*=headless*" nlohmann_json \
+			|| { rm -rf "$(CPP_SDK)"; exit 1; }; fi
+	$(CONFIGURE) -B build/cpp -DYOLO_DEPLOY_REQUIRE_CLI=OFF
+	@MAKEFLAGS=-s cmake --build build/cpp --parallel $(JOBS)
+	@test -x build/cpp/yolo-detect || { echo "yolo-detect needs OpenCV: see docs/cpp.md"; exit 1; }
+	ln -sf cpp/yolo-detect build/yolo-detect
+
+# With no optimisation, which compiles fastest and hides no access.
+cpp-sanitized: cpp
+	$(CONFIGURE) -B build/cpp-sanitized -DYOLO_DEPLOY_SANITIZE=ON -DCMAKE_BUILD_TYPE=None
+	@MAKEFLAGS=-s cmake --build build/cpp-sanitized --parallel $(JOBS)
 
 # A Python that already has the packages is used as it is, so this needs no network.
 gpu-check:

@@ -16,6 +16,7 @@ from tests.support.heads import make_spec, random_heads
 from tests.support.models import KINDS
 from yolo_deploy.engine import plugins
 from yolo_deploy.engine.description import EngineDescription, unpack_labels
+from yolo_deploy.engine.plugin_library import FILE_NAME, find_plugin_library
 from yolo_deploy.engine.tail import swap_tail
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.parameters import CANDIDATES
@@ -116,11 +117,30 @@ def test_plugins_made_from_their_stored_fields_launch_the_kernels(tensorrt, stre
         ({"workspace": 0}, "--workspace"),
         ({"trt": "lean"}, "classic or rtx"),
         ({"confidence": 25}, "between 0 and 1"),
+        ({"embed_plugins": True, "plugins": False}, "Drop --no-plugins"),
     ],
 )
 def test_bad_options(small, tmp_path, options, message):
     with pytest.raises(yd.YoloDeployError, match=message):
         yd.build(small(), output=tmp_path / "a.engine", **options)
+
+
+def test_a_file_that_is_not_the_plugin_library_is_refused(tensorrt, small, run, tmp_path):
+    (tmp_path / "other.so").write_text("not a library")
+    result = run("build", small(), "--embed-plugins", "--plugin-library", "other.so")
+    assert result.status == 1 and "could not take YoloDecode and YoloNms from" in result.err
+    assert not list(tmp_path.glob("*.engine"))
+
+
+def test_the_plugin_library_is_not_taken_from_the_working_folder(tmp_path, monkeypatch):
+    (here := tmp_path / "here").mkdir()
+    (there := tmp_path / "there").mkdir()
+    for folder in (here, there):
+        (folder / FILE_NAME).touch()
+    monkeypatch.chdir(here)
+    monkeypatch.setenv("LD_LIBRARY_PATH", f":.:{there}")
+    assert find_plugin_library(None) == there / FILE_NAME
+    assert find_plugin_library(FILE_NAME) == here / FILE_NAME
 
 
 def test_the_input_is_never_overwritten(small):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, suggest_running, task
+from yolo_deploy.cli.output import note, suggest, suggest_running, task
 
 
 def build(
@@ -24,6 +24,13 @@ def build(
     plugins: Annotated[
         bool, Option(help="Without them the engine has standard operators only, for other hosts.")
     ] = True,
+    embed_plugins: Annotated[
+        bool, Option("--embed-plugins", help="Put the C++ plugin library inside the engine.")
+    ] = False,
+    plugin_library: Annotated[
+        Path | None,
+        Option(metavar="F.so", help="Build with this C++ plugin library. [default: search for it]"),
+    ] = None,
     fixed_thresholds: Annotated[
         bool | None,
         Option(help="Make the thresholds constants. [default: only with --no-plugins]"),
@@ -45,6 +52,8 @@ def build(
         workspace=workspace,
         trt=flavor,
         plugins=plugins,
+        embed_plugins=embed_plugins,
+        plugin_library=plugin_library,
         fixed_thresholds=fixed_thresholds,
         confidence=confidence,
         iou=iou,
@@ -58,5 +67,10 @@ def build(
     if plan.spec.task == "detect" and chosen.thresholds_are_fixed:
         fixed = plan.spec.thresholds
         note(f"Its thresholds are fixed at confidence {fixed.confidence} and IoU {fixed.iou}.")
+    if plan.embeds_plugins:
+        note("It holds native code, so whoever loads it must agree to run that code.")
     note("Next, on that GPU:")
-    suggest_running(plan.spec.task, path)
+    if plan.embeds_plugins:
+        suggest("detect", path, "photo.jpg", "--trust-engine")
+    else:
+        suggest_running(plan.spec.task, path)

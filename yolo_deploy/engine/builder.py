@@ -10,6 +10,7 @@ import onnx_ir as ir
 from yolo_deploy.engine import ENGINE_SUFFIXES
 from yolo_deploy.engine.description import EngineDescription
 from yolo_deploy.engine.library import Flavor, TensorRt, installed_tensorrts, load_tensorrt
+from yolo_deploy.engine.plugin_library import find_plugin_library, load_plugin_library
 from yolo_deploy.engine.plugins import register_with
 from yolo_deploy.engine.rtx_alias import load_alias
 from yolo_deploy.engine.tail import swap_tail
@@ -29,6 +30,8 @@ class BuildOptions:
     workspace: int | None = None
     trt: Flavor | None = None
     plugins: bool = True
+    embed_plugins: bool = False
+    plugin_library: PathLike | None = None
     fixed_thresholds: bool | None = None
     confidence: float | None = None
     iou: float | None = None
@@ -40,6 +43,10 @@ class BuildOptions:
             raise YoloDeployError(f"--opt-batch must be between 1 and --batch ({self.batch}).")
         if self.workspace is not None and not 1 <= self.workspace <= 1 << 20:
             raise YoloDeployError("--workspace is in MiB, and must be between 1 and 1,048,576.")
+        if not self.plugins and (self.embed_plugins or self.plugin_library):
+            raise YoloDeployError(
+                "--embed-plugins and --plugin-library need the plugins. Drop --no-plugins."
+            )
 
     @property
     def thresholds_are_fixed(self) -> bool:
@@ -52,6 +59,7 @@ class Plan:
     spec: ModelSpec
     loads_on: str
     """Which TensorRT and which GPUs can load it."""
+    embeds_plugins: bool = False
 
 
 def build(onnx: PathLike, *, output: PathLike | None = None, **options: Any) -> Path:
@@ -78,7 +86,7 @@ def build_plan(onnx: Path, options: BuildOptions, device: Device | None) -> Plan
     spec = replace(spec, thresholds=thresholds)
     description = swap_tail(model, spec, options.plugins, options.thresholds_are_fixed)
     content, loads_on = compile_network(model, description, options, device, onnx)
-    return Plan(content, spec, loads_on)
+    return Plan(content, spec, loads_on, options.embed_plugins and description.plugins)
 
 
 def compile_network(
@@ -90,13 +98,19 @@ def compile_network(
 ) -> tuple[memoryview, str]:
     """The engine, and where it loads."""
     library = _choose_library(options.trt, device)
+    compiled = None
     if description and description.plugins:
-        register_with(library)
+        if options.embed_plugins or options.plugin_library:
+            compiled = find_plugin_library(options.plugin_library)
+        else:
+            register_with(library)
         if library.is_rtx:
             load_alias()
     trt = library.api
     with device.current() if device else nullcontext():
         builder = trt.Builder(library.logger)
+        if compiled:
+            load_plugin_library(library, builder, compiled)
         # TensorRT 10 obeys the graph's types only with this flag; later versions always do.
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, library.logger)
@@ -105,6 +119,8 @@ def compile_network(
         if description:
             network.name = description.to_name()
         config = _configure(library, builder, network, options)
+        if compiled and options.embed_plugins:
+            config.plugins_to_serialize = [str(compiled)]
         gpus = _target(library, config, device)
         content = builder.build_serialized_network(network, config)
         if content is None:

@@ -1,0 +1,90 @@
+cmake_minimum_required(VERSION 3.18)
+project(yolo_deploy VERSION 0.1.0 LANGUAGES CXX)
+
+option(YOLO_DEPLOY_SANITIZE "Check addresses and undefined behaviour" OFF)
+option(YOLO_DEPLOY_TESTS "Build the programs that the tests and the timing run" OFF)
+option(YOLO_DEPLOY_REQUIRE_CLI "Fail unless yolo-detect can be built and run .onnx files" OFF)
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# Fused multiply-adds would change the rounding of the resize.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
+if(YOLO_DEPLOY_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers}>")
+  add_link_options(${sanitizers})
+endif()
+
+set(KERNELS ${PROJECT_SOURCE_DIR}/../plugins)
+include(cmake/onnxruntime.cmake)
+include(${KERNELS}/tensorrt.cmake)
+find_package(nlohmann_json 3.6 REQUIRED)
+find_package(OpenCV QUIET COMPONENTS core imgcodecs)
+
+add_library(yolo_deploy SHARED
+  src/detector.cpp src/fitting.cpp src/model.cpp src/resize.cpp src/spec.cpp)
+add_library(yolo_deploy::yolo_deploy ALIAS yolo_deploy)
+target_compile_features(yolo_deploy PUBLIC cxx_std_17)
+target_include_directories(yolo_deploy PRIVATE ${KERNELS} PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(yolo_deploy PRIVATE nlohmann_json::nlohmann_json)
+target_link_options(yolo_deploy PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(yolo_deploy PROPERTIES
+  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON PUBLIC_HEADER include/yolo_deploy.hpp
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+set(onnxruntime_state "not built; set ONNXRUNTIME_ROOT")
+if(ONNXRUNTIME_INCLUDE_DIR AND ONNXRUNTIME_LIBRARY)
+  set(with_onnxruntime ON)
+  set(onnxruntime_state "built with ${ONNXRUNTIME_LIBRARY}")
+  target_sources(yolo_deploy PRIVATE src/message.cpp src/onnx.cpp src/onnx_file.cpp)
+  target_compile_definitions(yolo_deploy PRIVATE YOLO_DEPLOY_WITH_ONNXRUNTIME)
+  target_include_directories(yolo_deploy SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+  target_link_libraries(yolo_deploy
+    PRIVATE ${ONNXRUNTIME_LIBRARY} PUBLIC ${ONNXRUNTIME_CXX_RUNTIME})
+endif()
+
+set(tensorrt_state "not built; it needs TENSORRT_ROOT and nvcc")
+if(TENSORRT_INCLUDE_DIR AND TENSORRT_LIBRARY AND (CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX}))
+  set(with_tensorrt ON)
+  set(tensorrt_state "built with ${TENSORRT_LIBRARY}")
+  add_subdirectory(${KERNELS} plugins)
+  find_package(CUDAToolkit REQUIRED)
+  target_sources(yolo_deploy PRIVATE src/engine.cpp src/pipeline.cpp)
+  target_compile_definitions(yolo_deploy PRIVATE YOLO_DEPLOY_WITH_TENSORRT)
+  target_link_libraries(yolo_deploy PRIVATE yolo_deploy_kernels ${TENSORRT_LIBRARY})
+endif()
+
+set(cli_state "not built; it needs OpenCV's imgcodecs")
+if(OpenCV_FOUND)
+  set(cli_state "built with OpenCV ${OpenCV_VERSION}")
+  add_executable(yolo-detect cli/images.cpp cli/known_leaks.cpp cli/main.cpp cli/report.cpp)
+  target_link_libraries(yolo-detect PRIVATE
+    yolo_deploy opencv_core opencv_imgcodecs nlohmann_json::nlohmann_json)
+  install(TARGETS yolo-detect)
+endif()
+
+message(STATUS "ONNX Runtime back end: ${onnxruntime_state}")
+message(STATUS "TensorRT back end and plugins: ${tensorrt_state}")
+message(STATUS "yolo-detect: ${cli_state}")
+if(NOT with_onnxruntime AND NOT with_tensorrt)
+  message(FATAL_ERROR "No back end can be built. Pass -DONNXRUNTIME_ROOT or -DTENSORRT_ROOT.")
+elseif(YOLO_DEPLOY_REQUIRE_CLI AND NOT (OpenCV_FOUND AND with_onnxruntime))
+  message(FATAL_ERROR "YOLO_DEPLOY_REQUIRE_CLI needs both OpenCV and ONNX Runtime.")
+endif()
+
+if(YOLO_DEPLOY_TESTS)
+  add_subdirectory(tests)
+endif()
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/yolo_deploy)
+install(TARGETS yolo_deploy EXPORT yolo_deploy)
+install(EXPORT yolo_deploy NAMESPACE yolo_deploy:: FILE yolo_deploy-config.cmake
+        DESTINATION ${package})
+write_basic_package_version_file(yolo_deploy-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/yolo_deploy-config-version.cmake DESTINATION ${package})

@@ -1,0 +1,88 @@
+#include "report.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+namespace {
+
+std::string fixed(double value, int decimals) {
+    char text[64];
+    std::snprintf(text, sizeof text, "%.*f", decimals, value);
+    return text;
+}
+
+// As Python writes round(value, decimals).
+std::string rounded(double value, int decimals) {
+    const std::string text = fixed(value, decimals);
+    return text.substr(0, std::max(text.find_last_not_of('0'), text.find('.') + 1) + 1);
+}
+
+std::string json_string(const std::string& text) {
+    return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+}
+
+std::size_t characters(const std::string& utf8) {
+    return std::count_if(utf8.begin(), utf8.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+}  // namespace
+
+std::string printable(const std::string& text) {
+    std::string safe;
+    for (std::size_t at = 0; at < text.size(); ++at) {
+        const bool is_c1 = text[at] == '\xC2' && (text[at + 1] & 0xE0) == 0x80;
+        const auto code = static_cast<unsigned char>(text[at += is_c1]);
+        if (is_c1 || code == 0x7F || (code < 0x20 && code != '\n')) {
+            char escape[8];
+            std::snprintf(escape, sizeof escape, "\\x%02x", code);
+            safe += escape;
+        } else {
+            safe += text[at];
+        }
+    }
+    return safe;
+}
+
+std::string json_line(const Result& result, const yolo_deploy::Model& model) {
+    std::string boxes;
+    for (const auto& box : result.found) {
+        boxes += boxes.empty() ? "" : ", ";
+        boxes += "{\"xyxy\": [" + rounded(box.left, 2) + ", " + rounded(box.top, 2) + ", " +
+                 rounded(box.right, 2) + ", " + rounded(box.bottom, 2) +
+                 "], \"confidence\": " + rounded(box.confidence, 5) +
+                 ", \"class_id\": " + std::to_string(box.class_id) +
+                 ", \"label\": " + json_string(model.label(box.class_id)) + "}";
+    }
+    return "{\"source\": " + json_string(result.source) +
+           ", \"frame\": 0, \"width\": " + std::to_string(result.width) +
+           ", \"height\": " + std::to_string(result.height) + ", \"detections\": [" + boxes + "]}";
+}
+
+std::string table(const Result& result, const yolo_deploy::Model& model) {
+    const std::size_t count = result.found.size();
+    std::string text = printable(result.source) + " (" + std::to_string(result.width) + "x" +
+                       std::to_string(result.height) + "): ";
+    text += (count ? std::to_string(count) : "no") + (count == 1 ? " object" : " objects");
+    if (count == 0) return text;
+
+    std::vector<std::array<std::string, 6>> rows{
+        {"label", "confidence", "left", "top", "right", "bottom"}};
+    for (const auto& box : result.found)
+        rows.push_back({printable(model.label(box.class_id)), fixed(box.confidence, 3),
+                        fixed(box.left, 0), fixed(box.top, 0), fixed(box.right, 0),
+                        fixed(box.bottom, 0)});
+    std::array<std::size_t, 6> widths{};
+    for (const auto& row : rows)
+        for (std::size_t i = 0; i < row.size(); ++i)
+            widths[i] = std::max(widths[i], characters(row[i]));
+    for (const auto& row : rows) {
+        text += '\n';
+        for (std::size_t i = 0; i < row.size(); ++i) {
+            const std::string space(widths[i] - characters(row[i]), ' ');
+            text += "  " + (i == 0 ? row[i] + space : space + row[i]);
+        }
+    }
+    return text;
+}

@@ -1,0 +1,17 @@
+// One image's result, as `yolo-deploy detect` prints it.
+#pragma once
+
+#include <string>
+#include <yolo_deploy.hpp>
+
+struct Result {
+    std::string source;
+    int width, height;
+    yolo_deploy::Detections found;
+};
+
+std::string json_line(const Result& result, const yolo_deploy::Model& model);
+std::string table(const Result& result, const yolo_deploy::Model& model);
+
+// Labels and file names must not steer the terminal.
+std::string printable(const std::string& text);

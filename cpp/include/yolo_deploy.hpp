@@ -1,0 +1,125 @@
+// Pixels in, boxes out, for the .onnx files and engines that yolo-deploy makes.
+//
+//   yolo_deploy::Model model{"yolov4.engine"};
+//   yolo_deploy::Detector detector{model};
+//   for (const auto& box : detector.detect({pixels, width, height, pitch}))
+//       std::cout << model.label(box.class_id) << ' ' << box.confidence << '\n';
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#pragma GCC visibility push(default)
+
+namespace yolo_deploy {
+
+// Every failure but std::bad_alloc. The message gives the cause and the remedy.
+class Error : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
+// nv12 is BT.601 with limited range, and has even sides. Alpha is ignored.
+enum class Pixel { bgr8, rgb8, bgra8, rgba8, gray8, nv12 };
+
+// `device` is CUDA memory on the model's GPU, and needs an engine.
+enum class Memory { host, device };
+
+// A view: the pixels need only last until detect() returns.
+struct Image {
+    // The pitch is the bytes from one row to the next, in any integer type. Zero means packed
+    // rows, and a bottom-up image has a negative one.
+    template <class Pitch>
+    Image(const void* top_left, int columns, int rows, Pitch row_bytes,
+          Pixel layout = Pixel::bgr8, Memory where = Memory::host)
+        : pixels(top_left), width(columns), height(rows),
+          pitch(static_cast<std::ptrdiff_t>(row_bytes)), format(layout), memory(where) {}
+
+    const void* pixels;
+    int width, height;
+    std::ptrdiff_t pitch;
+    Pixel format;
+    Memory memory;
+    // NV12's plane of U and V, with the same pitch. Null means that it follows the last row.
+    const void* chroma = nullptr;
+    // The cudaStream_t that is writing a device image. Null is the default stream.
+    void* stream = nullptr;
+};
+
+// In the image's pixels, and clipped to it.
+struct Detection {
+    float left, top, right, bottom;
+    float confidence;
+    int class_id;
+};
+
+// Best first.
+using Detections = std::vector<Detection>;
+
+// What is left empty comes from the Detector, or else from the model.
+struct Thresholds {
+    std::optional<float> confidence{};
+    std::optional<float> iou{};
+    std::optional<bool> agnostic{};  // Boxes of different classes suppress each other.
+};
+
+struct ModelOptions {
+    int device = 0;   // The GPU for an engine. An .onnx file runs on the CPU.
+    int threads = 0;  // For an .onnx file. Zero takes the cores that this process may use.
+    // Let an engine run the native code that it embeds, with this process's rights.
+    bool trust_engine = false;
+};
+
+namespace detail {
+class Network;
+class Runner;
+}  // namespace detail
+
+// The weights and what the artifact says about itself. Threads and copies share it.
+class Model {
+public:
+    explicit Model(const std::filesystem::path& artifact, const ModelOptions& options = {});
+    // Declared so that moving copies, and no Model is ever empty.
+    Model(const Model&) = default;
+    Model& operator=(const Model&) = default;
+
+    const std::string& name() const;
+    int width() const;  // Of the network's input.
+    int height() const;
+    int batch() const;  // The most images that run at once.
+    bool on_gpu() const;  // Whether it is an engine, and so takes device images.
+    const std::vector<std::string>& labels() const;
+    const std::string& label(int class_id) const;
+    Thresholds thresholds() const;
+
+private:
+    friend class Detector;
+    std::shared_ptr<const detail::Network> network_;
+};
+
+// One thread's buffers and CUDA stream. It keeps its model alive.
+class Detector {
+public:
+    explicit Detector(const Model& model, const Thresholds& thresholds = {});
+    Detector(Detector&&) noexcept;
+    Detector& operator=(Detector&&) noexcept;
+    ~Detector();
+
+    Detections detect(const Image& image, const Thresholds& thresholds = {});
+    // Any number of images, of any sizes and formats.
+    std::vector<Detections> detect(const std::vector<Image>& images,
+                                   const Thresholds& thresholds = {});
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace yolo_deploy
+
+#pragma GCC visibility pop

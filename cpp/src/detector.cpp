@@ -1,0 +1,95 @@
+// Lists cut into batches, and the back end's tables as boxes in source pixels.
+#include <algorithm>
+#include <sstream>
+
+#include "fitting.h"
+#include "network.h"
+
+namespace yolo_deploy {
+namespace {
+
+using detail::Network;
+using detail::ThresholdValues;
+
+ThresholdValues settle(const Thresholds& given, const ThresholdValues& defaults,
+                       const Network& network) {
+    const ThresholdValues values{given.confidence.value_or(defaults[0]),
+                                 given.iou.value_or(defaults[1]),
+                                 given.agnostic.value_or(defaults[2] != 0) ? 1.0f : 0.0f};
+    const auto refuse = [](const auto&... parts) {
+        std::ostringstream message;
+        (message << ... << parts);
+        throw Error(message.str());
+    };
+    for (std::size_t i = 0; i < values.size(); ++i)
+        if (!(values[i] >= 0 && values[i] <= 1))
+            refuse(detail::kThresholdInputs[i], " must be between 0 and 1, not ", values[i], ".");
+    if (const auto& fixed = network.spec.thresholds; network.fixed_thresholds && values != fixed)
+        refuse("this engine's thresholds are fixed at confidence ", fixed[0], " and IoU ", fixed[1],
+               ". To change them, build it with --no-fixed-thresholds.");
+    return values;
+}
+
+Detections read_image(const detail::Tables& tables, int index, const Image& image,
+                      const Network& network) {
+    const detail::Spec& spec = network.spec;
+    const auto mismatch = [&] {
+        return Error(network.source + " gives boxes that its description rules out: another tool "
+                                      "has changed the file. Export it again.");
+    };
+    const int count = tables.counts[index], first = index * spec.max_detections;
+    if (count < 0 || count > spec.max_detections) throw mismatch();
+    const Frame frame = detail::describe_frame(image, spec);
+    Detections found;
+    found.reserve(count);
+    for (int row = first; row < first + count; ++row) {
+        const int class_id = tables.classes[row];
+        if (class_id < 0 || class_id >= static_cast<int>(spec.labels.size())) throw mismatch();
+        const Box box = detail::to_source(tables.boxes[row], frame);
+        found.push_back({box.left, box.top, box.right, box.bottom, tables.scores[row], class_id});
+    }
+    return found;
+}
+
+}  // namespace
+
+struct Detector::State {
+    std::shared_ptr<const Network> network;  // First, so that it outlives the runner.
+    ThresholdValues thresholds;
+    std::unique_ptr<detail::Runner> runner;
+};
+
+Detector::Detector(const Model& model, const Thresholds& thresholds) {
+    const auto& network = model.network_;
+    const ThresholdValues values = settle(thresholds, network->spec.thresholds, *network);
+    state_ = std::make_unique<State>(State{network, values, network->make_runner()});
+}
+
+Detector::Detector(Detector&&) noexcept = default;
+Detector& Detector::operator=(Detector&&) noexcept = default;
+Detector::~Detector() = default;
+
+Detections Detector::detect(const Image& image, const Thresholds& thresholds) {
+    return std::move(detect(std::vector<Image>{image}, thresholds).front());
+}
+
+std::vector<Detections> Detector::detect(const std::vector<Image>& given,
+                                         const Thresholds& thresholds) {
+    if (!state_) throw Error("this Detector has been moved from. Use the one that it moved to.");
+    const Network& network = *state_->network;
+    const ThresholdValues values = settle(thresholds, state_->thresholds, network);
+    std::vector<Image> images;
+    for (const Image& image : given) images.push_back(detail::checked(image));
+
+    std::vector<Detections> found;
+    for (std::size_t first = 0; first < images.size(); first += network.batch) {
+        const int count =
+            static_cast<int>(std::min<std::size_t>(network.batch, images.size() - first));
+        const detail::Tables tables = state_->runner->run(&images[first], count, values);
+        for (int i = 0; i < count; ++i)
+            found.push_back(read_image(tables, i, images[first + i], network));
+    }
+    return found;
+}
+
+}  // namespace yolo_deploy

@@ -1,0 +1,185 @@
+#include "engine.h"
+
+#include <map>
+#include <utility>
+
+#include "gpu.h"
+#include "pipeline.h"
+#include "plugins.h"
+#include "settings.h"
+
+namespace yolo_deploy::detail {
+namespace {
+
+namespace trt = nvinfer1;
+
+constexpr std::string_view kWithPlugins = "yolo-deploy plugins ";
+constexpr std::string_view kWithoutPlugins = "yolo-deploy standard ";
+constexpr std::size_t kKeptErrorBytes = 4096;
+
+thread_local std::string logged_errors;
+
+class Logger final : public trt::ILogger, public trt::ILoggerFinder {
+    void log(Severity severity, const char* message) noexcept override {
+        if (severity <= Severity::kERROR && logged_errors.size() < kKeptErrorBytes)
+            logged_errors.append("\n  ").append(message);
+    }
+    trt::ILogger* findLogger() override { return this; }
+};
+
+// TensorRT keeps the first logger that it is given for the life of the process.
+Logger& logger() {
+    static Logger* const only = new Logger;
+    return *only;
+}
+
+// With no driver, TensorRT does not fail cleanly.
+void require_gpu(int device, const std::string& source) {
+    int count = 0;
+    if (const cudaError_t status = cudaGetDeviceCount(&count))
+        throw Error(source + " needs an NVIDIA GPU, and none can be used: " +
+                    cudaGetErrorString(status) + ". On the CPU, use the .onnx file.");
+    if (device >= count)
+        throw Error("there is no GPU " + std::to_string(device) + ". Choose one from 0 to " +
+                    std::to_string(count - 1) + ".");
+}
+
+Error load_failure(const std::string& plan, const std::string& source, bool trusted) {
+    if (!trusted && plan.find("getCreators") != std::string::npos)
+        return tensorrt_failure(source + " carries a plugin library, whose code would run when " +
+                                "it is loaded. If you trust it, add --trust-engine, or set " +
+                                "ModelOptions::trust_engine.");
+    return tensorrt_failure(source + " does not load: it is damaged, or was built for another " +
+                            "TensorRT version or GPU. Run `yolo-deploy build` on the ONNX file " +
+                            "on this machine.");
+}
+
+// For one image.
+std::int64_t values_in(const trt::Dims& shape) {
+    std::int64_t values = 1;
+    for (int axis = 1; axis < shape.nbDims; ++axis) values *= shape.d[axis];
+    return values;
+}
+
+}  // namespace
+
+Error tensorrt_failure(const std::string& what) {
+    return Error(what + std::exchange(logged_errors, {}));
+}
+
+Engine::Engine(const std::string& plan, const std::string& file, const ModelOptions& options)
+    : device(options.device) {
+    source = file;
+    on_gpu = true;
+    require_gpu(device, source);
+    const OnDevice current{device};
+    try {
+        // Our own plugins first, so that an engine's code runs only where it is needed.
+        if (!deserialize(plan, false) && !(options.trust_engine && deserialize(plan, true)))
+            throw load_failure(plan, source, options.trust_engine);
+        read_description();
+        check_tensors();
+#ifdef TRT_MAJOR_RTX
+        config_.reset(engine_->createRuntimeConfig());
+        if (!config_) throw tensorrt_failure("TensorRT could not configure " + source + ".");
+        config_->setExecutionContextAllocationStrategy(
+            trt::ExecutionContextAllocationStrategy::kUSER_MANAGED);
+        // By default the fast kernels arrive later, and a graph would keep the slow ones.
+        config_->setDynamicShapesKernelSpecializationStrategy(
+            trt::DynamicShapesKernelSpecializationStrategy::kEAGER);
+#endif
+        if (label_bytes) spec.labels = parse_labels(Pipeline{*this}.read_labels(), source);
+    } catch (...) {
+        release();
+        throw;
+    }
+}
+
+Engine::~Engine() {
+    const OnDevice current{device};
+    release();
+}
+
+void Engine::release() noexcept {
+#ifdef TRT_MAJOR_RTX
+    config_.reset();
+#endif
+    engine_.reset();
+    runtime_.reset();
+}
+
+bool Engine::deserialize(const std::string& plan, bool with_its_own_code) {
+    logged_errors.clear();
+    runtime_.reset(trt::createInferRuntime(logger()));
+    if (!runtime_) throw tensorrt_failure("TensorRT could not start. Check the GPU's driver.");
+    runtime_->setEngineHostCodeAllowed(with_its_own_code);
+    if (!with_its_own_code) {
+        set_plugin_logger(&logger());
+        // The runtime's own registry, so that the host application's is left alone.
+        for (auto* creator : plugin_creators())
+            runtime_->getPluginRegistry().registerCreator(*creator, kPluginNamespace);
+    }
+    engine_.reset(runtime_->deserializeCudaEngine(plan.data(), plan.size()));
+    return engine_ != nullptr;
+}
+
+void Engine::read_description() {
+    const std::string_view name = engine_->getName();
+    has_plugins = name.rfind(kWithPlugins, 0) == 0;
+    if (!has_plugins && name.rfind(kWithoutPlugins, 0) != 0)
+        throw Error(source + " does not describe its preprocessing. Make it with "
+                             "`yolo-deploy build`.");
+    spec = parse_spec(name.substr((has_plugins ? kWithPlugins : kWithoutPlugins).size()), source);
+}
+
+// The pipeline sizes its buffers by the description, so the tensors must agree with it.
+void Engine::check_tensors() {
+    std::map<std::string, std::int64_t> found, expected{{kInput, spec.input_values()}};
+    for (int i = 0; i < engine_->getNbIOTensors(); ++i) {
+        const char* name = engine_->getIOTensorName(i);
+        found[name] = values_in(engine_->getTensorShape(name));
+    }
+    for (std::size_t i = 0; i < kOutputs.size(); ++i)
+        expected[kOutputs[i]] = spec.output_values()[i];
+    fixed_thresholds = !found.count(kThresholdInputs[0]);
+    if (!fixed_thresholds)
+        for (const char* name : kThresholdInputs) expected[name] = 1;
+    if (const auto labels = found.find(kLabelsOutput); labels != found.end() && labels->second > 0)
+        label_bytes = 4 * (expected[kLabelsOutput] = labels->second);
+    if (found != expected)
+        throw Error(source + " has inputs or outputs that its description rules out. Make it with "
+                             "`yolo-deploy build`.");
+    batch = static_cast<int>(
+        engine_->getProfileShape(kInput, 0, trt::OptProfileSelector::kMAX).d[0]);
+}
+
+std::size_t Engine::scratch_bytes() const { return engine_->getDeviceMemorySizeV2(); }
+
+std::unique_ptr<trt::IExecutionContext> Engine::make_context(int images) const {
+    const std::lock_guard turn{making_context_};
+#ifdef TRT_MAJOR_RTX
+    const auto setting = config_.get();
+#else
+    const auto setting = trt::ExecutionContextAllocationStrategy::kUSER_MANAGED;
+#endif
+    std::unique_ptr<trt::IExecutionContext> context{engine_->createExecutionContext(setting)};
+    if (!context) throw tensorrt_failure("TensorRT could not make a context for " + source + ".");
+    for (int i = 0; i < engine_->getNbIOTensors(); ++i) {
+        const char* name = engine_->getIOTensorName(i);
+        if (engine_->getTensorIOMode(name) != trt::TensorIOMode::kINPUT) continue;
+        trt::Dims shape = engine_->getTensorShape(name);
+        shape.d[0] = images;
+        if (!context->setInputShape(name, shape))
+            throw tensorrt_failure(source + " takes no batch of " + std::to_string(images) + ".");
+    }
+    return context;
+}
+
+std::unique_ptr<Runner> Engine::make_runner() const { return std::make_unique<Pipeline>(*this); }
+
+std::shared_ptr<Network> open_engine(const std::string& plan, const std::string& source,
+                                     const ModelOptions& options) {
+    return std::make_shared<Engine>(plan, source, options);
+}
+
+}  // namespace yolo_deploy::detail

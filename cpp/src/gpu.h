@@ -1,0 +1,104 @@
+// CUDA's resources as objects that free themselves, and its errors as exceptions.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string>
+
+#include "yolo_deploy.hpp"
+
+namespace yolo_deploy::detail {
+
+inline void check(cudaError_t status, const char* what) {
+    if (status == cudaSuccess) return;
+    cudaGetLastError();  // Or the next caller would be told of it.
+    throw Error(std::string{"CUDA could not "} + what + ": " + cudaGetErrorString(status) + ".");
+}
+
+// Makes a GPU current, and gives the thread its own back. It is also for destructors, so it does
+// not throw: if it fails, the calls after it do.
+class OnDevice {
+public:
+    explicit OnDevice(int device) noexcept {
+        if (cudaGetDevice(&before_) != cudaSuccess || before_ == device) before_ = -1;
+        cudaSetDevice(device);
+    }
+    OnDevice(const OnDevice&) = delete;
+    ~OnDevice() {
+        if (before_ >= 0) cudaSetDevice(before_);
+    }
+
+private:
+    int before_ = -1;
+};
+
+template <auto kRelease>
+struct Release {
+    template <class Handle>
+    void operator()(Handle handle) const {
+        kRelease(handle);
+    }
+};
+
+using DeviceBytes = std::unique_ptr<unsigned char, Release<cudaFree>>;
+using PinnedBytes = std::unique_ptr<unsigned char, Release<cudaFreeHost>>;
+using Stream = std::unique_ptr<CUstream_st, Release<cudaStreamDestroy>>;
+using Event = std::unique_ptr<CUevent_st, Release<cudaEventDestroy>>;
+using Graph = std::unique_ptr<CUgraphExec_st, Release<cudaGraphExecDestroy>>;
+
+inline DeviceBytes allocate(std::size_t size) {
+    void* address = nullptr;
+    check(cudaMalloc(&address, size), "allocate GPU memory");
+    return DeviceBytes{static_cast<unsigned char*>(address)};
+}
+
+// Pinned host memory, and as much on the device.
+struct Mirror {
+    Mirror() = default;
+    explicit Mirror(std::size_t bytes) : size(bytes), device(allocate(bytes)) {
+        void* address = nullptr;
+        check(cudaMallocHost(&address, bytes), "allocate pinned memory");
+        host.reset(static_cast<unsigned char*>(address));
+    }
+
+    std::size_t size = 0;
+    DeviceBytes device;
+    PinnedBytes host;
+};
+
+// It never waits for the default stream, whose users could otherwise spoil a capture.
+inline Stream make_stream() {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+    return Stream{stream};
+}
+
+inline Event make_event() {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+    return Event{event};
+}
+
+// Null if the work cannot be captured.
+template <class Enqueue>
+Graph capture(cudaStream_t stream, Enqueue enqueue) {
+    // Thread-local, so that other threads may allocate meanwhile.
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "start a capture");
+    bool enqueued = true;
+    try {
+        enqueue();
+    } catch (const std::exception&) {
+        enqueued = false;
+    }
+    cudaGraph_t recording = nullptr;
+    cudaGraphExec_t graph = nullptr;
+    if (cudaStreamEndCapture(stream, &recording) == cudaSuccess && enqueued &&
+        cudaGraphInstantiateWithFlags(&graph, recording, 0) != cudaSuccess)
+        graph = nullptr;
+    if (recording) cudaGraphDestroy(recording);
+    cudaGetLastError();
+    return Graph{graph};
+}
+
+}  // namespace yolo_deploy::detail

@@ -1,0 +1,44 @@
+// What Model and Detector need from whatever runs the network.
+#pragma once
+
+#include "parameters.h"
+#include "spec.h"
+#include "yolo_deploy.hpp"
+
+namespace yolo_deploy::detail {
+
+// A batch's four outputs, in the runner's memory until its next run.
+struct Tables {
+    const int* counts;
+    const Box* boxes;
+    const float* scores;
+    const int* classes;
+};
+
+// For one thread at a time. Its network outlives it.
+class Runner {
+public:
+    virtual ~Runner() = default;
+    // At most the network's batch of checked images.
+    virtual Tables run(const Image* images, int count, const ThresholdValues& thresholds) = 0;
+};
+
+class Network {
+public:
+    virtual ~Network() = default;
+    // Safe to call from several threads.
+    virtual std::unique_ptr<Runner> make_runner() const = 0;
+
+    std::string source;  // The file's name.
+    Spec spec;
+    int batch = 1;
+    bool on_gpu = false, fixed_thresholds = false;
+};
+
+// Each is defined only where its SDK was found.
+std::shared_ptr<Network> open_onnx(std::string content, const std::string& source,
+                                   const ModelOptions& options);
+std::shared_ptr<Network> open_engine(const std::string& plan, const std::string& source,
+                                     const ModelOptions& options);
+
+}  // namespace yolo_deploy::detail

@@ -1,0 +1,127 @@
+// The artifact on ONNX Runtime's CPU kernels.
+#include <onnxruntime_cxx_api.h>
+#include <sched.h>
+
+#include <thread>
+
+#include "fitting.h"
+#include "network.h"
+#include "onnx_file.h"
+
+namespace yolo_deploy::detail {
+namespace {
+
+// ONNX Runtime's default, 0, takes every core even from a process that is pinned to a few.
+int allowed_cores() {
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+        CPU_COUNT(&allowed) != static_cast<int>(std::thread::hardware_concurrency()))
+        return CPU_COUNT(&allowed);
+#endif
+    return 0;
+}
+
+// Never destroyed, so that a Model may be a static of the host application.
+Ort::Env& environment() {
+    static Ort::Env* const only = new Ort::Env{ORT_LOGGING_LEVEL_FATAL, "yolo_deploy"};
+    return *only;
+}
+
+Ort::SessionOptions session_options(int threads) {
+    Ort::SessionOptions options;
+    // It throws its errors as well, and would warn that each threshold is an optional input.
+    options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+    options.SetIntraOpNumThreads(threads ? threads : allowed_cores());
+    // Workers that spin on after a run take cores from the resize and from the caller.
+    options.AddConfigEntry("session.force_spinning_stop", "1");
+    // Q/DQ is simulated: the runtime's own integer kernels would round where TensorRT does not.
+    options.AddConfigEntry("session.disable_quant_qdq", "1");
+    return options;
+}
+
+Error runtime_failure(const std::string& source, const Ort::Exception& error) {
+    return Error("ONNX Runtime " + std::string{OrtGetApiBase()->GetVersionString()} +
+                 " cannot run " + source + ": " + error.what() +
+                 "\nExport it again, or upgrade ONNX Runtime.");
+}
+
+class OnnxNetwork final : public Network {
+public:
+    OnnxNetwork(const std::string& content, int threads)
+        : session{environment(), content.data(), content.size(), session_options(threads)} {}
+
+    std::unique_ptr<Runner> make_runner() const override;
+
+    mutable Ort::Session session;  // Run() is safe across threads, though it is not const.
+};
+
+class OnnxRunner final : public Runner {
+public:
+    explicit OnnxRunner(const OnnxNetwork& network)
+        : network_(network), input_(network.spec.input_values()) {}
+
+    Tables run(const Image* image, int, const ThresholdValues& thresholds) override {
+        if (image->memory != Memory::host)
+            throw Error(network_.source + " runs on the CPU, so it cannot read a device image. "
+                                          "Use an engine, or copy the image to the host.");
+        fill_input(describe_frame(*image, network_.spec), network_.spec, input_.data());
+        try {
+            infer(thresholds);
+            return {output<int>(0), reinterpret_cast<const Box*>(output<float>(1)),
+                    output<float>(2), output<int>(3)};
+        } catch (const Ort::Exception& error) {
+            throw runtime_failure(network_.source, error);
+        }
+    }
+
+private:
+    void infer(ThresholdValues thresholds) {
+        const Spec& spec = network_.spec;
+        const auto cpu = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+        const int64_t shape[] = {1, spec.channels(), spec.height, spec.width};
+        std::vector<const char*> names{kInput};
+        names.insert(names.end(), kThresholdInputs.begin(), kThresholdInputs.end());
+        std::vector<Ort::Value> inputs;
+        inputs.push_back(Ort::Value::CreateTensor(cpu, input_.data(), input_.size(), shape, 4));
+        for (float& value : thresholds)
+            inputs.push_back(Ort::Value::CreateTensor(cpu, &value, 1, shape, 1));
+        outputs_ = network_.session.Run(Ort::RunOptions{nullptr}, names.data(), inputs.data(),
+                                        inputs.size(), kOutputs.data(), kOutputs.size());
+    }
+
+    template <class Value>
+    const Value* output(int index) const {
+        const auto info = outputs_[index].GetTensorTypeAndShapeInfo();
+        if (info.GetElementType() != Ort::TypeToTensorType<Value>::type ||
+            info.GetElementCount() != network_.spec.output_values()[index])
+            throw Error(network_.source + " has a " + kOutputs[index] + " that its description " +
+                        "rules out: another tool has changed the file. Export it again.");
+        return outputs_[index].GetTensorData<Value>();
+    }
+
+    const OnnxNetwork& network_;
+    std::vector<float> input_;
+    std::vector<Ort::Value> outputs_;
+};
+
+std::unique_ptr<Runner> OnnxNetwork::make_runner() const {
+    return std::make_unique<OnnxRunner>(*this);
+}
+
+}  // namespace
+
+std::shared_ptr<Network> open_onnx(std::string content, const std::string& source,
+                                   const ModelOptions& options) {
+    Spec spec = prepare_for_cpu(content, source);
+    try {
+        auto network = std::make_shared<OnnxNetwork>(content, options.threads);
+        network->source = source;
+        network->spec = std::move(spec);
+        return network;
+    } catch (const Ort::Exception& error) {
+        throw runtime_failure(source, error);
+    }
+}
+
+}  // namespace yolo_deploy::detail

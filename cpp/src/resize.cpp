@@ -1,0 +1,75 @@
+// The resize kernel's arithmetic, one axis at a time, so that the second pass is vectorised.
+#include <algorithm>
+#include <cstdint>
+
+#include "fitting.h"
+#include "pixels.h"
+
+namespace yolo_deploy::detail {
+namespace {
+
+// A source row at the fitted width, as planes of blue, green and red.
+struct Row {
+    int index = -1;
+    std::vector<std::int16_t> planes;
+};
+
+// The frame comes by value, so that the compiler knows that the stores cannot change it.
+template <bool kIsNv12>
+void blend_row(Frame frame, const std::vector<Taps>& columns, int row, std::int16_t* planes) {
+    if (kIsNv12 != (frame.chroma != nullptr)) return;  // Takes sample()'s branch out of the loop.
+    const std::size_t width = columns.size();
+    for (std::size_t at = 0; at < width; ++at) {
+        const Taps x = columns[at];
+        int bgr[3];
+        for (int c = 0; c < 3; ++c)
+            bgr[c] = blend_columns(x, sample(frame, row, x.first, c),
+                                   sample(frame, row, x.second, c));
+        for (int c = 0; c < 3; ++c) planes[c * width + at] = static_cast<std::int16_t>(bgr[c]);
+    }
+}
+
+}  // namespace
+
+void fill_input(const Frame& frame, const Spec& spec, float* input) {
+    const int width = frame.fitted_width;
+    if (width != spec.width || frame.fitted_height != spec.height)
+        std::fill_n(input, spec.input_values(), spec.pad_value);
+    std::vector<Taps> columns(width);
+    for (int at = 0; at < width; ++at) columns[at] = taps_at(at, frame.step_x, frame.width, true);
+
+    // The two rows that an output row reads are neighbours, so parity keeps them apart.
+    Row rows[2];
+    const auto blended = [&](int index) {
+        Row& row = rows[index % 2];
+        if (row.index != index) {
+            row.index = index;
+            row.planes.resize(3 * columns.size());
+            (frame.chroma ? blend_row<true> : blend_row<false>)(frame, columns, index,
+                                                                row.planes.data());
+        }
+        return row.planes.data();
+    };
+
+    const std::size_t plane = std::size_t{1} * spec.width * spec.height;
+    const float scale = spec.pixel_scale;
+    for (int row = 0; row < frame.fitted_height; ++row) {
+        const Taps y = taps_at(row, frame.step_y, frame.height, false);
+        const std::int16_t *first = blended(y.first), *second = blended(y.second);
+        const auto level = [=](int channel, int at) {
+            return blend_rows(y, first[channel * width + at], second[channel * width + at]);
+        };
+        float* out = input + (frame.top + row) * spec.width + frame.left;
+        if (spec.color == Color::gray) {
+            for (int at = 0; at < width; ++at)
+                out[at] = gray(level(0, at), level(1, at), level(2, at)) * scale;
+            continue;
+        }
+        for (int c = 0; c < 3; ++c) {
+            const int channel = spec.color == Color::bgr ? c : 2 - c;
+            for (int at = 0; at < width; ++at) out[c * plane + at] = level(channel, at) * scale;
+        }
+    }
+}
+
+}  // namespace yolo_deploy::detail

@@ -1,0 +1,108 @@
+// YoloDecode and YoloNms as C++ IPluginV3 plugins: thin adapters over launch.h.
+#include "plugins.h"
+
+#include <atomic>
+#include <cstdio>
+
+#include "adapter.h"
+#include "launch.h"
+
+namespace yolo_deploy {
+namespace {
+
+std::atomic<trt::ILoggerFinder*> logger_finder{nullptr};
+
+int32_t status_of(const char* plugin, cudaError_t error) {
+    if (error != cudaSuccess) report_plugin_error(plugin, cudaGetErrorString(error));
+    return error;
+}
+
+Candidates table_at(void* const* parts) {
+    return {static_cast<int*>(parts[0]), static_cast<Box*>(parts[1]),
+            static_cast<float*>(parts[2]), static_cast<int*>(parts[3])};
+}
+
+// Its inputs are the heads, then the confidence.
+class Decode final : public Adapter<Decode, DecodeSettings> {
+public:
+    using Adapter::Adapter;
+
+    int rows() const { return kCandidates; }
+    int inputs() const { return parameters_.head_count + 1; }
+
+    bool accepts(int input, trt::DataType type) const {
+        return type == trt::DataType::kFLOAT ||
+               (type == trt::DataType::kHALF && input < parameters_.head_count);
+    }
+
+    size_t getWorkspaceSize(const trt::DynamicPluginTensorDesc* in, int32_t,
+                            const trt::DynamicPluginTensorDesc*, int32_t) const noexcept override {
+        return decode_workspace_bytes(in[0].max.d[0]);
+    }
+
+    int32_t enqueue(const trt::PluginTensorDesc* tensors, const trt::PluginTensorDesc*,
+                    const void* const* in, void* const* out, void* workspace,
+                    cudaStream_t stream) noexcept override {
+        DecodeParameters p = parameters_;
+        for (int i = 0; i < p.head_count; ++i) {
+            p.heads[i].values = in[i];
+            p.heads[i].is_half = tensors[i].type == trt::DataType::kHALF;
+        }
+        p.batch = static_cast<int>(tensors[0].dims.d[0]);
+        p.confidence = static_cast<const float*>(in[p.head_count]);
+        p.out = table_at(out);
+        return status_of(Settings::kName, enqueue_decode(p, workspace, stream));
+    }
+};
+
+// Its inputs are decode's table, then the IoU thresholds and the agnostic flags.
+class Nms final : public Adapter<Nms, NmsSettings> {
+public:
+    using Adapter::Adapter;
+
+    int rows() const { return parameters_.max_detections; }
+    int inputs() const { return kTableParts + 2; }
+
+    bool accepts(int input, trt::DataType type) const {
+        return type == (input < kTableParts ? kTableTypes[input] : trt::DataType::kFLOAT);
+    }
+
+    int32_t enqueue(const trt::PluginTensorDesc* tensors, const trt::PluginTensorDesc*,
+                    const void* const* in, void* const* out, void*,
+                    cudaStream_t stream) noexcept override {
+        NmsParameters p = parameters_;
+        p.candidates = table_at(const_cast<void* const*>(in));
+        p.iou = static_cast<const float*>(in[kTableParts]);
+        p.agnostic = static_cast<const float*>(in[kTableParts + 1]);
+        const Candidates kept = table_at(out);
+        p.counts = kept.counts;
+        p.boxes = kept.boxes;
+        p.scores = kept.scores;
+        p.classes = kept.classes;
+        const int batch = static_cast<int>(tensors[0].dims.d[0]);
+        return status_of(Settings::kName, enqueue_nms(p, batch, stream));
+    }
+};
+
+}  // namespace
+
+const std::array<trt::IPluginCreatorInterface*, 2>& plugin_creators() {
+    // Never destroyed: a registry may still use them while the process exits.
+    static const std::array<trt::IPluginCreatorInterface*, 2> creators{new Creator<Decode>,
+                                                                       new Creator<Nms>};
+    return creators;
+}
+
+void set_plugin_logger(trt::ILoggerFinder* finder) noexcept { logger_finder = finder; }
+
+void report_plugin_error(const char* plugin, const char* cause) noexcept {
+    char message[512];
+    std::snprintf(message, sizeof message, "%s failed: %s.", plugin, cause);
+    trt::ILoggerFinder* finder = logger_finder;
+    if (trt::ILogger* logger = finder ? finder->findLogger() : nullptr)
+        logger->log(trt::ILogger::Severity::kERROR, message);
+    else
+        std::fprintf(stderr, "%s\n", message);
+}
+
+}  // namespace yolo_deploy

@@ -1,0 +1,130 @@
+// The plugins' names and fields, which engines store. yolo_deploy/gpu/kernels.py mirrors them.
+// Nothing here needs CUDA or TensorRT, so a test can hold the two sides together anywhere.
+#pragma once
+
+#include <algorithm>
+#include <climits>
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "parameters.h"
+
+namespace yolo_deploy {
+
+constexpr const char* kPluginVersion = "1";
+constexpr const char* kPluginNamespace = "";
+
+// Fields come from a file, and the kernels index fixed arrays by them.
+template <class Value>
+void require_count(const char* field, const std::vector<Value>& values, std::size_t count) {
+    if (values.size() != count)
+        throw std::invalid_argument(std::string{field} + " has " + std::to_string(values.size()) +
+                                    " values and needs " + std::to_string(count));
+}
+
+inline void require_range(const char* field, const std::vector<int>& values, std::size_t count,
+                          int low, int high = INT_MAX) {
+    require_count(field, values, count);
+    for (const int value : values)
+        if (value < low || value > high)
+            throw std::invalid_argument(std::string{field} + " cannot be " + std::to_string(value));
+}
+
+struct DecodeSettings {
+    static constexpr const char* kName = "YoloDecode";
+
+    std::vector<int> input_size, classes, kinds, grids, anchor_counts;
+    std::vector<float> anchors, scales_xy;
+    std::vector<int> bins, best_class;
+
+    template <class Visit>
+    void for_each_field(Visit visit) {
+        visit("input_size", input_size);
+        visit("classes", classes);
+        visit("kinds", kinds);
+        visit("grids", grids);
+        visit("anchor_counts", anchor_counts);
+        visit("anchors", anchors);
+        visit("scales_xy", scales_xy);
+        visit("bins", bins);
+        visit("best_class", best_class);
+    }
+
+    // All but the addresses, the heads' types and the batch. Throws std::invalid_argument.
+    DecodeParameters parameters() const {
+        const std::size_t heads = std::clamp<std::size_t>(kinds.size(), 1, kMaxHeads);
+        require_range("input_size", input_size, 2, 1);
+        require_range("classes", classes, 1, 1);
+        require_range("kinds", kinds, heads, kYolo, kDistances);
+        require_range("grids", grids, 2 * heads, 1);
+        require_range("anchor_counts", anchor_counts, heads, 1, kMaxAnchors);
+        require_count("scales_xy", scales_xy, heads);
+        require_range("bins", bins, heads, 1);
+        require_range("best_class", best_class, 1, 0, 1);
+        std::size_t sides = 0;
+        double scores = 0;
+        for (std::size_t i = 0; i < heads; ++i) {
+            sides += 2 * anchor_counts[i];
+            scores += 1.0 * classes[0] * anchor_counts[i] * grids[2 * i] * grids[2 * i + 1];
+        }
+        require_count("anchors", anchors, sides);
+        if (scores > INT_MAX) throw std::invalid_argument("grids and classes give too many scores");
+
+        DecodeParameters p{};
+        p.head_count = static_cast<int>(heads);
+        p.class_count = classes[0];
+        p.input_width = input_size[0];
+        p.input_height = input_size[1];
+        p.best_class = best_class[0];
+        const float* anchor = anchors.data();
+        for (std::size_t i = 0; i < heads; ++i) {
+            Head& head = p.heads[i];
+            head.kind = kinds[i];
+            head.grid_width = grids[2 * i];
+            head.grid_height = grids[2 * i + 1];
+            head.anchor_count = anchor_counts[i];
+            head.bins = bins[i];
+            head.first_slot = p.slot_count;
+            head.scale_xy = scales_xy[i];
+            std::copy_n(anchor, 2 * head.anchor_count, head.anchors);
+            anchor += 2 * head.anchor_count;
+            p.slot_count += head.anchor_count * head.grid_width * head.grid_height;
+        }
+        return p;
+    }
+};
+
+struct NmsSettings {
+    static constexpr const char* kName = "YoloNms";
+
+    std::vector<int> input_size, max_detections;
+    std::vector<float> distance_exponent;
+
+    template <class Visit>
+    void for_each_field(Visit visit) {
+        visit("input_size", input_size);
+        visit("max_detections", max_detections);
+        visit("distance_exponent", distance_exponent);
+    }
+
+    // All but the addresses. Throws std::invalid_argument.
+    NmsParameters parameters() const {
+        require_range("input_size", input_size, 2, 1);
+        require_range("max_detections", max_detections, 1, 1, kMaxDetections);
+        require_count("distance_exponent", distance_exponent, 1);
+        NmsParameters p{};
+        p.input_width = input_size[0];
+        p.input_height = input_size[1];
+        p.max_detections = max_detections[0];
+        p.distance_exponent = distance_exponent[0];
+        return p;
+    }
+};
+
+inline std::size_t decode_workspace_bytes(std::size_t batch) {
+    return batch * (sizeof(unsigned long long) * kKeyCapacity + sizeof(int));
+}
+
+}  // namespace yolo_deploy
