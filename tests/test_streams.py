@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from fractions import Fraction
 from itertools import islice
 
 import numpy as np
@@ -21,6 +22,7 @@ from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.videos import PASSWORD, camera, number_of, numbered, read_video, write_video
 from yolo_deploy.errors import without_secrets
 from yolo_deploy.media import feeds
+from yolo_deploy.media.video import Timeline
 
 IMAGES = [numbered(number) for number in range(6)]
 
@@ -91,11 +93,23 @@ def test_a_phones_rotation_is_applied(detector, tmp_path):
     assert np.abs(found.astype(int) - expected).max() <= 2
 
 
-def test_a_cut_file_gives_its_frames_and_then_an_error(detector, tmp_path):
-    path = write_video(tmp_path / "a.mp4", 100, options={"movflags": "faststart"})
+def test_a_mirrored_video(detector, tmp_path):
+    frame = next(detector.stream(write_video(tmp_path / "a.mov", 1, hflip=True)))
+    assert np.abs(frame.image[:, ::-1].astype(int) - numbered(0)).mean() < 12
+    assert pickle.loads(pickle.dumps(frame)).source.name == frame.source.name
+
+
+def test_time_never_runs_back_or_leaps_by_hours():
+    times = map(Timeline(Fraction(10)).place, [5, 5.1, 0, 0.5, 30_000, 30_002, None])
+    np.testing.assert_allclose([*times], [0, 0.1, 0.2, 0.7, 0.8, 2.8, 2.9])
+
+
+@pytest.mark.parametrize("name, options", [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {})])
+def test_a_cut_file_gives_its_frames_and_then_an_error(detector, tmp_path, name, options):
+    path = write_video(tmp_path / name, 100, options=options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     frames = []
-    with pytest.raises(yd.YoloDeployError, match=r"cut short: \d+ frames could be read of 100"):
+    with pytest.raises(yd.YoloDeployError, match=r"cut short: \d+ frames could be read"):
         frames += detector.stream(path)
     assert len(frames) > 20
 
@@ -159,8 +173,11 @@ def test_a_wrong_password_fails_at_once_and_is_not_shown(detector):
     "text, shown",
     [
         ("rtsp://me:p@ss/w#rd@cam:554/a", "rtsp://me:***@cam:554/a"),
-        ("rtsp://cam/user=me&password=abc&channel=1", "rtsp://cam/user=me&password=***&channel=1"),
-        ("srt://cam:9?passphrase=a@b&x=1", "srt://cam:9?passphrase=***&x=1"),
+        ("rtsp://cam/user=me&password=abc&channel=1", "rtsp://cam/user=***&password=***&channel=1"),
+        ("srt://cam:9?passphrase=a@b&x=1", "srt://cam:***&x=1"),
+        ("http://me:aGsig9==@cam/a", "http://me:***"),
+        ("http://cam/a?u=me&p=abc: refused", "http://cam/a?u=***&p=***: refused"),
+        ("rtsp//me:abc@cam.local/a", "rtsp//me:***@cam.local/a"),
         ("https://token@cam/a", "https://***@cam/a"),
         ("rtsp:/me:abc@cam does not exist", "rtsp:/me:***@cam does not exist"),
         ("me:abc@10.0.0.1/a does not exist", "me:***@10.0.0.1/a does not exist"),
@@ -219,5 +236,8 @@ def count(seed): return len(detector(generated_scene(seed=seed)))
 expected = [*map(count, range(6))]
 with multiprocessing.get_context("fork").Pool(2) as pool:
     assert pool.map(count, range(6)) == expected == [*map(count, range(6))] and any(expected)
+worker = multiprocessing.get_context("fork").Process(target=detector.close)
+worker.start(), worker.join()
+assert worker.exitcode == 0
 """
     subprocess.run([sys.executable, "-c", script, small()], check=True, timeout=60)

@@ -4,19 +4,25 @@ import re
 import traceback
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from itertools import groupby
 from pathlib import Path
 
-_ADDRESS = re.compile(r"\b[a-z][a-z0-9+]+:/\S+|[^\s:/@]+:\S*@\d+\.\d\S*", re.IGNORECASE)
-_LOGIN = re.compile(r"^(\w[\w+]*:/+)?([^:/@]*:)?.*@")
-# Cameras also take them in the path or the query.
-_NAMED_SECRET = re.compile(r"(pass\w*|pw\w*|token|secret|key|auth\w*|sig\w*)=[^&;]*", re.IGNORECASE)
+# With a scheme, or a login that has lost it.
+_ADDRESS = re.compile(r"\b[a-z][a-z0-9+]+:/\S*[^\s:.,]|[^\s:/@]+:[^\s/\\]\S*@\S*[^\s:.,]", re.I)
+_LOGIN = re.compile(r"^(?:\w[\w+]*:/+)?(?:[^:/@]*:)?(.*)@")
+# Cameras take passwords under any name, in the path or the query. A channel's number may stay.
+_VALUE = re.compile(r"=(?!\d{1,2}(?:&|$))([^&]+)")
 
 
 def without_secrets(text: str) -> str:
     """Of any address in it."""
 
     def hide(address: re.Match[str]) -> str:
-        return _LOGIN.sub(r"\1\2***@", _NAMED_SECRET.sub(r"\1=***", address[0]))
+        # Found before any is masked, since a password may hold = or @.
+        found = (*_LOGIN.finditer(address[0]), *_VALUE.finditer(address[0]))
+        secret = {at for match in found for at in range(*match.span(1))}
+        runs = groupby(enumerate(address[0]), lambda letter: letter[0] in secret)
+        return "".join("***" if hidden else "".join(c for _, c in run) for hidden, run in runs)
 
     return _ADDRESS.sub(hide, text)
 

@@ -28,13 +28,13 @@ def number_of(image):
     return int((image[4, 4:64:8, 1] > 127) @ (1 << np.arange(8)))
 
 
-def write_video(path, count, rate=Fraction(25), ticks=None, rotation=0, options=None):
+def write_video(path, count, rate=Fraction(25), ticks=None, rotation=0, hflip=False, options=None):
     """`ticks` are the frames' times, in frames at that rate."""
     with av.open(f"file:{path}", "w", options=options) as file:
         stream = file.add_stream("libx264", rate, {"g": "10"})
         stream.width, stream.height = 96, 64
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or hflip:
+            stream.set_display_rotation(rotation, hflip=hflip)
         for number in range(count):
             frame = av.VideoFrame.from_ndarray(numbered(number), "bgr24")
             frame.pts = ticks[number] if ticks else number

@@ -51,21 +51,20 @@ def detect(
     from yolo_deploy.media.drawing import annotate
     from yolo_deploy.media.images import SUFFIXES, VIDEO_SUFFIXES, find_images
     from yolo_deploy.media.saving import destinations, save_annotated
-    from yolo_deploy.media.video import as_video, is_stream
+    from yolo_deploy.media.video_sources import as_video, is_stream
     from yolo_deploy.runtime.detector import Detector
     from yolo_deploy.runtime.opening import is_engine
 
-    found: list[Path | str] = []
+    paths, videos = [], []
     for source in sources:
-        found += [source] if is_stream(source) else find_images([source], SUFFIXES + VIDEO_SUFFIXES)
-    paths = [
-        one for one in found if isinstance(one, Path) and one.suffix.lower() not in VIDEO_SUFFIXES
-    ]
-    videos = [
-        as_video(one)
-        for one in found
-        if not isinstance(one, Path) or one.suffix.lower() in VIDEO_SUFFIXES
-    ]
+        if is_stream(source):
+            videos.append(as_video(source))
+            continue
+        for path in find_images([source], SUFFIXES + VIDEO_SUFFIXES):
+            if path.suffix.lower() in VIDEO_SUFFIXES:
+                videos.append(as_video(path))
+            else:
+                paths.append(path)
     video_names = [Path(v.name) if v.is_local_file else _file_name(v.name) for v in videos]
     distinct = [*dict.fromkeys(paths)]
     targets = destinations([*distinct, *video_names], save) if save else []
@@ -113,7 +112,7 @@ def detect(
             note(f"Annotated images are in {save}.")
         if videos:
             failures += detect_videos(videos, detector, targets[len(distinct) :], report_frame)
-    exit_on_failures(failures, len(found), "sources" if videos else "images")
+    exit_on_failures(failures, len(paths) + len(videos), "sources" if videos else "images")
 
 
 def _file_name(stream: str) -> Path:

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from typer import Exit
@@ -29,9 +30,12 @@ def detect_videos(
     recordings: dict[Feed, Recording] = {}
     done, failures, start = Counter[Feed](), [], time.monotonic()
 
-    def on_end(feed: Feed, error: BaseException | None) -> None:
+    def close(feed: Feed, error: object = None, *_: object) -> None:
         if feed in recordings:
-            recordings.pop(feed).close()
+            recordings.pop(feed).close(is_finished=error is None)
+
+    def on_end(feed: Feed, error: BaseException | None) -> None:
+        close(feed)
         if error:
             if not isinstance(error, YoloDeployError):
                 raise error
@@ -46,8 +50,10 @@ def detect_videos(
             report(frame)
             if targets:
                 if (feed := frame.source) not in recordings:
-                    recordings[feed] = Recording(targets[feed.position], feed.video, frame.image)
-                    stack.callback(on_end, feed, None)
+                    recordings[feed] = Recording(
+                        targets[feed.position], videos[feed.position], frame.image
+                    )
+                    stack.push(partial(close, feed))
                 recordings[feed].add(
                     annotate(frame.image, frame.detections, detector.labels), frame.time
                 )
@@ -77,7 +83,11 @@ def _stopping_on_signals(stream: FrameStream) -> Iterator[list[int]]:
         signal.signal(number, before[signal.Signals(number)])
         stream.stop()
 
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    endings = (
+        number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+    )
+    # Under nohup, a hang-up stays ignored.
+    before = {n: signal.getsignal(n) for n in endings if signal.getsignal(n) != signal.SIG_IGN}
     for number in before:
         signal.signal(number, stop)
     try:
@@ -89,11 +99,15 @@ def _stopping_on_signals(stream: FrameStream) -> Iterator[list[int]]:
 
 def _summarize(done: Counter[Feed], targets: Sequence[Path], seconds: float) -> None:
     for feed in sorted(done, key=lambda feed: feed.position):
-        line = f"{feed.name}: {done[feed]:,} frames"
-        if feed.video.is_live:
-            line += f", {feed.dropped:,} dropped, {feed.reconnections:,} reconnections"
+        line = f"{feed.name}: {_count(done[feed], 'frame')}"
+        if feed.is_live:
+            line += f", {feed.dropped:,} dropped, {_count(feed.reconnections, 'reconnection')}"
         output.note(f"{line}, saved as {targets[feed.position]}." if targets else f"{line}.")
     if done:
         output.note(
-            f"{done.total():,} frames in {seconds:.1f} s: {done.total() / seconds:.1f} FPS."
+            f"{_count(done.total(), 'frame')} in {seconds:.1f} s: {done.total() / seconds:.1f} FPS."
         )
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"

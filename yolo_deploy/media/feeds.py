@@ -21,15 +21,12 @@ RETRY_SECONDS = (0.25, 8.0)  # The first wait, which doubles up to the second.
 class Feed:
     """One source, and how it has fared."""
 
-    video: Video
+    name: str
     position: int
     """Among the sources."""
+    is_live: bool = False
     dropped: int = 0
     reconnections: int = 0
-
-    @property
-    def name(self) -> str:
-        return self.video.name
 
 
 class Picture(NamedTuple):
@@ -48,13 +45,14 @@ class Feeds:
     """A file waits for its reader. A live source keeps its newest frame alone."""
 
     def __init__(self, videos: Sequence[Video], read_ahead: int, reporter: Reporter) -> None:
-        self.feeds = [Feed(video, position) for position, video in enumerate(videos)]
+        self.feeds = [Feed(video.name, position) for position, video in enumerate(videos)]
+        self._videos = dict(zip(self.feeds, videos, strict=True))
         self._read_ahead, self._reporter = read_ahead, reporter
-        self._changed, self._stopped = threading.Condition(), threading.Event()
+        self._changed, self._stopped = threading.Condition(), False
         self._buffers = {feed: deque[Picture | End]() for feed in self.feeds}
         self._threads: list[threading.Thread] = []
         self._turns = deque[Feed]()
-        files = [feed for feed in self.feeds if feed.video.is_local_file]
+        files = [feed for feed in self.feeds if self._videos[feed].is_local_file]
         self._waiting = deque(files[MAX_OPEN_FILES:])
         with self._changed:
             for feed in self.feeds:
@@ -65,7 +63,7 @@ class Feeds:
         """At least one item, and then those that are ready. None once all have ended."""
         taken: list[Picture | End] = []
         with self._changed:
-            while self._turns and len(taken) < limit and not self._stopped.is_set():
+            while self._turns and len(taken) < limit and not self._stopped:
                 if item := self._next():
                     taken.append(item)
                 elif taken:
@@ -77,7 +75,7 @@ class Feeds:
 
     def stop(self) -> None:
         with self._changed:
-            self._stopped.set()
+            self._stopped = True
             self._changed.notify_all()
 
     def join(self, seconds: float) -> None:
@@ -88,16 +86,15 @@ class Feeds:
 
     def _next(self) -> Picture | End | None:
         """Files never miss their turn, so their order is the same on every run."""
-        for _ in range(len(self._turns)):
-            feed = self._turns[0]
-            if not (buffer := self._buffers[feed]) and feed.video.is_local_file:
-                return None
-            self._turns.rotate(-1)
-            if buffer:
-                if isinstance(item := buffer.popleft(), End):
-                    self._turns.pop()
-                    if feed.video.is_local_file and self._waiting:
-                        self._start(self._waiting.popleft())
+        files = (feed for feed in self._turns if self._videos[feed].is_local_file)
+        next_file = next(files, None)
+        for feed in self._turns:
+            if self._buffers[feed] and (feed is next_file or not self._videos[feed].is_local_file):
+                self._turns.remove(feed)
+                if not isinstance(item := self._buffers[feed].popleft(), End):
+                    self._turns.append(feed)
+                elif feed is next_file and self._waiting:
+                    self._start(self._waiting.popleft())
                 return item
         return None
 
@@ -118,8 +115,9 @@ class Feeds:
             self._changed.notify_all()
 
     def _read(self, feed: Feed) -> None:
-        video, number, start, wait, is_lost = feed.video, 0, None, RETRY_SECONDS[0], False
-        while not self._stopped.is_set():
+        video, number, start = self._videos[feed], 0, None
+        wait, is_lost = RETRY_SECONDS[0], False
+        while not self._stopped:
             cause = "it ended."
             try:
                 frames: Any = video.frames()
@@ -145,16 +143,18 @@ class Feeds:
                 raise YoloDeployError(f"{feed.name} opens, but gives no frames.")
             if not is_lost:
                 self._reporter.note(f"Reconnecting to {feed.name}: {cause}")
-            self._stopped.wait(wait)
+            with self._changed:
+                self._changed.wait_for(lambda: self._stopped, wait)
             wait, is_lost = min(2 * wait, RETRY_SECONDS[1]), True
 
     def _put(self, picture: Picture) -> bool:
         feed, buffer = picture.feed, self._buffers[picture.feed]
         with self._changed:
-            if feed.video.is_live:
+            feed.is_live = self._videos[feed].is_live
+            if feed.is_live:
                 feed.dropped += len(buffer)
                 buffer.clear()
-            self._changed.wait_for(lambda: len(buffer) < self._read_ahead or self._stopped.is_set())
+            self._changed.wait_for(lambda: len(buffer) < self._read_ahead or self._stopped)
             buffer.append(picture)
             self._changed.notify_all()
-        return not self._stopped.is_set()
+        return not self._stopped

@@ -26,7 +26,8 @@ ImageSource = PathLike | NDArray[Any] | DeviceArray
 COLOR_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
 SUFFIXES = (*COLOR_SUFFIXES, ".jfif", ".pgm")
 _VIDEOS = (
-    ".3gp .avi .flv .h264 .h265 .m2ts .m4v .mjpeg .mkv .mov .mp4 .mpeg .mpg .mts .ts .webm .wmv"
+    ".264 .265 .3gp .asf .avi .dav .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 "
+    ".mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m"
 )
 VIDEO_SUFFIXES = tuple(_VIDEOS.split())
 
@@ -79,11 +80,12 @@ def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) ->
             named = glob.glob(source, recursive=True)  # noqa: PTH207
             matches = _images_among(map(Path, named), suffixes)
         if not matches:
+            kinds = "images" if suffixes == SUFFIXES else "images or videos"
             deep = Path(glob.escape(source), "**")
             raise YoloDeployError(
-                f"{source} holds no images. To search its subfolders, give '{deep}'."
+                f"{source} holds no {kinds}. To search its subfolders, give '{deep}'."
                 if path.is_dir()
-                else f"{source} does not exist and matches no image. Check the path."
+                else f"{source} does not exist and matches no {kinds}. Check the path."
             )
         found += matches
     return found

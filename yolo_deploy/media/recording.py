@@ -10,7 +10,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.extras import require
 from yolo_deploy.media.images import Image
 from yolo_deploy.media.saving import SIGNATURE, unfinished_name
-from yolo_deploy.media.video import Video
+from yolo_deploy.media.video import Timeline, Video
 
 _TICK = Fraction(1, 90_000)
 _BT601 = 6  # OpenCV converts by it, and players would guess BT.709 for a large picture.
@@ -21,6 +21,7 @@ class Recording:
 
     def __init__(self, path: Path, video: Video, first: Image) -> None:
         self._av, self.path, self._tick = require("av", "video"), path, -1
+        self._timeline = Timeline(video.rate)
         height, width = first.shape[:2]
         self._size = (width + width % 2, height + height % 2)  # Chroma comes in 2x2 blocks.
         options = {
@@ -44,13 +45,15 @@ class Recording:
             image = cv2.resize(image, self._size)  # type: ignore[assignment]
         planes = cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420)
         frame = self._av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
-        self._tick = max(round(seconds / _TICK), self._tick + 1)
+        self._tick = max(round(self._timeline.place(seconds) / _TICK), self._tick + 1)
         frame.pts, frame.time_base = self._tick, _TICK
         self._encode(frame)
 
-    def close(self) -> None:
+    def close(self, is_finished: bool) -> None:
+        """What an error cut off does not take the place of an earlier result."""
         self._encode(None)
-        unfinished_name(self.path).replace(self.path)
+        if is_finished:
+            unfinished_name(self.path).replace(self.path)
 
     def _encode(self, frame: Any) -> None:
         try:
@@ -58,7 +61,6 @@ class Recording:
             if frame is None:
                 self._file.close()
         except self._av.FFmpegError as error:
-            raise YoloDeployError(
-                f"cannot write {self.path}: {error.strerror}. What was written is in "
-                f"{unfinished_name(self.path)}."
-            ) from error
+            part = unfinished_name(self.path)
+            kept = f" What was written is in {part}." if part.exists() else ""
+            raise YoloDeployError(f"cannot write {self.path}: {error.strerror}.{kept}") from error

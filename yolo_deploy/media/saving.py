@@ -1,5 +1,6 @@
 """Where annotated images and videos go."""
 
+import os
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -43,6 +44,8 @@ def destinations(sources: Sequence[Path], folder: Path) -> list[Path]:
         taken.add(name.casefold())  # Some file systems ignore case.
         targets.append(folder / name)
     folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise YoloDeployError(f"{folder} cannot be written to. Give --save another folder.")
     return targets
 
 

@@ -11,7 +11,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
 from yolo_deploy.media.fitting import Placement
 from yolo_deploy.media.images import SUFFIXES, Image, ImageSource
-from yolo_deploy.media.video import as_video
+from yolo_deploy.media.video_sources import as_video
 from yolo_deploy.progress import LogReporter
 from yolo_deploy.runtime.backend import Backend
 from yolo_deploy.runtime.runner import Runner, Several

@@ -31,7 +31,7 @@ class Handle:
 
     @property
     def backend(self) -> Backend:
-        # After a fork, the parent's has lost its threads and its GPU. It is kept, never freed.
+        # After a fork, the parent's has lost its threads and its GPU.
         if (pid := os.getpid()) not in self._opened:
             self._opened[pid] = _shared(self)
         return self._opened[pid].backend
@@ -69,6 +69,13 @@ class _Opened:
         self.backend, self.is_shared = backend, is_shared
         # Also runs when this is dropped or Python exits, while CUDA is still there.
         self.close = weakref.finalize(self, _close_if_ours, backend, os.getpid())
+        _alive.add(backend)
+
+
+# Freeing an inherited back end would wait for threads that the fork left behind.
+_alive, _inherited = weakref.WeakSet[Backend](), list[Backend]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _inherited.extend(_alive))
 
 
 def _close_if_ours(backend: Backend, pid: int) -> None:
