@@ -75,6 +75,7 @@ def test_each_fit_and_what_deepstream_cannot_do(run, small, fit, keeps_shape, ce
     config, said = packaged(run, with_spec(small(), "m.onnx", fit=fit))
     assert (config["maintain-aspect-ratio"], config["symmetric-padding"]) == (keeps_shape, centres)
     assert ("pads with black" in said) == (fit != "stretch")
+    assert ("moves a box" in said) == (centres == "1")
     assert ("rounds the fitted sides" in said) == (fit == "rounded-letterbox")
 
 

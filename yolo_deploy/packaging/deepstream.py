@@ -10,6 +10,7 @@ from yolo_deploy.spec import ModelSpec
 _ENGINE = "model.engine"
 _COLOR_FORMATS = {"rgb": 0, "bgr": 1, "gray": 2}
 _NETWORK_MODES = {"fp32": 0, "int8": 1, "fp16": 2}
+_CENTRED = ("letterbox", "rounded-letterbox")
 _LABEL_BYTES = 127  # An object's label is a char[128].
 
 _STEPS = [
@@ -32,7 +33,7 @@ def deepstream_contents(kit: EngineKit) -> Contents:
         color_format=_COLOR_FORMATS[spec.color],
         scale=spec.pixel_scale,
         keep_shape=int(spec.fit != "stretch"),
-        centre=int(spec.fit in ("letterbox", "rounded-letterbox")),
+        centre=int(spec.fit in _CENTRED),
         classes=len(labels),
         confidence=spec.thresholds.confidence,
         iou=spec.thresholds.iou,
@@ -68,6 +69,8 @@ def _differences(spec: ModelSpec) -> list[str]:
             f"{spec.pad_value / spec.pixel_scale:.0f}. Frames of the shape "
             f"{spec.width}:{spec.height} are not padded; `export --size` changes that shape."
         )
+    if spec.fit in _CENTRED:
+        found.append("DeepStream moves a box that starts in the padding, where `detect` clips it.")
     if spec.fit == "rounded-letterbox":
         found.append(
             "DeepStream rounds the fitted sides down, and this model to the nearest pixel."

@@ -41,7 +41,7 @@ instance_group { kind: KIND_GPU count: 1 }
 """
 
 _STEPS = [
-    "# TRITON_IMAGE is NVIDIA's tritonserver:YY.MM-py3, 24.08 or later.",
+    "# TRITON_IMAGE is the tritonserver:YY.MM-py3 image from NVIDIA, 24.08 or later.",
     "docker run --rm -it --gpus all --shm-size 1g -p 127.0.0.1:8000-8001:8000-8001 "
     '-v "$PWD":/package -w /package "$TRITON_IMAGE"',
     "./install.sh && ./build.sh && ./serve.sh gpu",

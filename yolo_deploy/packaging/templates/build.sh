@@ -16,16 +16,17 @@ if [ -f parser.cpp ] && [ ! -f "$DEEPSTREAM_ROOT/sources/includes/nvdsinfer.h" ]
     fail "$DEEPSTREAM_ROOT lacks DeepStream's headers. Set DEEPSTREAM_ROOT."
 fi
 mkdir -p lib
-options=() libraries=()
+options=() libraries=() scratch=$(mktemp -d)
+trap 'rm -rf "$scratch" engine.partial' EXIT
 
 if [ -d plugins ]; then
     need cmake "Install it, or package with --no-plugins."
-    # A cache from another container would name that one's compilers.
-    rm -f build/CMakeCache.txt
-    cmake -S plugins -B build -DTENSORRT_ROOT="$TENSORRT_ROOT"
-    cmake --build build --parallel --target yolo_deploy_plugins
+    # From a copy, because nvcc fails on a path with a quote in it.
+    cp -r plugins "$scratch/plugins"
+    cmake -S "$scratch/plugins" -B "$scratch/build" -DTENSORRT_ROOT="$TENSORRT_ROOT"
+    cmake --build "$scratch/build" --parallel --target yolo_deploy_plugins
     # install makes a new file, so a running server keeps the one that it has loaded.
-    install build/libyolo_deploy_plugins.so @PLUGIN_LIBRARY@
+    install "$scratch/build/libyolo_deploy_plugins.so" @PLUGIN_LIBRARY@
     options=(--dynamicPlugins=./@PLUGIN_LIBRARY@)
     # nvinfer opens one library, the parser. The plugins come with it, and register themselves.
     libraries=(-L lib -Wl,--no-as-needed -lyolo_deploy_plugins -Wl,-rpath,'$ORIGIN')
@@ -39,7 +40,6 @@ if [ -f parser.cpp ]; then
 fi
 
 # The graph's types set the precision. The engine takes its name only once it has run.
-trap 'rm -f engine.partial' EXIT
 trtexec --onnx=tensorrt.onnx --saveEngine=engine.partial --stronglyTyped --noTF32 \
     --minShapes=@SMALLEST@ \
     --optShapes=@LARGEST@ \
