@@ -17,7 +17,7 @@ PROGRAM, PLUGINS = BUILD / "yolo-detect", BUILD / "cpp/plugins" / FILE_NAME
 def build(tensorrt, tmp_path):
     make("cpp")
     if not PLUGINS.exists():
-        pytest.skip("needs the TensorRT SDK: run `make cpp CMAKE_FLAGS=-DTENSORRT_ROOT=DIR`")
+        pytest.skip("needs the TensorRT SDK: run `make cpp TENSORRT_ROOT=DIR`")
     write_photos(tmp_path / "photos")
     return lambda onnx, **options: yd.build(onnx, output=tmp_path / "a.engine", **options)
 
