@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint cpp cpp-sanitized gpu-check gpu-data bench-peers check-ultralytics
+.PHONY: demo test lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers check-ultralytics
 
 demo: $(READY)
 	$(BIN)/yolo-deploy demo
@@ -44,6 +44,14 @@ cpp:
 cpp-sanitized: cpp
 	$(CONFIGURE) -B build/cpp-sanitized -DYOLO_DEPLOY_SANITIZE=ON -DCMAKE_BUILD_TYPE=None
 	@MAKEFLAGS=-s cmake --build build/cpp-sanitized --parallel $(JOBS)
+
+triton: build/triton/.ready
+
+# PyTriton's wheel has a real Triton server. It needs NumPy 1, so it has an environment of its own.
+build/triton/.ready: pyproject.toml
+	$(PYTHON) -m venv build/triton
+	build/triton/bin/pip install --quiet nvidia-pytriton==0.7.0 --editable ".[cpu]"
+	touch $@
 
 # A Python that already has the packages is used as it is, so this needs no network.
 gpu-check:

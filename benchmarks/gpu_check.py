@@ -95,6 +95,9 @@ def test_steps(no_gpu: str | None) -> list[Step]:
         steps.append(Step(title, command, TEST_SECONDS, lacking))
     tools = (*PYTEST, "tests/test_verify.py", "tests/test_inspect_and_doctor.py", "-m", "tensorrt")
     steps.append(Step("verify and inspect on engines", tools, TEST_SECONDS, lacks("tensorrt")))
+    no_sdk = None if os.environ.get("TENSORRT_ROOT") else "TENSORRT_ROOT does not name the C++ SDK"
+    cpp = (*PYTEST, "tests/test_cpp_gpu.py")
+    steps.append(Step("Engines from C++", cpp, TEST_SECONDS, lacks("tensorrt") or no_sdk))
     steps.append(Step("doctor", (*COMMAND, "doctor"), TEST_SECONDS))
     search_path = os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"])
     sanitizer = shutil.which("compute-sanitizer", path=search_path)

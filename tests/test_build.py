@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,6 +23,7 @@ from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.parameters import CANDIDATES
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.runtime.sessions import open_session
+from yolo_deploy.runtime.tensorrt import deserialize
 from yolo_deploy.spec import DETECTION_OUTPUTS, Thresholds
 
 
@@ -157,3 +159,8 @@ print("torch" in sys.modules)
 """
     command = [sys.executable, "-c", script, small(), tmp_path / "a.engine"]
     assert subprocess.run(command, check=True, capture_output=True).stdout.strip() == b"False"
+
+
+def test_an_engine_that_carries_a_library_is_refused_before_tensorrt_sees_it():
+    with pytest.raises(yd.YoloDeployError, match="add --trust-engine"):
+        deserialize(b"plan \x7fELF getCreators", Path("a.engine"))

@@ -1,7 +1,8 @@
 #include "engine.h"
 
+#include <cstdio>
+#include <cstring>
 #include <map>
-#include <utility>
 
 #include "gpu.h"
 #include "pipeline.h"
@@ -15,14 +16,15 @@ namespace trt = nvinfer1;
 
 constexpr std::string_view kWithPlugins = "yolo-deploy plugins ";
 constexpr std::string_view kWithoutPlugins = "yolo-deploy standard ";
-constexpr std::size_t kKeptErrorBytes = 4096;
 
-thread_local std::string logged_errors;
+// With no destructor, since a static Model may log after its thread's objects are gone.
+thread_local char logged_errors[4096];
 
 class Logger final : public trt::ILogger, public trt::ILoggerFinder {
     void log(Severity severity, const char* message) noexcept override {
-        if (severity <= Severity::kERROR && logged_errors.size() < kKeptErrorBytes)
-            logged_errors.append("\n  ").append(message);
+        if (severity > Severity::kERROR) return;
+        const std::size_t used = std::strlen(logged_errors);
+        std::snprintf(logged_errors + used, sizeof logged_errors - used, "\n  %s", message);
     }
     trt::ILogger* findLogger() override { return this; }
 };
@@ -44,11 +46,7 @@ void require_gpu(int device, const std::string& source) {
                     std::to_string(count - 1) + ".");
 }
 
-Error load_failure(const std::string& plan, const std::string& source, bool trusted) {
-    if (!trusted && plan.find("getCreators") != std::string::npos)
-        return tensorrt_failure(source + " carries a plugin library, whose code would run when " +
-                                "it is loaded. If you trust it, add --trust-engine, or set " +
-                                "ModelOptions::trust_engine.");
+Error load_failure(const std::string& source) {
     return tensorrt_failure(source + " does not load: it is damaged, or was built for another " +
                             "TensorRT version or GPU. Run `yolo-deploy build` on the ONNX file " +
                             "on this machine.");
@@ -64,19 +62,26 @@ std::int64_t values_in(const trt::Dims& shape) {
 }  // namespace
 
 Error tensorrt_failure(const std::string& what) {
-    return Error(what + std::exchange(logged_errors, {}));
+    const Error error{what + logged_errors};
+    forget_tensorrt_errors();
+    return error;
 }
+
+void forget_tensorrt_errors() { logged_errors[0] = '\0'; }
 
 Engine::Engine(const std::string& plan, const std::string& file, const ModelOptions& options)
     : device(options.device) {
     source = file;
     on_gpu = true;
+    if (!options.trust_engine && plan.find("getCreators") != std::string::npos)
+        throw Error(source + " carries a plugin library, whose code would run when it is loaded. " +
+                    "If you trust it, add --trust-engine, or set ModelOptions::trust_engine.");
     require_gpu(device, source);
     const OnDevice current{device};
     try {
         // Our own plugins first, so that an engine's code runs only where it is needed.
         if (!deserialize(plan, false) && !(options.trust_engine && deserialize(plan, true)))
-            throw load_failure(plan, source, options.trust_engine);
+            throw load_failure(source);
         read_description();
         check_tensors();
 #ifdef TRT_MAJOR_RTX
@@ -109,11 +114,13 @@ void Engine::release() noexcept {
 }
 
 bool Engine::deserialize(const std::string& plan, bool with_its_own_code) {
-    logged_errors.clear();
+    forget_tensorrt_errors();
     runtime_.reset(trt::createInferRuntime(logger()));
     if (!runtime_) throw tensorrt_failure("TensorRT could not start. Check the GPU's driver.");
     runtime_->setEngineHostCodeAllowed(with_its_own_code);
     if (!with_its_own_code) {
+        // That flag does not stop a plugin library, but TensorRT needs a file to load one from.
+        runtime_->setTempfileControlFlags(0);
         set_plugin_logger(&logger());
         // The runtime's own registry, so that the host application's is left alone.
         for (auto* creator : plugin_creators())

@@ -13,6 +13,7 @@ constexpr const char* kLabelsOutput = "labels";
 
 // An Error with what TensorRT has lately logged in this thread.
 Error tensorrt_failure(const std::string& what);
+void forget_tensorrt_errors();
 
 class Engine final : public Network {
 public:

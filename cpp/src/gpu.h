@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
 #include <memory>
 #include <string>
@@ -16,21 +17,30 @@ inline void check(cudaError_t status, const char* what) {
     throw Error(std::string{"CUDA could not "} + what + ": " + cudaGetErrorString(status) + ".");
 }
 
-// Makes a GPU current, and gives the thread its own back. It is also for destructors, so it does
-// not throw: if it fails, the calls after it do.
+// Makes a GPU current, and gives the thread back its own context, which may be none or one that
+// the host made. It is also for destructors, so it does not throw.
 class OnDevice {
 public:
     explicit OnDevice(int device) noexcept {
-        if (cudaGetDevice(&before_) != cudaSuccess || before_ == device) before_ = -1;
+        static const auto get_context = from_driver<int(void**)>("cuCtxGetCurrent");
+        if (get_context) get_context(&before_);
         cudaSetDevice(device);
     }
     OnDevice(const OnDevice&) = delete;
     ~OnDevice() {
-        if (before_ >= 0) cudaSetDevice(before_);
+        static const auto set_context = from_driver<int(void*)>("cuCtxSetCurrent");
+        if (set_context) set_context(before_);
     }
 
 private:
-    int before_ = -1;
+    // Not linked, so that the library still loads on a machine with no driver.
+    template <class Function>
+    static Function* from_driver(const char* name) noexcept {
+        void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+        return driver ? reinterpret_cast<Function*>(dlsym(driver, name)) : nullptr;
+    }
+
+    void* before_ = nullptr;
 };
 
 template <auto kRelease>

@@ -1,5 +1,5 @@
-// The file keeps the form that TensorRT likes. The first two rewrites here are the twins of those
-// in yolo_deploy/graph/cpu.py: FP16 -> FP32, and Mish's algebraic form.
+// The file keeps the form that TensorRT likes. The two rewrites here are the twins of those in
+// yolo_deploy/graph/cpu.py: FP16 -> FP32, and Mish's algebraic form.
 #include "onnx_file.h"
 
 #include <cmath>
@@ -18,10 +18,10 @@ namespace model { enum { kGraph = 7, kMetadata = 14 }; }
 namespace entry { enum { kKey = 1, kValue = 2 }; }
 namespace graph { enum { kNode = 1, kInitializer = 5, kValueInfo = 13 }; }
 namespace node { enum { kInput = 1, kOutput = 2, kOperator = 4, kAttribute = 5 }; }
-namespace attribute { enum { kName = 1, kInteger = 3, kTensor = 5, kGraph = 6 }; }
+namespace attribute { enum { kName = 1, kInteger = 3, kTensor = 5 }; }
 namespace tensor { enum { kSides = 1, kType = 2, kName = 8, kRawData = 9 }; }
 namespace value { enum { kType = 2, kTensorType = 1, kElementType = 1 }; }
-constexpr std::uint64_t kFloat = 1, kInt64 = 7, kHalf = 10;
+constexpr std::uint64_t kFloat = 1, kHalf = 10;
 
 using Names = std::vector<std::string>;
 
@@ -74,25 +74,12 @@ bool to_fp32(Message& network) {
     return weights || nodes || types;
 }
 
-template <class Value>
-std::string add_constant(Message& network, const std::string& name, std::vector<Value> values) {
+std::string add_constant(Message& network, const std::string& name, float number) {
     Message list;
-    list.add(tensor::kSides, values.size()).add(tensor::kName, "yolo_deploy/" + name);
-    list.add(tensor::kType, std::is_same_v<Value, float> ? kFloat : kInt64);
-    list.add(tensor::kRawData,
-             std::string(reinterpret_cast<char*>(values.data()), sizeof(Value) * values.size()));
+    list.add(tensor::kSides, 1).add(tensor::kName, "yolo_deploy/" + name).add(tensor::kType, kFloat);
+    list.add(tensor::kRawData, std::string(reinterpret_cast<char*>(&number), sizeof number));
     network.add(graph::kInitializer, list.encode());
     return std::string{list.bytes(tensor::kName)};
-}
-
-// Returns the node's first output.
-std::string add_node(Message& network, const char* kind, const Names& inputs,
-                     const Names& outputs) {
-    Message step;
-    for (const auto& name : inputs) step.add(node::kInput, name);
-    for (const auto& name : outputs) step.add(node::kOutput, name);
-    network.add(graph::kNode, step.add(node::kOperator, kind).encode());
-    return outputs.front();
 }
 
 // tanh(softplus(x)) -> 1 - 2 / ((1 + e^x)^2 + 1). Overflow gives the right limit, 1.
@@ -112,10 +99,14 @@ bool algebraic_mish(Message& network) {
     for (const auto name : needed) softplus_input.erase(name);
     if (softplus_input.empty()) return false;
 
-    const auto one = add_constant<float>(network, "one", {1});
-    const auto two = add_constant<float>(network, "two", {2});
+    const auto one = add_constant(network, "one", 1);
+    const auto two = add_constant(network, "two", 2);
     const auto add = [&](const char* kind, const Names& inputs, const std::string& output) {
-        return add_node(network, kind, inputs, {output});
+        Message step;
+        for (const auto& name : inputs) step.add(node::kInput, name);
+        step.add(node::kOutput, output).add(node::kOperator, kind);
+        network.add(graph::kNode, step.encode());
+        return output;
     };
     network.remove(graph::kNode);
     for (const auto encoded : steps) {
@@ -134,45 +125,9 @@ bool algebraic_mish(Message& network) {
     return true;
 }
 
-// The tail finds each box's best class by a TopK whose indices go to Equal. With no boxes, ONNX
-// Runtime 1.24 divides by zero there and the process dies, so each such TopK gets a spare row.
-bool pad_best_class(Message& body) {
-    const Message original = body;
-    const auto steps = original.repeated(graph::kNode);
-    std::set<std::string_view> compared;
-    for (const auto encoded : steps)
-        if (const Message step{encoded}; step.bytes(node::kOperator) == "Equal")
-            for (const auto input : step.repeated(node::kInput)) compared.insert(input);
-
-    const auto spare = add_constant<std::int64_t>(body, "spare_row", {0, 0, 1, 0});
-    const auto first = add_constant<std::int64_t>(body, "first_row", {0});
-    const auto last = add_constant<std::int64_t>(body, "last_row", {-1});
-    bool changed = false;
-    body.remove(graph::kNode);
-    for (const auto encoded : steps) {
-        const Message step{encoded};
-        const auto inputs = step.repeated(node::kInput);
-        const std::string best{step.bytes(node::kOutput)};
-        if (step.bytes(node::kOperator) != "TopK" || inputs.size() != 2 || !compared.count(best)) {
-            body.add(graph::kNode, std::string{encoded});
-            continue;
-        }
-        const auto rows = add_node(body, "Pad", {std::string{inputs[0]}, spare}, {best + "/rows"});
-        add_node(body, "TopK", {rows, std::string{inputs[1]}}, {best + "/top", best + "/padded"});
-        add_node(body, "Slice", {best + "/padded", first, last, first}, {best});
-        changed = true;
-    }
-    return changed;
-}
-
 bool tune(Message& network) {
     const bool widened = to_fp32(network), simplified = algebraic_mish(network);
-    const bool padded = network.edit(graph::kNode, [](Message& step) {
-        return step.edit(node::kAttribute, [](Message& setting) {
-            return setting.edit(attribute::kGraph, pad_best_class);
-        });
-    });
-    return widened || simplified || padded;
+    return widened || simplified;
 }
 
 Spec stored_spec(const Message& file, const std::string& source) {

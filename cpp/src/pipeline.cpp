@@ -166,6 +166,7 @@ void Pipeline::launch(int batch, std::size_t upload_bytes) {
     // Without plugins, NMS is a loop whose length the host must read from the GPU.
     if (!is_new || !engine_.has_plugins) return;
     Graph graph = capture(gpu_->stream.get(), [&] { enqueue(batch, upload_bytes); });
+    if (!graph) forget_tensorrt_errors();
     recordings.push_front({batch, upload_bytes, std::move(graph)});
     if (recordings.size() > kMaxGraphs) recordings.pop_back();
 }

@@ -68,7 +68,7 @@ def build(
         fixed = plan.spec.thresholds
         note(f"Its thresholds are fixed at confidence {fixed.confidence} and IoU {fixed.iou}.")
     if plan.embeds_plugins:
-        note("It holds native code, so whoever loads it must agree to run that code.")
+        note("It holds native code, which runs when it is loaded. We ask for --trust-engine.")
     note("Next, on that GPU:")
     if plan.embeds_plugins:
         suggest("detect", path, "photo.jpg", "--trust-engine")

@@ -93,7 +93,9 @@ def decode_scores(op: Op, rows: Value, head: Head, spec: ModelSpec) -> Value:
         scores = op.Mul(weight, scores)
     scores = op.Where(is_finite(op, scores), scores, 0.0)
     if spec.best_class:
-        _, best = op.TopK(scores, [1], _outputs=2)
+        # With a spare row, since TopK of no rows kills the process in ONNX Runtime 1.24.
+        _, best = op.TopK(op.Pad(scores, [0, 1], None, [-2]), [1], _outputs=2)
+        best = op.Slice(best, [0], [-1], [-2])
         scores = op.Where(op.Equal(best, constant(op, np.arange(classes), INT64)), scores, 0.0)
     return scores
 

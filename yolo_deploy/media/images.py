@@ -33,15 +33,19 @@ VIDEO_SUFFIXES = tuple(_VIDEOS.split())
 
 
 def read_image(path: PathLike) -> Image:
-    encoded = np.fromfile(existing_file(path), np.uint8)
+    return decode_image(existing_file(path).read_bytes(), path)
+
+
+def decode_image(content: bytes, name: object) -> Image:
     try:
         # IMREAD_COLOR applies the EXIF rotation, and converts grey, alpha and 16 bits.
-        image = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:
         image = None
     if image is None:
         raise YoloDeployError(
-            f"{path} is damaged, or is not an image of a supported type ({', '.join(SUFFIXES)})."
+            f"{name} is damaged, too large, or not an image of a supported type "
+            f"({', '.join(SUFFIXES)})."
         )
     return np.asarray(image, np.uint8)
 

@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import triton_python_backend_utils as triton
 from numpy.typing import NDArray
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from yolo_deploy.detections import Detections
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.fitting import network_input
-from yolo_deploy.media.images import SUFFIXES, Image
+from yolo_deploy.media.images import Image, decode_image
 from yolo_deploy.packaging.triton import (
     ENGINE_PARAMETER,
     IMAGE,
@@ -102,7 +101,10 @@ class TritonPythonModel:
         given = (triton.get_input_tensor_by_name(request, name) for name in THRESHOLD_INPUTS)
         columns = [[None] * len(encoded) if t is None else t.as_numpy()[:, 0] for t in given]
         return [
-            _Job(_decode(content, index), self._defaults.override(*thresholds))
+            _Job(
+                decode_image(content, f"image {index} of the request"),
+                self._defaults.override(*thresholds),
+            )
             for index, (content, *thresholds) in enumerate(zip(encoded, *columns, strict=True))
         ]
 
@@ -127,19 +129,6 @@ class TritonPythonModel:
         )
         names = (*DETECTION_OUTPUTS, LABELS, IMAGE_SIZE)
         return triton.InferenceResponse(output_tensors=list(map(triton.Tensor, names, tables)))
-
-
-def _decode(content: bytes, index: int) -> Image:
-    try:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error:
-        image = None
-    if image is None:
-        raise YoloDeployError(
-            f"image {index} of the request is damaged, too large or of an unknown type. "
-            f"Send the bytes of an image file ({', '.join(SUFFIXES)})."
-        )
-    return np.asarray(image, np.uint8)
 
 
 def _padded(rows: Sequence[NDArray[Any]], filler: object) -> NDArray[Any]:

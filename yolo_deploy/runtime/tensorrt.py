@@ -1,6 +1,7 @@
 """An engine on classic TensorRT or TensorRT-RTX."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -34,19 +35,22 @@ def read_plan(path: Path) -> bytes:
 def deserialize(
     plan: bytes | memoryview, source: Path, trusted: bool = False
 ) -> tuple[TensorRt, Any, Any]:
+    if not trusted and re.search(b"getCreators", plan):
+        raise YoloDeployError(
+            f"{source} carries a plugin library, whose code would run when it is loaded. If you "
+            "trust it, add --trust-engine, or trust_engine=True."
+        )
     complaints = ""
     for library in installed_tensorrts():
         register_with(library)
         runtime = library.api.Runtime(library.logger)
         runtime.engine_host_code_allowed = trusted
+        if not trusted:
+            # That flag does not stop a plugin library, but TensorRT needs a file to load one from.
+            runtime.tempfile_control_flags = 0
         if (engine := runtime.deserialize_cuda_engine(plan)) is not None:
             return library, runtime, engine
         complaints += f"\n{library.name} says:{library.take_errors()}"
-    if not trusted and b"getCreators" in bytes(plan):
-        raise YoloDeployError(
-            f"{source} carries a plugin library, whose code would run when it is loaded. If you "
-            f"trust it, add --trust-engine, or trust_engine=True.{complaints}"
-        )
     raise YoloDeployError(
         f"{source} does not load: it is damaged, or was built for another TensorRT version or "
         f"GPU. Run `yolo-deploy build` on the ONNX file on this machine.{complaints}"
