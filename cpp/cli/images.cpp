@@ -85,7 +85,8 @@ cv::Mat read_image(const fs::path& path) {
         // Reported below, like any other file that gives no pixels.
     }
     if (image.empty())
-        throw Error(path.string() + " is damaged, too large, or not an image of a supported type (" +
+        throw Error(path.string() + " is damaged, too large, or not an image of a " +
+                    "supported type (" +
                     kSuffixes + ").");
     return image;
 }

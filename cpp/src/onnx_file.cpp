@@ -76,7 +76,8 @@ bool to_fp32(Message& network) {
 
 std::string add_constant(Message& network, const std::string& name, float number) {
     Message list;
-    list.add(tensor::kSides, 1).add(tensor::kName, "yolo_deploy/" + name).add(tensor::kType, kFloat);
+    list.add(tensor::kSides, 1).add(tensor::kType, kFloat);
+    list.add(tensor::kName, "yolo_deploy/" + name);
     list.add(tensor::kRawData, std::string(reinterpret_cast<char*>(&number), sizeof number));
     network.add(graph::kInitializer, list.encode());
     return std::string{list.bytes(tensor::kName)};

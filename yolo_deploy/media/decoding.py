@@ -16,6 +16,7 @@ from yolo_deploy.media.images import Image
 from yolo_deploy.media.video import Timed, Timeline, Video
 
 TIMEOUT_SECONDS = 10.0
+_SMALL_FRAME = 1280 * 720
 
 
 class _Orientation(NamedTuple):
@@ -56,9 +57,14 @@ class Encoded(Video):
     def frames(self) -> Iterator[Timed]:
         with self._open() as container:
             stream = container.streams.best("video")
+            if stream.codec_context is None:
+                raise YoloDeployError(f"{self.name} uses a video codec that FFmpeg cannot decode.")
             has_an_end = (container.duration or 0) > 0 or (container.size or 0) > 0
             self.is_live = not (self.is_local_file or has_an_end)
             self.rate = stream.guessed_rate or stream.average_rate or self.rate
+            # Threads gain little on small frames, and stall inference on the same cores.
+            is_small = 0 < stream.codec_context.width * stream.codec_context.height <= _SMALL_FRAME
+            stream.thread_count = threads = 1 if is_small else 0  # Zero is one for each core.
             # Decoding several frames at once would delay a live one.
             stream.thread_type = "SLICE" if self.is_live else "AUTO"
             converter, timeline = self._av.video.reformatter.VideoReformatter(), Timeline(self.rate)
@@ -69,9 +75,8 @@ class Encoded(Video):
                         orientation = _Orientation.of(frame)
                         aspect = stream.sample_aspect_ratio or Fraction(1)
                         self.pixel_aspect = 1 / aspect if orientation.transposed else aspect
-                    image = orientation.upright(
-                        converter.reformat(frame, format="bgr24").to_ndarray()
-                    )
+                    bgr = converter.reformat(frame, format="bgr24", threads=threads)
+                    image = orientation.upright(bgr.to_ndarray())
                     yield image, None if self.is_live else timeline.place(frame.time)
             except self._av.FFmpegError as error:
                 raise self._failure("read", error) from None
