@@ -145,3 +145,20 @@ def test_voc_lists_difficult_objects_and_parts(data, tmp_path):
 def test_voc_has_no_order_for_a_model_without_names(files):
     with pytest.raises(yd.YoloDeployError, match="Give the model --names"):
         match_classes(["0", "1", "2"], load_dataset(files["voc"]))
+
+
+def test_a_missing_split_is_not_taken_from_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "other/val/images").mkdir(parents=True)
+    write_scenes(tmp_path / "other/val/images", 1)
+    (tmp_path / "sets/mine").mkdir(parents=True)
+    (tmp_path / "sets/mine/data.yaml").write_text("val: val/images\nnames: [a]\n")
+    monkeypatch.chdir(tmp_path / "other")
+    with pytest.raises(yd.YoloDeployError, match="cannot find val/images"):
+        load_dataset(tmp_path / "sets/mine/data.yaml")
+
+
+def test_a_bad_label_does_not_stop_calibration(tmp_path):
+    (image,) = write_scenes(tmp_path, 1)
+    image.with_suffix(".txt").write_text("not a label")
+    (tmp_path / "data.yaml").write_text("train: .\nnames: [a]\n")
+    assert calibration_images(tmp_path / "data.yaml") == [image]
