@@ -58,6 +58,12 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
+def require_known_key(key: object, known: Collection[str], source: object) -> None:
+    if key not in known:
+        hint = suggestion(str(key), known) or f" It can set {', '.join(known)}."
+        raise YoloDeployError(f"{source} has the unknown key {key}.{hint}")
+
+
 def failure_in_user_code(error: BaseException) -> str:
     """What went wrong, and the last line that ran outside the installed packages."""
     ours, libraries = Path(__file__).parent, Path(traceback.__file__).parent

@@ -39,6 +39,11 @@ def values_per_box(kind: HeadKind, classes: int, bins: int = 1) -> int:
     return (9 if kind == "gaussian" else 5) + classes
 
 
+def detection_layouts(rows: int) -> list[tuple[str, tuple[int, ...]]]:
+    """The type of each of DETECTION_OUTPUTS, and its shape for one image."""
+    return [("int32", (1,)), ("float32", (rows, 4)), ("float32", (rows,)), ("int32", (rows,))]
+
+
 def parse_size(size: Size) -> tuple[int, int]:
     """Width and height from 416, "416", "640x384" or (640, 384)."""
     text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
@@ -46,6 +51,11 @@ def parse_size(size: Size) -> tuple[int, int]:
     if not match:
         raise YoloDeployError(f"size {text!r} is neither N nor WIDTHxHEIGHT, as in 416 or 640x384.")
     return int(match[1]), int(match[2] or match[1])
+
+
+def nearest_size(width: int, height: int, step: int) -> str:
+    """In multiples of `step`, as --size takes it."""
+    return "x".join(str(max(round(side / step), 1) * step) for side in (width, height))
 
 
 def check_batch(batch: int) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from yolo_deploy.darknet.architectures import BUILT_IN
-from yolo_deploy.errors import YoloDeployError, suggestion
+from yolo_deploy.errors import YoloDeployError, require_known_key
 from yolo_deploy.files import existing_file, read_yaml, shipped_folder
 from yolo_deploy.runtime.opening import is_artifact
 from yolo_deploy.sources import SourceOptions, options_for, own_options
@@ -81,9 +81,7 @@ def read_plan(name: str) -> dict[str, Any]:
         )
     fields: dict[str, Any] = {}
     for key, value in read_yaml(path).items():
-        if key not in (known := (*_LISTS, *_PATHS)):
-            hint = suggestion(str(key), known) or f" It can set {', '.join(known)}."
-            raise YoloDeployError(f"{path} has the unknown key {key}.{hint}")
+        require_known_key(key, (*_LISTS, *_PATHS), path)
         words = value if isinstance(value, list) and key in _LISTS else [value]
         if not (words and all(isinstance(word, str) and word for word in words)):
             expected = "a list, such as [a, b]" if key in _LISTS else "one path"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from yolo_deploy.darknet import layers as dn
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.spec import MAX_SIDE, values_per_box
+from yolo_deploy.spec import MAX_SIDE, nearest_size, values_per_box
 
 MAX_VALUES = 2**31 - 1  # TensorRT and our kernels index a tensor with 32 bits.
 
@@ -137,5 +137,5 @@ def _size_advice(architecture: dn.Architecture) -> str:
     width, height, step = architecture.width, architecture.height, max(strides)
     if width % step == 0 and height % step == 0:
         return "Check the layers that it refers to."
-    nearest = "x".join(str(max(round(side / step), 1) * step) for side in (width, height))
+    nearest = nearest_size(width, height, step)
     return f"Size {width}x{height} does not suit it: use multiples of {step}, such as {nearest}."

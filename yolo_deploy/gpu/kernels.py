@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from ctypes import Structure
 from dataclasses import dataclass
 from itertools import accumulate
-from math import ceil
+from math import ceil, prod
 from typing import get_args
 
 from yolo_deploy.gpu import parameters as c
-from yolo_deploy.spec import HeadKind, ModelSpec
+from yolo_deploy.spec import HeadKind, ModelSpec, detection_layouts
 
 Launch = Callable[[str, tuple[int, int], int, Structure], None]
 """Takes a kernel's name, its blocks, the threads in each, and its parameters."""
@@ -19,7 +19,7 @@ Launch = Callable[[str, tuple[int, int], int, Structure], None]
 
 def box_table_bytes(batch: int, rows: int) -> list[int]:
     """The sizes of counts, boxes, scores and classes: the outputs of both plugins."""
-    return [4 * batch * values for values in (1, 4 * rows, rows, rows)]
+    return [4 * batch * prod(shape) for _, shape in detection_layouts(rows)]
 
 
 def decode_workspace_bytes(batch: int) -> int:

@@ -25,6 +25,10 @@ class Level(NamedTuple):
     channels: list[int]
 
 
+def tensors_of(levels: Sequence[Level]) -> list[str]:
+    return [name for level in levels for name in level.tensors]
+
+
 def tidy(model: ir.Model) -> None:
     """FP32, with its weights in memory, one input called `images` and a name on each layer."""
     graph = model.graph
@@ -63,7 +67,7 @@ def find_tables(model: ir.Model, rows: int, columns: int) -> list[str]:
 
 def end_at_heads(model: ir.Model, levels: Sequence[Level]) -> ir.Model:
     """For a graph with a fixed input shape. The result has our opset and a dynamic batch."""
-    cut_at(model, [name for level in levels for name in level.tensors])
+    cut_at(model, tensors_of(levels))
     simplify(model)
     model = _in_our_opset(model)
     simplify(model)

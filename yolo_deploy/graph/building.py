@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxscript import GraphBuilder
 
 from yolo_deploy.graph import IR_VERSION, OPSET
-from yolo_deploy.spec import DETECTION_OUTPUTS, ModelSpec
+from yolo_deploy.spec import DETECTION_OUTPUTS, ModelSpec, detection_layouts
 
 Op = Any
 """Makes a node from each call, as in op.Add(x, 1.0)."""
@@ -74,10 +74,9 @@ def loop(
 
 
 def set_detection_outputs(model: ir.Model, spec: ModelSpec, results: Sequence[Value]) -> None:
-    limit = spec.max_detections
-    layouts = ((INT32, [1]), (FLOAT, [limit, 4]), (FLOAT, [limit]), (INT32, [limit]))
+    layouts = detection_layouts(spec.max_detections)
     model.graph.outputs.clear()
     for value, name, (dtype, shape) in zip(results, DETECTION_OUTPUTS, layouts, strict=True):
-        value.name, value.type = name, ir.TensorType(dtype)
+        value.name, value.type = name, ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype)))
         value.shape = ir.Shape(["batch", *shape])
         model.graph.outputs.append(value)

@@ -14,7 +14,13 @@ from yolo_deploy.engine.tail import swap_tail
 from yolo_deploy.files import shipped_folder
 from yolo_deploy.graph.artifact import serialize
 from yolo_deploy.packaging.contents import Files, source_files, template
-from yolo_deploy.spec import DETECTION_OUTPUTS, INPUT, THRESHOLD_INPUTS, ModelSpec
+from yolo_deploy.spec import (
+    DETECTION_OUTPUTS,
+    INPUT,
+    THRESHOLD_INPUTS,
+    ModelSpec,
+    detection_layouts,
+)
 
 PLUGIN_LIBRARY = "lib/libyolo_deploy_plugins.so"
 PARSER_LIBRARY = "lib/libyolo_deploy_parser.so"
@@ -30,8 +36,9 @@ class Tensor(NamedTuple):
 
 
 def detection_tensors(rows: int) -> list[Tensor]:
-    kinds, shapes = ("INT32", "FP32", "FP32", "INT32"), ((1,), (rows, 4), (rows,), (rows,))
-    return list(map(Tensor, DETECTION_OUTPUTS, kinds, shapes))
+    kinds = {"int32": "INT32", "float32": "FP32"}
+    layouts = zip(DETECTION_OUTPUTS, detection_layouts(rows), strict=True)
+    return [Tensor(name, kinds[dtype], shape) for name, (dtype, shape) in layouts]
 
 
 @dataclass(frozen=True)

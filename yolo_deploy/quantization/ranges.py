@@ -16,7 +16,8 @@ from yolo_deploy.quantization.statistics import Channels, Histogram
 POWER = 2.4
 _SHARES = np.geomspace(1, 1 / 32, 48)
 
-_Member = tuple[Histogram, Callable[[Array], Array]]
+_Member = tuple[Histogram, Callable[[Array], Array], Array]
+"""A tensor's histogram, the function through which it is seen, and its exact values so seen."""
 
 
 def choose_ranges(
@@ -35,7 +36,7 @@ def choose_ranges(
             # A convolution's output matters only through its activation, which forgives negatives.
             after = pointwise.activation_result(convs[name]) if name in convs else None
             seen = partial(pointwise.activate, after) if after is not None else np.asarray
-            members.append((histograms[name], seen))
+            members.append((histograms[name], seen, seen(histograms[name].values)))
         low = min(float(channels[name].low.min()) for name in names)
         high = max(float(channels[name].high.max()) for name in names)
         peaks |= dict.fromkeys(names, _symmetric(members, max(-low, high, 1e-6)))
@@ -45,9 +46,9 @@ def choose_ranges(
 
 def _error(members: list[_Member], step: float, lowest: int, highest: int) -> float:
     total = 0.0
-    for histogram, seen in members:
+    for histogram, seen, exact in members:
         rounded = np.clip(np.rint(histogram.values / step), lowest, highest) * step
-        total += histogram.counts @ np.abs(seen(rounded) - seen(histogram.values)) ** POWER
+        total += histogram.counts @ np.abs(seen(rounded) - exact) ** POWER
     return total
 
 

@@ -27,6 +27,7 @@ from yolo_deploy.spec import (
     THRESHOLD_INPUTS,
     ModelSpec,
     Thresholds,
+    detection_layouts,
 )
 
 Addresses = dict[str, int]
@@ -44,14 +45,6 @@ def _aligned_offsets(sizes: Sequence[int]) -> list[int]:
 def _upload_size(size: int) -> int:
     """A graph's copy has a fixed size. Rounding up by 1/8 at most lets near sizes share one."""
     return size + -size % (1 << max(size.bit_length() - 4, 0))
-
-
-def _table_layouts(spec: ModelSpec) -> list[tuple[type, tuple[int, ...]]]:
-    """The type of each output, and its shape for one image."""
-    if not spec.heads:
-        return [(np.float32, (len(spec.labels),))]
-    rows = spec.max_detections
-    return [(np.int32, (1,)), (np.float32, (rows, 4)), (np.float32, (rows,)), (np.int32, (rows,))]
 
 
 def describe_frame(place: Placement, address: int, strides: Sequence[int]) -> Frame:
@@ -81,7 +74,8 @@ class Pipeline(Backend):
         *self._thresholds_at, self._frames_at, self._pixels_at = _aligned_offsets(
             [4 * batch] * len(THRESHOLD_INPUTS) + [ctypes.sizeof(Frame) * batch]
         )
-        self._tables = _table_layouts(spec)
+        probabilities = [("float32", (len(spec.labels),))]
+        self._tables = detection_layouts(spec.max_detections) if spec.heads else probabilities
         *self._tables_at, table_bytes = _aligned_offsets(
             [4 * batch * math.prod(sides) for _, sides in self._tables]
         )

@@ -3,7 +3,16 @@
 from dataclasses import dataclass, replace
 
 from yolo_deploy.errors import YoloDeployError, one_of
-from yolo_deploy.spec import MAX_DETECTIONS, Color, Fit, Head, HeadKind, ModelSpec, Thresholds
+from yolo_deploy.spec import (
+    MAX_DETECTIONS,
+    Color,
+    Fit,
+    Head,
+    HeadKind,
+    ModelSpec,
+    Thresholds,
+    nearest_size,
+)
 
 USUAL_SIDE = 640
 _PAD_GREY = 114
@@ -94,10 +103,9 @@ def at_size(spec: ModelSpec, width: int, height: int) -> ModelSpec:
 
 def require_multiple(width: int, height: int, stride: int, model: object) -> None:
     if width % stride or height % stride or not (width and height):
-        near = (max(round(side / stride), 1) * stride for side in (width, height))
         raise YoloDeployError(
             f"{model} takes multiples of {stride}, not {width}x{height}. "
-            f"Try --size {'x'.join(map(str, near))}."
+            f"Try --size {nearest_size(width, height, stride)}."
         )
 
 

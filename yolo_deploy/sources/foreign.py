@@ -14,7 +14,7 @@ import onnx_ir as ir
 from yolo_deploy.errors import YoloDeployError, one_of
 from yolo_deploy.files import read_labels
 from yolo_deploy.graph import adopt
-from yolo_deploy.graph.adopt import Level
+from yolo_deploy.graph.adopt import Level, tensors_of
 from yolo_deploy.graph.cutting import cut_at
 from yolo_deploy.graph.simplify import simplify
 from yolo_deploy.graph.topology import Array, name_of
@@ -41,7 +41,7 @@ class OnnxSource(Source):
     ) -> None:
         self._levels, self.spec, self.files = levels, spec, files
         self._model = file.at_size(spec.width, spec.height)
-        cut_at(self._model, _tensors(levels))
+        cut_at(self._model, tensors_of(levels))
 
     def network(self) -> ir.Model:
         return adopt.end_at_heads(self._model.clone(), self._levels)
@@ -55,7 +55,7 @@ class OnnxSource(Source):
 
     @cached_property
     def _probe(self) -> Probe:
-        return Probe(self._model, _tensors(self._levels))
+        return Probe(self._model, tensors_of(self._levels))
 
 
 def load_foreign(path: Path, options: SourceOptions, reporter: Reporter) -> OnnxSource:
@@ -153,7 +153,7 @@ def _prove(file: ForeignFile, fixed: ir.Model, levels: list[Level], spec: ModelS
     kind = spec.heads[0].kind
     columns = len(spec.labels) + (4 if kind == "distances" else 5)
     tables = adopt.find_tables(fixed, spec.slots, columns)
-    results = Probe(fixed, [*_tensors(levels), *tables])(probe_input(spec, 1))
+    results = Probe(fixed, [*tensors_of(levels), *tables])(probe_input(spec, 1))
     heads = _joined(results, levels)
     for table in tables:
         rows = as_rows(results[table], spec)
@@ -168,7 +168,7 @@ def _prove_nms_free(
 ) -> ModelSpec:
     """Its output has rows of corners, score and class, which must hold our best scores."""
     output = name_of(fixed.graph.outputs[0])
-    results = Probe(fixed, [*_tensors(levels), output])(probe_input(spec, 1))
+    results = Probe(fixed, [*tensors_of(levels), output])(probe_input(spec, 1))
     rows, (_, (scores,)) = results[output][0], decode_every_box(_joined(results, levels), spec)
     for best_class, ours in ((False, scores.ravel()), (True, scores.max(1))):
         best = np.sort(ours)[::-1][: len(rows)]
@@ -184,10 +184,6 @@ def _takes_its_size(source: OnnxSource) -> bool:
         return False
     grids = [(head.grid_height, head.grid_width) for head in source.spec.heads]
     return [head.shape[2:] for head in heads] == grids
-
-
-def _tensors(levels: Sequence[Level]) -> list[str]:
-    return [name for level in levels for name in level.tensors]
 
 
 def _joined(results: dict[str, Array], levels: Sequence[Level]) -> list[Array]:

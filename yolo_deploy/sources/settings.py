@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from yolo_deploy.errors import YoloDeployError, one_of, suggestion
+from yolo_deploy.errors import YoloDeployError, one_of, require_known_key
 
 
 class Settings:
@@ -22,9 +22,7 @@ class Settings:
 
     def allow(self, keys: Collection[str]) -> None:
         for key in self._values:
-            if key not in keys:
-                hint = suggestion(str(key), keys) or f" It can set {', '.join(keys)}."
-                raise YoloDeployError(f"{self.source} has the unknown key {key}.{hint}")
+            require_known_key(key, keys, self.source)
 
     def required(self, key: str) -> Any:
         if key not in self:
