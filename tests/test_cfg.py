@@ -126,7 +126,7 @@ def test_the_last_head_chooses_the_nms(read, keys, exponent):
     assert read(text)[1].distance_exponent == exponent
 
 
-@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"darknet53-se"}))
+@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"darknet53-se", "yolov4-micro"}))
 def test_a_built_in_is_the_official_cfg(data, name):
     official = read_cfg(data / f"cfg/{name.replace('csdarknet53', 'csdarknet53-omega')}.cfg")
     if name == "yolov3-tiny":

@@ -8,6 +8,7 @@ from torch import nn
 
 import yolo_deploy as yd
 from tests.support.heads import make_spec
+from yolo_deploy.datasets import dataset_for
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.scenes import generated_scene
 
@@ -103,3 +104,40 @@ def test_a_classifier_with_no_names_is_not_matched_by_order(run, small, folders)
 def test_bench_keeps_the_tasks_apart(run, by_colour, small, scenes):
     assert "no measure in common" in run("bench", by_colour, small()).err
     assert "needs a folder for each class" in run("bench", by_colour, "--data", scenes).err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.png,big cat\nsub/b.PNG,dog\n",
+        "\ufeffimage,label\r\n\r\na.png, big cat\r\nsub\\b.PNG ,dog,,\r\na.png,big cat",
+        'Class;File\n"big cat";"a.png"\ndog;sub/b.PNG\n',
+        "a.png\tbig cat\nsub/b.PNG\tdog\n",
+    ],
+)
+def test_a_table_of_classes_as_people_save_it(text, tmp_path):
+    (tmp_path / "sub").mkdir()
+    images = [tmp_path / "a.png", tmp_path / "sub/b.PNG"]
+    for image in images:
+        image.touch()
+    (table := tmp_path / "labels.CSV").write_bytes(text.encode())
+    dataset = dataset_for("classify", table)
+    found = [(s.path, dataset.classes[s.objects[0].class_id]) for s in dataset.samples]
+    assert found == list(zip(images, ["big cat", "dog"], strict=True))
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("a.png,cat\n\na.png,dog\n", "line 3: a.png already has another class"),
+        ("a.png,cat\nb.png\n", "line 2: expected an image's path and its class"),
+        ("a.png,cat,0.9\n", "line 1: expected"),
+        ("image,label\n", "lists no images"),
+        ("b.png,cat\n", "cannot find b.png"),
+    ],
+)
+def test_a_bad_table_of_classes_names_the_cause(text, message, tmp_path):
+    (tmp_path / "a.png").touch()
+    (table := tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(yd.YoloDeployError, match=message):
+        dataset_for("classify", table)

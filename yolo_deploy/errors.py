@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from itertools import groupby
 from pathlib import Path
@@ -51,6 +51,14 @@ def some_of(items: Iterable[object], shown: int = 8) -> str:
     words = [*map(str, items)]
     more = f" and {len(words) - shown:,} more" if len(words) > shown else ""
     return ", ".join(words[:shown]) + more
+
+
+def listed_problems(problems: Sequence[str], shown: int = 10) -> str:
+    """All at once, so that mending a dataset does not take a run for each."""
+    if len(problems) == 1:
+        return problems[0]
+    which = f" The first {shown}:" if len(problems) > shown else ""
+    return "\n  ".join([f"the dataset has {len(problems):,} faults.{which}", *problems[:shown]])
 
 
 def suggestion(word: str, known: Collection[str]) -> str:

@@ -5,10 +5,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import onnx
+import onnx_ir as ir
+
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike, output_file, write_atomically
 from yolo_deploy.graph.artifact import serialize, stamp
 from yolo_deploy.graph.fp16 import fp32_output, to_fp16
+from yolo_deploy.graph.int8 import Tuning
 from yolo_deploy.graph.sparse_tail import append_sparse_tail
 from yolo_deploy.graph.standard_form import standardize
 from yolo_deploy.progress import LogReporter, Reporter
@@ -58,13 +62,18 @@ def export_model(
     path = output_file(output or f"{artifact_name(spec)}.onnx", source.files)
     if path.suffix.lower() != ".onnx":
         raise YoloDeployError(f"export writes an ONNX file, so {path} must end in .onnx.")
+    if (tuning := source.tuning) and not int8:
+        reporter.note(f"What --qat taught {spec.name} is for INT8 alone. Add --int8 to use it.")
     with reporter.task(f"exporting {artifact_name(spec)}", None):
-        standardize(model := source.network(), spec)
+        if int8 and tuning:
+            model = _tuned_network(tuning, spec)
+        else:
+            standardize(model := source.network(), spec)
     check = ExportCheck(source, reporter)
     if precision != "fp32":
         check.in_fp32(model)
     if int8:
-        evidence = quantize(model, spec, int8, reporter)
+        evidence = quantize(model, spec, int8, tuning.calibration if tuning else None, reporter)
         model.metadata_props[EVIDENCE_KEY] = json.dumps(asdict(evidence))
         reporter.note("\n".join(evidence.lines()))
     if precision != "fp32":
@@ -80,6 +89,15 @@ def export_model(
         check.rounded(model, precision)
     write_atomically(path, serialize(model))
     return path
+
+
+def _tuned_network(tuning: Tuning, spec: ModelSpec) -> ir.Model:
+    if tuning.size != (spec.width, spec.height):
+        raise YoloDeployError(
+            f"{spec.name} was tuned for INT8 at {tuning.size[0]}x{tuning.size[1]}. Leave out "
+            "--size, or run `train --qat` at the size that you want."
+        )
+    return ir.from_proto(onnx.load_from_string(tuning.network))
 
 
 def artifact_name(spec: ModelSpec) -> str:

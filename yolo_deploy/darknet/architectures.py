@@ -67,6 +67,16 @@ class _Stack:
             self.add(dn.Scale((branch,), per_channel=True))
         return self.add(dn.Shortcut((skip,)))
 
+    def csp_stage(self, filters: int, blocks: int, branch_filters: int) -> int:
+        entry = self.conv(filters, 3, stride=2)
+        bypass = self.conv(branch_filters, 1)
+        self.route(entry)
+        self.conv(branch_filters, 1)
+        for _ in range(blocks):
+            self.residual(filters // 2, branch_filters)
+        self.route(self.conv(branch_filters, 1), bypass)
+        return self.conv(filters, 1)
+
     def spp(self) -> int:
         source = self.last
         pools = [self.add(dn.MaxPool(5, 1))]
@@ -116,18 +126,7 @@ def _darknet53_backbone(net: _Stack, squeeze_excite: bool = False) -> list[int]:
 
 def _csp_backbone(net: _Stack) -> list[int]:
     net.conv(32, 3)
-    stage_ends = []
-    for filters, blocks in _STAGES:
-        branch_filters = max(filters // 2, 64)
-        entry = net.conv(filters, 3, stride=2)
-        bypass = net.conv(branch_filters, 1)
-        net.route(entry)
-        net.conv(branch_filters, 1)
-        for _ in range(blocks):
-            net.residual(filters // 2, branch_filters)
-        net.route(net.conv(branch_filters, 1), bypass)
-        stage_ends.append(net.conv(filters, 1))
-    return stage_ends
+    return [net.csp_stage(filters, blocks, max(filters // 2, 64)) for filters, blocks in _STAGES]
 
 
 def yolov1(classes: int = 20) -> dn.Architecture:
@@ -246,6 +245,26 @@ def yolov4_tiny(classes: int = 80) -> dn.Architecture:
     return net.finish("yolov4-tiny", 416)
 
 
+def yolov4_micro(classes: int = 80) -> dn.Architecture:
+    """Ours: YOLOv4's parts at two scales, with Mish throughout, small enough for a CPU to train."""
+    net = _Stack("mish")
+    net.conv(16, 3, stride=2)
+    net.conv(24, 3, stride=2)
+    fine = net.csp_stage(48, 1, 24)
+    net.csp_stage(64, 2, 32)
+    net.conv(32, 1)
+    net.spp()
+    coarse = net.conv(48, 1)
+    net.route(net.upsample(32), fine)
+    trunk = net.conv(32, 1)
+    net.yolo(48, classes, _TINY_ANCHORS[:3], 2)
+    net.route(trunk)
+    net.route(net.conv(32, 3, stride=2), coarse)
+    net.conv(48, 1)
+    net.yolo(64, classes, _TINY_ANCHORS[2:5], 2)
+    return net.finish("yolov4-micro", 192)
+
+
 BUILT_IN: dict[str, Callable[..., dn.Architecture]] = {
     "yolov1": yolov1,
     "yolov1-tiny": yolov1_tiny,
@@ -257,4 +276,5 @@ BUILT_IN: dict[str, Callable[..., dn.Architecture]] = {
     "yolov3-tiny": yolov3_tiny,
     "yolov4": yolov4,
     "yolov4-tiny": yolov4_tiny,
+    "yolov4-micro": yolov4_micro,
 }

@@ -6,7 +6,7 @@ from typing import cast, get_args
 
 from yolo_deploy.darknet import layers as dn
 from yolo_deploy.darknet.keys import refuse_unread_keys
-from yolo_deploy.darknet.sections import Section, read_sections
+from yolo_deploy.darknet.sections import Section, parse_sections, read_cfg_text
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.spec import MAX_ANCHORS, HeadKind
 
@@ -24,7 +24,11 @@ _ALIASES = {
 
 
 def read_cfg(path: Path) -> dn.Architecture:
-    sections = [replace(s, name=_ALIASES.get(s.name, s.name)) for s in read_sections(path)]
+    return parse_cfg(read_cfg_text(path), path)
+
+
+def parse_cfg(text: str, path: Path) -> dn.Architecture:
+    sections = [replace(s, name=_ALIASES.get(s.name, s.name)) for s in parse_sections(text, path)]
     if len(sections) < 2 or sections[0].name != "net":
         raise YoloDeployError(f"{path} is not a Darknet cfg: it needs [net] and then layers.")
     net, *rest = sections

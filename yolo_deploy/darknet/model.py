@@ -42,7 +42,7 @@ def load_darknet(
         make = BUILT_IN[str(model)]
         architecture = make(len(read_names(names))) if names else make()
     if size is not None:
-        architecture = _resized(architecture, *parse_size(size))
+        architecture = resized(architecture, size)
     spec = describe(architecture)
     if names:
         spec = replace(spec, labels=read_labels(names, len(spec.labels), architecture.name))
@@ -98,12 +98,16 @@ def _head(layer: dn.DetectionHead, shape: Shape, architecture: dn.Architecture) 
     return Head(layer.kind, *grid, anchors, float(layer.scale_xy))
 
 
-def _resized(architecture: dn.Architecture, width: int, height: int) -> dn.Architecture:
-    resized = replace(architecture, width=width, height=height)
+def resized(
+    architecture: dn.Architecture, size: Size, layers: int | None = None
+) -> dn.Architecture:
+    """With only its first `layers` trained, the others may change shape."""
+    width, height = parse_size(size)
+    changed = replace(architecture, width=width, height=height)
     dense = any(isinstance(layer, dn.Connected | dn.Local) for layer in architecture.layers)
-    if dense and array_shapes(resized) != array_shapes(architecture):
+    if dense and array_shapes(changed)[:layers] != array_shapes(architecture)[:layers]:
         raise YoloDeployError(
             f"{architecture.name} has a fully connected layer, which ties its weights to "
             f"{architecture.width}x{architecture.height}. Leave out --size."
         )
-    return resized
+    return changed

@@ -77,11 +77,14 @@ class Section:
         return word
 
 
-def read_sections(path: Path) -> list[Section]:
+def read_cfg_text(path: Path) -> str:
     if existing_file(path).stat().st_size > MAX_BYTES:
         raise YoloDeployError(f"{path} is larger than {MAX_BYTES >> 20} MiB, so it is not a cfg.")
     # Only comments can hold more than ASCII, so their encoding does not matter.
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def parse_sections(text: str, path: Path) -> list[Section]:
     sections: list[Section] = []
     for number, written in enumerate(text.split("\n"), 1):
         line = re.sub(r"\s|[#;].*", "", written)

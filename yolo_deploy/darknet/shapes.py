@@ -125,7 +125,8 @@ def _same_grid(shapes: list[Shape]) -> None:
         raise _GridMismatchError(f"{' and '.join(map(str, shapes))} do not line up.")
 
 
-def _size_advice(architecture: dn.Architecture) -> str:
+def layer_strides(architecture: dn.Architecture) -> list[int]:
+    """The input pixels to one step of each layer's output."""
     strides = [1]
     for layer in architecture.layers:
         if isinstance(layer, dn.Route):
@@ -134,7 +135,11 @@ def _size_advice(architecture: dn.Architecture) -> str:
             strides.append(max(strides[-1] // layer.stride, 1))
         else:
             strides.append(strides[-1] * getattr(layer, "stride", 1))
-    width, height, step = architecture.width, architecture.height, max(strides)
+    return strides[1:]
+
+
+def _size_advice(architecture: dn.Architecture) -> str:
+    width, height, step = architecture.width, architecture.height, max(layer_strides(architecture))
     if width % step == 0 and height % step == 0:
         return "Check the layers that it refers to."
     nearest = nearest_size(width, height, step)

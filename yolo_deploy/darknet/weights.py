@@ -2,13 +2,14 @@
 
 import math
 import struct
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from yolo_deploy.darknet import layers as dn
+from yolo_deploy.darknet.classes import with_classes
 from yolo_deploy.darknet.shapes import head_values, layer_shapes
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file, refuse_impostor, write_atomically
@@ -17,10 +18,19 @@ MAX_PARAMETERS = 500_000_000  # In FP32 this nearly fills the 2 GiB of an ONNX f
 
 Weights = list[dict[str, NDArray[np.float32]]]
 """Each layer's arrays by name, in file order."""
+ArrayShapes = list[dict[str, tuple[int, ...]]]
 
 
-def array_shapes(architecture: dn.Architecture) -> list[dict[str, tuple[int, ...]]]:
-    arrays: list[dict[str, tuple[int, ...]]] = []
+class _Layout(NamedTuple):
+    header_bytes: int
+    values: int
+    stray_bytes: int
+    transposed: bool
+    """How [connected] matrices are stored."""
+
+
+def array_shapes(architecture: dn.Architecture) -> ArrayShapes:
+    arrays: ArrayShapes = []
     for layer, (x, y) in zip(architecture.layers, layer_shapes(architecture), strict=True):
         n = y.channels
         match layer:
@@ -42,22 +52,49 @@ def parameter_count(architecture: dn.Architecture) -> int:
     return sum(_layer_sizes(architecture))
 
 
+def check_parameter_count(architecture: dn.Architecture) -> int:
+    if (count := parameter_count(architecture)) > MAX_PARAMETERS:
+        raise YoloDeployError(
+            f"{architecture.name} has {count:,} parameters; the limit is {MAX_PARAMETERS:,}."
+        )
+    return count
+
+
 def read_weights(path: Path, architecture: dn.Architecture) -> Weights:
-    needed = parameter_count(architecture)
-    if needed > MAX_PARAMETERS:
+    return _read(path, architecture, len(architecture.layers))
+
+
+def read_starting_weights(
+    path: Path, architecture: dn.Architecture
+) -> tuple[dn.Architecture, Weights]:
+    """For training, which also takes a backbone's layers alone, or heads for other classes."""
+    held, layers = _layout(path).values, len(architecture.layers)
+    if held != parameter_count(architecture):
+        if backbone := _layers_that_fit(architecture, held):
+            layers = backbone
+        elif classes := _classes_that_fit(architecture, held):
+            architecture = with_classes(architecture, classes)
+    return architecture, _read(path, architecture, layers)
+
+
+def _read(path: Path, architecture: dn.Architecture, layers: int) -> Weights:
+    check_parameter_count(architecture)
+    needed, layout = sum(_layer_sizes(architecture)[:layers]), _layout(path)
+    if layout.values != needed or layout.stray_bytes:
+        stray = f" and {layout.stray_bytes} bytes" if layout.stray_bytes else ""
         raise YoloDeployError(
-            f"{architecture.name} has {needed:,} parameters; the limit is {MAX_PARAMETERS:,}."
+            f"{path} holds {layout.values:,} values{stray} but {architecture.name} needs "
+            f"{needed:,}.\n{_explain_length(architecture, layout.values)}"
         )
-    header_bytes, transposed = _read_header(existing_file(path))
-    held, stray_bytes = divmod(path.stat().st_size - header_bytes, 4)
-    if held != needed or stray_bytes:
-        raise YoloDeployError(
-            f"{path} holds {held:,} values{f' and {stray_bytes} bytes' if stray_bytes else ''} "
-            f"but {architecture.name} needs {needed:,}.\n{_explain_length(architecture, held)}"
-        )
-    values = np.fromfile(path, "<f4", offset=header_bytes)
+    values = np.fromfile(path, "<f4", offset=layout.header_bytes)
+    return split_weights(values, array_shapes(architecture)[:layers], path, layout.transposed)
+
+
+def split_weights(
+    values: NDArray[np.float32], layers: ArrayShapes, path: Path, transposed: bool = False
+) -> Weights:
     weights: Weights = []
-    for index, shapes in enumerate(array_shapes(architecture)):
+    for index, shapes in enumerate(layers):
         weights.append({})
         for name, shape in shapes.items():
             array, values = np.split(values, [math.prod(shape)])
@@ -82,9 +119,8 @@ def _layer_sizes(architecture: dn.Architecture) -> list[int]:
     return [sum(map(math.prod, shapes.values())) for shapes in array_shapes(architecture)]
 
 
-def _read_header(path: Path) -> tuple[int, bool]:
-    """The header's length, and whether [connected] matrices are stored transposed."""
-    refuse_impostor(path)
+def _layout(path: Path) -> _Layout:
+    refuse_impostor(existing_file(path))
     with path.open("rb") as file:
         start = file.read(20)
     if start.startswith(b"PK\x03\x04"):
@@ -95,12 +131,12 @@ def _read_header(path: Path) -> tuple[int, bool]:
         what = f"only {len(start)} bytes long" if start else "empty"
         raise YoloDeployError(f"{path} is {what}. Copy or download it again.")
     major, minor = struct.unpack_from("<ii", start)
-    return 20 if 10 * major + minor >= 2 else 16, major > 1000 or minor > 1000
+    header = 20 if 10 * major + minor >= 2 else 16
+    return _Layout(header, *divmod(path.stat().st_size - header, 4), major > 1000 or minor > 1000)
 
 
 def _explain_length(architecture: dn.Architecture, held: int) -> str:
-    sizes = _layer_sizes(architecture)
-    if fitting := _classes_that_fit(architecture, held):
+    if architecture.heads and (fitting := _classes_that_fit(architecture, held)):
         head = next(iter(architecture.heads.values()))
         key = "output" if head.kind == "detection" else "filters"
         source, remedy = (
@@ -112,11 +148,11 @@ def _explain_length(architecture: dn.Architecture, held: int) -> str:
             f"The heads would fit classes={fitting} ({key}={head_values(head, fitting)}); "
             f"{source} classes={head.classes}. {remedy}"
         )
-    if held > sum(sizes):
+    if held > parameter_count(architecture):
         return "The file is too long: it belongs to another network. Use the cfg of its training."
-    if held and held in (ends := np.cumsum(sizes).tolist()):
+    if layers := _layers_that_fit(architecture, held):
         return (
-            f"It ends after layer {ends.index(held)}, so it is a backbone to start training from. "
+            f"It ends after layer {layers - 1}, so it is a backbone to start training from. "
             "Use the weights that training produced."
         )
     return "The file is cut short or belongs to another network. Check the download and the cfg."
@@ -125,22 +161,14 @@ def _explain_length(architecture: dn.Architecture, held: int) -> str:
 def _classes_that_fit(architecture: dn.Architecture, held: int) -> int | None:
     """The length is linear in the class count, so two lengths give the count for any other."""
     try:
-        one, two = (sum(_layer_sizes(_with_classes(architecture, n))) for n in (1, 2))
+        one, two = (sum(_layer_sizes(with_classes(architecture, n))) for n in (1, 2))
     except YoloDeployError:
         return None
     if two == one or held < one or (held - one) % (two - one):
         return None
-    fitting = 1 + (held - one) // (two - one)
-    return None if all(h.classes == fitting for h in architecture.heads.values()) else fitting
+    return None if held == parameter_count(architecture) else 1 + (held - one) // (two - one)
 
 
-def _with_classes(architecture: dn.Architecture, classes: int) -> dn.Architecture:
-    layers = list(architecture.layers)
-    for index, head in architecture.heads.items():
-        layers[index] = replace(head, classes=classes)
-        match before := layers[index - 1]:
-            case dn.Convolution():
-                layers[index - 1] = replace(before, filters=head_values(head, classes))
-            case dn.Connected():
-                layers[index - 1] = replace(before, outputs=head_values(head, classes))
-    return replace(architecture, layers=tuple(layers))
+def _layers_that_fit(architecture: dn.Architecture, held: int) -> int | None:
+    ends = np.cumsum(_layer_sizes(architecture)).tolist()
+    return ends.index(held) + 1 if held and held in ends else None

@@ -2,21 +2,38 @@
 
 from pathlib import Path
 
-from yolo_deploy.datasets.class_folders import read_class_folders
+from yolo_deploy.datasets.class_folders import has_split_folders, read_class_folders
+from yolo_deploy.datasets.class_table import read_class_table
 from yolo_deploy.datasets.coco import read_coco
-from yolo_deploy.datasets.darknet_data import read_darknet_data
+from yolo_deploy.datasets.darknet_data import data_has_both_splits, read_darknet_data
 from yolo_deploy.datasets.dataset import Dataset, Split
-from yolo_deploy.datasets.ultralytics import read_data_yaml
+from yolo_deploy.datasets.ultralytics import read_data_yaml, yaml_has_both_splits
 from yolo_deploy.datasets.voc import is_voc, read_voc
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
 from yolo_deploy.media.images import images_under
 
-__all__ = ["Dataset", "calibration_images", "dataset_for", "load_dataset"]
+__all__ = ["Dataset", "calibration_images", "dataset_for", "has_both_splits", "load_dataset"]
 
 
-def dataset_for(task: str, path: PathLike) -> Dataset:
-    return read_class_folders(Path(path)) if task == "classify" else load_dataset(path)
+def dataset_for(task: str, path: PathLike, split: Split = "val") -> Dataset:
+    if task != "classify":
+        return load_dataset(path, split)
+    path = Path(path)
+    return read_class_table(path) if _is_table(path) else read_class_folders(path, split)
+
+
+def has_both_splits(task: str, path: Path) -> bool:
+    """Whether it sets images apart for validation. If not, each split is all that it has."""
+    if path.is_dir():
+        return task == "classify" and has_split_folders(path)
+    if path.suffix.lower() == ".data":
+        return data_has_both_splits(path)
+    return path.suffix.lower() in (".yaml", ".yml") and yaml_has_both_splits(path)
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() == ".csv" and not path.is_dir()
 
 
 def load_dataset(path: PathLike, split: Split = "val") -> Dataset:
@@ -41,7 +58,8 @@ def calibration_images(path: PathLike) -> list[Path]:
     """Every image in and below a folder, or a dataset's: its training split if it has one."""
     path = Path(path)
     if not path.is_dir():
-        return [sample.path for sample in load_dataset(path, "calibration").samples]
+        dataset = read_class_table(path) if _is_table(path) else load_dataset(path, "calibration")
+        return [sample.path for sample in dataset.samples]
     # VOC keeps segmentation masks, which are not photographs, beside its JPEGImages.
     folder = path / "JPEGImages" if (path / "JPEGImages").is_dir() else path
     if not (images := images_under(folder)):

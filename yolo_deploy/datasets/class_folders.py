@@ -2,26 +2,26 @@
 
 from pathlib import Path
 
-from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
+from yolo_deploy.datasets.dataset import Dataset, Sample, Split
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.images import images_under
 
-_WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+_SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test")}
 
 
-def read_class_folders(path: Path) -> Dataset:
+def read_class_folders(path: Path, split: Split = "val") -> Dataset:
     """Trainers number the folders in different orders, so classes match by name alone."""
     if not path.is_dir():
         raise YoloDeployError(
-            f"{path} is not a folder. A classifier needs a folder for each class."
+            f"{path} is not a folder. A classifier needs a folder for each class, or a CSV."
         )
     folders = _folders(path)
     # train/ and val/ would otherwise pass for two classes.
-    for split in ("val", "valid", "validation", "test"):
-        if _folders(path / split):
-            return read_class_folders(path / split)
+    for part in (split, "val", "train"):
+        if found := _split_folder(path, part):
+            return read_class_folders(found)
     samples = tuple(
-        Sample(image, [Truth(class_id, _WHOLE_IMAGE)], in_fractions=True)
+        Sample.of_class(image, class_id)
         for class_id, folder in enumerate(folders)
         for image in images_under(folder)
     )
@@ -30,6 +30,14 @@ def read_class_folders(path: Path) -> Dataset:
     return Dataset(
         path, tuple(folder.name for folder in folders), samples, classes_are_ordered=False
     )
+
+
+def has_split_folders(path: Path) -> bool:
+    return all(_split_folder(path, split) for split in _SPLITS)
+
+
+def _split_folder(path: Path, split: str) -> Path | None:
+    return next((path / name for name in _SPLITS[split] if _folders(path / name)), None)
 
 
 def _folders(path: Path) -> list[Path]:

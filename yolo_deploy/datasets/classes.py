@@ -32,6 +32,19 @@ def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
                 "Give the model --names, so that they can be matched by name."
             )
         return in_order
+    if not (matches := match_names(labels, dataset)):
+        raise YoloDeployError(
+            f"the model's classes ({', '.join(labels[:3])}, ...) share no name with those of "
+            f"{dataset.source} ({', '.join(classes[:3])}, ...). Check --names and --data."
+        )
+    if dataset.samples and not dataset.present_classes.intersection(matches.values()):
+        raise YoloDeployError(f"{dataset.source} has no objects of any class that the model has.")
+    return matches
+
+
+def match_names(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
+    """The class that has each label's name, whatever its case and spacing, if there is one."""
+    classes = dataset.classes
     by_key = defaultdict[str, list[int]](list)
     for position, name in enumerate(classes):
         by_key[_key(name)].append(position)
@@ -46,13 +59,6 @@ def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
             raise YoloDeployError(f"{dataset.source} has several classes named {label!r}.")
         if found:
             matches[index] = found[0]
-    if not matches:
-        raise YoloDeployError(
-            f"the model's classes ({', '.join(labels[:3])}, ...) share no name with those of "
-            f"{dataset.source} ({', '.join(classes[:3])}, ...). Check --names and --data."
-        )
-    if dataset.samples and not dataset.present_classes.intersection(matches.values()):
-        raise YoloDeployError(f"{dataset.source} has no objects of any class that the model has.")
     return matches
 
 

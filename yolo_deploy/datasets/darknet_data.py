@@ -10,12 +10,21 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import read_names, read_text
 
 
-def read_darknet_data(path: Path, split: Split) -> Dataset:
+def data_has_both_splits(path: Path) -> bool:
+    return {"train", "valid"} <= _settings(path).keys()
+
+
+def _settings(path: Path) -> dict[str, str]:
     settings: dict[str, str] = {}
     for line in read_text(path).splitlines():
         key, _, value = re.sub(r"(^|\s)[#;].*", "", line).partition("=")
         if value.strip():
             settings.setdefault(key.strip().lower(), value.strip().strip("\"'"))
+    return settings
+
+
+def read_darknet_data(path: Path, split: Split) -> Dataset:
+    settings = _settings(path)
     listing = "train" if split != "val" and "train" in settings else "valid"
     for key in (listing, "names"):
         if key not in settings:

@@ -31,6 +31,11 @@ class Sample:
     """The width and height that the labels were made for, where the format states them."""
     in_fractions: bool = False
 
+    @classmethod
+    def of_class(cls, path: Path, class_id: int) -> "Sample":
+        """For a classifier: one object that fills the image."""
+        return cls(path, [Truth(class_id, (0.0, 0.0, 1.0, 1.0))], in_fractions=True)
+
     def read(self) -> Image:
         image = read_image(self.path)
         height, width = image.shape[:2]

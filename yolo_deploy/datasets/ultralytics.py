@@ -12,10 +12,17 @@ from yolo_deploy.media.images import images_under
 from yolo_deploy.spec import MAX_CLASSES, index_labels
 
 
+def yaml_has_both_splits(path: Path) -> bool:
+    content = read_yaml(path)
+    return bool(content.get("train") and (content.get("val") or content.get("valid")))
+
+
 def read_data_yaml(path: Path, split: Split) -> Dataset:
     content = read_yaml(path)
-    if "kpt_shape" in content and split == "val":
-        raise YoloDeployError(f"{path} is a pose dataset (kpt_shape), and AP here needs boxes.")
+    if "kpt_shape" in content and split != "calibration":
+        raise YoloDeployError(
+            f"{path} is a pose dataset (kpt_shape), and only boxes are supported."
+        )
     keys = ["train", "val", "valid"] if split != "val" else ["val", "valid"]
     entries = next((content[key] for key in keys if content.get(key)), None)
     if not entries:

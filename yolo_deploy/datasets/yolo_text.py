@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Split, Truth
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, listed_problems
 from yolo_deploy.files import read_text
 
 _SLACK = 0.05  # Labelling tools let a box overhang the image a little.
@@ -18,12 +18,15 @@ def label_images(
     if split == "calibration":  # It needs no labels, so a bad one must not stand in its way.
         return Dataset(source, tuple(classes), tuple(Sample(image, []) for image in images))
     files = [next(filter(Path.is_file, _label_paths(image)), None) for image in images]
-    samples = (
-        Sample(image, _read_labels(file, len(classes)) if file else [], in_fractions=True)
+    problems: list[str] = []
+    samples = [
+        Sample(image, _read_labels(file, len(classes), problems) if file else [], in_fractions=True)
         for image, file in zip(images, files, strict=True)
-    )
+    ]
+    if problems:
+        raise YoloDeployError(listed_problems(problems))
     dataset = Dataset(source, tuple(classes), tuple(samples))
-    if split == "val" and not any(files):
+    if not any(files):
         raise YoloDeployError(
             f"no image of {source} has labels. For {images[0].name} they would be in "
             f"{_label_paths(images[0])[0]}."
@@ -39,14 +42,14 @@ def _label_paths(image: Path) -> list[Path]:
     return [path.with_suffix(suffix) for path in (*twins, image) for suffix in (".txt", ".TXT")]
 
 
-def _read_labels(path: Path, classes: int) -> list[Truth]:
+def _read_labels(path: Path, classes: int, problems: list[str]) -> list[Truth]:
     objects = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if words := line.partition("#")[0].split():
             try:
                 objects.append(_truth(words, classes))
             except ValueError as error:
-                raise YoloDeployError(f"{path}, line {number}: {error}.") from error
+                problems.append(f"{path}, line {number}: {error}.")
     return objects
 
 

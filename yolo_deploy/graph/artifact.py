@@ -20,12 +20,16 @@ def serialize(model: ir.Model) -> bytes:
     return bytes(ir.to_proto(model).SerializeToString())
 
 
-def stamp(model: ir.Model, spec: ModelSpec) -> None:
-    """Store the spec, and clear the exporter's stack traces, which hold the user's paths."""
+def strip(model: ir.Model) -> None:
+    """Clear the exporter's stack traces, which hold the user's paths."""
     common.ClearMetadataAndDocStringPass()(model)
     model.doc_string = None
     for value in ir.convenience.create_value_mapping(model.graph).values():
         value.metadata_props.clear()
+
+
+def stamp(model: ir.Model, spec: ModelSpec) -> None:
+    strip(model)
     model.producer_name, model.producer_version = "yolo-deploy", None
     model.metadata_props[SPEC_KEY] = spec.to_json()
 

@@ -34,8 +34,17 @@ class Calibration:
     kernels: dict[str, Kernel]
 
 
-def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibration) -> None:
-    """For an FP32 network with no tail. `chosen` names convolutions by their outputs."""
+@dataclass(frozen=True)
+class Tuning:
+    """A calibration that training has improved, with the equalized network that it belongs to."""
+
+    network: bytes
+    size: tuple[int, int]
+    calibration: Calibration
+
+
+def rounded_reads(model: ir.Model, chosen: Collection[str]) -> list[tuple[ir.Node, ir.Value]]:
+    """Where Q/DQ goes: each node that reads a tensor in INT8, with that tensor."""
     graph, convs = model.graph, topology.convolutions(model)
     quantized = {convs[name] for name in chosen}
     reads: list[tuple[ir.Node, ir.Value]] = []
@@ -55,7 +64,12 @@ def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibratio
             if skip in in_int8 and pointwise.activated_convolution(branch) in quantized:
                 reads.append((node, skip))
                 break
+    return reads
 
+
+def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibration) -> None:
+    """For an FP32 network with no tail. `chosen` names convolutions by their outputs."""
+    graph, convs, reads = model.graph, topology.convolutions(model), rounded_reads(model, chosen)
     rounded: dict[ir.Value, ir.Value] = {}
     for _, value in reads:
         if value not in rounded:

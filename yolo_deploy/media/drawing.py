@@ -14,7 +14,7 @@ _CAPTION_STEPS = (0, -1, 1, -2, 2, 3)
 _GOLDEN_RATIO = 0.618034  # Steps of it round the colour wheel keep neighbouring classes apart.
 
 
-def annotate(image: Image, found: Detections, labels: Sequence[str]) -> Image:
+def annotate(image: Image, found: Detections, labels: Sequence[str], scores: bool = True) -> Image:
     canvas = image.copy()
     size = max(max(image.shape[:2]) / 800, 0.7)
     scale, stroke, margin = 0.55 * size, max(round(size), 1), round(3 * size)
@@ -24,7 +24,7 @@ def annotate(image: Image, found: Detections, labels: Sequence[str]) -> Image:
         cv2.rectangle(canvas, box[:2], box[2:], _colour(class_id), round(2 * size))
     taken = np.zeros(image.shape[:2], bool)
     for (left, top, _, _), confidence, class_id in rows:
-        caption = f"{labels[class_id]} {confidence:.2f}"
+        caption = f"{labels[class_id]} {confidence:.2f}" if scores else labels[class_id]
         (width, height), descent = cv2.getTextSize(caption, _FONT, scale, stroke)
         width, height = width + 2 * margin, height + descent + margin
         x = max(min(left, canvas.shape[1] - width), 0)

@@ -1,4 +1,4 @@
-"""Darknet's layers as modules. Shapes are fixed when they are built, apart from the batch."""
+"""Darknet's layers as modules. Unless dense, they take sizes that differ by whole strides."""
 
 from collections.abc import Callable
 from functools import partial
@@ -121,19 +121,21 @@ class MaxPool(nn.Module):
 
 
 class Rearrange(nn.Module):
-    def __init__(self, layer: dn.Reorg | dn.SpaceToDepth, x: Shape, y: Shape) -> None:
+    def __init__(self, layer: dn.Reorg | dn.SpaceToDepth) -> None:
         super().__init__()
-        stride, self.y = layer.stride, y
-        # [reorg] reads its input as though it had the output's proportions reversed.
-        seen = (
-            (x.channels // stride**2, x.height, x.width)
-            if isinstance(layer, dn.Reorg)
-            else (x.channels, y.height, y.width)
-        )
-        self.blocks = (seen[0], seen[1], stride, seen[2], stride)
+        self.layer = layer
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.reshape(-1, *self.blocks).permute(0, 3, 5, 1, 2, 4).reshape(-1, *self.y)
+        stride, (channels, height, width) = self.layer.stride, x.shape[1:]
+        y = Shape(channels * stride**2, height // stride, width // stride)
+        # [reorg] reads its input as though it had the output's proportions reversed.
+        seen = (
+            Shape(channels // stride**2, height, width)
+            if isinstance(self.layer, dn.Reorg)
+            else y._replace(channels=channels)
+        )
+        blocks = x.reshape(-1, seen.channels, seen.height, stride, seen.width, stride)
+        return blocks.permute(0, 3, 5, 1, 2, 4).reshape(-1, *y)
 
 
 class Route(nn.Module):
@@ -187,7 +189,7 @@ def make_block(layer: dn.Layer, x: Shape, y: Shape) -> nn.Module:
         case dn.Upsample():
             return nn.Upsample(scale_factor=layer.stride)
         case dn.Reorg() | dn.SpaceToDepth():
-            return Rearrange(layer, x, y)
+            return Rearrange(layer)
         case dn.Route():
             return Route(layer)
         case dn.Shortcut():

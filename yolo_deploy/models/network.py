@@ -42,7 +42,7 @@ class DarknetNetwork(nn.Module):
 
     def darknet_weights(self) -> Weights:
         return [
-            {name: tensor.detach().numpy() for name, tensor in tensors.items()}
+            {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
             for tensors in self._tensors()
         ]
 

@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from yolo_deploy.errors import Int8RefusedError
 from yolo_deploy.graph import topology
-from yolo_deploy.graph.int8 import insert_qdq
+from yolo_deploy.graph.int8 import Calibration, insert_qdq
 from yolo_deploy.graph.size import multiplications
 from yolo_deploy.progress import Reporter
-from yolo_deploy.quantization.calibration import calibrate
+from yolo_deploy.quantization.calibration import calibrate, quantizable_layers
 from yolo_deploy.quantization.damage import FORMS, Judge
 from yolo_deploy.quantization.evidence import Evidence
 from yolo_deploy.quantization.inputs import Inputs
@@ -23,17 +23,19 @@ from yolo_deploy.spec import INPUT, ModelSpec
 
 
 def quantize(
-    network: ir.Model, spec: ModelSpec, request: Int8Request, reporter: Reporter
+    network: ir.Model,
+    spec: ModelSpec,
+    request: Int8Request,
+    tuned: Calibration | None,
+    reporter: Reporter,
 ) -> Evidence:
     convs = topology.convolutions(network)
     work = {name: multiplications(conv) for name, conv in convs.items()}
     total_work = sum(map(multiplications, network.graph))
-    # A head's output holds coordinates beside logits, and no 8-bit scale suits both.
-    heads = topology.last_convolutions(network.graph.outputs)
-    candidates = {name: work[name] for name, conv in convs.items() if conv not in heads}
+    candidates = {name: work[name] for name in quantizable_layers(network)}
     with TemporaryDirectory() as folder:
         inputs = Inputs(request.images, spec, Path(folder))
-        calibration = calibrate(network, candidates, inputs, reporter)
+        calibration = tuned or calibrate(network, candidates, inputs, reporter)
         with reporter.task("running the FP32 model", None):
             judge = Judge(network, spec, calibration, inputs)
         if request.max_ap_drop < NO_BUDGET:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_deploy.darknet.architectures import BUILT_IN
-from yolo_deploy.darknet.model import is_darknet, load_darknet
+from yolo_deploy.darknet.model import DarknetModel, is_darknet, load_darknet
 from yolo_deploy.errors import YoloDeployError, suggestion
 from yolo_deploy.extras import require
 from yolo_deploy.progress import LogReporter, Reporter
@@ -56,7 +56,8 @@ def load_source(
     if is_darknet(model) or suffix == ".onnx" or _CODE.fullmatch(str(model)):
         options.allow(model, options_for(model))
     if is_darknet(model):
-        return _darknet(model, options, reporter)
+        loaded = load_darknet(model, options.weights, options.names, options.size, reporter)
+        return darknet_source(loaded)
     if suffix == ".onnx":
         return load_foreign(Path(model), options, reporter)
     if code := _CODE.fullmatch(str(model)):
@@ -65,10 +66,7 @@ def load_source(
 
         return from_file(Path(code[1]), code[2], options, reporter)
     if suffix in _CHECKPOINTS:
-        require("torch", "export")
-        from yolo_deploy.sources.ultralytics import load_ultralytics
-
-        return load_ultralytics(Path(model), options)
+        return _checkpoint(Path(model), options)
     hints = {
         ".weights": f" Name its cfg, and add --weights {model}.",
         ".py": f" Name the function that builds the model, as in {model}:build.",
@@ -79,9 +77,22 @@ def load_source(
     )
 
 
-def _darknet(model: Any, options: SourceOptions, reporter: Reporter) -> TorchSource:
-    loaded = load_darknet(model, options.weights, options.names, options.size, reporter)
+def _checkpoint(path: Path, options: SourceOptions) -> TorchSource:
+    require("torch", "export")
+    from yolo_deploy.models.unpickling import read_checkpoint
+    from yolo_deploy.sources.trained import is_trained, load_trained
+    from yolo_deploy.sources.ultralytics import load_ultralytics
 
+    if not is_trained(content := read_checkpoint(path)):
+        return load_ultralytics(content, path, options)
+    options.allow(path, options_for(path))
+    trained = load_trained(content, path, options)
+    source = darknet_source(trained.model)
+    source.tuning = trained.tuning
+    return source
+
+
+def darknet_source(loaded: DarknetModel) -> TorchSource:
     def make() -> "nn.Module":
         from yolo_deploy.models.network import inference_network
 

@@ -12,8 +12,8 @@ import numpy as np
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike, read_names, read_yaml
 from yolo_deploy.models.layouts import Conventions
+from yolo_deploy.settings import Settings
 from yolo_deploy.sources.options import Description
-from yolo_deploy.sources.settings import Settings
 from yolo_deploy.spec import (
     MAX_ANCHORS,
     MAX_CLASSES,

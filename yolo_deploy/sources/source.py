@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from yolo_deploy.extras import require
+from yolo_deploy.graph.int8 import Tuning
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.spec import ModelSpec
 
@@ -21,6 +22,8 @@ class Source(ABC):
     """What runs it, as in "compared with PyTorch"."""
     spec: ModelSpec
     files: tuple[Path, ...]
+    tuning: Tuning | None = None
+    """From quantization-aware training."""
 
     @abstractmethod
     def network(self) -> ir.Model:

@@ -14,7 +14,7 @@ from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.models.layouts import Conventions, RawHeads
 from yolo_deploy.models.reviving import revive
 from yolo_deploy.models.running import run_heads
-from yolo_deploy.models.unpickling import StandIn, read_checkpoint
+from yolo_deploy.models.unpickling import StandIn
 from yolo_deploy.sources import families
 from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.predictions import as_rows, decode_agrees
@@ -24,8 +24,7 @@ from yolo_deploy.spec import Head, ModelSpec, index_labels, parse_size
 _TASKS = {"Segmentation": "segment", "Pose": "pose", "OBB": "obb", "Classification": "classify"}
 
 
-def load_ultralytics(path: Path, options: SourceOptions) -> TorchSource:
-    checkpoint = read_checkpoint(path)
+def load_ultralytics(checkpoint: Any, path: Path, options: SourceOptions) -> TorchSource:
     saved = _saved_model(checkpoint, path)
     options.allow(path, ("names", "size"))
     try:

@@ -1,0 +1,67 @@
+"""A classifier's data as CSV: an image's path and its class on each line."""
+
+import csv
+import io
+from pathlib import Path
+
+from yolo_deploy.datasets.dataset import Dataset, Sample
+from yolo_deploy.datasets.paths import portable, working_folder
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import read_text
+from yolo_deploy.media.images import SUFFIXES
+from yolo_deploy.spec import index_labels
+
+
+def read_class_table(path: Path) -> Dataset:
+    rows = _rows(path)
+    # Only a header has no image in it.
+    rows = rows[1:] if rows and not any(map(_is_image, rows[0][1])) else rows
+    if not rows:
+        raise YoloDeployError(f"{path} lists no images. Each line needs a path and a class.")
+    names: dict[str, str] = {}
+    for line, cells in rows:
+        image, name = [*sorted(cells, key=_is_image, reverse=True), ""][:2]
+        if len(cells) != 2 or not _is_image(image):
+            raise YoloDeployError(
+                f"{path}, line {line}: expected an image's path and its class, found "
+                f"{', '.join(cells)[:80]!r}."
+            )
+        if names.setdefault(portable(image), name) != name:
+            raise YoloDeployError(f"{path}, line {line}: {image} already has another class.")
+    classes = tuple(sorted(set(names.values())))
+    if numbered := all(name.isdecimal() and str(int(name[:4])) == name for name in classes):
+        classes = index_labels(max(map(int, classes)) + 1)
+    folder, class_ids = (
+        _image_folder(path, next(iter(names))),
+        {n: i for i, n in enumerate(classes)},
+    )
+    samples = (Sample.of_class(folder / image, class_ids[name]) for image, name in names.items())
+    return Dataset(path, classes, tuple(samples), classes_are_ordered=numbered)
+
+
+def _rows(path: Path) -> list[tuple[int, list[str]]]:
+    """The cells that are not empty, with their line's number."""
+    text = read_text(path)
+    # Spreadsheets write semicolons where the comma is the decimal mark.
+    first = text.lstrip().partition("\n")[0]
+    delimiter = next((mark for mark in "\t;" if mark in first), ",")
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row if cell.strip()]) for row in reader]
+    except csv.Error as error:
+        raise YoloDeployError(f"{path}, line {reader.line_num}: {error}.") from error
+    return [(line, cells) for line, cells in rows if cells]
+
+
+def _is_image(cell: str) -> bool:
+    return cell.lower().endswith(SUFFIXES)
+
+
+def _image_folder(path: Path, example: str) -> Path:
+    here = path.absolute().parent
+    for folder in (here / path.stem, here, here / "images", *working_folder(path)):
+        if (folder / example).is_file():
+            return folder
+    raise YoloDeployError(
+        f"cannot find {example}, the first image of {path}. Its paths start from its own folder."
+    )
