@@ -3,7 +3,8 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers check-ultralytics
+.PHONY: demo test lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-training \
+	check-ultralytics sample
 
 demo: $(READY)
 	$(BIN)/yolo-deploy demo
@@ -70,6 +71,17 @@ bench-peers: $(READY) build/opencv4/.ready build/yolov4.weights
 		$(BIN)/python -m benchmarks.cpu_peers $(DATA)/models/$${model%:*}.cfg \
 		$(DATA)/models/$${model%:*}.weights $(DATA)/media/dog.jpg --size $${model#*:} \
 		--opencv-python build/opencv4/bin/python --calib $(DATA)/coco-train || exit; done
+
+bench-training: $(READY)
+	$(BIN)/python -m benchmarks.training fine-tune $(DATA)
+	$(BIN)/python -m benchmarks.training qat $(DATA)
+
+sample: $(READY)
+	rm -rf build/sample
+	$(BIN)/python -m yolo_deploy.sample build/sample/scenes
+	$(BIN)/yolo-deploy train yolov4-micro --data build/sample/scenes/data.yaml --recipe sample \
+		--epochs 12 -o build/sample/run
+	cp build/sample/run/best.pt yolo_deploy/sample/shapes.pt
 
 # OpenCV 5 no longer reads Darknet files, so that peer has an environment of its own.
 build/opencv4/.ready:

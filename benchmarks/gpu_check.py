@@ -95,6 +95,10 @@ def test_steps(no_gpu: str | None) -> list[Step]:
         steps.append(Step(title, command, TEST_SECONDS, lacking))
     tools = (*PYTEST, "tests/test_verify.py", "tests/test_inspect_and_doctor.py", "-m", "tensorrt")
     steps.append(Step("verify and inspect on engines", tools, TEST_SECONDS, lacks("tensorrt")))
+    training = (*PYTEST, "tests/test_train.py", "tests/test_qat.py", "-m", "gpu")
+    missing = [name for name in ("hotcoco", "matplotlib") if not importlib.util.find_spec(name)]
+    no_training = no_gpu or (f"{missing[0]} is not installed" if missing else None)
+    steps.append(Step("Training", training, TEST_SECONDS, no_training))
     no_sdk = None if os.environ.get("TENSORRT_ROOT") else "TENSORRT_ROOT does not name the C++ SDK"
     cpp = (*PYTEST, "tests/test_cpp_gpu.py")
     steps.append(Step("Engines from C++", cpp, TEST_SECONDS, lacks("tensorrt") or no_sdk))

@@ -126,15 +126,6 @@ def test_a_mistake_gives_a_message_and_no_traceback(run, small, photos, command,
     assert message in result.err.partition("error: ")[2]
 
 
-def test_the_demo_says_that_its_weights_are_random(run, tensorrt, tmp_path):
-    result = run("demo")
-    assert result.status == 0
-    assert "random weights" in result.err
-    assert "FPS" in result.out
-    assert "AP50" not in result.out
-    assert (tmp_path / "out/demo/yolov4-tiny-random.engine").exists()
-
-
 def test_help_imports_nothing_heavy():
     script = "import sys, yolo_deploy.cli; print({'numpy', 'onnx', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -15,6 +15,7 @@ from yolo_deploy.cli import (
     export,
     inspect,
     package,
+    train,
     verify,
 )
 from yolo_deploy.errors import YoloDeployError
@@ -32,6 +33,7 @@ app.command()(build.build)
 app.command()(detect.detect)
 app.command()(classify.classify)
 app.command(cls=bench.ListOptions)(bench.bench)
+app.command()(train.train)
 app.command()(package.package)
 app.command()(verify.verify)
 app.command()(inspect.inspect)

@@ -1,46 +1,103 @@
 """yolo-deploy demo"""
 
+import random
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from yolo_deploy.cli import output as reporter
 from yolo_deploy.cli.bench import bench
-from yolo_deploy.cli.build import build
-from yolo_deploy.cli.export import export
-from yolo_deploy.cli.output import note, suggest
+from yolo_deploy.cli.output import note, suggest, task
 from yolo_deploy.errors import UnavailableError
 
-MODEL = "yolov4-tiny"
+if TYPE_CHECKING:
+    from yolo_deploy.spec import Precision
+
+CALIBRATION_SCENES, SCORED_SCENES = 64, 300
+VARIANTS: tuple[tuple[int, "Precision"], ...] = (
+    (192, "fp32"),
+    (192, "fp16"),
+    (192, "int8"),
+    (128, "fp32"),
+    (256, "fp32"),
+)
+_WITH_ENGINES = 3
 
 
 def demo(
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="Where its files go.")
     ] = Path("out/demo"),
+    seed: Annotated[
+        int | None, Option(min=0, metavar="N", help="For the scenes. [default: a new one]")
+    ] = None,
 ) -> None:
-    """Export, build and benchmark a built-in network with random weights."""
-    from yolo_deploy.darknet.architectures import BUILT_IN
-    from yolo_deploy.darknet.weights import write_weights
+    """Export, build and benchmark a small trained model, on scenes that it has never seen."""
     from yolo_deploy.extras import require
-    from yolo_deploy.files import output_file
 
-    require("torch", "export")
-    from yolo_deploy.models.untrained import random_weights
+    for package in ("torch", "hotcoco", "matplotlib"):
+        require(package, "export,bench")
+    from yolo_deploy.gpu.device import first_device
+    from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 
-    note(f"This {MODEL} has random weights: its speed is real, and it has no AP to report.")
-    weights = output_file(output / f"{MODEL}-random.weights", [])
-    write_weights(weights, random_weights(BUILT_IN[MODEL]()))
-    onnx = weights.with_suffix(".onnx")
+    seed = random.randrange(1_000_000) if seed is None else seed
+    note(f"The sample is a small YOLOv4 that finds six shapes. These scenes have seed {seed}.")
+    with task("drawing scenes"):
+        seeds = unseen_seeds(seed, CALIBRATION_SCENES + SCORED_SCENES)
+        data = write_dataset(output / "scenes", seeds[SCORED_SCENES:], seeds[:SCORED_SCENES])
 
     note("\n1. Export")
-    export(MODEL, weights=weights, fp16=True, output=onnx)
+    files = [_export(size, precision, data, output) for size, precision in VARIANTS]
     note("\n2. Build")
-    try:
-        build(onnx, output=onnx.with_suffix(".engine"))
-    except UnavailableError as error:
-        note(f"No engine was built: {error}")
+    runs_engines = _build(files[:_WITH_ENGINES]) and first_device()
     note("\n3. Benchmark")
-    bench([MODEL], weights=weights, fp16=True, seconds=1.5)
+    backends = ["onnxruntime", *(["tensorrt"] if runs_engines else [])]
+    bench(
+        [*map(str, files)], data=data, backend=backends, seconds=0.5, report=output / "report.html"
+    )
+    _draw(files[2], data, picture := output / "detections.png")
+    note(f"The INT8 model's boxes are drawn in {picture}.")
     note("\nFor your own model:")
     suggest("export", "my.cfg", "--weights", "my.weights", "--names", "my.names", "--fp16")
+
+
+def _export(size: int, precision: "Precision", data: Path, folder: Path) -> Path:
+    from yolo_deploy.exporter import export_model
+    from yolo_deploy.quantization.request import int8_request
+    from yolo_deploy.sample import CHECKPOINT
+    from yolo_deploy.sources import SourceOptions, load_source
+
+    source = load_source(CHECKPOINT, SourceOptions(size=size))
+    int8 = int8_request(True, data, None) if precision == "int8" else None
+    return export_model(
+        source, precision, folder / f"shapes-{size}-{precision}.onnx", int8, reporter
+    )
+
+
+def _build(files: list[Path]) -> bool:
+    from yolo_deploy.engine.builder import BuildOptions, build_file
+
+    try:
+        for onnx in files:
+            with task(f"building {onnx.name}"):
+                engine, plan = build_file(onnx, onnx.with_suffix(".engine"), BuildOptions())
+            note(f"{engine} loads in {plan.loads_on}.")
+    except UnavailableError as error:
+        note(f"No engine was built: {error}")
+        return False
+    return True
+
+
+def _draw(artifact: Path, data: Path, picture: Path) -> None:
+    import numpy as np
+
+    from yolo_deploy.datasets import load_dataset
+    from yolo_deploy.media.drawing import annotate
+    from yolo_deploy.media.saving import save_annotated
+    from yolo_deploy.runtime.detector import Detector
+
+    images = [sample.read() for sample in load_dataset(data).samples[:3]]
+    with Detector(artifact) as detector:
+        drawn = [annotate(image, detector(image), detector.labels) for image in images]
+    save_annotated(picture, np.hstack(drawn))

@@ -1,0 +1,25 @@
+# The YOLOv4 paper's methods together, for large datasets and long runs.
+batch: 64
+accumulate: 8
+optimizer: sgd
+learning_rate: 0.0013
+pretrained_rate: 1
+known_rate: 1
+warm_up: 0.02
+weight_decay: 0.0005
+patience: 0
+batch_norm: cross
+mosaic: 1
+scale: 0.5
+hue: 0.1
+saturation: 0.5
+brightness: 0.5
+multi_scale: 0.4
+anchors: fit
+box_loss: ciou
+label_smoothing: 0.1
+anchor_iou: 0.213
+objectness: one
+dropblock: 0.1
+adversarial: 0.1
+background: objectness

@@ -1,0 +1,136 @@
+"""Quantization-aware training: the FP32 model teaches its INT8 self, so no labels are needed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from yolo_deploy.darknet.model import DarknetModel, describe
+from yolo_deploy.datasets import calibration_images
+from yolo_deploy.datasets.dataset import Sample
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.graph.artifact import serialize, strip
+from yolo_deploy.graph.int8 import Tuning
+from yolo_deploy.graph.standard_form import standardize
+from yolo_deploy.progress import Advance, Reporter
+from yolo_deploy.quantization.calibration import calibrate, quantizable_layers
+from yolo_deploy.quantization.damage import BOX_COST, FORMS, SCORE_COST, WORST_BOX_ERROR, Judge
+from yolo_deploy.quantization.inputs import Inputs, spread
+from yolo_deploy.quantization.request import MAX_IMAGES
+from yolo_deploy.sources import darknet_source
+from yolo_deploy.sources.trained import Trained
+from yolo_deploy.train.batches import Batch, Batches
+from yolo_deploy.train.examples import load_examples
+from yolo_deploy.train.job import Job
+from yolo_deploy.train.lesson import Lesson, Scores
+from yolo_deploy.train.losses import Losses
+from yolo_deploy.train.predictions import predictions
+from yolo_deploy.train.recipe import Recipe
+from yolo_deploy.train.rounded_network import RoundedNetwork
+from yolo_deploy.train.splits import hold_out
+from yolo_deploy.train.start import Start
+
+# Beside the recipe's rate. Weights must move slowly: each one that changes level is new noise.
+_RATES = {"levels": 1.0, "bias": 0.7, "log_scale": 0.015, "log_widening": 1.5}
+
+
+class QuantizationAware(Lesson):
+    lower_is_better = True
+
+    def __init__(
+        self, job: Job, start: Start, recipe: Recipe, device: torch.device, reporter: Reporter
+    ) -> None:
+        self._teacher = _teacher(job, start)
+        spec, source = self._teacher.spec, darknet_source(self._teacher)
+        train: Sequence[Sample] = [Sample(path, []) for path in calibration_images(job.data)]
+        if job.val:
+            val = calibration_images(job.val)
+        else:
+            train, held_out = hold_out(train, job.data, reporter)
+            val = [sample.path for sample in held_out]
+        examples = load_examples(train, {}, spec, reporter)
+        with reporter.task(f"exporting {spec.name}", None):
+            standardize(network := source.network(), spec)
+        self._network, self._val = network, _some(val)
+        with TemporaryDirectory() as folder:
+            inputs = Inputs(_some([sample.path for sample in train]), spec, Path(folder))
+            calibration = calibrate(network, quantizable_layers(network), inputs, reporter)
+        strip(network)
+        self._stored = serialize(network)
+        self._fp32 = source.module.to(device)
+        self.model = RoundedNetwork(network, calibration).to(device)
+        self.batches = Batches(examples, spec, recipe, job.epochs, job.seed, stride=0)
+        self.scored_images = len(self._val)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        named, rate = [*self.model.named_parameters()], self.batches.recipe.learning_rate
+        return [
+            {
+                "params": [p for n, p in named if n.endswith(kind)],
+                "lr": rate * share,
+                "weight_decay": 0,
+            }
+            for kind, share in _RATES.items()
+        ]
+
+    def losses(self, outputs: Sequence[Tensor], batch: Batch) -> Losses:
+        """The costs that export estimates its drop in AP from."""
+        with torch.no_grad():
+            lessons = self._fp32(batch.images)
+        heads = self._teacher.spec.heads
+        if not heads or heads[0].kind == "detection":  # Their outputs are already scores and boxes.
+            return {"score": SCORE_COST * (outputs[0] - lessons[0]).square().sum()}
+        (boxes, scores), (true_boxes, true_scores) = map(self._decode, (outputs, lessons))
+        sides = (true_boxes[..., 2:] - true_boxes[..., :2]).clamp(min=1).tile(2)
+        box_errors = ((boxes - true_boxes) / sides).square().clamp(max=WORST_BOX_ERROR)
+        return {
+            "score": SCORE_COST * (scores - true_scores).square().sum(),
+            "box": BOX_COST * (true_scores.amax(2) * box_errors.mean(2)).sum(),
+        }
+
+    def _decode(self, raw: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        spec = self._teacher.spec
+        kind = spec.heads[0].kind
+        found = predictions([x.logit(1e-6) if kind == "new_coords" else x for x in raw], spec)
+        return found.boxes, found.scores(kind)
+
+    def result(self, model: nn.Module) -> Trained:
+        assert isinstance(model, RoundedNetwork)
+        spec = self._teacher.spec
+        tuning = Tuning(self._stored, (spec.width, spec.height), model.calibration())
+        return Trained(self._teacher, tuning)
+
+    def scores(self, trained: Trained, advance: Advance) -> Scores:
+        """Export's own estimate, with every layer that can be in INT8."""
+        assert trained.tuning
+        spec, calibration = self._teacher.spec, trained.tuning.calibration
+        with TemporaryDirectory() as folder:
+            judge = Judge(self._network, spec, calibration, Inputs(self._val, spec, Path(folder)))
+            judge.require_evidence()
+            drops = {str(form): judge.ap_drop(calibration.kernels, form) for form in FORMS}
+        advance(len(self._val))
+        return {f"estimated {'AP' if spec.heads else 'top-1'} drop": max(drops.values()), **drops}
+
+
+def _teacher(job: Job, start: Start) -> DarknetModel:
+    if not start.is_whole:
+        raise YoloDeployError("--qat needs a trained model. Give its whole weights with --weights.")
+    if job.classes:
+        raise YoloDeployError("--qat keeps the model's classes. Leave out --classes.")
+    spec = describe(start.architecture)
+    if start.names and len(start.names) != len(spec.labels):
+        raise YoloDeployError(
+            f"there are {len(start.names)} names for the model's {len(spec.labels)} classes. "
+            "Give those that it was trained with, with --names."
+        )
+    return DarknetModel(
+        start.architecture, start.weights, replace(spec, labels=start.names or spec.labels)
+    )
+
+
+def _some(images: Sequence[Path]) -> list[Path]:
+    return [images[index] for index in spread(len(images), MAX_IMAGES)]

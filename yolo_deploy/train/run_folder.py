@@ -1,0 +1,68 @@
+"""A run's files. Each is replaced whole, and last.pt last, so a kill costs one epoch at most."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from yolo_deploy.darknet.cfg_writer import cfg_text
+from yolo_deploy.darknet.weights import write_weights
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import write_atomically
+from yolo_deploy.models.unpickling import read_checkpoint
+from yolo_deploy.sources.trained import Trained, check_format, checkpoint_bytes, is_trained
+from yolo_deploy.train.history import History
+from yolo_deploy.train.pictures import progress_plot
+
+_RESULTS = ("best.pt", "best.cfg", "best.weights", "best.names")
+_RECORDS = ("last.pt", "history.csv", "progress.png", "batch.jpg")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def saved_run(self) -> dict[str, Any] | None:
+        if not (last := self / "last.pt").exists():
+            return None
+        if not (is_trained(content := read_checkpoint(last)) and "training" in content):
+            raise YoloDeployError(f"{last} is not from a run of `train`. Choose another folder.")
+        check_format(content, last)
+        run: dict[str, Any] = content["training"]
+        return run
+
+    def claim(self) -> None:
+        """For a new run. One of ours that never finished an epoch has nothing to lose."""
+        if self.path.exists() and not self.path.is_dir():
+            raise YoloDeployError(f"{self.path} is a file, and -o needs a folder.")
+        is_ours = (self / "last.pt").exists()
+        for name in _RESULTS if is_ours else (*_RESULTS, *_RECORDS):
+            if (self / name).exists():
+                resume = ", or add --resume to carry on with that run" if is_ours else ""
+                raise YoloDeployError(f"{self / name} exists. Choose another folder{resume}.")
+        self.saved_run()
+
+    def save_best(self, trained: Trained) -> None:
+        write_atomically(self / "best.pt", checkpoint_bytes(trained.content()))
+        if not trained.tuning:  # Darknet has no INT8 to take it.
+            model = trained.model
+            names = "".join(f"{' '.join(label.split()) or '-'}\n" for label in model.spec.labels)
+            write_atomically(self / "best.cfg", cfg_text(model.architecture).encode())
+            write_atomically(self / "best.names", names.encode())
+            write_weights(self / "best.weights", model.weights)
+
+    def save_last(self, trained: Trained, run: dict[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_atomically(self / "last.pt", checkpoint_bytes(trained.content() | {"training": run}))
+
+    def save_history(self, history: History) -> None:
+        rows = [{"epoch": n, **e.losses, **e.scores} for n, e in enumerate(history.epochs)]
+        writer = csv.DictWriter(text := io.StringIO(), rows[-1])
+        writer.writeheader()
+        writer.writerows({key: round(value, 4) for key, value in row.items()} for row in rows)
+        write_atomically(self / "history.csv", text.getvalue().encode())
+        write_atomically(self / "progress.png", progress_plot(history))
