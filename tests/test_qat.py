@@ -47,7 +47,7 @@ def test_training_rounds_where_both_exported_forms_do(kind, scenes, tmp_path):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_it_needs_no_labels_and_export_takes_what_it_learnt(device, run, tmp_path, monkeypatch):
     # Calibration that clips too much leaves a loss large enough for a few steps to mend.
-    monkeypatch.setattr(ranges, "_SHARES", np.array([0.3]))
+    monkeypatch.setattr(ranges, "_SHARES", np.array([0.6]))
     write_dataset(tmp_path, unseen_seeds(0, 24), [])
     for labels in tmp_path.glob("train/*.txt"):
         labels.unlink()
@@ -72,7 +72,7 @@ def test_it_needs_no_labels_and_export_takes_what_it_learnt(device, run, tmp_pat
         return json.loads(load_artifact(path)[0].metadata_props[EVIDENCE_KEY])["ap_drop"]
 
     calibrated, tuned = drops(CHECKPOINT, size=128), drops("qat/best.pt")
-    assert all(tuned[form] < 0.8 * calibrated[form] for form in tuned)
+    assert all(tuned[form] < 0.8 * calibrated[form] for form in tuned), result.err
     assert f"TensorRT {tuned['TensorRT']:.2f}, CPU {tuned['CPU']:.2f}." in result.err
     assert str(tmp_path).encode() not in (tmp_path / "qat/best.pt").read_bytes()
     other_size = run("export", "qat/best.pt", "--int8", "--calib", "train", "--size", 160)
