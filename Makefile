@@ -3,8 +3,8 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-training \
-	check-ultralytics sample
+.PHONY: demo test lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-interfaces \
+	bench-training check-ultralytics sample
 
 demo: $(READY)
 	$(BIN)/yolo-deploy demo
@@ -63,14 +63,14 @@ gpu-check:
 gpu-data:
 	$(PYTHON) -m benchmarks.data_subset $(DATA) gpu-data
 
-bench-peers: $(READY) build/opencv4/.ready build/yolov4.weights
-	$(BIN)/python -m benchmarks.cpu_peers $(DATA)/cfg/yolov4.cfg build/yolov4.weights \
-		$(DATA)/media/dog.jpg --opencv-python build/opencv4/bin/python --boxes 100 \
-		--calib $(DATA)/coco-train --max-ap-drop 100
-	for model in yolov4-tiny:416 yolo-fastest-1.1-xl:320; do \
-		$(BIN)/python -m benchmarks.cpu_peers $(DATA)/models/$${model%:*}.cfg \
-		$(DATA)/models/$${model%:*}.weights $(DATA)/media/dog.jpg --size $${model#*:} \
-		--opencv-python build/opencv4/bin/python --calib $(DATA)/coco-train || exit; done
+bench-peers: $(READY) build/opencv4/.ready build/ultralytics/.ready
+	rm -rf build/peers
+	$(BIN)/python -m benchmarks.peers $(DATA) build/peers --opencv-python build/opencv4/bin/python \
+		--ultralytics-python build/ultralytics/bin/python
+
+bench-interfaces: $(READY) cpp
+	rm -rf build/peers
+	$(BIN)/python -m benchmarks.interfaces $(DATA) build/peers
 
 bench-training: $(READY)
 	$(BIN)/python -m benchmarks.training fine-tune $(DATA)
@@ -97,7 +97,3 @@ build/ultralytics/.ready: pyproject.toml
 	$(PYTHON) -m venv build/ultralytics
 	build/ultralytics/bin/pip install --quiet --editable ".[cpu,export]" ultralytics onnxslim
 	touch $@
-
-build/yolov4.weights: | $(READY)
-	mkdir -p build
-	$(BIN)/python $(DATA)/../tools/seeded_weights.py $(DATA)/cfg/yolov4.cfg $@

@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from benchmarks.data_subset import MODEL, copy_subset
@@ -23,8 +24,9 @@ from yolo_deploy.runtime.opening import require_gpu
 
 ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "out/gpu-check.md"
-# The tests run side by side, and there are three benchmarks: 455 s at most.
+# The tests run side by side, and the benchmarks one by one: 575 s at most.
 TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 180, 35, 15, 75
+PEER_SECONDS = 60
 COMMAND = (sys.executable, "-m", "yolo_deploy")
 PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
 KERNEL_TESTS = ("tests/test_kernels.py", "tests/test_decode_and_nms.py")
@@ -123,12 +125,22 @@ def model_steps(no_gpu: str | None, folder: Path) -> tuple[list[Step], list[Step
     if not data.is_dir() and shared.is_dir():
         copy_subset(shared, data := folder / "data")
 
-    def bench(model: str, *options: object) -> list[object]:
+    @cache
+    def named(model: str) -> list[object]:
         weights = data / f"models/{model}.weights"
         if not (no_gpu or weights.exists()):
             write_weights(weights := folder / f"{model}.weights", random_weights(BUILT_IN[model]()))
-        command = [*COMMAND, "bench", model, "--weights", weights]
+        return [model, "--weights", weights]
+
+    def bench(model: str, *options: object) -> list[object]:
+        command = [*COMMAND, "bench", *named(model)]
         return [*command, "--fp16", "--device", "cuda", "--seconds", 1, *options]
+
+    def beside_peers(model: str) -> Step:
+        command = [sys.executable, "-m", "benchmarks.gpu_peers", *named(model)]
+        command += ["--backend", "torch" if lacks("tensorrt") else "tensorrt"]
+        command += ["--images", data / "coco-val/images"] if data.is_dir() else []
+        return Step(f"{model} beside the peers", command, PEER_SECONDS, no_gpu)
 
     title, scoring = f"Speed and AP of {MODEL}", ["--data", data / "coco-val/annotations.json"]
     if not data.is_dir():
@@ -150,9 +162,11 @@ def model_steps(no_gpu: str | None, folder: Path) -> tuple[list[Step], list[Step
     return exports, [
         Step("GPU memory stays flat", memory, MEMORY_SECONDS, no_gpu),
         Step("Speed of decode and NMS", kernels, KERNEL_SECONDS, no_gpu),
-        Step(title, bench(MODEL, "--batch", 1, 8, *scoring), BENCH_SECONDS, no_gpu),
+        Step(title, bench(MODEL, "--batch", 1, 8, 32, *scoring), BENCH_SECONDS, no_gpu),
         Step("Speed of yolov4, with random weights", bench("yolov4"), BENCH_SECONDS, no_gpu),
         Step(f"{title}, INT8 engine beside FP16", side_by_side, BENCH_SECONDS, no_int8),
+        beside_peers(MODEL),
+        beside_peers("yolov4"),
     ]
 
 

@@ -1,76 +1,169 @@
-"""One runner of cpu_peers.py in a process of its own. Each line of input asks for one turn."""
+"""One runner of peers.py, in its own process and environment. Each line of input is a request."""
 
 import json
 import sys
 import time
-from collections.abc import Callable, Sized
+from collections.abc import Callable
+from functools import cache
+from itertools import cycle, islice
 from typing import Any
 
 import cv2
 import numpy as np
 
-IOU = 0.45
-TURN_SECONDS = 0.4
-Runner = tuple[str, Callable[[Any], Sized]]
+Job = dict[str, Any]
+Found = tuple[Any, Any, Any]
+"""Corners in the image's pixels, scores and classes."""
+Detect = Callable[[list[Any], float, float], list[Found]]
+MOST_BOXES = 300
 
 
-def ours(job: dict[str, Any], file: str = "ours") -> Runner:
+def ours(job: Job, batch: int) -> tuple[str, Detect]:
     import yolo_deploy as yd
 
-    detector = yd.Detector(job[file], confidence=job["confidence"], iou=IOU)
-    return f"yolo-deploy {detector.spec.precision} ({detector.backend.version})", detector
+    detector = yd.Detector(job["file"], backend=job["backend"], batch=batch)
+
+    def detect(images: list[Any], confidence: float, iou: float) -> list[Found]:
+        found = detector(images, confidence=confidence, iou=iou)
+        return [(one.xyxy, one.confidence, one.class_id) for one in found]
+
+    return detector.backend.version, detect
 
 
-def plain(job: dict[str, Any]) -> Runner:
-    """ONNX Runtime's defaults, a NumPy decode that tests objectness first, and OpenCV's NMS."""
+def onnxruntime(job: Job) -> tuple[str, Detect]:
     import onnxruntime
 
-    session, size = onnxruntime.InferenceSession(job["plain"]), job["size"]
-    confidence = job["confidence"]
-
-    def decode(raw: Any, head: dict[str, Any]) -> tuple[Any, Any, Any]:
-        planes = raw.reshape(len(head["anchors"]), -1, *raw.shape[2:])
-        anchor, row, column = np.nonzero(planes[:, 4] > np.log(confidence / (1 - confidence)))
-        values = planes[anchor, :, row, column]
-        chances, scale = 1 / (1 + np.exp(-values)), head["scale_xy"]
-        cell = np.stack([column, row], 1) + chances[:, :2] * scale - (scale - 1) / 2
-        sides = np.exp(values[:, 2:4]) * np.array(head["anchors"])[anchor]
-        boxes = np.hstack([cell * size / head["grid_width"] - sides / 2, sides]) / size
-        scores = chances[:, 4:5] * chances[:, 5:]
-        box, class_id = np.nonzero(scores > confidence)
-        return boxes[box], scores[box, class_id], class_id
-
-    def detect(image: Any) -> Any:
-        blob = cv2.dnn.blobFromImage(image, 1 / 255, (size, size), swapRB=True)
-        found = map(decode, session.run(None, {"images": blob}), job["heads"])
-        columns: list[Any] = [np.concatenate(parts) for parts in zip(*found, strict=True)]
-        boxes, scores, classes = columns
-        boxes *= image.shape[1::-1] * 2
-        return boxes[list(cv2.dnn.NMSBoxesBatched(boxes, scores, classes, confidence, IOU))]
-
-    return f"plain export in ONNX Runtime {onnxruntime.__version__}", detect
+    session = onnxruntime.InferenceSession(job["file"])
+    network = _around(job, lambda blob: session.run(None, {"images": blob}))
+    return f"ONNX Runtime {onnxruntime.__version__}", network
 
 
-def opencv(job: dict[str, Any]) -> Runner:
+def openvino(job: Job) -> tuple[str, Detect]:
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # It sends telemetry.
+    import openvino
+
+    compiled = openvino.Core().compile_model(job["file"], "CPU")
+    network = _around(job, lambda blob: compiled(blob).to_tuple())
+    return f"OpenVINO {openvino.__version__.partition('-')[0]}", network
+
+
+def opencv(job: Job) -> tuple[str, Detect]:
+    version = f"OpenCV {cv2.__version__}"
+    if not job["heads"]:
+        net = cv2.dnn.readNet(job["file"])
+
+        def forward(blob: Any) -> Any:
+            net.setInput(blob)
+            return [net.forward()]
+
+        return version, _around(job, forward)
     model = cv2.dnn.DetectionModel(job["weights"], job["cfg"])
     model.setInputParams(1 / 255, (job["size"], job["size"]), swapRB=True)
-    return f"OpenCV DNN {cv2.__version__}", lambda im: model.detect(im, job["confidence"], IOU)[2]
+
+    def one(image: Any, confidence: float, iou: float) -> Found:
+        classes, scores, boxes = model.detect(image, confidence, iou)
+        return _corners(np.reshape(boxes, (-1, 4))), scores, classes
+
+    return version, lambda images, *thresholds: [one(image, *thresholds) for image in images]
+
+
+def ultralytics(job: Job) -> tuple[str, Detect]:
+    import ultralytics
+
+    model = ultralytics.YOLO(job["file"], task="detect")
+
+    def one(image: Any, confidence: float, iou: float) -> Found:
+        boxes = model(image, conf=confidence, iou=iou, verbose=False)[0].boxes
+        return boxes.xyxy.numpy(), boxes.conf.numpy(), boxes.cls.numpy()
+
+    version = f"Ultralytics {ultralytics.__version__}"
+    return version, lambda images, *thresholds: [one(image, *thresholds) for image in images]
+
+
+def _around(job: Job, network: Callable[[Any], Any]) -> Detect:
+    """OpenCV's resize, a NumPy decode that thresholds first, and OpenCV's NMS."""
+    size = job["size"]
+
+    def one(image: Any, confidence: float, iou: float) -> Found:
+        scale, corner = np.array(image.shape[1::-1]) / size, np.zeros(2, int)
+        if not job["heads"]:
+            scale[:] = scale.max()
+            image = cv2.resize(image, (image.shape[1::-1] / scale).round().astype(int).tolist())
+            spare = size - np.array(image.shape[1::-1])
+            (left, top), (right, bottom) = (corner := spare // 2), spare - corner
+            image = cv2.copyMakeBorder(image, top, bottom, left, right, 0, value=[114] * 3)
+        outputs = network(cv2.dnn.blobFromImage(image, 1 / 255, (size, size), swapRB=True))
+        found = [
+            _anchors(*pair, size, confidence) for pair in zip(outputs, job["heads"], strict=False)
+        ]
+        columns = zip(*found or [_decoded(outputs[0][0], confidence)], strict=True)
+        joined: list[Any] = [*map(np.concatenate, columns)]
+        boxes, scores, classes = joined
+        boxes = (boxes - [*corner, 0, 0]) * np.tile(scale, 2)
+        kept = [*cv2.dnn.NMSBoxesBatched(boxes, scores, classes, confidence, iou)][:MOST_BOXES]
+        return _corners(boxes[kept]), scores[kept], classes[kept]
+
+    return lambda images, *thresholds: [one(image, *thresholds) for image in images]
+
+
+def _anchors(raw: Any, head: dict[str, Any], size: int, confidence: float) -> Found:
+    planes = raw.reshape(len(head["anchors"]), -1, *raw.shape[2:])
+    anchor, row, column = np.nonzero(planes[:, 4] > np.log(confidence / (1 - confidence)))
+    values = planes[anchor, :, row, column]
+    chances, scale = 1 / (1 + np.exp(-values)), head["scale_xy"]
+    cell = np.stack([column, row], 1) + chances[:, :2] * scale - (scale - 1) / 2
+    sides = np.exp(values[:, 2:4]) * np.array(head["anchors"])[anchor]
+    boxes = np.hstack([cell * size / head["grid_width"] - sides / 2, sides])
+    scores = chances[:, 4:5] * chances[:, 5:]
+    box, class_id = np.nonzero(scores > confidence)
+    return boxes[box], scores[box, class_id], class_id
+
+
+def _decoded(table: Any, confidence: float) -> Found:
+    rows = table[:, table[4:].max(0) > confidence].T
+    boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]])
+    return boxes, rows[:, 4:].max(1), rows[:, 4:].argmax(1)
+
+
+def _corners(boxes: Any) -> Any:
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
 
 def main() -> None:
-    job = json.loads(sys.argv[2])
-    peers = {"plain": plain, "opencv": opencv}
-    runner = sys.argv[1]
-    name, detect = peers[runner](job) if runner in peers else ours(job, runner)
-    image = cv2.imread(job["image"])
-    for _ in sys.stdin:
-        boxes = len(detect(image))  # Not timed: it brings this runner's weights back into cache.
-        times: list[float] = []
-        while sum(times) < TURN_SECONDS:
-            start = time.perf_counter()
-            detect(image)
-            times.append(time.perf_counter() - start)
-        print(json.dumps({"name": name, "times": times, "boxes": boxes}), flush=True)
+    job, answers = json.loads(sys.argv[1]), sys.stdout
+    sys.stdout = sys.stderr  # Some peers print.
+    peers = {peer.__name__: peer for peer in (onnxruntime, openvino, opencv, ultralytics)}
+
+    @cache
+    def opened(batch: int) -> tuple[str, Detect]:
+        if job["runner"] == "ours":
+            return ours(job, batch)
+        return opened(1) if batch > 1 else peers[job["runner"]](job)
+
+    @cache
+    def frames(width: int, height: int, batch: int) -> Any:
+        images = [
+            cv2.resize(np.asarray(cv2.imread(path)), (width, height)) for path in job["frames"]
+        ]
+        endless = cycle(images)
+        batches = cycle([list(islice(endless, batch)) for _ in images])
+        opened(batch)[1](images[: min(batch, 2)], 0.25, 0.45)
+        return batches
+
+    for request in map(json.loads, sys.stdin):
+        (version, detect), thresholds = opened(request.get("batch", 1)), request["thresholds"]
+        answer: dict[str, Any] = {"version": version}
+        if "images" in request:
+            found = (detect([cv2.imread(path)], *thresholds)[0] for path in request["images"])
+            answer["found"] = [[np.asarray(part).tolist() for part in one] for one in found]
+        else:
+            batches = frames(*request["frame"], request["batch"])
+            times = answer["times"] = []
+            while sum(times) < request["seconds"]:
+                images, start = next(batches), time.perf_counter()
+                detect(images, *thresholds)
+                times.append(time.perf_counter() - start)
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":

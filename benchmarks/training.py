@@ -11,12 +11,9 @@ from tempfile import TemporaryDirectory
 import yolo_deploy as yd
 from yolo_deploy.bench.accuracy import score
 from yolo_deploy.datasets import load_dataset
-from yolo_deploy.graph.artifact import load_artifact, remove_tail
-from yolo_deploy.graph.fp16 import to_fp32
+from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.quantization.evidence import EVIDENCE_KEY
-from yolo_deploy.runtime.onnx_cpu import HeadsCpu
-from yolo_deploy.runtime.sessions import open_session
-from yolo_deploy.spec import INPUT
+from yolo_deploy.runtime.heads_cpu import as_written
 
 
 def train(*arguments: object) -> None:
@@ -53,28 +50,18 @@ def fine_tuning(data: Path, classes: list[str], folder: Path) -> None:
         print(f"{title}: AP {found['ap']:.2f}, AP50 {found['ap50']:.2f}")
 
 
-def as_tensorrt_would(artifact: Path) -> yd.Detector:
-    """ONNX Runtime simulates the file's own Q/DQ nodes."""
-    model, spec = load_artifact(artifact)
-    remove_tail(model, spec)
-    to_fp32(model)
-    session = open_session(model)
-    return yd.Detector(HeadsCpu(lambda pixels: session.run(None, {INPUT: pixels}), spec, 1))
-
-
 def quantization(data: Path, epochs: int, folder: Path) -> None:
     cfg, images = data / "models/yolo-fastest-1.1-xl.cfg", data / "coco-train/images"
     labelled = load_dataset(data / "coco-val/annotations.json")
-    train(cfg, "--qat", "--data", images, "--epochs", epochs, "-o", folder / "qat")
     fp32 = score(yd.Detector(yd.export(cfg, output=folder / "fp32.onnx")), labelled).ap
-    for title, model in (("calibration", cfg), ("--qat", folder / "qat/best.pt")):
-        for budget in (100, 0.5):
+    for budget, settings in ((0.5, ()), (100, ("--set", "int8_budget=100"))):
+        run = folder / f"qat{budget}"
+        train(cfg, "--qat", "--data", images, "--epochs", epochs, *settings, "-o", run)
+        for title, model in (("calibration", cfg), ("--qat", run / "best.pt")):
             path = folder / "int8.onnx"
             yd.export(model, precision="int8", calib=images, max_ap_drop=budget, output=path)
             facts = json.loads(load_artifact(path)[0].metadata_props[EVIDENCE_KEY])
-            cpu, gpu = (
-                fp32 - score(d(path), labelled).ap for d in (yd.Detector, as_tensorrt_would)
-            )
+            cpu, gpu = (fp32 - score(yd.Detector(f), labelled).ap for f in (path, as_written(path)))
             print(
                 f"{title}, budget {budget}: {facts['convolutions'] - len(facts['left_out'])} "
                 f"convolutions, {facts['share_of_operations']:.0%} of the operations. "

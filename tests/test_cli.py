@@ -108,7 +108,7 @@ def test_export_then_build_print_their_files(run, small, tensorrt, tmp_path):
         ("detect ONNX a --backend tensorrt --device cpu", "needs a GPU"),
         ("detect ONNX a --save a/1.jpg", "Give --save a folder"),
         ("bench ONNX --fp16", "is finished"),
-        ("bench CFG --backend openvino", "not a back end"),
+        ("bench CFG --backend coreml", "not a back end"),
         ("bench CFG --batch 0", "between 1 and"),
         ("bench CFG --data a", "is not a dataset"),
         ("bench CFG --min-fps 30", "need --data"),

@@ -15,13 +15,11 @@ import onnx
 import pytest
 
 import yolo_deploy as yd
-from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.heads import make_spec
-from yolo_deploy.graph.artifact import SPEC_KEY, load_artifact
-from yolo_deploy.graph.fp16 import to_fp32
-from yolo_deploy.media.fitting import Placement, network_input
+from yolo_deploy.graph.stored import SPEC_KEY
+from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.scenes import generated_scene
-from yolo_deploy.runtime.sessions import open_session
 
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build"
@@ -138,16 +136,27 @@ def test_modern_families_with_and_without_candidates(adopted, run, photos, famil
     assert [line["detections"] for line in detect(*arguments, 1)[0]] == [[], [], []]
 
 
-def test_int8_is_computed_as_the_file_says(small, photos):
-    model, spec = load_artifact(artifact := small("yolo", "int8"))
-    to_fp32(model)
-    image = cv2.imread(str(photos / "0.png"))
-    feeds = {"images": network_input([image], spec), "confidence": np.float32([0.1])}
-    (rows,) = table_rows(open_session(model).run(None, feeds))
-    rows[:, :4] = Placement.of(image, spec).to_source(rows[:, :4])
-    (line,), _ = detect(artifact, photos / "0.png", "--conf", 0.1)
-    assert len(rows)
-    assert_same_boxes(rows_in(line), rows, pixels=0.5, score=2e-3, edge=0.1)
+def test_int8_runs_on_integer_kernels_with_or_without_vnni(small, run, photos):
+    arguments = (small("yolo", "int8"), photos / "0.png", "--conf", 0.1, "--iou", 1)
+    expected = [box["confidence"] for box in python_lines(run, *arguments)[0]["detections"][:50]]
+    if not (qemu := shutil.which("qemu-x86_64")):
+        pytest.skip("needs qemu-x86_64, to emulate a processor without VNNI")
+    for processor in ((), (qemu, "-cpu", "Haswell")):
+        output = call(*processor, BUILD / "yolo-detect", *arguments, "--json").stdout
+        found = [box["confidence"] for box in json.loads(output)["detections"][:50]]
+        np.testing.assert_allclose(found, expected, atol=5e-4)
+    assert expected
+
+
+def test_a_graph_that_another_tool_changed_is_refused_in_both_languages(small, photos, tmp_path):
+    model = onnx.load(small("yolo", "fp16"))
+    onnx.save(model, path := tmp_path / "saved again.onnx")
+    assert detect(path, photos)[0]
+    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Abs"
+    onnx.save(model, path)
+    with pytest.raises(yd.YoloDeployError, match="another tool has changed the graph"):
+        yd.Detector(path)
+    assert "another tool has changed the graph" in detect(path, photos, status=1)[1]
 
 
 def test_a_trained_model_prints_what_detect_prints(data, run):

@@ -17,10 +17,11 @@ from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.darknet.shapes import Shape
 from yolo_deploy.darknet.weights import write_weights
 from yolo_deploy.graph import IR_VERSION, OPSET
-from yolo_deploy.graph.artifact import SPEC_KEY, load_artifact, remove_tail
+from yolo_deploy.graph.artifact import load_artifact, remove_tail
 from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.graph.fp16 import to_fp16
 from yolo_deploy.graph.mish import split_mish
+from yolo_deploy.graph.stored import SPEC_KEY
 from yolo_deploy.models.blocks import MaxPool
 from yolo_deploy.models.network import DarknetNetwork
 from yolo_deploy.runtime.sessions import open_session

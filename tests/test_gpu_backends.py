@@ -23,9 +23,9 @@ from yolo_deploy.baseline import open_torch
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import call, open_device
 from yolo_deploy.graph.artifact import load_artifact
-from yolo_deploy.graph.fp16 import to_fp32
 from yolo_deploy.media.scenes import generated_scene
-from yolo_deploy.runtime import onnx_cpu, pipeline
+from yolo_deploy.runtime import pipeline
+from yolo_deploy.runtime.heads_cpu import as_written
 from yolo_deploy.runtime.onnx_cuda import OnnxCuda
 from yolo_deploy.runtime.sessions import open_session
 from yolo_deploy.sources import load_source
@@ -137,11 +137,12 @@ def test_fp16(start, small):
 
 
 @pytest.mark.parametrize("start", ["emulated", ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
-def test_int8(start, small, monkeypatch):
+def test_int8(start, small):
     with start(small("yolo", "int8")) as detector:
         found = detector(IMAGES[1], iou=1)
-    monkeypatch.setattr(onnx_cpu, "tune_for_cpu", to_fp32)  # The Q/DQ nodes as they are written.
-    expected = yd.Detector(small("yolo", "int8"))(IMAGES[1], confidence=CONFIDENCE, iou=1)
+    expected = yd.Detector(as_written(small("yolo", "int8")))(
+        IMAGES[1], confidence=CONFIDENCE, iou=1
+    )
     assert len(expected)
     assert_same_boxes(rows_of(found), rows_of(expected), pixels=3, score=0.02, edge=CONFIDENCE)
 

@@ -26,7 +26,8 @@ from yolo_deploy.quantization.equalization import equalize
 from yolo_deploy.quantization.evidence import EVIDENCE_KEY, Evidence
 from yolo_deploy.quantization.request import int8_request
 from yolo_deploy.quantization.statistics import channel_statistics
-from yolo_deploy.runtime import onnx_cpu, sessions
+from yolo_deploy.runtime import sessions
+from yolo_deploy.runtime.heads_cpu import as_written
 from yolo_deploy.runtime.sessions import open_session
 
 SCENES = [generated_scene(120, 80, seed) for seed in (50, 51, 52)]
@@ -236,13 +237,12 @@ def test_a_classifier_is_judged_by_top_1(small):
 @pytest.mark.parametrize(
     "name, fp32_ap, share", [("yolov4-tiny", 24.04, 0.7), ("yolo-fastest-1.1-xl", 18.57, 0.3)]
 )
-def test_a_trained_model_keeps_its_ap(name, fp32_ap, share, data, tmp_path, tensorrt, monkeypatch):
+def test_a_trained_model_keeps_its_ap(name, fp32_ap, share, data, tmp_path, tensorrt):
     options = {"precision": "int8", "calib": data / "coco-train", "output": tmp_path / "a.onnx"}
     path = yd.export(data / f"models/{name}.cfg", **options)
     facts, dataset = evidence(path), load_dataset(data / "coco-val/annotations.json")
     assert 1 - len(facts["left_out"]) / facts["convolutions"] >= share
     assert min(recall for form in facts["recall"].values() for recall in form.values()) > 0.9
     assert score(yd.Detector(path), dataset).ap >= fp32_ap - 0.5
-    monkeypatch.setattr(onnx_cpu, "tune_for_cpu", to_fp32)  # The Q/DQ arithmetic of TensorRT.
-    assert score(yd.Detector(path), dataset).ap >= fp32_ap - 0.5
+    assert score(yd.Detector(as_written(path)), dataset).ap >= fp32_ap - 0.5
     assert b"YoloDecode" in yd.build(path, output=tmp_path / "a.engine").read_bytes()

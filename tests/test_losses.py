@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.support.heads import make_spec, random_heads
-from yolo_deploy.runtime.onnx_cpu import decode_every_box
+from yolo_deploy.runtime.heads_cpu import decode_every_box
 from yolo_deploy.spec import Head, ModelSpec
 from yolo_deploy.train.assignment import assign
 from yolo_deploy.train.batches import Batch, Objects

@@ -26,7 +26,7 @@ from yolo_deploy.darknet.model import describe
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.scenes import generated_scene
-from yolo_deploy.runtime.onnx_cpu import HeadsCpu
+from yolo_deploy.runtime.heads_cpu import HeadsCpu
 from yolo_deploy.sources import SourceOptions, load_source
 
 SCENE = generated_scene(96, 64)  # At the network's size, so that boxes need no scaling.

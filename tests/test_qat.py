@@ -6,6 +6,7 @@ import torch
 
 import yolo_deploy as yd
 from tests.support.models import small_cfg, write_model
+from tests.support.training import settings
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.graph.int8 import insert_qdq
@@ -63,7 +64,15 @@ def test_it_needs_no_labels_and_export_takes_what_it_learnt(device, run, tmp_pat
         "--device",
         device,
     ]
-    result = run("train", CHECKPOINT, "--qat", *options, "--set", "learning_rate=0.03", "-o", "qat")
+    result = run(
+        "train",
+        CHECKPOINT,
+        "--qat",
+        *options,
+        *settings("learning_rate=0.03", "int8_budget=100"),
+        "-o",
+        "qat",
+    )
     assert "export qat/best.pt --int8 --calib train" in result.err
 
     def drops(model, **options):

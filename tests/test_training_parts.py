@@ -22,7 +22,7 @@ from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.models.network import inference_network
 from yolo_deploy.models.running import run_heads
 from yolo_deploy.progress import LogReporter
-from yolo_deploy.runtime.onnx_cpu import decode_every_box
+from yolo_deploy.runtime.heads_cpu import decode_every_box
 from yolo_deploy.train.anchors import with_fitted_anchors
 from yolo_deploy.train.batches import Batches
 from yolo_deploy.train.examples import IGNORED, load_examples

@@ -14,7 +14,7 @@ from yolo_deploy.gpu.stream import Graph, Stream
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.models.network import DarknetNetwork
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
-from yolo_deploy.runtime.onnx_cpu import HeadsCpu
+from yolo_deploy.runtime.heads_cpu import HeadsCpu
 from yolo_deploy.runtime.pipeline import Addresses, RawHeadPipeline
 from yolo_deploy.sources import Source, TorchSource
 from yolo_deploy.spec import ModelSpec, Precision

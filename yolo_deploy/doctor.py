@@ -14,6 +14,7 @@ from yolo_deploy.gpu.compiler import compile_kernels
 from yolo_deploy.gpu.device import first_device, open_device
 from yolo_deploy.graph import IR_VERSION, OPSET
 from yolo_deploy.runtime.onnx_cuda import open_cuda_session, require_cuda_provider
+from yolo_deploy.runtime.openvino import openvino
 from yolo_deploy.runtime.sessions import onnxruntime, open_session
 
 _COMMON_ARCHITECTURE = 86
@@ -30,6 +31,7 @@ class Finding:
 def examine() -> Iterator[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "onnxruntime on the CPU": lambda: _onnxruntime(on_gpu=False),
+        "openvino on the CPU": _openvino,
         "torch on the CPU, and export": _export,
         "bench: AP and reports": lambda: _packages("bench", "hotcoco", "matplotlib", "jinja2"),
         "video files and streams": lambda: _packages("video", "av"),
@@ -78,6 +80,11 @@ def _onnxruntime(on_gpu: bool) -> str:
     session = open_cuda_session(model, open_device(0).ordinal) if on_gpu else open_session(model)
     session.run(None, dict.fromkeys("xw", np.ones((1, 1, 1, 1), np.float32)))
     return f"ONNX Runtime {onnxruntime().__version__}"
+
+
+def _openvino() -> str:
+    openvino().Core().get_property("CPU", "FULL_DEVICE_NAME")
+    return f"OpenVINO {metadata.version('openvino')}"
 
 
 def _gpu() -> str:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike, output_file, write_atomically
 from yolo_deploy.graph.artifact import serialize, stamp
+from yolo_deploy.graph.cpu import store_cpu_form
 from yolo_deploy.graph.fp16 import fp32_output, to_fp16
 from yolo_deploy.graph.int8 import Tuning
 from yolo_deploy.graph.sparse_tail import append_sparse_tail
@@ -19,7 +20,7 @@ from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.quantization.evidence import EVIDENCE_KEY
 from yolo_deploy.quantization.quantize import quantize
 from yolo_deploy.quantization.request import Int8Request, int8_request
-from yolo_deploy.sources import Source, SourceOptions, load_source
+from yolo_deploy.sources import Source, SourceOptions, load_for_frames
 from yolo_deploy.sources.options import Description
 from yolo_deploy.spec import ModelSpec, Precision, Size
 from yolo_deploy.verification.export_check import ExportCheck
@@ -35,6 +36,7 @@ def export(
     weights: PathLike | None = None,
     names: PathLike | None = None,
     size: Size | None = None,
+    frame: Size | None = None,
     family: str | None = None,
     precision: Precision = "fp32",
     calib: PathLike | None = None,
@@ -47,7 +49,9 @@ def export(
     last two need `spec`: a dictionary or a YAML file that describes the heads, or a ModelSpec.
     """
     int8, reporter = int8_request(precision == "int8", calib, max_ap_drop), LogReporter()
-    source = load_source(model, SourceOptions(weights, names, size, spec, family), reporter)
+    source = load_for_frames(
+        model, SourceOptions(weights, names, size, spec, family), frame, reporter
+    )
     return export_model(source, precision, output, int8, reporter)
 
 
@@ -87,6 +91,7 @@ def export_model(
         check.in_fp32(model)
     else:
         check.rounded(model, precision)
+    store_cpu_form(model)
     write_atomically(path, serialize(model))
     return path
 

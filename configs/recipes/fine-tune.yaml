@@ -37,3 +37,4 @@ background: score       # What is pushed down where there is no object: objectne
 dropout: 0              # In [dropout] layers.
 dropblock: 0            # The share of the two coarsest scales' features dropped, by the end.
 adversarial: 0          # The share of steps with self-adversarial training.
+int8_budget: 0.7        # --qat trains the layers that calibration holds within this AP. 100 is all.

@@ -47,13 +47,6 @@ Message::Message(std::string_view rest) {
     }
 }
 
-std::uint64_t Message::integer(int number) const {
-    std::uint64_t last = 0;
-    for (const Field& field : fields_)
-        if (field.number == number) last = field.integer;
-    return last;
-}
-
 std::string_view Message::bytes(int number) const {
     const auto all = repeated(number);
     return all.empty() ? std::string_view{} : all.back();
@@ -69,16 +62,6 @@ std::vector<std::string_view> Message::repeated(int number) const {
 Message::Field Message::delimited(int number, std::string value) {
     const auto storage = std::make_shared<const std::string>(std::move(value));
     return {number, kDelimited, 0, *storage, storage};
-}
-
-Message& Message::add(int number, std::uint64_t value) {
-    fields_.push_back({number, kVarint, value, {}, {}});
-    return *this;
-}
-
-Message& Message::add(int number, std::string value) {
-    fields_.push_back(delimited(number, std::move(value)));
-    return *this;
 }
 
 Message& Message::remove(int number) {

@@ -17,37 +17,24 @@ struct MalformedMessage : std::runtime_error {
 
 class Message {
 public:
-    Message() = default;
     // It points into `encoded`, and what it returns points into it.
     explicit Message(std::string_view encoded);
 
-    // An absent field reads as zero or empty. Of a repeated one, the last is given.
-    std::uint64_t integer(int number) const;
+    // An absent field reads as empty. Of a repeated one, the last is given.
     std::string_view bytes(int number) const;
     std::vector<std::string_view> repeated(int number) const;
 
-    Message& add(int number, std::uint64_t value);
-    Message& add(int number, std::string value);
     Message& remove(int number);
 
-    template <class Value>
-    Message& set(int number, Value value) {
-        return remove(number).add(number, std::move(value));
-    }
-
-    // Calls change(Message&) on each message with this number, and keeps those for which it
-    // returns true as it left them.
+    // Calls change(Message&) on each message with this number.
     template <class Change>
-    bool edit(int number, Change change) {
-        bool changed = false;
+    void edit(int number, Change change) {
         for (Field& field : fields_) {
             if (field.number != number || field.wire != kDelimited) continue;
-            if (Message inner{field.bytes}; change(inner)) {
-                field = delimited(number, inner.encode());
-                changed = true;
-            }
+            Message inner{field.bytes};
+            change(inner);
+            field = delimited(number, inner.encode());
         }
-        return changed;
     }
 
     std::string encode() const;

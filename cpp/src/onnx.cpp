@@ -4,6 +4,10 @@
 
 #include <thread>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "fitting.h"
 #include "network.h"
 #include "onnx_file.h"
@@ -22,6 +26,17 @@ int allowed_cores() {
     return 0;
 }
 
+// Without VNNI, x86 sums pairs of uint8 x int8 products in 16 bits. uint8 weights avoid that.
+bool int8_products_saturate() {
+#ifdef __x86_64__
+    unsigned eax = 0, unused;
+    const bool avx_vnni = __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) && eax >> 4 & 1;
+    return !avx_vnni && !__builtin_cpu_supports("avx512vnni");
+#else
+    return false;
+#endif
+}
+
 // Never destroyed, so that a Model may be a static of the host application.
 Ort::Env& environment() {
     static Ort::Env* const only = new Ort::Env{ORT_LOGGING_LEVEL_FATAL, "yolo_deploy"};
@@ -35,8 +50,9 @@ Ort::SessionOptions session_options(int threads) {
     options.SetIntraOpNumThreads(threads ? threads : allowed_cores());
     // Workers that spin on after a run take cores from the resize and from the caller.
     options.AddConfigEntry("session.force_spinning_stop", "1");
-    // Q/DQ is simulated: the runtime's own integer kernels would round where TensorRT does not.
+    // The stored form has already chosen its integer kernels.
     options.AddConfigEntry("session.disable_quant_qdq", "1");
+    options.AddConfigEntry("session.x64quantprecision", int8_products_saturate() ? "1" : "0");
     return options;
 }
 

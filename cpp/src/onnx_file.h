@@ -6,7 +6,7 @@
 
 namespace yolo_deploy::detail {
 
-// Returns an artifact's description, and tunes its graph for ONNX Runtime's CPU kernels.
+// Returns an artifact's description, and puts its stored CPU form in place of its graph.
 Spec prepare_for_cpu(std::string& content, const std::string& source);
 
 }  // namespace yolo_deploy::detail

@@ -12,7 +12,7 @@ from yolo_deploy.runtime.opening import is_artifact
 from yolo_deploy.sources import SourceOptions, options_for, own_options
 from yolo_deploy.spec import Precision, check_batch
 
-BACKENDS = ("torch", "onnxruntime", "tensorrt")
+BACKENDS = ("torch", "onnxruntime", "openvino", "tensorrt")
 
 _PATHS = ("weights", "names", "spec", "data", "calib")
 _LISTS = ("models", "sizes", "precisions", "batches", "backends")

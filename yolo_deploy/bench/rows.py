@@ -99,7 +99,7 @@ def measure_row(
         hardware=backend.gpu or processor(),
         precision=spec.precision,
         emulated=spec.precision == ("int8" if backend.gpu else "fp16")
-        and backend.name != "tensorrt",
+        and not (backend.name == "tensorrt" or backend.has_16_bit_floats),
         size=f"{spec.width}x{spec.height}",
         batch=backend.batch,
         prepare_ms=prepare.p50,

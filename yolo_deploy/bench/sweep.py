@@ -172,7 +172,7 @@ def _targets(plan: Plan) -> list[tuple[str, str]]:
     if plan.device and (ordinal := gpu_ordinal(plan.device)) is not None:
         open_device(ordinal)
     both = ["cpu", "cuda"] if first_device() else ["cpu"]
-    usual = {"torch": both[-1:], "onnxruntime": both, "tensorrt": ["cuda"]}
+    usual = {"torch": both[-1:], "onnxruntime": both, "openvino": ["cpu"], "tensorrt": ["cuda"]}
     return [
         (backend, device)
         for backend in dict.fromkeys(plan.backends or BACKENDS)

@@ -12,6 +12,7 @@ from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.request import Int8Request
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.opening import is_engine, open_backend, require_gpu
+from yolo_deploy.runtime.openvino import openvino
 from yolo_deploy.sources import Source
 from yolo_deploy.spec import Precision
 
@@ -38,7 +39,12 @@ class Variant:
             raise UnavailableError(f"{source} is an engine, which only TensorRT runs.")
         if name == "torch":
             return self._open_torch(device, batch)
-        if (ordinal := gpu_ordinal(device)) is not None:
+        ordinal = gpu_ordinal(device)
+        if name == "openvino":
+            if ordinal is not None:
+                raise UnavailableError("it runs on the CPU.")
+            openvino()  # Before an export that might then serve nothing.
+        elif ordinal is not None:
             require_gpu(name, ordinal)
         elif name == "tensorrt":
             raise UnavailableError("it needs a GPU.")

@@ -60,7 +60,7 @@ def bench(
     batch: Annotated[list[int] | None, Option(metavar="N...", help="[default: 1]")] = None,
     backend: Annotated[
         list[str] | None,
-        Option(metavar="B", help="torch, onnxruntime or tensorrt. [default: all that work]"),
+        Option(metavar="B", help="torch, onnxruntime, openvino or tensorrt. [default: all]"),
     ] = None,
     device: options.Device = None,
     seconds: Annotated[float, Option(min=0, max=3600, help="How long to time each row.")] = 3.0,

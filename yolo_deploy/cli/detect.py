@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from yolo_deploy.media.images import Image
     from yolo_deploy.runtime.streaming import Frame
 
-_MOST_VIDEOS_IN_A_BATCH = 16
+_MOST_IN_A_BATCH = 16
 
 
 def detect(
@@ -38,7 +38,7 @@ def detect(
     spec: options.Spec = None,
     batch: Annotated[
         int | None,
-        Option(metavar="N", help="[default: an engine's largest, or one for each video]"),
+        Option(metavar="N", help="[default: an engine's largest; one a video or core]"),
     ] = None,
     trust_engine: options.TrustEngine = False,
     as_json: Annotated[
@@ -52,8 +52,9 @@ def detect(
     from yolo_deploy.media.images import SUFFIXES, VIDEO_SUFFIXES, find_images
     from yolo_deploy.media.saving import destinations, save_annotated
     from yolo_deploy.media.video_sources import as_video, is_stream
+    from yolo_deploy.runtime.cpu_streams import allowed_cores
     from yolo_deploy.runtime.detector import Detector
-    from yolo_deploy.runtime.opening import is_engine
+    from yolo_deploy.runtime.opening import is_engine, is_on_cpu
 
     paths, videos = [], []
     for source in sources:
@@ -69,7 +70,9 @@ def detect(
     distinct = [*dict.fromkeys(paths)]
     targets = destinations([*distinct, *video_names], save) if save else []
     if batch is None and videos and not is_engine(Path(artifact)):
-        batch = min(len(videos), _MOST_VIDEOS_IN_A_BATCH)
+        batch = min(len(videos), _MOST_IN_A_BATCH)
+    elif batch is None and is_on_cpu(Path(artifact), backend, device):
+        batch = max(min(allowed_cores(), len(paths) // 4, _MOST_IN_A_BATCH), 1)
     detector = Detector(
         model_to_run(artifact, backend, device, weights, names, spec),
         confidence=confidence,

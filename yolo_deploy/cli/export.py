@@ -19,6 +19,12 @@ def export(
     weights: options.Weights = None,
     names: options.Names = None,
     size: options.Size = None,
+    frame: Annotated[
+        str | None,
+        Option(
+            metavar="WxH", help="Your camera's size: the network takes its shape, and less time."
+        ),
+    ] = None,
     spec: options.Spec = None,
     family: options.Family = None,
     fp16: Annotated[bool, Option("--fp16", help="Store and run the network in FP16.")] = False,
@@ -35,12 +41,13 @@ def export(
         raise YoloDeployError("choose --fp16 or --int8. An INT8 file's other layers are FP16.")
     from yolo_deploy.exporter import export_model
     from yolo_deploy.quantization.request import int8_request
-    from yolo_deploy.sources import SourceOptions, load_source
+    from yolo_deploy.sources import SourceOptions, load_for_frames
 
     request = int8_request(int8, calib, max_ap_drop)
     precision: Any = "int8" if int8 else "fp16" if fp16 else "fp32"
     with results_only():
-        source = load_source(model, SourceOptions(weights, names, size, spec, family), reporter)
+        given = SourceOptions(weights, names, size, spec, family)
+        source = load_for_frames(model, given, frame, reporter)
         path = export_model(source, precision, output, request, reporter)
     print(path)
     made = source.spec

@@ -24,7 +24,8 @@ Family = Annotated[
     ),
 ]
 Backend = Annotated[
-    str | None, Option(metavar="B", help="onnxruntime, tensorrt or torch. [default: by file]")
+    str | None,
+    Option(metavar="B", help="onnxruntime, openvino, tensorrt or torch. [default: by file]"),
 ]
 TrustEngine = Annotated[
     bool, Option("--trust-engine", help="Let an engine run the plugin library that it carries.")

@@ -97,7 +97,7 @@ def compile_network(
     onnx: Path,
 ) -> tuple[memoryview, str]:
     """The engine, and where it loads."""
-    library = _choose_library(options.trt, device)
+    library = choose_library(options.trt, device)
     compiled = None
     if description and description.plugins:
         if options.embed_plugins or options.plugin_library:
@@ -128,7 +128,7 @@ def compile_network(
     return memoryview(content), f"{library.name} on {gpus}"
 
 
-def _choose_library(flavor: Flavor | None, device: Device | None) -> TensorRt:
+def choose_library(flavor: Flavor | None, device: Device | None) -> TensorRt:
     libraries = [load_tensorrt(flavor)] if flavor else installed_tensorrts()
     for library in libraries:
         if library.is_rtx or device:

@@ -1,8 +1,10 @@
 """Compile the kernels with NVRTC, which needs neither a GPU nor a CUDA toolkit."""
 
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
+from yolo_deploy.cache import cached
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.extras import install_command, require
 from yolo_deploy.files import shipped_folder
@@ -15,13 +17,20 @@ def compile_kernels(architecture: int) -> bytes:
     """The cubin for one SM version, such as 89."""
     nvrtc = require("cuda.bindings.nvrtc", "cuda")
     folder = shipped_folder("plugins")
+    try:
+        version = nvrtc.nvrtcVersion()[1:]
+    except RuntimeError as error:
+        raise UnavailableError(f"NVRTC is missing. Run {install_command('cuda')}.") from error
+    files = [Path(__file__), *sorted(filter(Path.is_file, folder.iterdir()))]
+    make = partial(_compile, nvrtc, folder, architecture)
+    return cached("kernels", files, (architecture, version), make)
+
+
+def _compile(nvrtc: Any, folder: Path, architecture: int) -> bytes:
     source = "".join(f'#include "{name}"\n' for name in SOURCES)
     # Without fused multiply-adds, the kernels round as the CPU does.
     options = [f"-arch=sm_{architecture}", "-std=c++17", "--fmad=false", f"-I{folder}"]
-    try:
-        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"yolo_deploy.cu", 0, [], [])
-    except RuntimeError as error:
-        raise UnavailableError(f"NVRTC is missing. Run {install_command('cuda')}.") from error
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"yolo_deploy.cu", 0, [], [])
 
     def read(get_size: Any, get: Any) -> bytes:
         content = bytes(get_size(program)[1])

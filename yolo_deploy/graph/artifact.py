@@ -10,9 +10,8 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file, refuse_impostor
 from yolo_deploy.graph import IR_VERSION
 from yolo_deploy.graph.cutting import cut_at
+from yolo_deploy.graph.stored import CPU_FORM_KEY, SPEC_KEY, not_onnx, spec_in
 from yolo_deploy.spec import ModelSpec
-
-SPEC_KEY = "yolo_deploy"
 
 
 def serialize(model: ir.Model) -> bytes:
@@ -41,25 +40,15 @@ def read_onnx(path: Path) -> ir.Model:
     except DecodeError:
         model = None
     if model is None or not model.graph.outputs:
-        raise YoloDeployError(
-            f"{path} is not an ONNX file, or is cut short. Copy or make it again."
-        )
+        raise not_onnx(path)
     return model
 
 
-def is_exported(path: Path) -> bool:
-    """Whether an ONNX file is one of ours, and not a model that has yet to be exported."""
-    return SPEC_KEY in read_onnx(path).metadata_props
-
-
 def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
+    """Without its stored CPU form, which would not follow any change to the graph."""
     model = read_onnx(path)
-    if SPEC_KEY not in model.metadata_props:
-        raise YoloDeployError(
-            f"{path} has no yolo-deploy description of its heads and preprocessing. "
-            f"Give it one with `yolo-deploy export {path}`."
-        )
-    return model, ModelSpec.from_json(model.metadata_props[SPEC_KEY], path)
+    model.metadata_props.pop(CPU_FORM_KEY, None)
+    return model, spec_in(model.metadata_props, path)
 
 
 def remove_tail(model: ir.Model, spec: ModelSpec) -> None:

@@ -87,6 +87,14 @@ def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibratio
     model.metadata_props[RANGES_KEY] = json.dumps(calibration.ranges)
 
 
+def unsigned_activations(model: ir.Model) -> None:
+    """The same levels, as uint8 around 128. OpenVINO 2026.5 gets signed concatenations wrong."""
+    for node in model.graph:
+        if node.op_type == "QuantizeLinear" and (zero := node.inputs[2]):
+            zero.const_value = ir.tensor(np.array(128, np.uint8), name=zero.name)
+            zero.type = node.outputs[0].type = ir.TensorType(ir.DataType.UINT8)
+
+
 def scale_for(peak: Array | float) -> Array:
     """Exact in FP16, and rounded up so that the peak still fits."""
     wanted = np.maximum(np.asarray(peak, np.float32) / 127, _SMALLEST_SCALE)

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from yolo_deploy.graph import IR_VERSION, OPSET, pointwise, topology
+from yolo_deploy.graph import pointwise, topology
 from yolo_deploy.graph.int8 import RANGES_KEY
 from yolo_deploy.graph.topology import Array, array_of, name_of, producer_of
 
@@ -50,20 +50,6 @@ def use_integer_kernels(model: ir.Model) -> None:
     graph.opset_imports[CONTRIB] = 1
     graph.sort()
     common.RemoveUnusedNodesPass()(model)
-
-
-def largest_products() -> tuple[ir.Model, dict[str, Array]]:
-    """Convolutions of 255 with 127, and their input. Exact kernels give 255 everywhere."""
-    shape = (1, 64, 8, 8)
-    x = ir.val("x", ir.DataType.UINT8, shape)
-    graph = ir.Graph([x], [], nodes=[], opset_imports={"": OPSET}, name="products")
-    builder, one, zero = _Lowering(graph, [], {}), np.float32(1), np.uint8(0)
-    # The runtime has other kernels for 1x1, for larger sizes and for an odd number of channels.
-    for filters, size in ((64, 1), (64, 3), (6, 3)):
-        kernel = np.full((filters, 64, size, size), 127, np.int8)
-        operands = (x, one, zero, kernel, one, np.int8(0), np.float32(kernel[0].sum()), zero)
-        graph.outputs.append(builder.add("QLinearConv", *operands))
-    return ir.Model(graph, ir_version=IR_VERSION), {"x": np.full(shape, 255, np.uint8)}
 
 
 class _Lowering:

@@ -1,7 +1,7 @@
 """Where an image lies in the network's input: the way in for pixels, and the way out for boxes."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import cv2
 import numpy as np
@@ -64,10 +64,7 @@ def network_input(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float3
     """The CPU's twin of plugins/resize.cu."""
     batch = np.empty((len(images), spec.channels, spec.height, spec.width), np.float32)
     for source, canvas in zip(images, batch, strict=True):
-        place = Placement.of(image := visible_part(source, spec), spec)
-        fitted = cv2.resize(image, (place.fitted_width, place.fitted_height))
-        if spec.color == "gray":
-            fitted = cv2.cvtColor(fitted, cv2.COLOR_BGR2GRAY)
+        place, fitted = _resized(source, spec)
         planes = cv2.split(fitted)[:: -1 if spec.color == "rgb" else 1]
         if fitted.shape[:2] != canvas.shape[1:]:
             canvas.fill(spec.pad_value)
@@ -76,3 +73,30 @@ def network_input(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float3
         for plane, target in zip(planes, canvas[:, rows, columns], strict=True):
             np.multiply(plane, np.float32(spec.pixel_scale), out=target)
     return batch
+
+
+def fits_in_bytes(spec: ModelSpec) -> bool:
+    """Darknet's letterbox pads with 0.5, which lies between two 8-bit values."""
+    level = spec.pad_value / spec.pixel_scale
+    return spec.fit in ("stretch", "crop") or (
+        0 <= level <= 255 and abs(level - round(level)) < 1e-3
+    )
+
+
+def network_bytes(image: Image, spec: ModelSpec) -> NDArray[Any]:
+    """The input before it is scaled, as [row, column, channel]."""
+    place, fitted = _resized(image, spec)
+    if spec.color == "rgb":
+        cv2.cvtColor(fitted, cv2.COLOR_BGR2RGB, fitted)
+    below = spec.height - place.top - place.fitted_height
+    right = spec.width - place.left - place.fitted_width
+    if any(margins := (place.top, below, place.left, right)):
+        grey = [round(spec.pad_value / spec.pixel_scale)] * 3
+        fitted = cv2.copyMakeBorder(fitted, *margins, cv2.BORDER_CONSTANT, value=grey)
+    return fitted.reshape(spec.height, spec.width, spec.channels)
+
+
+def _resized(source: Image, spec: ModelSpec) -> tuple[Placement, NDArray[Any]]:
+    place = Placement.of(image := visible_part(source, spec), spec)
+    fitted = cv2.resize(image, (place.fitted_width, place.fitted_height))
+    return place, cv2.cvtColor(fitted, cv2.COLOR_BGR2GRAY) if spec.color == "gray" else fitted

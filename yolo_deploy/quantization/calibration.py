@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from yolo_deploy.graph.int8 import Calibration
 from yolo_deploy.graph.integer_cpu import uint8_parameters
+from yolo_deploy.graph.size import multiplications
 from yolo_deploy.graph.topology import convolutions, last_convolutions, name_of
 from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.equalization import equalize
@@ -15,10 +16,11 @@ from yolo_deploy.quantization.statistics import channel_statistics, distribution
 from yolo_deploy.quantization.weights import round_kernel
 
 
-def quantizable_layers(model: ir.Model) -> list[str]:
+def quantizable_layers(model: ir.Model) -> dict[str, int]:
+    """Each with its multiplications."""
     # A head's output holds coordinates beside logits, and no 8-bit scale suits both.
     heads = last_convolutions(model.graph.outputs)
-    return [name for name, conv in convolutions(model).items() if conv not in heads]
+    return {name: multiplications(c) for name, c in convolutions(model).items() if c not in heads}
 
 
 def calibrate(

@@ -30,18 +30,19 @@ def quantize(
     reporter: Reporter,
 ) -> Evidence:
     convs = topology.convolutions(network)
-    work = {name: multiplications(conv) for name, conv in convs.items()}
     total_work = sum(map(multiplications, network.graph))
-    candidates = {name: work[name] for name in quantizable_layers(network)}
+    work = quantizable_layers(network)
+    if tuned:
+        work = {name: work[name] for name in tuned.kernels}
     with TemporaryDirectory() as folder:
         inputs = Inputs(request.images, spec, Path(folder))
-        calibration = tuned or calibrate(network, candidates, inputs, reporter)
+        calibration = tuned or calibrate(network, work, inputs, reporter)
         with reporter.task("running the FP32 model", None):
             judge = Judge(network, spec, calibration, inputs)
         if request.max_ap_drop < NO_BUDGET:
             judge.require_evidence()
         budget, metric = request.max_ap_drop, "AP" if spec.heads else "top-1"
-        if not (chosen := choose_layers(judge, candidates, len(inputs), budget, reporter)):
+        if not (chosen := choose_layers(judge, work, len(inputs), budget, reporter)):
             raise Int8RefusedError(
                 f"INT8 is not worth it for {spec.name}: no layer can take it within {budget:g} "
                 f"{metric}. Use --fp16, or allow more with --max-ap-drop."

@@ -32,6 +32,8 @@ class Backend(ABC):
     """The most images that one call takes."""
     gpu: str | None = None
     fixed_thresholds = False
+    has_16_bit_floats = False
+    """On a CPU. Without them, FP16 has its rounding and not its speed."""
 
     @abstractmethod
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:

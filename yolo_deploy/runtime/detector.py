@@ -22,8 +22,8 @@ from yolo_deploy.spec import Thresholds
 class Detector(Runner):
     """Runs an .onnx artifact or an engine. Thresholds left as None are the model's own.
 
-    `backend` is "onnxruntime" or "tensorrt", and `device` is "cpu", "cuda" or "cuda:N". A list of
-    images runs `batch` at a time: by default an engine's largest batch, and otherwise one.
+    `backend` is "onnxruntime", "openvino" or "tensorrt"; `device` is "cpu", "cuda" or "cuda:N". A
+    list runs `batch` images at a time: by default an engine's largest batch, and otherwise one.
     `threads` limits the CPU's. `trust_engine` lets an engine run the plugins that it carries.
     """
 

@@ -1,20 +1,22 @@
 """The artifact on ONNX Runtime's CPU kernels: the back end that works everywhere."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from yolo_deploy.graph.artifact import load_artifact, remove_tail
-from yolo_deploy.graph.building import heads_alone
-from yolo_deploy.graph.cpu import tune_for_cpu
-from yolo_deploy.graph.fixed_tail import append_decode_alone
-from yolo_deploy.graph.sparse_tail import tail_alone
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.graph.stored import StoredModel
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import Image
 from yolo_deploy.runtime.backend import Backend, Stages, Tables
-from yolo_deploy.runtime.sessions import onnxruntime, open_session, threshold_feeds
-from yolo_deploy.spec import INPUT, ModelSpec, Thresholds
+from yolo_deploy.runtime.cpu_streams import CpuStreams, allowed_cores
+from yolo_deploy.runtime.sessions import (
+    onnxruntime,
+    open_serialized,
+    open_session,
+    runtime_errors,
+    threshold_feeds,
+)
+from yolo_deploy.spec import INPUT, Thresholds
 
 
 class OnnxCpu(Backend):
@@ -22,63 +24,42 @@ class OnnxCpu(Backend):
 
     def __init__(self, path: Path, batch: int, threads: int | None = None) -> None:
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
-        self._path, self.batch = path, batch
-        model, self.spec = load_artifact(path)
-        tune_for_cpu(model)
-        self._session = open_session(model, threads=threads)
+        self._path, self.batch, self._streams = path, batch, CpuStreams(batch, threads)
+        # Each stream's own thread works too, beside those that the session shares out.
+        others = self._streams.count - 1
+        self._threads = (threads or allowed_cores()) - others if others else threads
+        self.spec = (stored := StoredModel(path)).spec
+        content = stored.cpu_form()
+        del stored  # The runtime is about to make two more copies of the weights.
+        with runtime_errors():
+            self._session = open_serialized(content, self.spec.precision == "int8", self._threads)
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
-        feeds = {INPUT: network_input(images, self.spec)}
-        feeds |= threshold_feeds(thresholds) if self.spec.heads else {}
-        tables: Tables = self._session.run(self.spec.outputs, feeds)
-        return tables
+        feeds = threshold_feeds(thresholds) if self.spec.heads else {}
+
+        def one(image: Image) -> Tables:
+            pixels = {INPUT: network_input([image], self.spec)}
+            tables: Tables = self._session.run(self.spec.outputs, feeds | pixels)
+            return tables
+
+        return self._streams.run(one, images)
 
     def stages(self, images: Sequence[Image]) -> Stages:
+        # The graph libraries take longer to import than all the rest of a first detection.
+        from yolo_deploy.graph.artifact import load_artifact, remove_tail
+        from yolo_deploy.graph.cpu import tune_for_cpu
+        from yolo_deploy.runtime.heads_cpu import CpuTail
+
         model, spec = load_artifact(self._path)
         remove_tail(model, spec)
         tune_for_cpu(model)
-        prepare = partial(network_input, images, spec)
-        network = partial(open_session(model).run, None, {INPUT: prepare()})
-        tail = partial(CpuTail(spec), network(), spec.thresholds) if spec.heads else None
-        return Stages(prepare, network, tail)
+        session, tail = open_session(model, threads=self._threads), spec.heads and CpuTail(spec)
+        return self._streams.stages(
+            images,
+            lambda image: network_input([image], spec),
+            lambda pixels: session.run(None, {INPUT: pixels}),
+            partial(tail, thresholds=spec.thresholds) if tail else None,
+        )
 
-
-class HeadsCpu(Backend):
-    """Any function from pixels to raw heads, between our fitting and our decode and NMS."""
-
-    name = version = "source"
-    device = "cpu"
-
-    def __init__(self, heads: Callable[[Array], list[Array]], spec: ModelSpec, batch: int) -> None:
-        self._heads, self.spec, self.batch = heads, spec, batch
-        self._tail = CpuTail(spec) if spec.heads else None
-
-    def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
-        heads = self._heads(network_input(images, self.spec))
-        return self._tail(heads, thresholds) if self._tail else heads
-
-    def stages(self, images: Sequence[Image]) -> Stages:
-        prepare = partial(network_input, images, self.spec)
-        network = partial(self._heads, prepare())
-        tail = partial(self._tail, network(), self.spec.thresholds) if self._tail else None
-        return Stages(prepare, network, tail)
-
-
-class CpuTail:
-    """Decode and NMS for FP32 heads that were computed elsewhere."""
-
-    def __init__(self, spec: ModelSpec) -> None:
-        self._names, self._session = spec.head_names, open_session(tail_alone(spec), threads=1)
-
-    def __call__(self, heads: Iterable[object], thresholds: Thresholds) -> Tables:
-        feeds = dict(zip(self._names, heads, strict=True)) | threshold_feeds(thresholds)
-        tables: Tables = self._session.run(None, feeds)
-        return tables
-
-
-def decode_every_box(heads: Iterable[Array], spec: ModelSpec) -> tuple[Array, Array]:
-    """Corners as [batch, box, 4] and scores as [batch, box, class], with no threshold or NMS."""
-    append_decode_alone(model := heads_alone(spec), spec)
-    feeds = dict(zip(spec.head_names, heads, strict=True))
-    boxes, scores = open_session(model, threads=1).run(None, feeds)
-    return boxes, scores
+    def close(self) -> None:
+        self._streams.close()

@@ -4,15 +4,13 @@ from pathlib import Path
 
 from yolo_deploy.engine import ENGINE_SUFFIXES
 from yolo_deploy.engine.library import installed_tensorrts
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, one_of
 from yolo_deploy.files import existing_file
 from yolo_deploy.gpu.device import Device, open_device
 from yolo_deploy.gpu.stream import Stream
-from yolo_deploy.graph.artifact import is_exported
+from yolo_deploy.graph.stored import is_exported
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.onnx_cpu import OnnxCpu
-from yolo_deploy.runtime.onnx_cuda import OnnxCuda, require_cuda_provider
-from yolo_deploy.runtime.tensorrt import TensorRtEngine, read_plan
 from yolo_deploy.spec import check_batch
 
 
@@ -23,6 +21,11 @@ def is_engine(path: Path) -> bool:
 def is_artifact(path: Path) -> bool:
     """Finished, where another exporter's ONNX file is a source."""
     return is_engine(path) or (_is_onnx(path) and is_exported(path))
+
+
+def is_on_cpu(path: Path, backend: str | None, device: str | None) -> bool:
+    """Whether it would run on one of the back ends that give each image of a batch a core."""
+    return _is_onnx(path) and backend != "tensorrt" and device in (None, "cpu")
 
 
 def _is_onnx(path: Path) -> bool:
@@ -50,16 +53,26 @@ def open_backend(
         check_batch(batch)
     if threads is not None and not 1 <= threads <= 1024:
         raise YoloDeployError(f"threads must be between 1 and 1,024, not {threads}.")
-    usable = ("tensorrt",) if is_engine(path) else ("onnxruntime", "tensorrt")
+    usable = ("tensorrt",) if is_engine(path) else ("onnxruntime", "openvino", "tensorrt")
     backend = backend or usable[0]
     if backend not in usable:
-        raise YoloDeployError(f"{path} runs on {' or '.join(usable)}, not on {backend}.")
+        raise YoloDeployError(f"{path} runs on {one_of(usable)}, not on {backend}.")
     if device is None:
         device = "cuda" if backend == "tensorrt" else "cpu"
     if (ordinal := gpu_ordinal(device)) is None:
         if backend == "tensorrt":
             raise YoloDeployError("tensorrt needs a GPU. On the CPU, use onnxruntime.")
+        if backend == "openvino":
+            from yolo_deploy.runtime.openvino import OpenVinoCpu
+
+            return OpenVinoCpu(path, batch or 1, threads)
         return OnnxCpu(path, batch or 1, threads)
+    if backend == "openvino":
+        raise YoloDeployError("openvino runs on the CPU. On a GPU, use tensorrt or onnxruntime.")
+    # These need the graph libraries, which are slow to import.
+    from yolo_deploy.runtime.onnx_cuda import OnnxCuda
+    from yolo_deploy.runtime.tensorrt import TensorRtEngine, read_plan
+
     if is_engine(path):
         return TensorRtEngine(
             read_plan(path), path, Stream(require_gpu(backend, ordinal)), batch, trust_engine
@@ -67,14 +80,15 @@ def open_backend(
     gpu = require_gpu(backend, ordinal)
     if backend == "onnxruntime":
         return OnnxCuda(path, Stream(gpu), batch or 1)
-    from yolo_deploy.engine.builder import BuildOptions, build_plan
+    from yolo_deploy.engine.cache import cached_plan
 
-    plan = build_plan(path, BuildOptions(batch or 1), gpu)
-    return TensorRtEngine(plan.content, path, Stream(gpu), batch)
+    return TensorRtEngine(cached_plan(path, batch or 1, gpu), path, Stream(gpu), batch)
 
 
 def require_gpu(backend: str, ordinal: int) -> Device:
     """The device, once it is known that this back end has the packages to use it."""
+    from yolo_deploy.runtime.onnx_cuda import require_cuda_provider
+
     gpu = open_device(ordinal)
     if backend == "tensorrt":
         installed_tensorrts()

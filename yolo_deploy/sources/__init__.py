@@ -1,5 +1,6 @@
 """Every kind of model that can be exported, as one Source type."""
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -14,11 +15,20 @@ from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.sources.foreign import load_foreign
 from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.source import Source, TorchSource
+from yolo_deploy.spec import Size, parse_size
 
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["Source", "SourceOptions", "TorchSource", "load_source", "options_for", "own_options"]
+__all__ = [
+    "Source",
+    "SourceOptions",
+    "TorchSource",
+    "load_for_frames",
+    "load_source",
+    "options_for",
+    "own_options",
+]
 
 _CODE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors")
@@ -75,6 +85,22 @@ def load_source(
         f"{model} is not a .cfg, .onnx or .pt file, FILE.py:FUNCTION or a built-in "
         f"({', '.join(BUILT_IN)}).{hints.get(suffix) or suggestion(str(model), BUILT_IN)}"
     )
+
+
+def load_for_frames(
+    model: Any, options: SourceOptions, frame: Size | None, reporter: Reporter
+) -> Source:
+    """With its longer side as it was, and its shorter side cut to what such frames fill."""
+    source = load_source(model, options, reporter)
+    if frame is None:
+        return source
+    spec, shape = source.spec, parse_size(frame)
+    if not spec.heads or 0 in shape:
+        raise YoloDeployError("--frame is for detectors, and takes a size such as 1920x1080.")
+    step = max(spec.width // head.grid_width for head in spec.heads)
+    longer = max(spec.width, spec.height)
+    width, height = (math.ceil(longer * side / max(shape) / step) * step for side in shape)
+    return load_source(model, options._replace(size=(width, height)), LogReporter())
 
 
 def _checkpoint(path: Path, options: SourceOptions) -> TorchSource:

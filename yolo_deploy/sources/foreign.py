@@ -20,7 +20,7 @@ from yolo_deploy.graph.simplify import simplify
 from yolo_deploy.graph.topology import Array, name_of
 from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.progress import Reporter
-from yolo_deploy.runtime.onnx_cpu import decode_every_box
+from yolo_deploy.runtime.heads_cpu import decode_every_box
 from yolo_deploy.runtime.probing import Probe, layer_probe
 from yolo_deploy.sources import families
 from yolo_deploy.sources.families import Family

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.graph import adopt
-from yolo_deploy.graph.artifact import SPEC_KEY, read_onnx
+from yolo_deploy.graph.artifact import read_onnx
 from yolo_deploy.graph.input_shape import set_input_shape
+from yolo_deploy.graph.stored import SPEC_KEY
 from yolo_deploy.sources import families
 from yolo_deploy.spec import MAX_SIDE
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from yolo_deploy.graph.topology import Array
-from yolo_deploy.runtime.onnx_cpu import decode_every_box
+from yolo_deploy.runtime.heads_cpu import decode_every_box
 from yolo_deploy.spec import ModelSpec
 
 

@@ -157,7 +157,7 @@ def _lesson(job: Job, processes: Processes, reporter: Reporter) -> Lesson:
     if job.qat:
         from yolo_deploy.train.qat import QuantizationAware
 
-        return QuantizationAware(job, start, recipe, processes.device, reporter)
+        return QuantizationAware(job, start, recipe, processes, reporter)
     if not start.weights:
         reporter.note(
             "Starting from scratch, which takes thousands of images. With fewer, give --weights "

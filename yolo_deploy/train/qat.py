@@ -21,6 +21,7 @@ from yolo_deploy.quantization.calibration import calibrate, quantizable_layers
 from yolo_deploy.quantization.damage import BOX_COST, FORMS, SCORE_COST, WORST_BOX_ERROR, Judge
 from yolo_deploy.quantization.inputs import Inputs, spread
 from yolo_deploy.quantization.request import MAX_IMAGES
+from yolo_deploy.quantization.search import choose_layers
 from yolo_deploy.sources import darknet_source
 from yolo_deploy.sources.trained import Trained
 from yolo_deploy.train.batches import Batch, Batches
@@ -29,6 +30,7 @@ from yolo_deploy.train.job import Job
 from yolo_deploy.train.lesson import Lesson, Scores
 from yolo_deploy.train.losses import Losses
 from yolo_deploy.train.predictions import predictions
+from yolo_deploy.train.processes import Processes
 from yolo_deploy.train.recipe import Recipe
 from yolo_deploy.train.rounded_network import RoundedNetwork
 from yolo_deploy.train.splits import hold_out
@@ -42,7 +44,7 @@ class QuantizationAware(Lesson):
     lower_is_better = True
 
     def __init__(
-        self, job: Job, start: Start, recipe: Recipe, device: torch.device, reporter: Reporter
+        self, job: Job, start: Start, recipe: Recipe, processes: Processes, reporter: Reporter
     ) -> None:
         self._teacher = _teacher(job, start)
         spec, source = self._teacher.spec, darknet_source(self._teacher)
@@ -58,7 +60,22 @@ class QuantizationAware(Lesson):
         self._network, self._val = network, _some(val)
         with TemporaryDirectory() as folder:
             inputs = Inputs(_some([sample.path for sample in train]), spec, Path(folder))
-            calibration = calibrate(network, quantizable_layers(network), inputs, reporter)
+            work = quantizable_layers(network)
+            calibration = calibrate(network, work, inputs, reporter)
+            # Layers that learn together cannot be taken apart later without loss, so choose now.
+            judge = Judge(network, spec, calibration, inputs)
+            judge.require_evidence()
+            chosen = processes.from_first(
+                lambda: choose_layers(judge, work, len(inputs), recipe.int8_budget, reporter)
+            )
+        if not chosen:
+            raise YoloDeployError(
+                f"no layer of {spec.name} takes INT8 within {recipe.int8_budget:g} AP. Raise that "
+                "with --set int8_budget=2."
+            )
+        reporter.note(f"{len(chosen)} of the {len(work)} layers that can be INT8 will be trained.")
+        kernels = {name: kernel for name, kernel in calibration.kernels.items() if name in chosen}
+        calibration, device = replace(calibration, kernels=kernels), processes.device
         strip(network)
         self._stored = serialize(network)
         self._fp32 = source.module.to(device)
@@ -105,7 +122,7 @@ class QuantizationAware(Lesson):
         return Trained(self._teacher, tuning)
 
     def scores(self, trained: Trained, advance: Advance) -> Scores:
-        """Export's own estimate, with every layer that can be in INT8."""
+        """Export's own estimate, with all the trained layers in INT8."""
         assert trained.tuning
         spec, calibration = self._teacher.spec, trained.tuning.calibration
         with TemporaryDirectory() as folder:

@@ -59,6 +59,7 @@ class Recipe:
     dropout: Spread
     dropblock: Spread
     adversarial: Share
+    int8_budget: Annotated[float, 0.01, 100]
 
 
 _KINDS = {field.name: field.type for field in fields(Recipe)}

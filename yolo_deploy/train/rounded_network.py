@@ -7,7 +7,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
-from yolo_deploy.graph import topology
+from yolo_deploy.graph import pointwise, topology
 from yolo_deploy.graph.int8 import Calibration, Kernel, rounded_reads, scale_for
 from yolo_deploy.graph.integer_cpu import uint8_parameters
 from yolo_deploy.graph.topology import name_of
@@ -74,9 +74,11 @@ class RoundedNetwork(nn.Module):
             for node, value in rounded_reads(network, start.kernels)
         }
         # The CPU also rounds what each INT8 layer writes, and both sides of a sum.
-        self._cpu_rounds = {name for _, name in self._reads} | {*start.kernels}
+        self._summed: set[tuple[str, str]] = set()
         for node in filter(topology.is_residual, network.graph):
-            self._cpu_rounds |= {*map(name_of, node.inputs)}
+            convs = map(pointwise.activated_convolution, topology.computed_inputs(node))
+            if any(conv and name_of(conv.outputs[0]) in start.kernels for conv in convs):
+                self._summed |= {(name_of(node.outputs[0]), name_of(x)) for x in node.inputs}
         group_of = topology.scale_groups(network)
         groups = [*dict.fromkeys(map(group_of, start.peaks))]
         self._group = {name: groups.index(group_of(name)) for name in start.peaks}
@@ -103,7 +105,8 @@ class RoundedNetwork(nn.Module):
         rounded: dict[str, Tensor] = {}
 
         def read(name: str, reader: str) -> Any:
-            if not (name in self._cpu_rounds if form == "CPU" else (reader, name) in self._reads):
+            on_cpu = name in self._kernel or (reader, name) in self._summed
+            if not ((reader, name) in self._reads or (form == "CPU" and on_cpu)):
                 return values[name]
             if name not in rounded:
                 step, *limits = self._levels(name, form)

@@ -20,7 +20,7 @@ from yolo_deploy.models.network import DarknetNetwork, inference_network
 from yolo_deploy.progress import Advance, Reporter
 from yolo_deploy.runtime.classifier import Classifier
 from yolo_deploy.runtime.detector import Detector
-from yolo_deploy.runtime.onnx_cpu import HeadsCpu
+from yolo_deploy.runtime.heads_cpu import HeadsCpu
 from yolo_deploy.sources.trained import Trained
 from yolo_deploy.train.anchors import coverage, with_fitted_anchors
 from yolo_deploy.train.batches import Batch, Batches

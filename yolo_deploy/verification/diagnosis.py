@@ -10,7 +10,7 @@ from yolo_deploy.errors import some_of
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import Image
-from yolo_deploy.runtime.onnx_cpu import CpuTail, decode_every_box
+from yolo_deploy.runtime.heads_cpu import CpuTail, decode_every_box
 from yolo_deploy.spec import Head, ModelSpec, Precision, Thresholds
 from yolo_deploy.verification.layers import Divergence, first_divergence, signal_to_noise
 from yolo_deploy.verification.stages import Stage

@@ -14,7 +14,7 @@ from yolo_deploy.graph.fp16 import to_fp32
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
-from yolo_deploy.runtime.onnx_cpu import HeadsCpu
+from yolo_deploy.runtime.heads_cpu import HeadsCpu
 from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
 from yolo_deploy.runtime.probing import Probe, layer_probe
 from yolo_deploy.sources import SourceOptions, load_source, options_for, own_options

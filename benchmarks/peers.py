@@ -1,0 +1,146 @@
+"""Array to boxes on the CPU: ours and the peers take turns in one run, on the same images."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+import yolo_deploy as yd
+from benchmarks.models import SIZES, Model
+from benchmarks.peers_report import CASES, RESULTS, Case, write_report
+from yolo_deploy.bench.machine import processor
+from yolo_deploy.datasets import Dataset, load_dataset
+from yolo_deploy.datasets.classes import match_classes
+from yolo_deploy.datasets.scoring import average_precision
+from yolo_deploy.graph.stored import StoredModel
+from yolo_deploy.spec import ModelSpec, Precision
+
+WORKER = Path(__file__).with_name("peer_worker.py")
+FRAMES = 8
+TURN_SECONDS, MOST_ROUNDS = 0.15, 30
+SETTLE_SECONDS = 0.06  # Lets one runner's idle threads stop spinning before the next is timed.
+# Seeded weights have no meaningful scores, so they run at whatever leaves this many boxes.
+SEEDED_BOXES = {0.25: 10, 0.005: 200}
+
+
+class Worker:
+    def __init__(self, python: str, job: dict[str, Any], stack: ExitStack) -> None:
+        command = [python, str(WORKER), json.dumps(job, default=str)]
+        # Ultralytics would report its use, and install what it lacks.
+        offline = os.environ | {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._process = stack.enter_context(subprocess.Popen(command, env=offline, **pipes))
+
+    def ask(self, **request: Any) -> dict[str, Any]:
+        assert self._process.stdin and self._process.stdout
+        self._process.stdin.write(json.dumps(request, default=str).encode() + b"\n")
+        self._process.stdin.flush()
+        answer: dict[str, Any] = json.loads(self._process.stdout.readline())
+        return answer
+
+
+def runners(model: Model) -> dict[str, dict[str, Any]]:
+    jobs: dict[str, dict[str, Any]] = {}
+    for backend in ("onnxruntime", "openvino"):
+        ours = {"runner": "ours", "backend": backend}
+        for precision in get_args(Precision):
+            if (backend, precision) != ("onnxruntime", "fp16"):  # Which runs as FP32 does.
+                jobs[f"ours, {backend}, {precision}"] = ours | {"file": model.ours(precision)}
+        if model.name == "yolov4":
+            jobs[f"floor, {backend}"] = ours | {"file": model.without_mish()}
+    peers = ["onnxruntime", "openvino", "opencv", *([] if model.is_darknet else ["ultralytics"])]
+    return jobs | {peer: {"runner": peer, "file": model.plain()} for peer in peers}
+
+
+def race(
+    workers: dict[str, Worker], case: Case, thresholds: Any, seconds: float
+) -> dict[str, float]:
+    """Each runner's median milliseconds an image."""
+    request = {"frame": case.frame, "batch": case.batch, "thresholds": thresholds}
+    times, deadline = {name: list[float]() for name in workers}, time.monotonic() + seconds
+    for finished in range(MOST_ROUNDS):
+        if finished >= 1 + (case.batch == 1) and time.monotonic() > deadline:
+            break
+        for name, worker in workers.items():
+            time.sleep(SETTLE_SECONDS)
+            times[name] += worker.ask(**request, seconds=TURN_SECONDS)["times"]
+    return {name: 1000 * statistics.median(own) / case.batch for name, own in times.items()}
+
+
+def ap_of(worker: Worker, spec: ModelSpec, dataset: Dataset) -> float:
+    thresholds = (spec.scoring_thresholds.confidence, spec.scoring_thresholds.iou)
+    answer = worker.ask(images=[s.path for s in dataset.samples], thresholds=thresholds)
+    found = [
+        yd.Detections(
+            np.reshape(boxes, (-1, 4)).clip(0, (sample.size or ()) * 2),
+            np.array(scores),
+            np.array(ids, np.int32),
+        )
+        for sample, (boxes, scores, ids) in zip(dataset.samples, answer["found"], strict=True)
+    ]
+    truths = [sample.objects for sample in dataset.samples]
+    return average_precision(found, truths, match_classes(spec.labels, dataset)).ap
+
+
+def measure(model: Model, dataset: Dataset, given: argparse.Namespace) -> list[dict[str, Any]]:
+    spec, jobs = StoredModel(model.ours("fp32")).spec, runners(model)
+    frames = [sample.path for sample in dataset.samples[-FRAMES:]]
+    common = {"size": SIZES[model.name], "cfg": model.source, "weights": model.weights}
+    heads = [asdict(head) for head in spec.heads] if model.is_darknet else []
+    confidences = {confidence: confidence for confidence in SEEDED_BOXES}
+    if not model.is_trained:
+        scores = yd.Detector(model.ours("fp32"), confidence=0.005)(frames[0]).confidence
+        confidences = {usual: float(scores[:n][-1]) for usual, n in SEEDED_BOXES.items()}
+    pythons = {"opencv": given.opencv_python, "ultralytics": given.ultralytics_python}
+    with ExitStack() as stack:
+        workers = {
+            name: Worker(
+                pythons.get(name, sys.executable),
+                job | common | {"heads": heads, "frames": frames},
+                stack,
+            )
+            for name, job in jobs.items()
+        }
+        rows: dict[str, dict[str, Any]] = {
+            name: {"model": model.name, "runner": name, "ms": {}}
+            | {"version": worker.ask(images=frames[:2], thresholds=(0.9, 0.45))["version"]}
+            for name, worker in workers.items()
+        }
+        for case in CASES:
+            print(f"{model.name}: {case.title}", file=sys.stderr)
+            thresholds = (confidences[case.confidence], spec.thresholds.iou)
+            seconds = given.seconds * (3 if case is CASES[0] else 1)
+            for name, ms in race(workers, case, thresholds, seconds).items():
+                rows[name]["ms"][case.title] = round(ms, 2)
+        for name, worker in workers.items():
+            rows[name]["ap"] = round(ap_of(worker, spec, dataset), 2) if model.is_trained else None
+    return list(rows.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=Path, help="for the exported files")
+    parser.add_argument("--models", nargs="+", default=list(SIZES), choices=SIZES)
+    parser.add_argument("--seconds", type=float, default=10, help="for each case")
+    parser.add_argument("--opencv-python", required=True, help="a Python that has OpenCV 4")
+    parser.add_argument("--ultralytics-python", required=True)
+    given = parser.parse_args()
+    dataset = load_dataset(given.data / "coco-val/annotations.json")
+    models = [Model(name, given.data, given.folder) for name in given.models]
+    rows = [row for model in models for row in measure(model, dataset, given)]
+    write_report(rows, processor())
+    print(RESULTS.read_text())
+
+
+if __name__ == "__main__":
+    main()

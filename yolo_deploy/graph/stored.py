@@ -1,0 +1,83 @@
+"""What an artifact stores beside its graph. Reading it needs no graph library, so it is quick."""
+
+import base64
+import zlib
+from collections.abc import Iterable, Mapping
+from functools import cache, reduce
+from importlib import util
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import existing_file, refuse_impostor
+from yolo_deploy.spec import ModelSpec
+
+SPEC_KEY = "yolo_deploy"
+CPU_FORM_KEY = "yolo_deploy.cpu_form"
+"""A checksum of the graph's nodes in 8 hex digits, then in base64 a ModelProto to merge into the
+file in their place."""
+
+
+class StoredModel:
+    def __init__(self, path: Path) -> None:
+        refuse_impostor(existing_file(path))
+        try:
+            self._path, self._proto = path, model_type().FromString(path.read_bytes())
+        except DecodeError:
+            raise not_onnx(path) from None
+        if not self._proto.graph.output:
+            raise not_onnx(path)
+        self.metadata = {entry.key: entry.value for entry in self._proto.metadata_props}
+
+    @property
+    def spec(self) -> ModelSpec:
+        return spec_in(self.metadata, self._path)
+
+    def cpu_form(self) -> bytes:
+        """cpp/src/onnx_file.cpp does the same."""
+        graph, patch = self._proto.graph, b""
+        if stored := self.metadata.get(CPU_FORM_KEY):
+            if stored[:8] != f"{checksum(graph.node):08x}":
+                raise YoloDeployError(
+                    f"another tool has changed the graph in {self._path}. Use the file that "
+                    "`yolo-deploy export` wrote."
+                )
+            del graph.node[:], graph.value_info[:]
+            patch = base64.b64decode(stored[8:])
+        # Protocol Buffers merges messages that follow one another.
+        return bytes(self._proto.SerializeToString() + patch)
+
+
+def is_exported(path: Path) -> bool:
+    """Whether an ONNX file is one of ours, and not a model that has yet to be exported."""
+    return SPEC_KEY in StoredModel(path).metadata
+
+
+def checksum(nodes: Iterable[Any]) -> int:
+    return reduce(lambda so_far, node: zlib.crc32(node.SerializeToString(), so_far), nodes, 0)
+
+
+def spec_in(metadata: Mapping[str, str], path: Path) -> ModelSpec:
+    if SPEC_KEY not in metadata:
+        raise YoloDeployError(
+            f"{path} has no yolo-deploy description of its heads and preprocessing. "
+            f"Give it one with `yolo-deploy export {path}`."
+        )
+    return ModelSpec.from_json(metadata[SPEC_KEY], path)
+
+
+def not_onnx(path: Path) -> YoloDeployError:
+    return YoloDeployError(f"{path} is not an ONNX file, or is cut short. Copy or make it again.")
+
+
+@cache
+def model_type() -> Any:
+    """ModelProto from onnx's generated module alone, since the whole package is slow to import."""
+    package: Any = util.find_spec("onnx")
+    location: Any = util.spec_from_file_location(
+        "onnx.onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py")
+    )
+    location.loader.exec_module(module := util.module_from_spec(location))
+    return module.ModelProto
