@@ -60,6 +60,12 @@ class Model:
         )
         return self._export(cfg, "leaky.onnx")
 
+    def cfg_for_opencv(self) -> Path:
+        """Its reader drops scores under 0.2 unless each head says otherwise."""
+        text = self.source.read_text().replace("[yolo]", "[yolo]\nthresh=0.005")
+        (cfg := self._file("opencv.cfg")).write_text(text)
+        return cfg
+
     def plain(self) -> Path:
         """What its makers give, or what torch.onnx.export does with its defaults."""
         if not self.is_darknet:

@@ -94,7 +94,11 @@ def ap_of(worker: Worker, spec: ModelSpec, dataset: Dataset) -> float:
 def measure(model: Model, dataset: Dataset, given: argparse.Namespace) -> list[dict[str, Any]]:
     spec, jobs = StoredModel(model.ours("fp32")).spec, runners(model)
     frames = [sample.path for sample in dataset.samples[-FRAMES:]]
-    common = {"size": SIZES[model.name], "cfg": model.source, "weights": model.weights}
+    common = {
+        "size": SIZES[model.name],
+        "cfg": model.is_darknet and model.cfg_for_opencv(),
+        "weights": model.weights,
+    }
     heads = [asdict(head) for head in spec.heads] if model.is_darknet else []
     confidences = {confidence: confidence for confidence in SEEDED_BOXES}
     if not model.is_trained:

@@ -21,6 +21,7 @@ from tests.support.training import COLOURS, PLAIN, settings, write_blocks, write
 from yolo_deploy.bench.accuracy import score
 from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.datasets import load_dataset
+from yolo_deploy.datasets.classes import match_classes
 from yolo_deploy.sources import load_source
 from yolo_deploy.train import optimizing
 
@@ -206,6 +207,71 @@ def test_with_no_validation_set_a_fifth_is_held_out(run, blocks):
     assert "on 7 images" in result.err
 
 
+def test_a_datasets_own_split_is_used(run, blocks):
+    Path("small.cfg").write_text(small_cfg())
+    shutil.copytree(blocks["voc"], "voc")
+    Path("voc/ImageSets/Main").mkdir(parents=True)
+    Path("voc/ImageSets/Main/train.txt").write_text("0\n1\n2\n")
+    Path("voc/ImageSets/Main/val.txt").write_text("3\n4\n")
+    Path("voc/train.txt").write_text("images/0.png\nimages/1.png\n")
+    with Path("voc/obj.data").open("a") as data:
+        data.write("train = train.txt\n")
+    for data, count in (("voc", 3), ("voc/obj.data", 2)):
+        result = run("train", "small.cfg", "--data", data, "--epochs", 1, "-o", f"run{count}")
+        assert f"on {count} images" in result.err and "held out" not in result.err
+
+
+def test_classes_that_are_numbers_can_be_chosen_and_reordered(train, blocks):
+    data = ["--data", "n.yaml", "--val", "n.yaml"]
+    Path("n.yaml").write_text(f"val: {blocks['voc'] / 'images'}\nnc: 3\n")
+    train(*data, "--classes", "0", "-o", "one")
+    train(*data, "--classes", "2,0,1", "--epochs", 6, *BY_HEART, "--batch", 2)
+    scores = score(yd.Detector(yd.export("run/best.pt")), load_dataset("n.yaml"))
+    assert scores.ap == pytest.approx(max(float(row["AP"]) for row in history()[1:]), abs=0.01)
+    assert match_classes(("2", "0", "1"), load_dataset("n.yaml")) == {0: 2, 1: 0, 2: 1}
+
+
+def test_a_parent_category_is_no_class(train, blocks):
+    content = json.loads(Path(repeated(blocks["coco"], 1)).read_text())
+    kinds = [category | {"supercategory": "project"} for category in content["categories"]]
+    content["categories"] = [{"id": 0, "name": "project", "supercategory": "none"}, *kinds]
+    Path("exported.json").write_text(json.dumps(content))
+    train("--data", "exported.json")
+    assert Path("run/best.names").read_text().split() == list(COLOURS)
+
+
+def test_only_finished_weights_that_name_every_class_learn_slowly(train):
+    train()
+    assert "learn slowly" in train("-o", "a", model="run/best.pt").err
+    assert "learn slowly" not in train("-o", "b", model="run/last.pt").err
+    Path("run/best.names").unlink()
+    assert "learn slowly" not in train("-o", "c", model="run/best.cfg").err
+
+
+def test_a_run_resumes_in_another_precision_but_not_on_other_data(train, blocks, monkeypatch):
+    shutil.copytree(blocks["voc"], "mine")
+    options = ["--val", "mine/data.yaml", "--epochs", 2, "--batch", 4]
+    step = optimizing.Optimizing.step
+
+    def interrupted(self, number, batches):
+        if number == 2:
+            raise KeyboardInterrupt
+        return step(self, number, batches)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(optimizing, "arithmetic", lambda *_: "bf16")
+        patch.setattr(optimizing.Optimizing, "step", interrupted)
+        assert "train --resume -o run" in train(*options, status=130).err
+    for precision in ("fp32", "fp16"):
+        shutil.copytree("run", precision)
+        monkeypatch.setattr(optimizing, "arithmetic", lambda *_, now=precision: now)
+        train(*options, "--resume", "-o", precision)
+    moments = torch.load("fp32/last.pt")["training"]["state"]["optimizer"]["state"].values()
+    assert all(moment["exp_avg"].is_contiguous() for moment in moments)
+    Path("mine/labels/0.txt").write_text("1 .5 .5 .2 .2")
+    assert "a change in the validation data" in train(*options, "--resume", status=1).err
+
+
 def test_bad_labels_and_images_are_all_reported_before_training(train, blocks):
     shutil.copytree(blocks["voc"], "mine")
     Path("mine/labels/1.txt").write_text("0 .5 .5 .2 .2\n\n3 .5 .5 .2 .2\n")
@@ -243,6 +309,8 @@ def test_no_earlier_result_is_replaced(train):
         ("small.cfg", ["--set", "accumulate=3"], "does not divide"),
         ("small.cfg", ["--set", "freeze=2"], "have not been trained"),
         ("small.cfg", ["--size", "100"], "multiples of 16"),
+        ("small.cfg", ["--weights", "best.pt"], "Name best.pt as the model"),
+        ("small.cfg", ["--size", 16, "--batch", 1], "larger --batch"),
         ("small.cfg", ["--qat"], "needs a trained model"),
         ("small.cfg", ["--pretrained"], "no small.weights beside"),
         ("small.cfg", ["--device", "cuda:99"], "cannot use cuda:99"),

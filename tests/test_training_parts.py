@@ -39,7 +39,7 @@ def batches_of(folder, *changes, fit="stretch", size=(160, 96)):
     spec = describe(BUILT_IN["yolov4-micro"](3))
     spec = replace(spec, width=size[0], height=size[1], fit=fit)
     samples = load_dataset(write_blocks(folder, 6, 150, 120)["coco"]).samples
-    examples = load_examples(samples, {0: 0, 1: 1, 2: 2}, spec, LogReporter())
+    examples = load_examples(samples, {0: 0, 1: 1, 2: 2}, spec, LogReporter(), ())
     return Batches(examples, spec, read_recipe([], [*PLAIN, "plain_finish=0", *changes]), 9, 0, 16)
 
 
@@ -69,7 +69,7 @@ def test_boxes_stay_on_their_objects(mosaic, fit, tmp_path):
 def test_with_no_augmentation_training_sees_what_detection_sees(tmp_path):
     batches = batches_of(tmp_path)
     expected = network_input([batches.examples[2].sample.read()], batches.spec)
-    np.testing.assert_array_equal(batches[np.array([[0, 2]])].images, expected)
+    np.testing.assert_array_equal(batches.batch(np.array([[0, 2]])).images, expected)
 
 
 def test_colour_jitter_changes_pixels_and_no_box(tmp_path):
@@ -83,7 +83,7 @@ def test_colour_jitter_changes_pixels_and_no_box(tmp_path):
 def test_processes_share_out_the_same_pictures_that_one_would_see(tmp_path):
     batches = batches_of(tmp_path, "mosaic=1", "batch=4")
     whole = [batch.images for batch in batches.of_epoch(1, 0, 1, workers=0)]
-    halves = zip(*(batches.of_epoch(1, rank, 2, workers=rank) for rank in (0, 1)), strict=True)
+    halves = zip(*(batches.of_epoch(1, rank, 2, workers=2 * rank) for rank in (0, 1)), strict=True)
     assert len(whole) == 2
     for images, (first, second) in zip(whole, halves, strict=True):
         assert images.equal(torch.cat([first.images, second.images]))

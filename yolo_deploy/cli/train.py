@@ -61,14 +61,14 @@ def train(
     device: options.Device = None,
     workers: Annotated[
         int | None,
-        Option(min=0, max=256, metavar="N", help="Processes that prepare images. [default: auto]"),
+        Option(min=0, max=256, metavar="N", help="Threads that prepare images. [default: auto]"),
     ] = None,
 ) -> None:
     """Train or fine-tune a Darknet network, into a checkpoint that export takes."""
     given = {"val": val, "weights": weights, "names": names, "size": size, "classes": classes}
     settings = (*(changes or ()), *([] if batch is None else [f"batch={batch}"]))
     has_options = any(
-        [model, data, epochs, pretrained, recipe, settings, qat, seed, *given.values()]
+        [model, data, epochs, pretrained is not None, recipe, settings, qat, seed, *given.values()]
     )
     if not (model and data) and (has_options or not resume):
         raise YoloDeployError("train needs MODEL and --data, or else --resume and -o alone.")

@@ -13,7 +13,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
 from yolo_deploy.media.images import images_under
 
-__all__ = ["Dataset", "calibration_images", "dataset_for", "has_both_splits", "load_dataset"]
+__all__ = ["Dataset", "both_splits", "calibration_images", "dataset_for", "load_dataset"]
 
 
 def dataset_for(task: str, path: PathLike, split: Split = "val") -> Dataset:
@@ -23,13 +23,18 @@ def dataset_for(task: str, path: PathLike, split: Split = "val") -> Dataset:
     return read_class_table(path) if _is_table(path) else read_class_folders(path, split)
 
 
-def has_both_splits(task: str, path: Path) -> bool:
-    """Whether it sets images apart for validation. If not, each split is all that it has."""
+def both_splits(task: str, path: Path) -> tuple[Path, Path] | None:
+    """What to load for training and for validation, if the dataset sets images apart for that."""
+    lists = (path / "ImageSets/Main/train.txt", path / "ImageSets/Main/val.txt")
+    if task == "detect" and all(map(Path.is_file, lists)):
+        return lists
     if path.is_dir():
-        return task == "classify" and has_split_folders(path)
-    if path.suffix.lower() == ".data":
-        return data_has_both_splits(path)
-    return path.suffix.lower() in (".yaml", ".yml") and yaml_has_both_splits(path)
+        has_both = task == "classify" and has_split_folders(path)
+    elif path.suffix.lower() == ".data":
+        has_both = data_has_both_splits(path)
+    else:
+        has_both = path.suffix.lower() in (".yaml", ".yml") and yaml_has_both_splits(path)
+    return (path, path) if has_both else None
 
 
 def _is_table(path: Path) -> bool:

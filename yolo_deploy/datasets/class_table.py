@@ -3,6 +3,7 @@
 import csv
 import io
 from pathlib import Path
+from unicodedata import normalize
 
 from yolo_deploy.datasets.dataset import Dataset, Sample
 from yolo_deploy.datasets.paths import portable, working_folder
@@ -11,23 +12,30 @@ from yolo_deploy.files import read_text
 from yolo_deploy.media.images import SUFFIXES
 from yolo_deploy.spec import index_labels
 
+_TITLES = ("label", "labels", "class", "category")
+
 
 def read_class_table(path: Path) -> Dataset:
     rows = _rows(path)
-    # Only a header has no image in it.
-    rows = rows[1:] if rows and not any(map(_is_image, rows[0][1])) else rows
+    column = None
+    if rows and not any(map(_is_image, rows[0][1])):  # Only a header has no image in it.
+        header = rows.pop(0)[1]
+        column = next((i for i, title in enumerate(header) if title.lower() in _TITLES), None)
     if not rows:
         raise YoloDeployError(f"{path} lists no images. Each line needs a path and a class.")
     names: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for line, cells in rows:
-        image, name = [*sorted(cells, key=_is_image, reverse=True), ""][:2]
-        if len(cells) != 2 or not _is_image(image):
+        images = [cell for cell in cells if _is_image(cell)]
+        others = [c for i, c in enumerate(cells) if c and not _is_image(c) and column in (None, i)]
+        if len(images) != 1 or len(others) != 1:
             raise YoloDeployError(
                 f"{path}, line {line}: expected an image's path and its class, found "
-                f"{', '.join(cells)[:80]!r}."
+                f"{', '.join(cells)[:80]!r}. With more columns, a header must call one `label`."
             )
-        if names.setdefault(portable(image), name) != name:
-            raise YoloDeployError(f"{path}, line {line}: {image} already has another class.")
+        name = spellings.setdefault(normalize("NFKC", others[0]).casefold(), others[0])
+        if names.setdefault(portable(images[0]), name) != name:
+            raise YoloDeployError(f"{path}, line {line}: {images[0]} already has another class.")
     classes = tuple(sorted(set(names.values())))
     if numbered := all(name.isdecimal() and str(int(name[:4])) == name for name in classes):
         classes = index_labels(max(map(int, classes)) + 1)
@@ -40,17 +48,17 @@ def read_class_table(path: Path) -> Dataset:
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    """The cells that are not empty, with their line's number."""
+    """Those that are not empty, with their line's number."""
     text = read_text(path)
     # Spreadsheets write semicolons where the comma is the decimal mark.
     first = text.lstrip().partition("\n")[0]
     delimiter = next((mark for mark in "\t;" if mark in first), ",")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row if cell.strip()]) for row in reader]
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise YoloDeployError(f"{path}, line {reader.line_num}: {error}.") from error
-    return [(line, cells) for line, cells in rows if cells]
+    return [(line, cells) for line, cells in rows if any(cells)]
 
 
 def _is_image(cell: str) -> bool:

@@ -22,7 +22,8 @@ def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
     """By name, for the classes that both have. A model with no names matches by order."""
     classes, unnamed = dataset.classes, index_labels(len(labels))
     in_order = {index: index for index in range(len(labels))}
-    if tuple(labels) == classes or classes == unnamed:
+    # Labels that are numbers name the classes of a dataset that has only numbers.
+    if tuple(labels) == classes or (classes == unnamed and not set(labels) <= set(unnamed)):
         return in_order
     if tuple(labels) == unnamed:
         if len(labels) != len(classes) or not dataset.classes_are_ordered:

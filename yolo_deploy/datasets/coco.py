@@ -60,7 +60,9 @@ def _dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Data
         )
         samples[annotation["image_id"]].objects.append(truth)
     classes = tuple(str(category["name"]) for category in names.values())
-    return Dataset(path, classes, tuple(samples.values()))
+    kinds = {str(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]}
+    parents = frozenset(index for index, name in enumerate(classes) if name in kinds)
+    return Dataset(path, classes, tuple(samples.values()), parents=parents)
 
 
 def _by_id(path: Path, entries: Any, what: str) -> dict[Any, Any]:

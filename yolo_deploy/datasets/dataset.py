@@ -62,6 +62,8 @@ class Dataset:
     samples: tuple[Sample, ...]
     classes_are_ordered: bool = True
     """False where the format has names alone, so a model's indices mean nothing to it."""
+    parents: frozenset[int] = frozenset()
+    """Classes that other classes are kinds of."""
 
     def __post_init__(self) -> None:
         if missing := [sample.path for sample in self.samples if not sample.path.is_file()]:

@@ -1,14 +1,15 @@
 """The mini-batches of a run. Each depends on the seed and its number alone, so a run can resume."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.fitting import network_input
@@ -41,7 +42,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Batches(Dataset[Batch]):
+class Batches:
     examples: Sequence[Example]
     spec: ModelSpec
     recipe: Recipe
@@ -65,9 +66,19 @@ class Batches(Dataset[Batch]):
         """One process's mini-batches."""
         shape = (self.steps * self.recipe.accumulate, processes, -1, 2)
         own = self.entries(epoch).reshape(shape)[:, rank]
-        return iter(DataLoader(self, None, sampler=list(own), num_workers=workers))
+        if not workers:
+            yield from map(self.batch, own)
+            return
+        # Threads, since processes would need shared memory, and their own copies of the images.
+        with ThreadPoolExecutor(workers) as pool:
+            ahead = deque[Future[Batch]]()
+            for entries in own:
+                ahead.append(pool.submit(self.batch, entries))
+                if len(ahead) > workers:
+                    yield ahead.popleft().result()
+            yield from (future.result() for future in ahead)
 
-    def __getitem__(self, entries: Array) -> Batch:
+    def batch(self, entries: Array) -> Batch:
         pictures = [self.picture(number, index) for number, index in entries.tolist()]
         height, width = pictures[0].image.shape[:2]
         spec = replace(self.spec, width=width, height=height)

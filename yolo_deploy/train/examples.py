@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import cv2
 import numpy as np
@@ -38,29 +37,42 @@ class Example:
 
 
 def load_examples(
-    samples: Sequence[Sample], classes: Mapping[int, int], spec: ModelSpec, reporter: Reporter
+    samples: Sequence[Sample],
+    classes: Mapping[int, int],
+    spec: ModelSpec,
+    reporter: Reporter,
+    scored: Sequence[Sample],
 ) -> list[Example]:
-    """`classes` maps the dataset's to the model's. Objects of other classes are background."""
+    """`classes` maps the dataset's to the model's. Objects of other classes are background.
+
+    The images that will be `scored` are only checked."""
     room = CACHE_BYTES // int(3 * spec.width * spec.height * _SPARE_DETAIL**2)
-    examples, problems, empty = [], [], []
-    with reporter.task("checking images", len(samples)) as advance, ThreadPoolExecutor() as pool:
+    examples, problems = [], []
+    with (
+        reporter.task("checking images", len(samples) + len(scored)) as advance,
+        ThreadPoolExecutor() as pool,
+    ):
         jobs = [
-            pool.submit(partial(_example, sample, classes, spec, keep=index < room))
+            pool.submit(_example, sample, classes, spec, keep=index < room)
             for index, sample in enumerate(samples)
         ]
+        jobs += [pool.submit(_example, sample, {}, spec, keep=False) for sample in scored]
         try:
-            for sample, job in zip(samples, jobs, strict=True):
+            for job in jobs:
                 try:
-                    examples.append(example := job.result())
-                    wanted = sum(truth.class_id in classes for truth in sample.objects)
-                    empty += [sample.path.name] * (wanted - len(example.boxes))
+                    examples.append(job.result())
                 except YoloDeployError as error:
                     problems.append(str(error))
                 advance(1)
         finally:
             pool.shutdown(cancel_futures=True)
     if problems:
-        raise YoloDeployError(listed_problems(problems))
+        raise YoloDeployError(listed_problems([*dict.fromkeys(problems)]))
+    del examples[len(samples) :]
+    empty: list[str] = []
+    for example in examples:
+        wanted = sum(truth.class_id in classes for truth in example.sample.objects)
+        empty += [example.sample.path.name] * (wanted - len(example.boxes))
     if empty:
         reporter.note(f"{len(empty)} boxes have no area and are left out, in {some_of(empty)}.")
     return examples

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from yolo_deploy.datasets.dataset import Sample
 from yolo_deploy.progress import Advance
 from yolo_deploy.sources.trained import Trained
 from yolo_deploy.train.batches import Batch, Batches
@@ -17,7 +18,7 @@ Scores = dict[str, float]
 class Lesson(ABC):
     model: nn.Module
     batches: Batches
-    scored_images: int
+    scored: Sequence[Sample]
     lower_is_better = False
 
     @abstractmethod

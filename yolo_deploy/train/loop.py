@@ -1,20 +1,22 @@
 """A run from start to finish: train an epoch, score it, save it."""
 
 import hashlib
-import os
 import time
+import zlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 
 from yolo_deploy.darknet.cfg_writer import cfg_text
+from yolo_deploy.datasets.dataset import Sample
 from yolo_deploy.errors import YoloDeployError, some_of
 from yolo_deploy.files import write_atomically
 from yolo_deploy.progress import Reporter
+from yolo_deploy.runtime.cpu_streams import allowed_cores
 from yolo_deploy.train.history import Epoch, History
 from yolo_deploy.train.job import Job
 from yolo_deploy.train.lesson import Lesson
@@ -27,7 +29,7 @@ from yolo_deploy.train.start import load_start
 from yolo_deploy.train.supervised import Supervised
 
 _SHOWN_PICTURES = 16
-_MOST_WORKERS = 8
+_MOST_WORKERS = 4
 
 
 class Run:
@@ -57,7 +59,7 @@ class Run:
     def train(self, workers: int | None) -> None:
         batches, history, device = self._lesson.batches, self.history, self._processes.device
         if workers is None:  # On a CPU they would only take cores from the network.
-            cores = (os.cpu_count() or 1) // self._processes.count
+            cores = allowed_cores() // self._processes.count
             workers = 0 if device.type == "cpu" else min(cores, _MOST_WORKERS)
         spec = batches.spec
         self._reporter.note(
@@ -94,7 +96,7 @@ class Run:
         trained = lesson.result(self._optimizing.averaged)
 
         def score() -> dict[str, float]:
-            with self._reporter.task("scoring", lesson.scored_images) as advance:
+            with self._reporter.task("scoring", len(lesson.scored)) as advance:
                 return lesson.scores(trained, advance)
 
         def save() -> None:
@@ -118,18 +120,16 @@ class Run:
     def _describe(self) -> dict[str, Any]:
         """All that a resumed run must share with the first, to end as it would have."""
         batches, model = self._lesson.batches, self._lesson.result(self._lesson.model).model
-        data = hashlib.sha256()
-        for example in batches.examples:
-            data.update(os.fsencode(example.sample.path.name))
-            data.update(np.column_stack([example.classes, example.boxes]).tobytes())
+        teacher = [array for layer in model.weights for array in layer.values() if self.job.qat]
         return asdict(batches.recipe) | {
             "--epochs": batches.epochs,
             "--seed": batches.seed,
             "--qat": self.job.qat,
             "the network": cfg_text(model.architecture),
             "the classes": model.spec.labels,
-            "the training data": data.hexdigest(),
-            "the validation data": self._lesson.scored_images,
+            "the training data": _digest(example.sample for example in batches.examples),
+            "the validation data": _digest(self._lesson.scored),
+            "the teacher": [zlib.crc32(array.tobytes()) for array in teacher],
         }
 
     def _restore(self, saved: dict[str, Any]) -> None:
@@ -141,6 +141,12 @@ class Run:
         self._optimizing.restore(saved["state"])
         self.history.epochs.extend(Epoch(*epoch) for epoch in saved["history"])
         self._reporter.note(f"Resuming after epoch {self.history.done}.")
+
+
+def _digest(samples: Iterable[Sample]) -> str:
+    """Without folders or dates, so that a dataset may move."""
+    facts = [(sample.path.name, sample.path.stat().st_size, sample.objects) for sample in samples]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _lesson(job: Job, processes: Processes, reporter: Reporter) -> Lesson:
@@ -165,4 +171,4 @@ def _lesson(job: Job, processes: Processes, reporter: Reporter) -> Lesson:
         )
     elif not start.is_whole:
         reporter.note(f"The first {len(start.weights)} layers start from the backbone's weights.")
-    return Supervised(job, start, recipe, processes.device, reporter)
+    return Supervised(job, start, recipe, processes, reporter)

@@ -3,17 +3,17 @@
 from collections.abc import Collection
 from typing import Any, cast
 
-import torch
 from torch import nn
 
 from yolo_deploy.darknet import layers as dn
-from yolo_deploy.darknet.shapes import layer_strides
+from yolo_deploy.darknet.shapes import layer_shapes, layer_strides
 from yolo_deploy.darknet.weights import Weights
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.models.blocks import Convolution
 from yolo_deploy.models.network import DarknetNetwork
 from yolo_deploy.train.mish import CpuMish
 from yolo_deploy.train.normalization import CrossBatchNorm, FrozenBatchNorm
+from yolo_deploy.train.processes import Processes
 from yolo_deploy.train.recipe import Recipe
 from yolo_deploy.train.regularizers import DropBlock
 
@@ -23,10 +23,12 @@ def training_network(
     weights: Weights,
     trained: Collection[int],
     recipe: Recipe,
-    device: torch.device,
+    processes: Processes,
 ) -> DarknetNetwork:
     """It ends in logits. `trained` has the layers whose weights are not random."""
     network, strides = DarknetNetwork(architecture), layer_strides(architecture)
+    device, shapes = processes.device, layer_shapes(architecture)
+    is_alone = recipe.batch == recipe.accumulate * processes.count
     if any(index not in trained for index, _ in enumerate(weights[: recipe.freeze])):
         raise YoloDeployError(
             f"freeze={recipe.freeze} would hold layers that have not been trained. "
@@ -44,6 +46,15 @@ def training_network(
                 block.activation = CpuMish()
             if block.norm:
                 block.norm = _norm(block.norm, index, index in trained, recipe)
+                if (
+                    is_alone
+                    and type(block.norm) is nn.BatchNorm2d
+                    and shapes[index][1][1:] == (1, 1)
+                ):
+                    raise YoloDeployError(
+                        f"{architecture.locate(index)}: batch norm would see one value at a time. "
+                        "Give it a larger --batch."
+                    )
                 if layer.size > 1 and 2 * strides[index] >= max(strides):
                     block.activation = nn.Sequential(cast(Any, block.activation), DropBlock())
     network.load_weights(weights)

@@ -99,8 +99,13 @@ class Optimizing:
         return {name: part.state_dict() for name, part in self._parts().items()}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """The run may have begun on other hardware, in another precision and memory layout."""
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if state[name]:
+                part.load_state_dict(state[name])
+        for parameter, moments in self._optimizer.state.items():
+            for key in [key for key, moment in moments.items() if moment.ndim]:
+                moments[key] = torch.empty_like(parameter).copy_(moments[key])
 
     def _parts(self) -> dict[str, Any]:
         return {

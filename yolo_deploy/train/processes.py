@@ -57,6 +57,7 @@ def joined(wanted_device: str | None) -> Iterator[Processes]:
                 f"use cuda:{index}. Install a CUDA build, or give --device cpu."
             )
         torch.cuda.set_device(device := torch.device("cuda", index))
+        torch.backends.cudnn.allow_tf32 = False  # Or scoring in FP32 would have FP16's mantissa.
     if count <= 1:
         yield Processes(device)
         return

@@ -18,7 +18,14 @@ from yolo_deploy.graph.int8 import Tuning
 from yolo_deploy.graph.standard_form import standardize
 from yolo_deploy.progress import Advance, Reporter
 from yolo_deploy.quantization.calibration import calibrate, quantizable_layers
-from yolo_deploy.quantization.damage import BOX_COST, FORMS, SCORE_COST, WORST_BOX_ERROR, Judge
+from yolo_deploy.quantization.damage import (
+    BOX_COST,
+    FORMS,
+    MIN_OBJECTS,
+    SCORE_COST,
+    WORST_BOX_ERROR,
+    Judge,
+)
 from yolo_deploy.quantization.inputs import Inputs, spread
 from yolo_deploy.quantization.request import MAX_IMAGES
 from yolo_deploy.quantization.search import choose_layers
@@ -54,7 +61,8 @@ class QuantizationAware(Lesson):
         else:
             train, held_out = hold_out(train, job.data, reporter)
             val = [sample.path for sample in held_out]
-        examples = load_examples(train, {}, spec, reporter)
+        self.scored = [Sample(path, []) for path in _some(val)]
+        examples = load_examples(train, {}, spec, reporter, self.scored)
         with reporter.task(f"exporting {spec.name}", None):
             standardize(network := source.network(), spec)
         self._network, self._val = network, _some(val)
@@ -64,7 +72,7 @@ class QuantizationAware(Lesson):
             calibration = calibrate(network, work, inputs, reporter)
             # Layers that learn together cannot be taken apart later without loss, so choose now.
             judge = Judge(network, spec, calibration, inputs)
-            judge.require_evidence()
+            _require_evidence(judge, "training", "--data")
             chosen = processes.from_first(
                 lambda: choose_layers(judge, work, len(inputs), recipe.int8_budget, reporter)
             )
@@ -81,7 +89,6 @@ class QuantizationAware(Lesson):
         self._fp32 = source.module.to(device)
         self.model = RoundedNetwork(network, calibration).to(device)
         self.batches = Batches(examples, spec, recipe, job.epochs, job.seed, stride=0)
-        self.scored_images = len(self._val)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         named, rate = [*self.model.named_parameters()], self.batches.recipe.learning_rate
@@ -127,7 +134,7 @@ class QuantizationAware(Lesson):
         spec, calibration = self._teacher.spec, trained.tuning.calibration
         with TemporaryDirectory() as folder:
             judge = Judge(self._network, spec, calibration, Inputs(self._val, spec, Path(folder)))
-            judge.require_evidence()
+            _require_evidence(judge, "validation", "--val")
             drops = {str(form): judge.ap_drop(calibration.kernels, form) for form in FORMS}
         advance(len(self._val))
         return {f"estimated {'AP' if spec.heads else 'top-1'} drop": max(drops.values()), **drops}
@@ -147,6 +154,14 @@ def _teacher(job: Job, start: Start) -> DarknetModel:
     return DarknetModel(
         start.architecture, start.weights, replace(spec, labels=start.names or spec.labels)
     )
+
+
+def _require_evidence(judge: Judge, split: str, option: str) -> None:
+    if judge.objects < MIN_OBJECTS:
+        raise YoloDeployError(
+            f"the model finds {judge.objects} objects in the {split} images, and judging INT8 "
+            f"takes at least {MIN_OBJECTS}. Give {option} more images that show its classes."
+        )
 
 
 def _some(images: Sequence[Path]) -> list[Path]:

@@ -37,6 +37,7 @@ class Start:
     """Of the first layers: all of them, a backbone's, or none."""
     names: tuple[str, ...]
     """Empty if there are none."""
+    is_unfinished: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -49,6 +50,8 @@ def load_start(job: Job, reporter: Reporter) -> Start:
         raise YoloDeployError("choose --weights or --scratch.")
     if not is_darknet(job.model):
         return _from_checkpoint(job, names)
+    if job.weights and job.weights.suffix.lower() == ".pt":
+        raise YoloDeployError(f"--weights takes Darknet's files. Name {job.weights} as the model.")
     weights, cfg = job.weights, Path(job.model)
     if job.model in BUILT_IN:
         architecture = BUILT_IN[job.model]()
@@ -79,10 +82,12 @@ def _from_checkpoint(job: Job, names: tuple[str, ...]) -> Start:
         )
     SourceOptions(job.weights).allow(path, ())
     model = load_trained(content, path, SourceOptions(size=job.size)).model
-    own_names = model.spec.labels if model.spec.has_names else ()
     weights = [] if job.pretrained is False else model.weights
     return Start(
-        replace(model.architecture, name=f"{model.spec.name}.cfg"), weights, names or own_names
+        replace(model.architecture, name=f"{model.spec.name}.cfg"),
+        weights,
+        names or model.spec.labels,
+        "training" in content,
     )
 
 

@@ -13,7 +13,7 @@ from yolo_deploy.darknet import layers as dn
 from yolo_deploy.darknet.classes import output_layers
 from yolo_deploy.darknet.model import DarknetModel, describe
 from yolo_deploy.datasets import Dataset
-from yolo_deploy.datasets.classes import match_classes, match_names
+from yolo_deploy.datasets.classes import match_names
 from yolo_deploy.errors import YoloDeployError, some_of
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.models.network import DarknetNetwork, inference_network
@@ -30,30 +30,34 @@ from yolo_deploy.train.lesson import Lesson, Scores
 from yolo_deploy.train.loss_v1 import v1_losses
 from yolo_deploy.train.losses import Losses, anchor_losses, softmax_loss
 from yolo_deploy.train.network import size_step, training_network
+from yolo_deploy.train.processes import Processes
 from yolo_deploy.train.recipe import Recipe
 from yolo_deploy.train.regularizers import DropBlock
-from yolo_deploy.train.splits import chosen_classes, load_splits, named
+from yolo_deploy.train.splits import chosen_classes, in_classes, load_splits, named
 from yolo_deploy.train.start import Start, adapted
 
 
 class Supervised(Lesson):
     def __init__(
-        self, job: Job, start: Start, recipe: Recipe, device: torch.device, reporter: Reporter
+        self, job: Job, start: Start, recipe: Recipe, processes: Processes, reporter: Reporter
     ) -> None:
-        self._recipe, self._device, before = recipe, device, describe(start.architecture)
+        self._recipe, self._device, before = recipe, processes.device, describe(start.architecture)
         if len({head.kind for head in before.heads}) > 1:
             raise YoloDeployError(f"{before.name} mixes kinds of head, so it cannot be trained.")
-        train, self._val = (named(d, start.names) for d in load_splits(job, before.task, reporter))
+        train, val = load_splits(job, before.task, reporter)
+        # Names that came with trained weights need not be those of a dataset that has none.
+        if job.names or not start.is_whole:
+            train, val = named(train, start.names), named(val, start.names)
         chosen = chosen_classes(train, job.classes, start.names)
         labels = tuple(train.classes[index] for index in chosen)
-        match_classes(labels, self._val)
+        self._val = in_classes(val, labels, before.task)
         kept = _inherited(start, replace(train, classes=labels, samples=()), job, reporter)
         architecture, weights = adapted(start, len(labels), kept)
         spec = replace(describe(architecture), labels=labels)
 
         classes = {index: position for position, index in enumerate(chosen)}
         samples = [s for s in train.samples if spec.heads or s.objects[0].class_id in classes]
-        examples = load_examples(samples, classes, spec, reporter)
+        examples = load_examples(samples, classes, spec, reporter, self._val.samples)
         if not len(sizes := box_sizes(examples) if examples else ()):
             raise YoloDeployError(
                 f"{train.source} has no objects of {some_of(labels)} to train on."
@@ -67,15 +71,20 @@ class Supervised(Lesson):
 
         self._architecture, self._spec = architecture, spec
         self._trained = set(range(len(start.weights)))
-        self._trained_rate = recipe.known_rate
+        self._trained_rate = recipe.pretrained_rate
         if len(kept) < len(labels):
-            self._trained_rate = recipe.pretrained_rate
             self._trained -= output_layers(architecture).keys()
-        self.model = training_network(architecture, weights, self._trained, recipe, device)
+        elif not (start.is_unfinished or all(map(str.isdecimal, labels))):
+            self._trained_rate = recipe.known_rate
+            reporter.note(
+                "The weights know every class, so they learn slowly, at known_rate="
+                f"{recipe.known_rate:g}. For images of a new kind, add --set known_rate=0.5."
+            )
+        self.model = training_network(architecture, weights, self._trained, recipe, processes)
         self.batches = Batches(
             examples, spec, recipe, job.epochs, job.seed, size_step(architecture)
         )
-        self.scored_images = len(self._val.samples)
+        self.scored = self._val.samples
         self._dropblocks = [m for m in self.model.modules() if isinstance(m, DropBlock)]
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -137,7 +146,7 @@ def _inherited(start: Start, new: Dataset, job: Job, reporter: Reporter) -> dict
         )
     else:
         reporter.note("The weights' classes have no names to match. Give them with --names.")
-        kept = {index: index for index in range(count)} if count == len(new.classes) else {}
+        return {}
     reporter.note(f"{len(kept)} of the {len(new.classes)} classes start from trained weights.")
     return kept
 
