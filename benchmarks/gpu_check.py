@@ -24,9 +24,9 @@ from yolo_deploy.runtime.opening import require_gpu
 
 ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "out/gpu-check.md"
-# The tests run side by side, and the benchmarks one by one: 575 s at most.
+# The tests run side by side, and the benchmarks one by one: 455 s at most, and then the peers.
 TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 180, 35, 15, 75
-PEER_SECONDS = 60
+PEER_SECONDS = 240  # Each exports a model, and builds two or three engines.
 COMMAND = (sys.executable, "-m", "yolo_deploy")
 PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
 KERNEL_TESTS = ("tests/test_kernels.py", "tests/test_decode_and_nms.py")
@@ -137,10 +137,12 @@ def model_steps(no_gpu: str | None, folder: Path) -> tuple[list[Step], list[Step
         return [*command, "--fp16", "--device", "cuda", "--seconds", 1, *options]
 
     def beside_peers(model: str) -> Step:
-        command = [sys.executable, "-m", "benchmarks.gpu_peers", *named(model)]
+        command = [sys.executable, "-u", "-m", "benchmarks.gpu_peers", *named(model)]
         command += ["--backend", "torch" if lacks("tensorrt") else "tensorrt"]
         command += ["--images", data / "coco-val/images"] if data.is_dir() else []
-        return Step(f"{model} beside the peers", command, PEER_SECONDS, no_gpu)
+        command += [] if (data / f"models/{model}.weights").exists() else ["--seeded"]
+        no_peer = None if importlib.util.find_spec("torchvision") else "needs torchvision"
+        return Step(f"{model} beside the peers", command, PEER_SECONDS, no_gpu or no_peer)
 
     title, scoring = f"Speed and AP of {MODEL}", ["--data", data / "coco-val/annotations.json"]
     if not data.is_dir():

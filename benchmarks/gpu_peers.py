@@ -17,62 +17,69 @@ import torch
 from torch import Tensor
 
 import yolo_deploy as yd
+from benchmarks.models import SEEDED_BOXES
 from yolo_deploy.baseline import open_torch
 from yolo_deploy.bench.timing import measure
 from yolo_deploy.engine.builder import BuildOptions, compile_network
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
-from yolo_deploy.media.fitting import Placement
+from yolo_deploy.media.fitting import Placement, network_bytes
 from yolo_deploy.media.images import Image, images_under, read_image
 from yolo_deploy.media.scenes import generated_scene
 from yolo_deploy.runtime.tensorrt import deserialize
 from yolo_deploy.sources import SourceOptions, TorchSource, load_source
 from yolo_deploy.spec import INPUT, ModelSpec
-from yolo_deploy.train.predictions import cell_positions, predictions
 
 Network = Callable[[Tensor], Sequence[Tensor]]
 Runner = Callable[[Image, float], Any]
 """It returns one item for each box."""
 
 FRAMES, ROUNDS, TURN_SECONDS, STREAM_FRAMES = 4, 5, 0.06, 500
+MOST_CANDIDATES = 30_000  # As in Ultralytics.
 CASES = (((640, 480), 0.25), ((640, 480), 0.005), ((320, 240), 0.25), ((3840, 2160), 0.25))
 
 
 def usual_pipeline(network: Network, spec: ModelSpec, device: str) -> Runner:
     """OpenCV's resize, a decode in PyTorch and torchvision's NMS."""
-    batched_nms = import_module("torchvision.ops").batched_nms
+    batched_nms, decode = import_module("torchvision.ops").batched_nms, _decoder(spec, device)
 
     @torch.no_grad()
     def detect(image: Image, confidence: float) -> Any:
-        at = Placement.of(image, spec)
-        fitted = cv2.resize(image, (at.fitted_width, at.fitted_height))
-        below, right = (
-            spec.height - at.top - at.fitted_height,
-            spec.width - at.left - at.fitted_width,
-        )
-        fitted = cv2.copyMakeBorder(fitted, at.top, below, at.left, right, 0, value=[114] * 3)
-        pixels = torch.from_numpy(fitted).to(device).permute(2, 0, 1).flip(0)[None] / 255
-        boxes, scores = (table[0] for table in _decode(network(pixels.contiguous()), spec))
-        rows, classes = (scores > confidence).nonzero().T
+        pixels = torch.from_numpy(network_bytes(image, spec)).to(device).permute(2, 0, 1)[None]
+        boxes, scores = decode(network(pixels * spec.pixel_scale))
+        rows, classes = (scores > confidence).nonzero()[:MOST_CANDIDATES].T
         kept = batched_nms(boxes[rows], scores[rows, classes], classes, spec.thresholds.iou)
-        return at.to_source(boxes[rows[kept[: spec.max_detections]]].cpu().numpy())
+        corners = boxes[rows[kept[: spec.max_detections]]].cpu().numpy()
+        return Placement.of(image, spec).to_source(corners)
 
     return detect
 
 
-def _decode(raw: Sequence[Tensor], spec: ModelSpec) -> tuple[Tensor, Tensor]:
-    if (kind := spec.heads[0].kind) != "distances":
-        return (found := predictions(raw, spec)).boxes, found.scores(kind)
-    boxes, scores = [], []
-    for values, head in zip(raw, spec.heads, strict=True):
-        rows = values.float().flatten(2).transpose(1, 2)
-        sides, logits = rows.split([4 * head.bins, len(spec.labels)], 2)
-        lengths = sides.unflatten(2, (4, -1)).softmax(3) @ torch.arange(head.bins).to(rows)
-        centres = cell_positions(head, rows) + 0.5
-        corners = torch.cat([centres - lengths[..., :2], centres + lengths[..., 2:]], 2)
-        boxes.append(corners * head.anchors[0][0])
-        scores.append(logits.sigmoid())
-    return torch.cat(boxes, 1), torch.cat(scores, 1)
+def _decoder(spec: ModelSpec, device: str) -> Callable[[Sequence[Tensor]], tuple[Tensor, Tensor]]:
+    """For `yolo` and `distances` heads, with every table made once."""
+    first, classes = spec.heads[0], len(spec.labels)
+    slots = [
+        (column, row, *anchor, spec.width / head.grid_width, head.scale_xy)
+        for head in spec.heads
+        for anchor in head.anchors
+        for row in range(head.grid_height)
+        for column in range(head.grid_width)
+    ]
+    cells, anchors, stride, scale = torch.tensor(slots, device=device).split([2, 2, 1, 1], 1)
+    lengths = torch.arange(first.bins, dtype=torch.float32, device=device)
+
+    def decode(raw: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        planes = (head[0].unflatten(0, (-1, first.values(classes))) for head in raw)
+        rows = torch.cat([x.permute(0, 2, 3, 1).flatten(0, 2) for x in planes]).float()
+        if first.kind == "distances":
+            sides = rows[:, :-classes].unflatten(1, (4, -1)).softmax(2) @ lengths
+            corners = torch.cat([cells - sides[:, :2], cells + sides[:, 2:]], 1)
+            return (corners + 0.5) * stride, rows[:, -classes:].sigmoid()
+        chances, half = rows.sigmoid(), rows[:, 2:4].exp() * anchors / 2
+        centres = (cells + (chances[:, :2] - 0.5) * scale + 0.5) * stride
+        return torch.cat([centres - half, centres + half], 1), chances[:, 4:5] * chances[:, 5:]
+
+    return decode
 
 
 def bare_engine(artifact: Path) -> Network:
@@ -87,12 +94,15 @@ def bare_engine(artifact: Path) -> Network:
     heads = [torch.empty(shape, dtype=torch.float16, device="cuda") for shape in shapes]
 
     def run(pixels: Tensor, _owners: Any = (runtime, engine)) -> list[Tensor]:
-        for name, tensor in zip((INPUT, *spec.head_names), (pixels, *heads), strict=True):
+        for name, tensor in zip(
+            (INPUT, *spec.head_names), (packed := pixels.contiguous(), *heads), strict=True
+        ):
             context.set_tensor_address(name, tensor.data_ptr())
         stream.wait_stream(torch.cuda.current_stream())
         if not context.execute_async_v3(stream.cuda_stream):
             raise library.failure("run the engine")
         torch.cuda.current_stream().wait_stream(stream)
+        packed.record_stream(stream)
         return heads
 
     return run
@@ -114,24 +124,25 @@ def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, di
         ours = yd.Detector(open_torch(load_source(given.model, options), "fp16", device, 1))
         source, half = load_source(given.model, options), torch.half if device != "cpu" else None
         assert isinstance(source, TorchSource)
-        module = source.module.to(device, half)
+        module = source.module.to(device, half, memory_format=torch.channels_last)  # type: ignore[call-overload]
         network = lambda pixels: module(pixels.to(device, half))  # noqa: E731
     runners: dict[str, Runner] = {"ours": lambda image, c: ours(image, confidence=c)}
+    runners["usual"] = usual_pipeline(network, ours.spec, device)
 
     def ultralytics() -> Runner:
-        model = import_module("ultralytics").YOLO(given.model, task="detect")
+        model = import_module("ultralytics").YOLO(given.ultralytics, task="detect")
         return lambda image, c: model(image, conf=c, device=device, verbose=False)[0].boxes.cpu()
 
     def trtutils() -> Runner:
-        engine = yd.build(onnx, output=folder / "plain.engine", plugins=False, confidence=0.005)
+        # Its engines have one threshold, so it does less work than the others at 0.005.
+        engine = yd.build(onnx, output=folder / "plain.engine", plugins=False)
         fit = "linear" if ours.spec.fit == "stretch" else "letterbox"
         detect: Runner = (
             import_module("trtutils.impls.yolo").YOLO(engine, resize_method=fit).end2end
         )
         return detect
 
-    peers = {"usual": lambda: usual_pipeline(network, ours.spec, device)}
-    peers |= {"Ultralytics": ultralytics} if given.model.endswith(".onnx") else {}
+    peers = {"Ultralytics": ultralytics} if given.ultralytics else {}
     peers |= {"trtutils": trtutils} if given.backend == "tensorrt" else {}
     for name, start in peers.items():
         try:
@@ -172,19 +183,24 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--weights")
     parser.add_argument("--size")
+    parser.add_argument("--ultralytics", metavar="FILE", help="its own FP16 engine of this model")
+    parser.add_argument("--seeded", action="store_true", help="set thresholds by the boxes left")
     parser.add_argument("--images", type=Path, help="[default: generated scenes]")
     parser.add_argument("--backend", choices=["torch", "tensorrt"], default="tensorrt")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     given = parser.parse_args()
-    os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0"}
+    os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "0"}
     photos = [*map(read_image, images_under(given.images)[-FRAMES:])] if given.images else []
     photos = photos or [generated_scene(seed=seed) for seed in range(FRAMES)]
     with TemporaryDirectory() as folder:
         ours, runners = contenders(given, Path(folder))
         for size, confidence in CASES:
             frames: list[Any] = [cv2.resize(photo, size) for photo in photos]
+            if given.seeded:
+                scores = ours(frames[0], confidence=0.005).confidence
+                confidence = float(scores[: SEEDED_BOXES[confidence]][-1])
             print(
-                f"{size[0]}x{size[1]} at {confidence}:",
+                f"{size[0]}x{size[1]} at {confidence:.3f}:",
                 ", ".join(race(runners, frames, confidence)),
             )
         print(around_the_network(ours, generated_scene()))

@@ -15,6 +15,8 @@ from yolo_deploy.models.network import inference_network
 from yolo_deploy.spec import Precision
 
 SIZES = {"yolov4-tiny": 416, "yolov4": 416, "yolo-fastest-1.1-xl": 320, "yolov8n": 640}
+# Seeded weights have no meaningful scores, so they run at whatever leaves this many boxes.
+SEEDED_BOXES = {0.25: 10, 0.005: 200}
 
 
 @dataclass(frozen=True)

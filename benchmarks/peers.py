@@ -15,7 +15,7 @@ from typing import Any, get_args
 import numpy as np
 
 import yolo_deploy as yd
-from benchmarks.models import SIZES, Model
+from benchmarks.models import SEEDED_BOXES, SIZES, Model
 from benchmarks.peers_report import CASES, RESULTS, Case, write_report
 from yolo_deploy.bench.machine import processor
 from yolo_deploy.datasets import Dataset, load_dataset
@@ -28,8 +28,6 @@ WORKER = Path(__file__).with_name("peer_worker.py")
 FRAMES = 8
 TURN_SECONDS, MOST_ROUNDS = 0.15, 30
 SETTLE_SECONDS = 0.06  # Lets one runner's idle threads stop spinning before the next is timed.
-# Seeded weights have no meaningful scores, so they run at whatever leaves this many boxes.
-SEEDED_BOXES = {0.25: 10, 0.005: 200}
 
 
 class Worker:
@@ -37,6 +35,7 @@ class Worker:
         command = [python, str(WORKER), json.dumps(job, default=str)]
         # Ultralytics would report its use, and install what it lacks.
         offline = os.environ | {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
+        offline["ORT_DISABLE_TELEMETRY"] = "1"
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._process = stack.enter_context(subprocess.Popen(command, env=offline, **pipes))
 
@@ -64,7 +63,7 @@ def runners(model: Model) -> dict[str, dict[str, Any]]:
 def race(
     workers: dict[str, Worker], case: Case, thresholds: Any, seconds: float
 ) -> dict[str, float]:
-    """Each runner's median milliseconds an image."""
+    """Milliseconds an image: the median of each runner's best turn, as noise only adds time."""
     request = {"frame": case.frame, "batch": case.batch, "thresholds": thresholds}
     times, deadline = {name: list[float]() for name in workers}, time.monotonic() + seconds
     for finished in range(MOST_ROUNDS):
@@ -72,8 +71,9 @@ def race(
             break
         for name, worker in workers.items():
             time.sleep(SETTLE_SECONDS)
-            times[name] += worker.ask(**request, seconds=TURN_SECONDS)["times"]
-    return {name: 1000 * statistics.median(own) / case.batch for name, own in times.items()}
+            turn = worker.ask(**request, seconds=TURN_SECONDS)["times"]
+            times[name].append(statistics.median(turn))
+    return {name: 1000 * min(own) / case.batch for name, own in times.items()}
 
 
 def ap_of(worker: Worker, spec: ModelSpec, dataset: Dataset) -> float:

@@ -38,7 +38,7 @@ def write_report(rows: list[Row], machine: str) -> None:
     lines = [
         "# Beside the peers, on a CPU",
         "",
-        f"Median milliseconds an image, from array to boxes, on {machine}. `make bench-peers`",
+        f"Milliseconds an image, from array to boxes, on {machine}. `make bench-peers`",
         "writes this page; [Speed](../docs/speed.md) gives the method.",
         "",
         "![FPS against AP](peers.png)",

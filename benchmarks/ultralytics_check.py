@@ -72,7 +72,12 @@ def main() -> int:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("images")
     images = [read_image(path) for path in find_images([parser.parse_args().images])[:16]]
-    os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_VERBOSE": "0"}
+    os.environ |= {
+        "YOLO_OFFLINE": "true",
+        "ORT_DISABLE_TELEMETRY": "1",
+        "YOLO_AUTOINSTALL": "0",
+        "YOLO_VERBOSE": "0",
+    }
     from ultralytics import YOLO, __version__
 
     print(f"ultralytics {__version__}, {len(images)} images\n")

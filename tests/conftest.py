@@ -18,6 +18,8 @@ from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import first_device, open_device
 from yolo_deploy.gpu.stream import Stream
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime themselves.
+
 ROOT = Path(__file__).parents[1]
 
 

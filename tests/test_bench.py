@@ -37,7 +37,10 @@ def row(fps, ap, **changes):
 
 def test_a_model_scores_100_against_its_own_boxes(run, cfg, labelled, without_gpu):
     result = run("bench", cfg, "--fp16", "--data", labelled["yaml"], "--seconds", 0, "--json")
-    rows = json.loads(result.out)
+    every = json.loads(result.out)
+    # OpenVINO's FP16 is emulated or not as the CPU allows.
+    rows = [row for row in every if row["backend"] != "openvino"]
+    assert len(every) == len(rows) + 2
     assert [(row["backend"], row["precision"], row["emulated"]) for row in rows] == [
         ("torch", "fp32", False),
         ("onnxruntime", "fp32", False),
@@ -76,6 +79,7 @@ def test_a_plan_gives_a_report_and_keeps_the_artifact_that_meets_the_need(
     )
     (tmp_path / "small-96x64-fp32.onnx").write_text("the user's own")
     options = ("--max-ap-drop", 100, "--min-fps", 0.1, "--report", "speed.html", *QUICK)
+    options += ("--backend", "torch", "--backend", "onnxruntime")
     result = run("bench", "--plan", plan, *options)
     assert "ship small-96x64-fp32-2.onnx: small 96x64 fp32 on onnxruntime" in result.out
     assert yd.Detector("small-96x64-fp32-2.onnx").spec.precision == "fp32"

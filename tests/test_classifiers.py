@@ -84,7 +84,18 @@ def folders(tmp_path):
 
 
 def test_bench_gives_top_1_and_top_5(run, by_colour, folders, tmp_path):
-    options = ["--data", "data", "--seconds", 0, "--batch", 2, "--device", "cpu"]
+    options = [
+        "--data",
+        "data",
+        "--seconds",
+        0,
+        "--batch",
+        2,
+        "--device",
+        "cpu",
+        "--backend",
+        "onnxruntime",
+    ]
     result = run("bench", by_colour, *options, "--report", "r.html", "--min-fps", 1)
     (row,) = json.loads((tmp_path / "r.json").read_text())
     assert (row["top1"], row["top5"], row["top_images"], row["ap"]) == (40, 80, 5, None)

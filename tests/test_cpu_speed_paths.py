@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import yolo_deploy as yd
@@ -19,7 +20,7 @@ from yolo_deploy.datasets import load_dataset
 from yolo_deploy.engine import cache as engine_cache
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.cpu import tune_for_cpu
-from yolo_deploy.graph.stored import StoredModel
+from yolo_deploy.graph.stored import CPU_FORM_KEY, StoredModel
 from yolo_deploy.media.fitting import fits_in_bytes, network_bytes, network_input
 from yolo_deploy.media.scenes import generated_scene, probe_input
 from yolo_deploy.runtime import openvino
@@ -74,6 +75,37 @@ def test_images_side_by_side_and_from_many_threads_give_their_own_boxes(backend,
     for result in results:
         for found, alone in zip(result, expected, strict=True):
             assert_same_boxes(rows_of(found), rows_of(alone), edge=0.08)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_a_batch_survives_a_fork_and_the_end_of_the_main_thread(backend, small):
+    script = """
+import os, sys, threading, yolo_deploy as yd
+from yolo_deploy.media.scenes import generated_scene
+detector = yd.Detector(sys.argv[1], backend=sys.argv[2], confidence=0.05, batch=2, threads=3)
+def counts(): return [len(found) for found in detector([generated_scene()] * 3)]
+expected = counts()
+if not (child := os.fork()):
+    sys.exit(counts() != expected)
+status = os.waitpid(child, 0)[1]
+def late():
+    threading.main_thread().join()
+    print(status, counts() == expected, os.environ["ORT_DISABLE_TELEMETRY"])
+threading.Thread(target=late).start()
+"""
+    unset = {key: value for key, value in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}
+    assert python_prints(script, small(), backend, env=unset, timeout=60) == "0 True 1"
+
+
+@pytest.mark.parametrize("spoil", [lambda text: "", lambda text: text[:-1] + "é"])
+def test_a_file_that_has_lost_its_stored_form_is_tuned_again(spoil, small, tmp_path):
+    model = onnx.load(original := small("yolo", "int8"))
+    (entry,) = (entry for entry in model.metadata_props if entry.key == CPU_FORM_KEY)
+    entry.value = spoil(entry.value)
+    onnx.save(model, path := tmp_path / "changed.onnx")
+    found, expected = (yd.Detector(file, confidence=0.05)(SCENES[0]) for file in (path, original))
+    assert len(expected)
+    np.testing.assert_allclose(found.confidence, expected.confidence, 0, 1e-6)
 
 
 @pytest.mark.parametrize("color", ["rgb", "bgr", "gray"])

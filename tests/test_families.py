@@ -192,8 +192,10 @@ def test_bench_takes_a_foreign_file_beside_a_cfg(run, small, tmp_path):
     rows = [(row["model"], row["backend"], row["confidence"]) for row in json.loads(result.out)]
     assert rows == [
         ("m", "onnxruntime", 0.3),
+        ("m", "openvino", 0.3),
         ("small", "torch", 0.25),
         ("small", "onnxruntime", 0.25),
+        ("small", "openvino", 0.25),
     ]
 
 

@@ -17,10 +17,15 @@ def cached(kind: str, files: Iterable[Path], settings: object, make: Callable[[]
     key = hashlib.sha256(ascii(settings).encode())
     for file in files:
         key.update(_digest(file.read_bytes()))
-    path = cache_folder(kind) / key.hexdigest()
+    try:
+        path = cache_folder(kind) / key.hexdigest()
+    except RuntimeError:  # A container's user may have no home.
+        return make()
     with suppress(OSError):
         stored = path.read_bytes()
         if stored[:_DIGEST_BYTES] == _digest(content := stored[_DIGEST_BYTES:]):
+            with suppress(OSError):
+                path.touch()
             return content
     content = make()
     with suppress(OSError, YoloDeployError):

@@ -2,6 +2,7 @@
 #include <onnxruntime_cxx_api.h>
 #include <sched.h>
 
+#include <cstdlib>
 #include <thread>
 
 #ifdef __x86_64__
@@ -39,7 +40,11 @@ bool int8_products_saturate() {
 
 // Never destroyed, so that a Model may be a static of the host application.
 Ort::Env& environment() {
-    static Ort::Env* const only = new Ort::Env{ORT_LOGGING_LEVEL_FATAL, "yolo_deploy"};
+    static Ort::Env* const only = [] {
+        // Recent versions report to Microsoft by default, from the moment that they start.
+        setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
+        return new Ort::Env{ORT_LOGGING_LEVEL_FATAL, "yolo_deploy"};
+    }();
     return *only;
 }
 

@@ -35,17 +35,19 @@ class StoredModel:
     def spec(self) -> ModelSpec:
         return spec_in(self.metadata, self._path)
 
-    def cpu_form(self) -> bytes:
-        """cpp/src/onnx_file.cpp does the same."""
+    def cpu_form(self) -> bytes | None:
+        """None if another tool has changed the graph. cpp/src/onnx_file.cpp does the same."""
         graph, patch = self._proto.graph, b""
         if stored := self.metadata.get(CPU_FORM_KEY):
             if stored[:8] != f"{checksum(graph.node):08x}":
-                raise YoloDeployError(
-                    f"another tool has changed the graph in {self._path}. Use the file that "
-                    "`yolo-deploy export` wrote."
-                )
+                return None
+            try:
+                patch = base64.b64decode(stored[8:], validate=True)
+            except ValueError:
+                return None
             del graph.node[:], graph.value_info[:]
-            patch = base64.b64decode(stored[8:])
+        elif self.spec.precision != "fp32":
+            return None
         # Protocol Buffers merges messages that follow one another.
         return bytes(self._proto.SerializeToString() + patch)
 

@@ -1,17 +1,17 @@
 """A batch on a CPU: its images run side by side, which uses cores better than sharing each one."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from yolo_deploy.media.images import Image
 from yolo_deploy.runtime.backend import Stages, Tables
 
-Result = TypeVar("Result")
 Step = Callable[[Any], Any]
 
 
@@ -20,16 +20,20 @@ def allowed_cores() -> int:
 
 
 class CpuStreams:
-    def __init__(self, batch: int, threads: int | None) -> None:
+    def __init__(self, batch: int, threads: int | None, open_for: Callable[[int], Any]) -> None:
+        """`open_for` gives a model that shares the cores among that many streams."""
         self.count = min(batch, threads or allowed_cores())
-        self._pool = ThreadPoolExecutor(self.count, "yolo-deploy")
+        self.model = open_for(self.count)
+        self._pool, self._lock = ThreadPoolExecutor(self.count, "yolo-deploy"), threading.Lock()
+        self._whole = self.model if self.count == 1 else None
+        self._open_for = None if self._whole else open_for
 
-    def map(self, work: Callable[[Any], Result], inputs: Sequence[Any]) -> list[Result]:
-        is_serial = min(self.count, len(inputs)) == 1
-        return list(map(work, inputs) if is_serial else self._pool.map(work, inputs))
-
-    def run(self, one: Callable[[Image], Tables], images: Sequence[Image]) -> Tables:
-        first, *others = self.map(one, images)
+    def run(self, one: Callable[[Any, Image], Tables], images: Sequence[Image]) -> Tables:
+        """Too few images to fill the streams take turns on every core instead."""
+        if len(images) >= self.count > 1:
+            first, *others = self._map(partial(one, self.model), images)
+        else:
+            first, *others = map(partial(one, self._on_every_core()), images)
         return [*map(np.concatenate, zip(first, *others, strict=True))] if others else first
 
     def stages(
@@ -38,10 +42,23 @@ class CpuStreams:
         pixels = [*map(prepare, images)]
         heads = [[head.copy() for head in network(one)] for one in pixels]
         return Stages(
-            partial(self.map, prepare, images),
-            partial(self.map, network, pixels),
-            partial(self.map, tail, heads) if tail else None,
+            partial(self._map, prepare, images),
+            partial(self._map, network, pixels),
+            partial(self._map, tail, heads) if tail else None,
         )
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
+
+    def _on_every_core(self) -> Any:
+        with self._lock:
+            if self._open_for:
+                self._whole, self._open_for = self._open_for(1), None
+        return self._whole
+
+    def _map(self, work: Step, inputs: Sequence[Any]) -> list[Any]:
+        try:
+            results = (self._pool.map if self.count > 1 else map)(work, inputs)
+        except RuntimeError:  # Pools take no work once the main thread has ended, or after close().
+            results = map(work, inputs)
+        return list(results)

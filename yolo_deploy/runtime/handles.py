@@ -1,5 +1,6 @@
 """A back end that follows its Detector into other processes."""
 
+import ctypes
 import os
 import threading
 import uuid
@@ -73,9 +74,16 @@ class _Opened:
 
 
 # Freeing an inherited back end would wait for threads that the fork left behind.
-_alive, _inherited = weakref.WeakSet[Backend](), list[Backend]()
+_alive = weakref.WeakSet[Backend]()
+
+
+def _keep_for_ever() -> None:
+    for backend in _alive:  # A list of them would be freed at exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend))
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _inherited.extend(_alive))
+    os.register_at_fork(after_in_child=_keep_for_ever)
 
 
 def _close_if_ours(backend: Backend, pid: int) -> None:

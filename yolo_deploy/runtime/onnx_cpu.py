@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from yolo_deploy.graph.stored import StoredModel
 from yolo_deploy.media.fitting import network_input
@@ -24,22 +25,25 @@ class OnnxCpu(Backend):
 
     def __init__(self, path: Path, batch: int, threads: int | None = None) -> None:
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
-        self._path, self.batch, self._streams = path, batch, CpuStreams(batch, threads)
-        # Each stream's own thread works too, beside those that the session shares out.
-        others = self._streams.count - 1
-        self._threads = (threads or allowed_cores()) - others if others else threads
+        self._path, self.batch, self._threads = path, batch, threads
         self.spec = (stored := StoredModel(path)).spec
-        content = stored.cpu_form()
+        content = stored.cpu_form() or _tuned(path)
         del stored  # The runtime is about to make two more copies of the weights.
-        with runtime_errors():
-            self._session = open_serialized(content, self.spec.precision == "int8", self._threads)
+
+        is_int8 = self.spec.precision == "int8"
+
+        def open_for(streams: int) -> Any:
+            with runtime_errors():
+                return open_serialized(content, is_int8, _shared_threads(streams, threads))
+
+        self._streams = CpuStreams(batch, threads, open_for)
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
         feeds = threshold_feeds(thresholds) if self.spec.heads else {}
 
-        def one(image: Image) -> Tables:
+        def one(session: Any, image: Image) -> Tables:
             pixels = {INPUT: network_input([image], self.spec)}
-            tables: Tables = self._session.run(self.spec.outputs, feeds | pixels)
+            tables: Tables = session.run(self.spec.outputs, feeds | pixels)
             return tables
 
         return self._streams.run(one, images)
@@ -53,7 +57,8 @@ class OnnxCpu(Backend):
         model, spec = load_artifact(self._path)
         remove_tail(model, spec)
         tune_for_cpu(model)
-        session, tail = open_session(model, threads=self._threads), spec.heads and CpuTail(spec)
+        session = open_session(model, threads=_shared_threads(self._streams.count, self._threads))
+        tail = spec.heads and CpuTail(spec)
         return self._streams.stages(
             images,
             lambda image: network_input([image], spec),
@@ -63,3 +68,16 @@ class OnnxCpu(Backend):
 
     def close(self) -> None:
         self._streams.close()
+
+
+def _shared_threads(streams: int, threads: int | None) -> int | None:
+    """Each stream's own thread works too, beside those that the session shares out."""
+    return (threads or allowed_cores()) - (streams - 1) if streams > 1 else threads
+
+
+def _tuned(path: Path) -> bytes:
+    from yolo_deploy.graph.artifact import load_artifact, serialize
+    from yolo_deploy.graph.cpu import tune_for_cpu
+
+    tune_for_cpu(model := load_artifact(path)[0])
+    return serialize(model)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from yolo_deploy.errors import UnavailableError
-from yolo_deploy.extras import install_command, require
+from yolo_deploy.extras import install_command
 from yolo_deploy.gpu.stream import Graph, Stream
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
 from yolo_deploy.runtime.pipeline import Addresses, RawHeadPipeline
@@ -20,7 +20,7 @@ _REMEDY = f"Uninstall onnxruntime, then run {install_command('gpu')}."
 
 
 def require_cuda_provider() -> None:
-    if CUDA_PROVIDER not in require("onnxruntime", "gpu").get_available_providers():
+    if CUDA_PROVIDER not in onnxruntime("gpu").get_available_providers():
         raise UnavailableError(f"this ONNX Runtime has no CUDA support. {_REMEDY}")
 
 

@@ -19,7 +19,7 @@ from yolo_deploy.runtime.backend import Backend, Stages, Tables
 from yolo_deploy.runtime.cpu_streams import CpuStreams
 from yolo_deploy.runtime.heads_cpu import CpuTail
 from yolo_deploy.runtime.sessions import int8_products_saturate
-from yolo_deploy.spec import Thresholds
+from yolo_deploy.spec import ModelSpec, Thresholds
 
 _CONVERTER = "openvino.tools.ovc"
 
@@ -32,15 +32,14 @@ def openvino() -> Any:
     try:
         return require("openvino", "openvino")
     finally:
-        del sys.modules[_CONVERTER]
+        sys.modules.pop(_CONVERTER, None)
 
 
 class OpenVinoCpu(Backend):
     name, device = "openvino", "cpu"
 
     def __init__(self, path: Path, batch: int, threads: int | None = None) -> None:
-        library = openvino()
-        self.version = f"OpenVINO {library.__version__.partition('-')[0]}"
+        self.version = f"OpenVINO {openvino().__version__.partition('-')[0]}"
         (model, self.spec), self.batch = load_artifact(path), batch
         if self.spec.precision == "int8" and int8_products_saturate():
             raise UnavailableError(
@@ -49,43 +48,23 @@ class OpenVinoCpu(Backend):
         remove_tail(model, self.spec)
         to_fp32(model)
         unsigned_activations(model)
-        self._streams, self._requests = CpuStreams(batch, threads), threading.local()
-        self._takes_bytes = fits_in_bytes(self.spec)
-        try:
-            self._compiled = self._compile(library, serialize(model), threads)
-        except RuntimeError as error:
-            raise YoloDeployError(f"OpenVINO cannot run {path}: {error}".strip()) from error
-        floats = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        content, self._takes_bytes = serialize(model), fits_in_bytes(self.spec)
+        self._streams = CpuStreams(batch, threads, partial(_Network, content, self.spec, threads))
+        floats = self._streams.model.floats
         self.version += f" ({floats})"
         self.has_16_bit_floats = floats != "f32"
         self._tail = CpuTail(self.spec) if self.spec.heads else None
 
-    def _compile(self, library: Any, content: bytes, threads: int | None) -> Any:
-        spec, network = self.spec, (core := library.Core()).read_model(content)
-        network.reshape([1, spec.channels, spec.height, spec.width])
-        if self._takes_bytes:  # It scales them as it lays them out for the first convolution.
-            pixels = (steps := library.preprocess.PrePostProcessor(network)).input()
-            pixels.tensor().set_element_type(library.Type.u8).set_layout(library.Layout("NHWC"))
-            pixels.model().set_layout(library.Layout("NCHW"))
-            pixels.preprocess().convert_element_type(library.Type.f32).scale(1 / spec.pixel_scale)
-            network = steps.build()
-        settings = {"NUM_STREAMS": self._streams.count, "INFERENCE_NUM_THREADS": threads or 0}
-        # Pinning would put every open model, and every process, on the same first cores.
-        fixed: dict[str, object] = {"ENABLE_CPU_PINNING": False}
-        if spec.precision == "fp32":  # Otherwise it takes the CPU's 16-bit type, if there is one.
-            fixed["INFERENCE_PRECISION_HINT"] = "f32"
-        return core.compile_model(network, "CPU", settings | fixed)
-
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
-        def one(image: Image) -> Tables:
-            heads = self._network(self._pixels(image))
+        def one(network: _Network, image: Image) -> Tables:
+            heads = network(self._pixels(image))
             return self._tail(heads, thresholds) if self._tail else [heads[0].copy()]
 
         return self._streams.run(one, images)
 
     def stages(self, images: Sequence[Image]) -> Stages:
         tail = partial(self._tail, thresholds=self.spec.thresholds) if self._tail else None
-        return self._streams.stages(images, self._pixels, self._network, tail)
+        return self._streams.stages(images, self._pixels, self._streams.model, tail)
 
     def close(self) -> None:
         self._streams.close()
@@ -95,10 +74,41 @@ class OpenVinoCpu(Backend):
             return network_bytes(image, self.spec)[None]
         return network_input([image], self.spec)
 
-    def _network(self, pixels: Array) -> Sequence[Array]:
+
+class _Network:
+    def __init__(self, content: bytes, spec: ModelSpec, threads: int | None, streams: int) -> None:
+        settings: dict[str, object] = {
+            "NUM_STREAMS": streams,
+            "INFERENCE_NUM_THREADS": threads or 0,
+        }
+        # Pinning would put every open model, and every process, on the same first cores.
+        settings["ENABLE_CPU_PINNING"] = False
+        if spec.precision == "fp32":  # Otherwise it takes the CPU's 16-bit type, if there is one.
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
+        try:
+            network = (core := openvino().Core()).read_model(content)
+            network.reshape([1, spec.channels, spec.height, spec.width])
+            network = _taking_bytes(network, spec) if fits_in_bytes(spec) else network
+            self._compiled = core.compile_model(network, "CPU", settings)
+        except RuntimeError as error:
+            raise YoloDeployError(f"OpenVINO cannot run {spec.name}: {error}".strip()) from error
+        self.floats = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        self._requests = threading.local()
+
+    def __call__(self, pixels: Array) -> Sequence[Array]:
         """The results last until this thread's next call."""
         if not hasattr(self._requests, "own"):
             self._requests.own = self._compiled.create_infer_request()
         results = self._requests.own.infer(pixels, share_inputs=True, share_outputs=True)
         heads: Sequence[Array] = results.to_tuple()
         return heads
+
+
+def _taking_bytes(network: Any, spec: ModelSpec) -> Any:
+    """It then scales them as it lays them out for the first convolution."""
+    library = openvino()
+    pixels = (steps := library.preprocess.PrePostProcessor(network)).input()
+    pixels.tensor().set_element_type(library.Type.u8).set_layout(library.Layout("NHWC"))
+    pixels.model().set_layout(library.Layout("NCHW"))
+    pixels.preprocess().convert_element_type(library.Type.f32).scale(1 / spec.pixel_scale)
+    return steps.build()

@@ -25,8 +25,11 @@ _CHANNELS = 64
 _FATAL_ONLY = 4
 
 
-def onnxruntime() -> Any:
-    return require("onnxruntime", "cpu")
+def onnxruntime(extra: str = "cpu") -> Any:
+    os.environ.setdefault(
+        "ORT_DISABLE_TELEMETRY", "1"
+    )  # Its own default is to report to Microsoft.
+    return require("onnxruntime", extra)
 
 
 @contextmanager
