@@ -97,6 +97,8 @@ def load_for_frames(
     spec, shape = source.spec, parse_size(frame)
     if not spec.heads or 0 in shape:
         raise YoloDeployError("--frame is for detectors, and takes a size such as 1920x1080.")
+    if spec.fit == "stretch":
+        reporter.note(f"{spec.name} stretches its images, so a smaller input will cost it some AP.")
     step = max(spec.width // head.grid_width for head in spec.heads)
     longer = max(spec.width, spec.height)
     width, height = (math.ceil(longer * side / max(shape) / step) * step for side in shape)
