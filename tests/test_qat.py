@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -86,3 +87,13 @@ def test_it_needs_no_labels_and_export_takes_what_it_learnt(device, run, tmp_pat
     assert str(tmp_path).encode() not in (tmp_path / "qat/best.pt").read_bytes()
     other_size = run("export", "qat/best.pt", "--int8", "--calib", "train", "--size", 160)
     assert "tuned for INT8 at 128x128" in other_size.err
+
+
+def test_layers_that_are_left_out_of_training_stay_in_float(run, tmp_path):
+    write_dataset(tmp_path, unseen_seeds(0, 10), [])
+    options = ["--size", 96, "--data", "train", "--epochs", 1, "--set", "int8_budget=0.1"]
+    result = run("train", CHECKPOINT, "--qat", *options, "--val", "train", "-o", "qat")
+    trained = int(re.search(r"(\d+) of the 26 layers", result.err)[1])
+    assert 0 < trained < 26
+    exported = run("export", "qat/best.pt", "--int8", "--calib", "train", "--max-ap-drop", 100)
+    assert f"INT8: {trained} of 28 convolutions" in exported.err

@@ -65,7 +65,7 @@ class QuantizationAware(Lesson):
         examples = load_examples(train, {}, spec, reporter, self.scored)
         with reporter.task(f"exporting {spec.name}", None):
             standardize(network := source.network(), spec)
-        self._network, self._val = network, _some(val)
+        self._network = network
         with TemporaryDirectory() as folder:
             inputs = Inputs(_some([sample.path for sample in train]), spec, Path(folder))
             work = quantizable_layers(network)
@@ -133,10 +133,11 @@ class QuantizationAware(Lesson):
         assert trained.tuning
         spec, calibration = self._teacher.spec, trained.tuning.calibration
         with TemporaryDirectory() as folder:
-            judge = Judge(self._network, spec, calibration, Inputs(self._val, spec, Path(folder)))
+            inputs = Inputs([sample.path for sample in self.scored], spec, Path(folder))
+            judge = Judge(self._network, spec, calibration, inputs)
             _require_evidence(judge, "validation", "--val")
             drops = {str(form): judge.ap_drop(calibration.kernels, form) for form in FORMS}
-        advance(len(self._val))
+        advance(len(self.scored))
         return {f"estimated {'AP' if spec.heads else 'top-1'} drop": max(drops.values()), **drops}
 
 

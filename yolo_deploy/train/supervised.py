@@ -65,7 +65,8 @@ class Supervised(Lesson):
         if unseen := [train.classes[i] for i in chosen if i not in train.present_classes]:
             reporter.note(f"{len(unseen)} classes are in no training image: {some_of(unseen)}.")
         has_anchors = spec.heads and spec.heads[0].kind != "detection"
-        if has_anchors and {"fit": True, "keep": False}.get(recipe.anchors, not start.is_whole):
+        wants_new = not start.is_whole if recipe.anchors == "auto" else recipe.anchors == "fit"
+        if has_anchors and wants_new:
             architecture = _fit_anchors(architecture, np.asarray(sizes), reporter)
             spec = replace(spec, heads=describe(architecture).heads)
 
@@ -74,12 +75,8 @@ class Supervised(Lesson):
         self._trained_rate = recipe.pretrained_rate
         if len(kept) < len(labels):
             self._trained -= output_layers(architecture).keys()
-        elif not (start.is_unfinished or all(map(str.isdecimal, labels))):
-            self._trained_rate = recipe.known_rate
-            reporter.note(
-                "The weights know every class, so they learn slowly, at known_rate="
-                f"{recipe.known_rate:g}. For images of a new kind, add --set known_rate=0.5."
-            )
+        else:
+            self._trained_rate = _rate_for_known_classes(start, labels, recipe, reporter)
         self.model = training_network(architecture, weights, self._trained, recipe, processes)
         self.batches = Batches(
             examples, spec, recipe, job.epochs, job.seed, size_step(architecture)
@@ -149,6 +146,19 @@ def _inherited(start: Start, new: Dataset, job: Job, reporter: Reporter) -> dict
         return {}
     reporter.note(f"{len(kept)} of the {len(new.classes)} classes start from trained weights.")
     return kept
+
+
+def _rate_for_known_classes(
+    start: Start, labels: Sequence[str], recipe: Recipe, reporter: Reporter
+) -> float:
+    # Numbers can match by chance, and an unfinished run has not learnt its classes yet.
+    if start.is_unfinished or all(map(str.isdecimal, labels)):
+        return recipe.pretrained_rate
+    reporter.note(
+        "The weights know every class, so they learn slowly, at known_rate="
+        f"{recipe.known_rate:g}. For images of a new kind, add --set known_rate=0.5."
+    )
+    return recipe.known_rate
 
 
 def _fit_anchors(
