@@ -83,6 +83,8 @@ def test_an_interrupted_recording_plays(small, tmp_path, ending):
             tmp_path / "out",
         ]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A suite that was started in the background ignores Ctrl-C, and so would its children.
+        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         with subprocess.Popen(
             command, env=os.environ | {"no_proxy": "127.0.0.1"}, **pipes
         ) as process:
