@@ -25,6 +25,16 @@ def shipped_folder(name: str) -> Path:
     return package / name if (package / name).is_dir() else package.parent / name
 
 
+def shipped_or_own(name: str, folder: str, kind: str) -> Path:
+    """One of our YAML files by its stem, or else the user's by its path."""
+    shipped = {path.stem: path for path in sorted(shipped_folder(folder).glob("*.yaml"))}
+    if not (path := shipped.get(name, Path(name))).exists():
+        raise YoloDeployError(
+            f"{name} is neither a file nor a shipped {kind} ({', '.join(shipped)})."
+        )
+    return path
+
+
 def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "yolo-deploy", name)
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from yolo_deploy.darknet.architectures import BUILT_IN
 from yolo_deploy.errors import YoloDeployError, require_known_key
-from yolo_deploy.files import existing_file, read_yaml, shipped_folder
+from yolo_deploy.files import existing_file, read_yaml, shipped_or_own
 from yolo_deploy.runtime.opening import is_artifact
 from yolo_deploy.sources import SourceOptions, options_for, own_options
 from yolo_deploy.spec import Precision, check_batch
@@ -73,12 +73,7 @@ class Plan:
 
 def read_plan(name: str) -> dict[str, Any]:
     """The fields that a YAML file sets. Its paths start from its own folder."""
-    shipped = {path.stem: path for path in shipped_folder("configs").glob("*.yaml")}
-    path = shipped.get(name, Path(name))
-    if not path.exists():
-        raise YoloDeployError(
-            f"{name} is neither a file nor a shipped plan ({', '.join(shipped)})."
-        )
+    path = shipped_or_own(name, "configs", "plan")
     fields: dict[str, Any] = {}
     for key, value in read_yaml(path).items():
         require_known_key(key, (*_LISTS, *_PATHS), path)

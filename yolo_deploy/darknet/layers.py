@@ -126,6 +126,10 @@ class Architecture:
     def heads(self) -> dict[int, DetectionHead]:
         return {i: layer for i, layer in enumerate(self.layers) if isinstance(layer, DetectionHead)}
 
+    @property
+    def has_dense_layers(self) -> bool:
+        return any(isinstance(layer, Connected | Local) for layer in self.layers)
+
     def locate(self, index: int) -> str:
         line = self.layers[index].line
         return f"{self.name}, line {line}" if line else f"{self.name}, layer {index}"

@@ -104,8 +104,10 @@ def resized(
     """With only its first `layers` trained, the others may change shape."""
     width, height = parse_size(size)
     changed = replace(architecture, width=width, height=height)
-    dense = any(isinstance(layer, dn.Connected | dn.Local) for layer in architecture.layers)
-    if dense and array_shapes(changed)[:layers] != array_shapes(architecture)[:layers]:
+    if (
+        architecture.has_dense_layers
+        and array_shapes(changed)[:layers] != array_shapes(architecture)[:layers]
+    ):
         raise YoloDeployError(
             f"{architecture.name} has a fully connected layer, which ties its weights to "
             f"{architecture.width}x{architecture.height}. Leave out --size."

@@ -10,6 +10,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file, refuse_impostor
 from yolo_deploy.graph import IR_VERSION
 from yolo_deploy.graph.cutting import cut_at
+from yolo_deploy.graph.fp16 import to_fp32
 from yolo_deploy.graph.stored import CPU_FORM_KEY, SPEC_KEY, not_onnx, spec_in
 from yolo_deploy.spec import ModelSpec
 
@@ -49,6 +50,14 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
     model = read_onnx(path)
     model.metadata_props.pop(CPU_FORM_KEY, None)
     return model, spec_in(model.metadata_props, path)
+
+
+def load_fp32_network(path: Path) -> tuple[ir.Model, ModelSpec]:
+    """To its raw heads, with FP32 arithmetic on whatever the file has rounded."""
+    model, spec = load_artifact(path)
+    remove_tail(model, spec)
+    to_fp32(model)
+    return model, spec
 
 
 def remove_tail(model: ir.Model, spec: ModelSpec) -> None:

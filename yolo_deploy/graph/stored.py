@@ -36,7 +36,7 @@ class StoredModel:
         return spec_in(self.metadata, self._path)
 
     def cpu_form(self) -> bytes | None:
-        """None if another tool has changed the graph. cpp/src/onnx_file.cpp does the same."""
+        """None if it is stale, damaged or lost. cpp/src/onnx_file.cpp merges it the same way."""
         graph, patch = self._proto.graph, b""
         if stored := self.metadata.get(CPU_FORM_KEY):
             if stored[:8] != f"{checksum(graph.node):08x}":

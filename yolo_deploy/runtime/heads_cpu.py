@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from yolo_deploy.graph.artifact import load_artifact, remove_tail
+from yolo_deploy.graph.artifact import load_fp32_network
 from yolo_deploy.graph.building import heads_alone
 from yolo_deploy.graph.fixed_tail import append_decode_alone
-from yolo_deploy.graph.fp16 import to_fp32
 from yolo_deploy.graph.mish import algebraic_mish
 from yolo_deploy.graph.sparse_tail import tail_alone
 from yolo_deploy.graph.topology import Array
@@ -61,9 +60,7 @@ def decode_every_box(heads: Iterable[Array], spec: ModelSpec) -> tuple[Array, Ar
 
 def as_written(artifact: Path) -> HeadsCpu:
     """An INT8 file's own Q/DQ nodes, simulated in FP32: the arithmetic that TensorRT is given."""
-    model, spec = load_artifact(artifact)
-    remove_tail(model, spec)
-    to_fp32(model)
+    model, spec = load_fp32_network(artifact)
     algebraic_mish(model)
     session = open_session(model)
     return HeadsCpu(lambda pixels: session.run(None, {INPUT: pixels}), spec, 1)

@@ -9,8 +9,7 @@ from typing import Any
 
 from yolo_deploy.errors import UnavailableError, YoloDeployError
 from yolo_deploy.extras import require
-from yolo_deploy.graph.artifact import load_artifact, remove_tail, serialize
-from yolo_deploy.graph.fp16 import to_fp32
+from yolo_deploy.graph.artifact import load_fp32_network, serialize
 from yolo_deploy.graph.int8 import unsigned_activations
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.fitting import fits_in_bytes, network_bytes, network_input
@@ -40,13 +39,11 @@ class OpenVinoCpu(Backend):
 
     def __init__(self, path: Path, batch: int, threads: int | None = None) -> None:
         self.version = f"OpenVINO {openvino().__version__.partition('-')[0]}"
-        (model, self.spec), self.batch = load_artifact(path), batch
+        (model, self.spec), self.batch = load_fp32_network(path), batch
         if self.spec.precision == "int8" and int8_products_saturate():
             raise UnavailableError(
                 "this CPU has no VNNI, so OpenVINO's INT8 sums could overflow. Use onnxruntime."
             )
-        remove_tail(model, self.spec)
-        to_fp32(model)
         unsigned_activations(model)
         content, self._takes_bytes = serialize(model), fits_in_bytes(self.spec)
         self._streams = CpuStreams(batch, threads, partial(_Network, content, self.spec, threads))

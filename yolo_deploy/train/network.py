@@ -64,8 +64,7 @@ def training_network(
 
 def size_step(architecture: dn.Architecture) -> int:
     """What its size can change by, or 0 if a dense layer fixes it."""
-    is_dense = any(isinstance(layer, dn.Connected | dn.Local) for layer in architecture.layers)
-    return 0 if is_dense else max(layer_strides(architecture))
+    return 0 if architecture.has_dense_layers else max(layer_strides(architecture))
 
 
 def _norm(usual: nn.BatchNorm2d, index: int, is_trained: bool, recipe: Recipe) -> nn.BatchNorm2d:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_yaml, shipped_folder
+from yolo_deploy.files import read_yaml, shipped_or_own
 from yolo_deploy.settings import Settings
 from yolo_deploy.train.overlap import BoxLoss
 
@@ -67,7 +66,7 @@ _KINDS = {field.name: field.type for field in fields(Recipe)}
 
 def read_recipe(names: Sequence[str], changes: Sequence[str] = ()) -> Recipe:
     """The base, then each of these shipped recipes or files, then changes as key=value."""
-    paths = map(_recipe_file, (BASE, *names))
+    paths = (shipped_or_own(name, "configs/recipes", "recipe") for name in (BASE, *names))
     layers = [Settings(read_yaml(path), str(path)) for path in paths]
     layers.append(Settings(dict(map(_change, changes)), "--set"))
     values: dict[str, Any] = {}
@@ -75,15 +74,6 @@ def read_recipe(names: Sequence[str], changes: Sequence[str] = ()) -> Recipe:
         layer.allow(_KINDS)
         values |= {key: _value(layer, key) for key in _KINDS if key in layer}
     return Recipe(**values)
-
-
-def _recipe_file(name: str) -> Path:
-    shipped = {path.stem: path for path in sorted(shipped_folder("configs").glob("recipes/*.yaml"))}
-    if not (path := shipped.get(name, Path(name))).exists():
-        raise YoloDeployError(
-            f"{name} is neither a file nor a shipped recipe ({', '.join(shipped)})."
-        )
-    return path
 
 
 def _change(text: str) -> tuple[str, str]:

@@ -65,12 +65,13 @@ def load_start(job: Job, reporter: Reporter) -> Start:
             names = read_names(file)
         if job.pretrained and not weights:
             raise YoloDeployError(f"there is no {cfg.stem}.weights beside {cfg}. Give --weights.")
+    loaded: Weights = []
     if weights:
         architecture, loaded = read_starting_weights(weights, architecture)
     # Random weights suit any size, but a dense layer's trained ones do not.
     if job.size:
-        architecture = resized(architecture, job.size, len(loaded) if weights else 0)
-    return Start(architecture, loaded if weights else [], names)
+        architecture = resized(architecture, job.size, len(loaded))
+    return Start(architecture, loaded, names)
 
 
 def _from_checkpoint(job: Job, names: tuple[str, ...]) -> Start:

@@ -9,8 +9,7 @@ import onnx_ir as ir
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu.device import open_device
-from yolo_deploy.graph.artifact import load_artifact, remove_tail
-from yolo_deploy.graph.fp16 import to_fp32
+from yolo_deploy.graph.artifact import load_fp32_network
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
@@ -74,10 +73,7 @@ def _artifact(path: Path, device: str | None) -> Stage:
 
     @cache
     def network() -> ir.Model:
-        model, spec = load_artifact(path)
-        remove_tail(model, spec)
-        to_fp32(model)
-        return model
+        return load_fp32_network(path)[0]
 
     def heads(pixels: Array) -> list[Array]:
         return [*Probe(network(), backend.spec.network_outputs)(pixels).values()]
