@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,11 +15,13 @@ from tests.support import reference, tails
 from tests.support.boxes import assert_same_boxes, table_rows
 from tests.support.heads import make_spec, random_heads
 from tests.support.models import KINDS
-from yolo_deploy.engine import plugins
+from yolo_deploy.engine import fields, plugins
+from yolo_deploy.engine.builder import BuildOptions, compile_network, state_kernel_shapes
 from yolo_deploy.engine.description import EngineDescription, unpack_labels
 from yolo_deploy.engine.plugin_library import FILE_NAME, find_plugin_library
 from yolo_deploy.engine.tail import swap_tail
 from yolo_deploy.gpu import kernels
+from yolo_deploy.gpu.device import first_device
 from yolo_deploy.gpu.parameters import CANDIDATES
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.runtime.sessions import open_session
@@ -109,6 +111,29 @@ def test_plugins_made_from_their_stored_fields_launch_the_kernels(tensorrt, stre
         kept = run(plugins.NMS, kernels.NmsSettings.of(spec), [trt.int32], inputs, 300)
         rows = table_rows(tails.get_tables(stream, kept, 2))[1]
     assert_same_boxes(rows, reference.detect([head[1] for head in heads], spec, Thresholds()))
+
+
+def test_fields_are_also_read_by_address_as_old_bindings_need(tensorrt, monkeypatch):
+    monkeypatch.setattr(fields, "_repeats_the_first_value", lambda _: True)
+    settings = kernels.NmsSettings([64, 32], [300], [0.5])
+    stored, _kept = fields.to_fields(tensorrt.api, type(settings), asdict(settings))
+    assert fields.from_fields(tensorrt.api, type(settings), stored) == settings
+
+
+def test_int8_convolutions_are_given_their_kernel_shapes(small):
+    model, _ = load_artifact(small("yolo", "int8"))
+    convs = [node for node in model.graph if node.op_type == "Conv"]
+    expected = [conv.attributes.pop("kernel_shape").as_ints() for conv in convs]
+    state_kernel_shapes(model)
+    assert [conv.attributes.get_ints("kernel_shape") for conv in convs] == expected
+
+
+def test_a_graph_that_does_not_parse_gives_the_cause_once(tensorrt, small):
+    model, _ = load_artifact(small("classifier"))
+    model.graph[0].op_type = "Unheard"
+    with pytest.raises(yd.YoloDeployError, match="could not parse") as error:
+        compile_network(model, None, BuildOptions(), first_device(), Path("a.onnx"))
+    assert str(error.value).count("Plugin not found") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The C++ TensorRT path against Python's. Run `make cpp` first, with the SDK of the TensorRT that
 Python has: an engine loads only in the version that built it."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,9 @@ def test_embedded_code_runs_only_with_consent(build, small, run):
     engine = build(small(), confidence=0.1, embed_plugins=True, plugin_library=PLUGINS)
     assert "--trust-engine" in detect(engine, "photos", program=PROGRAM, status=1)[1]
     arguments = (engine, "photos", "--trust-engine")
-    assert_same_lines(detect(*arguments, program=PROGRAM)[0], python_lines(run, *arguments), 0.1)
+    # In a new process, since this one has registered the Python plugins under the same names.
+    expected, _ = detect("-m", "yolo_deploy", "detect", *arguments, program=sys.executable)
+    assert_same_lines(detect(*arguments, program=PROGRAM)[0], expected, 0.1)
 
 
 def test_engines_that_cannot_do_what_is_asked(build, small, run):

@@ -4,10 +4,13 @@ The "emulated" back end runs the pipeline's own code and the kernels' source aro
 CPU network. It checks buffers, batching and graph reuse, and says nothing about CUDA.
 """
 
+import gc
 import json
+import mmap
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -58,17 +61,20 @@ class Emulated(OnnxCuda):
 
 
 @pytest.fixture(params=["emulated", TORCH, ONNXRUNTIME, PLUGINS, NO_PLUGINS])
-def start(request, tmp_path):
+def start(request, tmp_path_factory):
+    @cache
+    def engine(onnx, batch):
+        options = {"plugins": request.param == "plugins", "fixed_thresholds": False}
+        output = tmp_path_factory.mktemp("engine") / "a.engine"
+        return yd.build(onnx, batch=batch, output=output, **options)
+
     def backend(onnx, batch):
         if request.param == "emulated":
             return Emulated(onnx, EmulatedStream(), batch)
         if request.param == "torch":
             source, spec = load_source(onnx.with_suffix(".cfg")), load_artifact(onnx)[1]
             return open_torch(source, spec.precision, "cuda", batch)
-        if request.param == "onnxruntime":
-            return onnx
-        options = {"plugins": request.param == "plugins", "fixed_thresholds": False}
-        return yd.build(onnx, batch=batch, output=tmp_path / "a.engine", **options)
+        return onnx if request.param == "onnxruntime" else engine(onnx, batch)
 
     def start(onnx, batch=1, runner=DETECTOR):
         try:
@@ -280,15 +286,36 @@ def test_the_least_used_graph_makes_room(small, monkeypatch):
     assert stream.graphs == 4
 
 
-@pytest.mark.parametrize("start", [TORCH, PLUGINS], indirect=True)
-def test_gpu_memory_stays_flat(start, small):
-    free = []
-    for _ in range(6):
-        with start(small(), batch=8) as detector:
-            detector(IMAGES * 20)
+def assert_flat_memory(work, warm_ups, repeats):
+    """The GPU's figure is for the whole device, so nothing else may be using it."""
+
+    def used_after(count):
+        for _ in range(count):
+            work()
+        gc.collect()
+        resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
         with open_device(0).current():
-            free.append(call("cuMemGetInfo"))
-    assert free[1] - free[-1] < 8 << 20
+            return np.array([resident, -call("cuMemGetInfo")]) / 2**20
+
+    before = used_after(warm_ups)
+    host_mib, gpu_mib = used_after(repeats) - before
+    assert host_mib < 32 and gpu_mib < 8
+
+
+@pytest.mark.parametrize("start", [TORCH, ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
+def test_memory_stays_flat_over_50_000_frames(start, small):
+    frames = (IMAGES * 12)[:100]  # Several upload sizes, and a short last batch.
+    with start(small(), batch=8) as detector:
+        assert_flat_memory(lambda: detector(frames), warm_ups=10, repeats=500)
+
+
+@pytest.mark.parametrize("start", [TORCH, ONNXRUNTIME, PLUGINS], indirect=True)
+def test_memory_stays_flat_over_100_opens_and_closes(start, small):
+    def use_once():
+        with start(small()) as detector:
+            detector(IMAGES[0])
+
+    assert_flat_memory(use_once, warm_ups=5, repeats=100)
 
 
 @pytest.mark.gpu

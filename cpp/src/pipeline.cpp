@@ -61,6 +61,16 @@ void require_readable(const void* address, int device) {
                     std::to_string(device) + ". Open the model with that `device`.");
 }
 
+// Only TensorRT-RTX can say beforehand.
+bool is_capturable([[maybe_unused]] nvinfer1::IExecutionContext& context,
+                   [[maybe_unused]] cudaStream_t stream) {
+#ifdef TRT_MAJOR_RTX
+    return context.isStreamCapturable(stream);
+#else
+    return true;
+#endif
+}
+
 }  // namespace
 
 Pipeline::Pipeline(const Engine& engine) : engine_(engine) {
@@ -165,7 +175,9 @@ void Pipeline::launch(int batch, std::size_t upload_bytes) {
 
     // Without plugins, NMS is a loop whose length the host must read from the GPU.
     if (!is_new || !engine_.has_plugins) return;
-    Graph graph = capture(gpu_->stream.get(), [&] { enqueue(batch, upload_bytes); });
+    Graph graph;
+    if (is_capturable(*gpu_->contexts[batch], gpu_->stream.get()))
+        graph = capture(gpu_->stream.get(), [&] { enqueue(batch, upload_bytes); });
     if (!graph) forget_tensorrt_errors();
     recordings.push_front({batch, upload_bytes, std::move(graph)});
     if (recordings.size() > kMaxGraphs) recordings.pop_back();

@@ -40,8 +40,10 @@ class TensorRt:
         self._errors.clear()
         return text
 
-    def failure(self, what: str) -> YoloDeployError:
-        return YoloDeployError(f"{self.name} could not {what}.{self.take_errors()}")
+    def failure(self, what: str, *causes: str) -> YoloDeployError:
+        logged = self.take_errors()
+        others = "".join(f"\n  {cause}" for cause in causes if cause.strip() not in logged)
+        return YoloDeployError(f"{self.name} could not {what}.{logged}{others}")
 
 
 @cache

@@ -1,11 +1,10 @@
 """YoloDecode and YoloNms as Python IPluginV3 plugins: thin adapters over gpu/kernels.py."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
+from yolo_deploy.engine.fields import from_fields, to_fields
 from yolo_deploy.engine.library import Flavor, TensorRt, installed_tensorrts, load_tensorrt
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.device import current_device
@@ -36,16 +35,6 @@ def _creators(trt: Any) -> list[Any]:
     bases = (trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime)
     box_table_types = [trt.int32, trt.float32, trt.float32, trt.int32]
 
-    def plugin_fields(settings_type: Any, values: dict[str, list[Any]]) -> Any:
-        def make(field: Any) -> Any:
-            dtype = np.float32 if field.type == list[float] else np.int32
-            kind = getattr(trt.PluginFieldType, dtype.__name__.upper())
-            return trt.PluginField(field.name, np.array(values.get(field.name, []), dtype), kind)
-
-        # The collection points into these arrays and names, so both are returned to be kept.
-        made = [make(field) for field in fields(settings_type)]
-        return trt.PluginFieldCollection(made), made
-
     class Plugin(*bases):  # type: ignore[misc]
         """Both plugins return a table for each image: a count, boxes, scores and classes."""
 
@@ -55,7 +44,7 @@ def _creators(trt: Any) -> list[Any]:
             self.plugin_name, self.plugin_version, self.plugin_namespace = self.NAME, VERSION, ""
             self.num_outputs = len(box_table_types)
             self.settings = settings
-            self.stored_fields = plugin_fields(self.SETTINGS, asdict(settings))
+            self.stored_fields = to_fields(trt, self.SETTINGS, asdict(settings))
 
         def get_capability_interface(self, _: Any) -> "Plugin":
             return self
@@ -136,10 +125,10 @@ def _creators(trt: Any) -> list[Any]:
         def __init__(self, plugin: Any) -> None:
             super().__init__()
             self.name, self.plugin_version, self.plugin_namespace = plugin.NAME, VERSION, ""
-            self.plugin, self.empty_fields = plugin, plugin_fields(plugin.SETTINGS, {})
+            self.plugin, self.empty_fields = plugin, to_fields(trt, plugin.SETTINGS, {})
             self.field_names = self.empty_fields[0]
 
         def create_plugin(self, _: str, given: Any, __: Any) -> Any:
-            return self.plugin(self.plugin.SETTINGS(**{f.name: f.data.tolist() for f in given}))
+            return self.plugin(from_fields(trt, self.plugin.SETTINGS, given))
 
     return [Creator(Decode), Creator(Nms)]

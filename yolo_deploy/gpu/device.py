@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from yolo_deploy.errors import UnavailableError, YoloDeployError
-from yolo_deploy.extras import require
+from yolo_deploy.extras import install_command, require
 from yolo_deploy.gpu.compiler import compile_kernels
 
 
@@ -79,6 +79,14 @@ def open_device(ordinal: int) -> Device:
         ) from error
     if status:
         raise UnavailableError(f"no NVIDIA GPU can be used ({status.name}). Check `nvidia-smi`.")
+    # NVRTC has the bindings' major version, and an older driver cannot load its code.
+    has, needs = call("cuDriverGetVersion") // 1000, driver().CUDA_VERSION // 1000
+    if has < needs:
+        remedy = f", or run {install_command('cuda12')}" if has == 12 else ""
+        raise UnavailableError(
+            f"the NVIDIA driver is for CUDA {has}, and cuda-bindings for CUDA {needs}. "
+            f"Update the driver{remedy}."
+        )
     if ordinal >= (count := call("cuDeviceGetCount")):
         raise UnavailableError(f"there is no cuda:{ordinal}: the last GPU is cuda:{count - 1}.")
     return Device(ordinal)

@@ -1,7 +1,9 @@
 """The network on ONNX Runtime's CUDA kernels, between our own resize, decode and NMS."""
 
 import math
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,8 @@ def require_cuda_provider() -> None:
 
 
 def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
-    onnxruntime().preload_dlls()
+    with redirect_stdout(sys.stderr):  # It prints what it cannot load, and results go to stdout.
+        onnxruntime().preload_dlls()
     settings = {"device_id": ordinal, "use_tf32": 0, **options}
     session = open_session(model, (CUDA_PROVIDER, {k: str(v) for k, v in settings.items()}))
     # When CUDA or cuDNN does not load, ONNX Runtime carries on with the CPU.

@@ -35,6 +35,7 @@ Addresses = dict[str, int]
 
 ALIGNMENT = 256  # TensorRT's requirement for every tensor.
 MAX_GRAPHS = 64
+_capturing = threading.Lock()
 
 
 def _aligned_offsets(sizes: Sequence[int]) -> list[int]:
@@ -54,15 +55,17 @@ def describe_frame(place: Placement, address: int, strides: Sequence[int]) -> Fr
 
 
 @contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A collection could free some other object's GPU memory, which would spoil a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _undisturbed() -> Iterator[None]:
+    """A capture is spoilt by a garbage collection that frees GPU memory, and by another capture's
+    start in PyTorch, which synchronises the whole device."""
+    with _capturing:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 class Pipeline(Backend):
@@ -191,7 +194,7 @@ class Pipeline(Backend):
         if (graph := self._graphs.pop((batch, part), None)) is None:
             # A plain run first: compiling, tuning and allocating cannot happen during a capture.
             self._run(Graph(enqueue))
-            with _no_garbage_collection():
+            with _undisturbed():
                 graph = self.capture(batch, enqueue)
         self._graphs[batch, part] = graph
         if len(self._graphs) > MAX_GRAPHS:

@@ -35,14 +35,16 @@ def read_plan(path: Path) -> bytes:
 def deserialize(
     plan: bytes | memoryview, source: Path, trusted: bool = False
 ) -> tuple[TensorRt, Any, Any]:
-    if not trusted and re.search(b"getCreators", plan):
+    carries_plugins = re.search(b"getCreators", plan)
+    if carries_plugins and not trusted:
         raise YoloDeployError(
             f"{source} carries a plugin library, whose code would run when it is loaded. If you "
             "trust it, add --trust-engine, or trust_engine=True."
         )
     complaints = ""
     for library in installed_tensorrts():
-        register_with(library)
+        if not carries_plugins:  # Classic TensorRT refuses a library whose names are taken.
+            register_with(library)
         runtime = library.api.Runtime(library.logger)
         runtime.engine_host_code_allowed = trusted
         if not trusted:
