@@ -1,6 +1,7 @@
 """What both kinds of package share: the folder, the refusals and the engine's source."""
 
 import re
+import resource
 import shlex
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from yolo_deploy.graph.artifact import load_artifact, read_onnx, serialize, stam
 from yolo_deploy.packaging import contents
 
 HOSTS = pytest.mark.parametrize("host", ["--triton", "--deepstream"])
-AWKWARD = "a \"b\" 'c';\n$(touch x) 猫 @ENGINE@"
+AWKWARD = " -a \"b\" 'c';\n$(touch x) `touch y` #\\n 猫 @ENGINE@ "
 
 
 def with_spec(artifact, path, **changes):
@@ -45,6 +46,9 @@ def test_names_and_paths_reach_no_script_or_config(run, small, host):
     for script in folder.glob("*.sh"):
         assert f"./{script.name}" in result.err
         subprocess.run(["bash", "-n", script], check=True)
+    script = [folder / "serve.sh", "gpu"] if host == "--triton" else [folder / "run.sh", artifact]
+    started = subprocess.run(script, capture_output=True, text=True)
+    assert started.stderr == "error: there is no engine yet. Run ./build.sh.\n"
 
 
 @pytest.mark.parametrize(
@@ -71,12 +75,54 @@ def test_nothing_is_overwritten(run, small, monkeypatch):
 
 
 @pytest.mark.parametrize("exists", [False, True])
-def test_a_failed_write_leaves_nothing(tmp_path, exists):
+def test_a_full_disk_leaves_nothing(tmp_path, exists):
     folder = tmp_path / "parent" / "package"
     (folder if exists else folder.parent).mkdir(parents=True)
-    with pytest.raises(YoloDeployError, match="cannot write"):
-        contents.write_folder(folder, {"first": "fits", "x" * 300: "does not"})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(YoloDeployError, match=r"^cannot write .*: File too large\..*$"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+        try:
+            contents.write_folder(folder, {"first": "fits", "second": bytes(101)})
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert list(folder.parent.rglob("*")) == ([folder] if exists else [])
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_kill_leaves_no_package_and_no_obstacle(tmp_path, exists):
+    folder = tmp_path if exists else tmp_path / "package"
+    code = (
+        "import os, pathlib, sys\n"
+        "from yolo_deploy.packaging.contents import write_folder\n"
+        "sys.addaudithook(lambda event, _: event == 'os.rename' and os.kill(os.getpid(), 9))\n"
+        "write_folder(pathlib.Path(sys.argv[1]), {'old': ''})"
+    )
+    assert subprocess.run([sys.executable, "-c", code, folder]).returncode == -9
+    assert [path.suffix for path in tmp_path.iterdir()] == [".partial"]
+    contents.write_folder(folder, {"new": ""})
+    assert list(folder.iterdir()) == [folder / "new"]
+
+
+def test_an_empty_folder_gets_its_scripts_last_and_ctrl_c_empties_it(tmp_path, monkeypatch):
+    rename, seen = Path.rename, []
+
+    def interrupted(path, target):
+        if target == tmp_path / "build.sh":
+            seen.extend(sorted(path.name for path in tmp_path.glob("[!.]*")))
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        contents.write_folder(tmp_path, {"a": "", "build.sh": "", "c/d": ""})
+    assert seen == ["a", "c"] and not any(tmp_path.iterdir())
+
+
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
+    (tmp_path / "labels.txt").write_text("mine")
+    with pytest.raises(YoloDeployError, match="never overwrites"):
+        contents.write_folder(tmp_path, {"labels.txt": "ours"})
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +144,8 @@ def test_bad_options(run, small, arguments, message):
 def test_only_a_detectors_onnx_file_is_packaged(run, small):
     assert "yd.Classifier" in run("package", small("classifier"), "--triton").err
     assert "Give the .onnx file" in run("package", "model.engine", "--triton").err
+    onnx.save(onnx.load(small()), "m.onnx", save_as_external_data=True, size_threshold=256)
+    assert "weights in another file" in run("package", "m.onnx", "--triton").err
 
 
 def test_packaging_imports_no_torch_or_tensorrt(small, tmp_path):

@@ -99,12 +99,12 @@ def test_thresholds_are_constants_in_the_engine(run, small):
 
 
 def test_each_label_keeps_its_line(run, small):
-    labels = ('a;b\n"c"', "", "猫" * 50, "ünï 'x'")
+    labels = ('a;b\n"c"', "", "猫" * 50, " -ünï 'x' \\ #$(y) ")
     config, said = packaged(run, with_spec(small(classes=4), "m.onnx", labels=labels))
     lines = Path("out", config["labelfile-path"]).read_text("utf-8").split("\n")
     assert lines == ['a,b "c"', "1", "猫" * 42, labels[3], ""]
     assert config["num-detected-classes"] == "4"
-    assert 'a,b "c"' in said and labels[3] not in said
+    assert f"{labels[0]!r} to {lines[0]!r}" in said and "ünï" not in said
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")

@@ -46,12 +46,9 @@ def photos(tmp_path_factory):
 @pytest.fixture
 def port(artifact, tmp_path):
     """Serves `direct` from cpu/, and `front` from gpu/ with ONNX Runtime in the engine's place."""
-    direct, front = (
-        package(artifact, tmp_path / folder, PackageOptions("triton", name=name, confidence=0.125))[
-            0
-        ]
-        for name, folder in (("direct", "the user's folder"), ("front", "front"))
-    )
+    direct, front = tmp_path / AWKWARD, tmp_path / "front"
+    for name, folder in (("direct", direct), ("front", front)):
+        package(artifact, folder, PackageOptions("triton", name=name, confidence=0.125))
     shutil.copy(ROOT / "tests/support/triton_engine.py", front / "gpu/front_engine/1/model.py")
     shutil.copy(artifact, front / "gpu/front_engine/1/model.onnx")
     for config in front.glob("gpu/*/config.pbtxt"):
@@ -67,7 +64,7 @@ def test_a_real_server(port, artifact, photos, run):
         for model in ("direct", "front"):
             check_eight_clients(port, model, detector, photos)
             check_a_request_of_several(port, model, detector, photos)
-    check_the_example(port, artifact, photos, run)
+    check_the_client(port, artifact, photos, run)
 
 
 def check_eight_clients(port, model, detector, photos):
@@ -113,12 +110,12 @@ def check_a_request_of_several(port, model, detector, photos):
     assert status == 400 and "image 1" in error
 
 
-def check_the_example(port, artifact, photos, run):
-    def example(*arguments):
-        command = [triton.PYTHON, ROOT / "examples/triton_client.py", "direct", *arguments]
+def check_the_client(port, artifact, photos, run):
+    def client(*arguments):
+        command = [triton.PYTHON, Path(AWKWARD, "client.py"), "direct", *arguments]
         return subprocess.run([*command, f"--url=127.0.0.1:{port}"], capture_output=True, text=True)
 
-    served = example(*photos[:4], __file__, *photos[4:], "--conf", "0.1875")
+    served = client(*photos[:4], __file__, *photos[4:], "--conf", "0.1875")
     assert served.returncode == 1 and served.stderr.count("error:") == 1, served.stderr
     own = run("detect", artifact, *photos, "--conf", "0.1875", "--json").out
     for lines in zip(served.stdout.splitlines(), own.splitlines(), strict=True):
@@ -128,13 +125,13 @@ def check_the_example(port, artifact, photos, run):
         assert all(box["label"] == LABELS[box["class_id"]] for box in boxes[0])
         rows = ([[*b["xyxy"], b["confidence"], b["class_id"]] for b in side] for side in boxes)
         assert_same_boxes(*rows, pixels=0.02, score=1e-4)
-    assert json.loads(example(photos[0], "--conf", "1").stdout)["detections"] == []
+    assert json.loads(client(photos[0], "--conf", "1").stdout)["detections"] == []
 
 
 def test_the_configs_parse_and_name_every_tensor_of_the_engine(run, small):
     """Triton refuses an engine that has a tensor which its config leaves out."""
-    labels = tuple(letter * 2000 for letter in "abc")
-    run("package", with_spec(small(), "m.onnx", labels=labels), "--triton", "--batch", 5)
+    labels = tuple(letter * 256 for letter in "😀😁😂😃")
+    run("package", with_spec(small(classes=4), "m.onnx", labels=labels), "--triton", "--batch", 5)
     cpu, front, engine = triton.parse_configs(sorted(Path("m-triton").glob("*/*/config.pbtxt")))
     assert (cpu["input"], cpu["output"]) == (front["input"], front["output"])
     assert all(c["maxBatchSize"] == 5 and "dynamicBatching" in c for c in (cpu, front, engine))
@@ -148,9 +145,3 @@ def test_the_configs_parse_and_name_every_tensor_of_the_engine(run, small):
         assert declared == {v.name: kinds[v.type.tensor_type.elem_type] for v in values}
     dims = {t["name"]: list(map(int, t["dims"])) for t in engine["input"] + engine["output"]}
     assert dims == shapes_of([*graph.input, *graph.output]) | {"labels": [len(pack_labels(labels))]}
-
-
-def test_serving_with_no_engine_says_what_to_run(run, small):
-    run("package", small(), "--triton", "-o", "out")
-    result = subprocess.run(["out/serve.sh", "gpu"], capture_output=True, text=True)
-    assert result.returncode == 1 and "Run ./build.sh" in result.stderr

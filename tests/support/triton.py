@@ -49,13 +49,14 @@ def serving(package, scratch, *options):
         (backend / part.name).symlink_to(part)
     (wheel,) = package.glob("*.whl")
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-compile"]
-    subprocess.run([*pip, "--target", scratch / "wheel", wheel], check=True)
+    # Its Python can ignore PYTHONPATH, but always looks in the current folder first.
+    subprocess.run([*pip, "--target", ".", wheel.name], cwd=package, check=True)
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     environment = os.environ | {
         "PATH": f"{server / 'bin'}:{PYTHON.parent}:{os.environ['PATH']}",
-        "PYTHONPATH": f"{scratch / 'wheel'}:{installed}",
+        "PYTHONPATH": str(installed),
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),  # For libpython.
     }
     command = [

@@ -13,6 +13,8 @@ from yolo_deploy.errors import YoloDeployError
 Files = dict[str, str | bytes]
 """Content by relative path. A path that ends in a slash is an empty folder."""
 
+_PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -42,7 +44,9 @@ def source_files(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def require_free(folder: Path) -> None:
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+    """What a killed run has left in a folder does not count."""
+    is_empty = folder.is_dir() and all(_PARTIAL.fullmatch(p.name) for p in folder.iterdir())
+    if os.path.lexists(folder) and not is_empty:
         raise YoloDeployError(
             f"{folder} already exists, and a package never overwrites anything. "
             "Remove it, or name a new or empty folder with -o."
@@ -55,9 +59,9 @@ def write_folder(folder: Path, files: Files) -> None:
     try:
         for name, content in files.items():
             _write(partial, name, content)
+        require_free(folder)  # It may have been taken meanwhile.
         if partial.parent == folder:
-            for entry in list(partial.iterdir()):
-                entry.rename(folder / entry.name)
+            _move_up(partial)
         else:
             partial.rename(folder)
     except OSError as error:
@@ -66,6 +70,23 @@ def write_folder(folder: Path, files: Files) -> None:
         ) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _move_up(partial: Path) -> None:
+    """Scripts go last, so a kill between two renames leaves none that lacks its files."""
+    folder = partial.parent
+    names = [path.name for path in sorted(partial.iterdir(), key=lambda p: p.suffix == ".sh")]
+    try:
+        for name in names:
+            (partial / name).rename(folder / name)
+    except BaseException:
+        for name in reversed(names):
+            if not (partial / name).exists():
+                (folder / name).rename(partial / name)
+        raise
+    for path in folder.iterdir():
+        if _PARTIAL.fullmatch(path.name):
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _write(root: Path, name: str, content: str | bytes) -> None:

@@ -47,10 +47,11 @@ def deepstream_contents(kit: EngineKit) -> Contents:
         **kit.files(_ENGINE),
     }
     warnings = _differences(spec)
-    if changed := [ours for ours, own in zip(labels, spec.labels, strict=True) if ours != own]:
+    pairs = zip(spec.labels, labels, strict=True)
+    if changed := [f"{own!r} to {line!r}" for own, line in pairs if line != own]:
         warnings.append(
-            f"A DeepStream label is one line of 1 to {_LABEL_BYTES} bytes with no semicolon, "
-            f"so labels.txt has changed these: {some_of(map(repr, changed))}."
+            f"A DeepStream label is 1 to {_LABEL_BYTES} bytes with no semicolon or control "
+            f"character, so labels.txt has changed {some_of(changed)}."
         )
     return Contents(files, _STEPS, warnings)
 
@@ -58,7 +59,7 @@ def deepstream_contents(kit: EngineKit) -> Contents:
 def _label_line(label: str, index: int) -> str:
     """nvinfer cuts a line at a semicolon, and skips an empty one, which shifts the later labels."""
     line = re.sub(r"[\x00-\x1f]", " ", label).replace(";", ",")
-    return line.encode()[:_LABEL_BYTES].decode(errors="ignore").strip() or str(index)
+    return line.encode()[:_LABEL_BYTES].decode(errors="ignore") or str(index)
 
 
 def _differences(spec: ModelSpec) -> list[str]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+import onnx_ir as ir
+
 from yolo_deploy.engine import ENGINE_SUFFIXES
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.graph.artifact import load_artifact
@@ -51,6 +53,12 @@ def package(onnx: Path, output: Path | None, options: PackageOptions) -> tuple[P
         raise YoloDeployError(
             f"{onnx} is not a detector of whole images, and only those are packaged. "
             "Serve a classifier with yd.Classifier, or with the engine from `build`."
+        )
+    weights = (value.const_value for value in model.graph.initializers.values())
+    if any(isinstance(tensor, ir.ExternalTensor) for tensor in weights):
+        raise YoloDeployError(
+            f"{onnx} keeps its weights in another file, which a package would lack. "
+            "Give the file that `export` wrote."
         )
     thresholds = spec.thresholds.override(options.confidence, options.iou, options.agnostic)
     spec = replace(spec, thresholds=thresholds)

@@ -56,6 +56,7 @@ def triton_contents(kit: EngineKit, artifact: bytes, name: str) -> Contents:
     files: Files = {
         wheel_name: wheel,
         "install.sh": template("install.sh", wheel=wheel_name),
+        "client.py": template("client.py.in"),
         "serve.sh": template("serve.sh", engine=engine, plugin_library=PLUGIN_LIBRARY),
         f"cpu/{name}/config.pbtxt": front + _CPU,
         f"cpu/{name}/1/{ONNX_FILE}": artifact,
@@ -69,8 +70,8 @@ def triton_contents(kit: EngineKit, artifact: bytes, name: str) -> Contents:
         files[f"{repository}/{name}/1/model.py"] = template("model.py.in")
         files[f"{repository}/{name}/1/{SPEC_FILE}"] = kit.spec.to_json()
     client = [
-        "# Then, from the yolo-deploy checkout:",
-        f"python examples/triton_client.py {name} photo.jpg",
+        "# Then, in another terminal:",
+        f'pip install "tritonclient[http]" && python client.py {name} photo.jpg',
     ]
     return Contents(files | kit.files(f"gpu/{engine}/1/model.plan"), _STEPS + client)
 

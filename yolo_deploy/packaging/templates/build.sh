@@ -2,7 +2,8 @@
 # Builds the engine, and the libraries that it needs. Run it with the TensorRT and on the kind of
 # GPU that will serve. Arguments go to trtexec.
 set -euo pipefail
-cd "$(dirname "$0")"
+script=$(realpath -- "$0")
+cd "${script%/*}"
 
 : "${TENSORRT_ROOT:=/usr}" "${CUDA_HOME:=/usr/local/cuda}" "${CXX:=g++}"
 : "${DEEPSTREAM_ROOT:=/opt/nvidia/deepstream/deepstream}"
@@ -21,10 +22,14 @@ trap 'rm -rf "$scratch" engine.partial' EXIT
 
 if [ -d plugins ]; then
     need cmake "Install it, or package with --no-plugins."
-    # From a copy, because nvcc fails on a path with a quote in it.
+    # Elsewhere, because CMake and nvcc fail on a path with a quote or a backslash in it.
     cp -r plugins "$scratch/plugins"
-    cmake -S "$scratch/plugins" -B "$scratch/build" -DTENSORRT_ROOT="$TENSORRT_ROOT"
-    cmake --build "$scratch/build" --parallel --target yolo_deploy_plugins
+    root=$(realpath -- "$TENSORRT_ROOT")
+    (
+        cd "$scratch"
+        cmake -S plugins -B build -DTENSORRT_ROOT="$root"
+        cmake --build build --parallel --target yolo_deploy_plugins
+    )
     # install makes a new file, so a running server keeps the one that it has loaded.
     install "$scratch/build/libyolo_deploy_plugins.so" @PLUGIN_LIBRARY@
     options=(--dynamicPlugins=./@PLUGIN_LIBRARY@)
@@ -34,9 +39,10 @@ fi
 
 if [ -f parser.cpp ]; then
     need "$CXX" "Install it, or set CXX."
-    "$CXX" -std=c++17 -O2 -shared -fPIC parser.cpp -o @PARSER_LIBRARY@ \
+    "$CXX" -std=c++17 -O2 -shared -fPIC parser.cpp -o "$scratch/parser.so" \
         -isystem "$DEEPSTREAM_ROOT/sources/includes" -isystem "$CUDA_HOME/include" \
         -I "$TENSORRT_ROOT/include" "${libraries[@]}"
+    install "$scratch/parser.so" @PARSER_LIBRARY@
 fi
 
 # The graph's types set the precision. The engine takes its name only once it has run.
@@ -45,5 +51,7 @@ trtexec --onnx=tensorrt.onnx --saveEngine=engine.partial --stronglyTyped --noTF3
     --optShapes=@LARGEST@ \
     --maxShapes=@LARGEST@ \
     "${options[@]}" "$@"
+# git and object stores drop the engine's folder while it is empty.
+mkdir -p "$(dirname @ENGINE@)"
 mv engine.partial @ENGINE@
 echo "Built @ENGINE@."

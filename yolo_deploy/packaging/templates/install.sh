@@ -1,8 +1,12 @@
 #!/usr/bin/env bash
 # Installs yolo-deploy, and CMake for build.sh, in the Python that Triton runs.
 set -euo pipefail
-cd "$(dirname "$0")"
+script=$(realpath -- "$0")
+cd "${script%/*}"
 
 # Triton's Python back end is compiled for the NumPy that it came with, so that one stays.
 numpy=$(python3 -c 'import numpy; print(numpy.__version__)')
-python3 -m pip install "./@WHEEL@[cpu]" "numpy==$numpy" cmake
+# The extra is named apart, because pip does not see one after a path that has a newline.
+python3 -m pip install ./@WHEEL@ "yolo-deploy[cpu]" "numpy==$numpy" cmake
+# pip keeps a copy that has the same version number, though its code may differ.
+python3 -m pip install --force-reinstall --no-deps ./@WHEEL@

@@ -5,19 +5,26 @@ set -euo pipefail
 fail() { echo "error: $1" >&2; exit 1; }
 
 case "${1:-}" in
-    *://*) source=(urisourcebin "uri=$1") ;;
+    *://*)
+        # gst-launch would parse these.
+        uri=$1
+        for letter in '"' "'" \\ ' ' $'\t' $'\n'; do
+            uri=${uri//"$letter"/$(printf %%%02X "'$letter")}
+        done
+        ;;
     *)
         [ -f "${1:-}" ] || fail "name a video: ./run.sh FILE|URI"
-        # By descriptor, because gst-launch would parse the quotes in a name.
+        # By descriptor, so that the name need not be made into a URI.
         exec 3<"$1"
-        source=(filesrc location=/dev/fd/3)
+        uri=file:///dev/fd/3
         ;;
 esac
-cd "$(dirname "$0")"
+script=$(realpath -- "$0")
+cd "${script%/*}"
 [ -f model.engine ] || fail "there is no engine yet. Run ./build.sh."
 
 # nvstreammux brings every source to one size. Padding there keeps the objects' shapes.
-exec gst-launch-1.0 "${source[@]}" ! decodebin ! nvvideoconvert ! mux.sink_0 \
+exec gst-launch-1.0 uridecodebin "uri=$uri" ! nvvideoconvert ! mux.sink_0 \
     nvstreammux name=mux batch-size=1 enable-padding=1 \
     width="${WIDTH:-1920}" height="${HEIGHT:-1080}" \
     ! nvinfer config-file-path=nvinfer.txt ! nvvideoconvert ! nvdsosd ! "${SINK:-nveglglessink}"

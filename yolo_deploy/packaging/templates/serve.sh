@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Starts Triton on the engine (gpu) or on the ONNX file (cpu).
 set -euo pipefail
-cd "$(dirname "$0")"
+script=$(realpath -- "$0")
+cd "${script%/*}"
 
 fail() { echo "error: $1" >&2; exit 1; }
 
@@ -12,7 +13,7 @@ case "${1:-}" in
 esac
 hash tritonserver 2>/dev/null || fail "tritonserver is not on the PATH. Run this in its container."
 
-# A relative path, because the Python back end hands it to a shell with no quotes.
+# A relative path, because before 25.08 the Python back end hands it to a shell with no quotes.
 options=(--model-repository="$1" --disable-auto-complete-config)
 if [ "$1" = gpu ] && [ -d plugins ]; then
     options+=(--backend-config=tensorrt,plugins=./@PLUGIN_LIBRARY@)
