@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-interfaces \
+.PHONY: demo test fuzz lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-interfaces \
 	bench-training check-ultralytics sample
 
 demo: $(READY)
@@ -11,6 +11,9 @@ demo: $(READY)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
+
+fuzz: $(READY)
+	FUZZ_EXAMPLES=10000 $(BIN)/pytest -n 2 tests/test_fuzz.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -56,7 +59,7 @@ build/triton/.ready: pyproject.toml
 
 # A Python that already has the packages is used as it is, so this needs no network.
 gpu-check:
-	@if $(PYTHON) -c "import cuda.bindings, cv2, onnxruntime, onnxscript, pytest, torch, typer" \
+	@if $(PYTHON) -c "import cuda.bindings, cv2, imagesize, onnxruntime, onnxscript, pytest, torch, typer" \
 		2>/dev/null; then $(PYTHON) -m benchmarks.gpu_check; \
 	else $(MAKE) $(READY) && $(BIN)/python -m benchmarks.gpu_check; fi
 

@@ -20,12 +20,12 @@ from yolo_deploy.darknet.architectures import BUILT_IN
 from yolo_deploy.darknet.weights import write_weights
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import open_device
-from yolo_deploy.runtime.opening import require_gpu
+from yolo_deploy.runtime.opening import require_device
 
 ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "out/gpu-check.md"
-# The tests run side by side, and the benchmarks one by one: 455 s at most, and then the peers.
-TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 180, 35, 15, 75
+# The tests run side by side, and the benchmarks one by one: 720 s at most, and then the peers.
+TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 180, 300, 15, 75
 PEER_SECONDS = 240  # Each exports a model, and builds two or three engines.
 COMMAND = (sys.executable, "-m", "yolo_deploy")
 PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
@@ -79,7 +79,7 @@ def run(step: Step) -> Result:
 
 def lacks(backend: str) -> str | None:
     try:
-        require_gpu(backend, 0)
+        require_device(backend, "cuda")
     except UnavailableError as error:
         return " ".join(str(error).split())
     return None
@@ -90,7 +90,12 @@ def test_steps(no_gpu: str | None) -> list[Step]:
     steps = [Step("Kernels against the reference", kernel_tests, TEST_SECONDS, no_gpu)]
     for title, marks, words, lacking in (
         ("The pipeline around PyTorch", "gpu", "torch and not memory", no_gpu),
-        ("The pipeline around ONNX Runtime", "gpu", "onnxruntime", lacks("onnxruntime")),
+        (
+            "The pipeline around ONNX Runtime",
+            "gpu",
+            "onnxruntime and not memory",
+            lacks("onnxruntime"),
+        ),
         ("TensorRT engines", "tensorrt", "not memory", lacks("tensorrt")),
     ):
         command = (*PYTEST, BACKEND_TESTS, "-m", marks, "-k", words)

@@ -23,8 +23,9 @@ from yolo_deploy.bench.timing import measure
 from yolo_deploy.engine.builder import BuildOptions, compile_network
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
+from yolo_deploy.media.finding import images_under
 from yolo_deploy.media.fitting import Placement, network_bytes
-from yolo_deploy.media.images import Image, images_under, read_image
+from yolo_deploy.media.images import Image, read_image
 from yolo_deploy.media.scenes import generated_scene
 from yolo_deploy.runtime.tensorrt import deserialize
 from yolo_deploy.sources import SourceOptions, TorchSource, load_source

@@ -15,7 +15,8 @@ import numpy as np
 import torch
 
 import yolo_deploy as yd
-from yolo_deploy.media.images import Image, find_images, read_image
+from yolo_deploy.media.finding import find_images
+from yolo_deploy.media.images import Image, read_image
 from yolo_deploy.verification.matching import Matches
 from yolo_deploy.verification.tolerances import TOLERANCES
 

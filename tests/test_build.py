@@ -16,7 +16,7 @@ from tests.support.boxes import assert_same_boxes, table_rows
 from tests.support.heads import make_spec, random_heads
 from tests.support.models import KINDS
 from yolo_deploy.engine import fields, plugins
-from yolo_deploy.engine.builder import BuildOptions, compile_network, state_kernel_shapes
+from yolo_deploy.engine.builder import BuildOptions, compile_network
 from yolo_deploy.engine.description import EngineDescription, unpack_labels
 from yolo_deploy.engine.plugin_library import FILE_NAME, find_plugin_library
 from yolo_deploy.engine.tail import swap_tail
@@ -120,12 +120,10 @@ def test_fields_are_also_read_by_address_as_old_bindings_need(tensorrt, monkeypa
     assert fields.from_fields(tensorrt.api, type(settings), stored) == settings
 
 
-def test_int8_convolutions_are_given_their_kernel_shapes(small):
-    model, _ = load_artifact(small("yolo", "int8"))
+def test_int8_convolutions_state_their_kernel_shapes(adopted):
+    model, _ = load_artifact(adopted("yolov8", "int8"))
     convs = [node for node in model.graph if node.op_type == "Conv"]
-    expected = [conv.attributes.pop("kernel_shape").as_ints() for conv in convs]
-    state_kernel_shapes(model)
-    assert [conv.attributes.get_ints("kernel_shape") for conv in convs] == expected
+    assert {len(conv.attributes.get_ints("kernel_shape", ())) for conv in convs} == {2}
 
 
 def test_a_graph_that_does_not_parse_gives_the_cause_once(tensorrt, small):

@@ -7,7 +7,7 @@ import cv2
 import pytest
 
 import yolo_deploy as yd
-from yolo_deploy.media.images import COLOR_SUFFIXES
+from yolo_deploy.media.finding import COLOR_SUFFIXES
 from yolo_deploy.media.scenes import generated_scene
 
 

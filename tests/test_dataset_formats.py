@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -88,6 +89,38 @@ def test_a_darknet_dataset_that_has_moved(files, root, prefix):
     assert_reads_as_written(files["darknet"])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "val:\timages\t\nnames:\n\t- no\n\t- 007\n\t- R&D 犬",
+        "val:\xa0images\nnames:\n\xa0\xa0- no\n\xa0\xa0- 007\n\xa0\xa0- R&D 犬",
+        "path: '..\\мои данные'\nval: .\\images\nnames: [no, 007, R&D 犬]",
+    ],
+)
+def test_yaml_with_tabs_pasted_spaces_and_windows_paths(files, text):
+    files["yaml"].write_text(text, "utf-8")
+    assert_reads_as_written(files["yaml"])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_upper_case_extensions(files, root, name):
+    for path in [*root.rglob("*.*")]:
+        if path.suffix != ".png":
+            text = re.sub(r"\.(png|txt|names)", lambda m: m[0].upper(), path.read_text("utf-8"))
+            path.write_text(text, "utf-8")
+        path.rename(path.with_suffix(path.suffix.upper()))
+    (root / "labels").rename(root / "Labels")
+    assert_reads_as_written(files[name].with_suffix(files[name].suffix.upper()))
+
+
+def test_a_voc_list_of_names_with_spaces(files, root):
+    xml = (root / "Annotations/scene 0.xml").rename(root / "Annotations/scene 0.XML")
+    xml.write_text(f'\n<?xml version="1.0"?>{xml.read_text("utf-8")}', "utf-8")
+    (listing := root / "ImageSets/Main/val.txt").parent.mkdir(parents=True)
+    listing.write_text("scene 0\nscene 1\t-1\nimages\\scene 2.png\n")
+    assert_reads_as_written(listing)
+
+
 def test_calibration_takes_the_training_split(files, root):
     training = write_scenes(root / "train", 2)
     files["yaml"].write_text("train: train\nval: images\nnc: 3")
@@ -113,6 +146,12 @@ def test_a_polygon_counts_as_its_box(files, root):
         ("yaml", "data.yaml", "val: elsewhere/val/images\nnames: [a]", "cannot find elsewhere"),
         ("yaml", "data.yaml", "train: images\nnames: [a]", "no val: key"),
         ("yaml", "data.yaml", "val: [images", "not valid YAML"),
+        ("yaml", "data.yaml", 'val: "data\\train"', "line 1. In double quotes a backslash"),
+        ("yaml", "data.yaml", '\nval: "C:\\data"', "line 2. In double quotes a backslash"),
+        ("yaml", "data.yaml", "names:\n 0: a\n 0: b", "0 is set twice, on line 3"),
+        ("yaml", "data.yaml", "names:\n  - a\n\t- b", "both tabs and spaces"),
+        ("yaml", "data.yaml", f"a: &a b\nnames: [{'*a, ' * 17}]", "limit is 16 aliases"),
+        ("darknet", "obj.names", "a\0\n\0b\0\n\0c\0", "is not UTF-8"),
         ("yaml", "data.yaml", "val: images\nkpt_shape: [12, 2]", "a pose dataset"),
         ("voc", "images/scene 0.jpg", "", "could label"),
         ("darknet", "obj.names", "a\nb", "classes=3 but obj.names has 2"),

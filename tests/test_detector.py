@@ -8,7 +8,6 @@ import pytest
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.heads import make_spec
-from yolo_deploy.media.drawing import annotate
 from yolo_deploy.media.fitting import Placement, network_input
 from yolo_deploy.media.images import read_image
 from yolo_deploy.media.scenes import generated_scene
@@ -111,14 +110,6 @@ def test_letterbox_pads_with_grey_and_clips_a_box_that_ends_in_the_padding():
     assert not green[91:325].any()
     found = place.to_source(np.float32([[104, 208, 208, 400], [-9, 20, 52, 130]]))
     np.testing.assert_allclose(found, [[480, 540, 960, 1080], [0, 0, 240, 180]], atol=1e-3)
-
-
-def test_both_classes_of_one_box_get_a_caption():
-    box, blank = np.float32([[50, 80, 150, 150]] * 2), np.zeros((200, 200, 3), np.uint8)
-    both = yd.Detections(box, np.float32([0.9, 0.5]), np.int32([0, 1]))
-    drawn = [annotate(blank, found, ["truck", "car"]).any(2).sum() for found in (both[0], both)]
-    assert drawn[1] > drawn[0] + 400
-    assert not blank.any()
 
 
 def test_a_closed_detector(small):

@@ -16,7 +16,7 @@ from yolo_deploy.darknet.cfg_writer import cfg_text
 from yolo_deploy.darknet.model import describe, load_darknet
 from yolo_deploy.darknet.weights import write_weights
 from yolo_deploy.datasets import load_dataset
-from yolo_deploy.files import read_yaml, shipped_folder
+from yolo_deploy.files import shipped_folder
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.models.network import inference_network
@@ -33,6 +33,7 @@ from yolo_deploy.train.optimizing import rate_share
 from yolo_deploy.train.recipe import Recipe, read_recipe
 from yolo_deploy.train.regularizers import ADVERSARIAL_STEP, DropBlock, adversarial
 from yolo_deploy.train.start import adapted, load_start
+from yolo_deploy.yaml_files import read_yaml
 
 
 def batches_of(folder, *changes, fit="stretch", size=(160, 96)):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor, nn
 
-from yolo_deploy.errors import UnavailableError
+from yolo_deploy.errors import UnavailableError, YoloDeployError
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.stream import Graph, Stream
 from yolo_deploy.graph.topology import Array
@@ -102,9 +102,14 @@ class TorchCuda(RawHeadPipeline):
         """PyTorch does the capture, because it must keep its intermediate tensors for the graph."""
         graph = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(graph, self._pool, self._torch_stream, "thread_local"):
+            # The outer block restores the caller's stream, which a failed capture would not.
+            with (
+                torch.cuda.stream(self._torch_stream),
+                torch.cuda.graph(graph, self._pool, self._torch_stream, "thread_local"),
+            ):
                 enqueue()
-        except RuntimeError as error:  # A user's forward may copy from the host, or wait for it.
+        except (RuntimeError, YoloDeployError) as error:
+            # A user's forward may copy from the host, or wait for it.
             logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", error)
             return Graph(enqueue)
 

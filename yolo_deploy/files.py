@@ -1,10 +1,10 @@
-"""Reading users' files, and writing ours without putting theirs at risk."""
+"""Finding users' files, and writing ours without putting theirs at risk."""
 
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from pathlib import Path
-from typing import Any
 
 from yolo_deploy.errors import YoloDeployError
 
@@ -49,8 +49,19 @@ def existing_file(path: PathLike) -> Path:
 
 
 def beside(path: Path, suffix: str) -> Path | None:
-    candidates = (path.with_suffix(suffix), path.with_suffix(suffix.upper()))
-    return next((candidate for candidate in candidates if candidate.is_file()), None)
+    """The file of the same name that has this suffix, in any case."""
+    spellings = (suffix, suffix.upper(), suffix.title())
+    return next(filter(Path.is_file, map(path.with_suffix, spellings)), None)
+
+
+def portable(written: object) -> str:
+    """A path from inside a file, which may have been written on Windows."""
+    return str(written).strip().replace("\\", "/")
+
+
+def numbered_names(stem: str, suffix: str) -> Iterator[str]:
+    yield stem + suffix
+    yield from (f"{stem}-{number}{suffix}" for number in count(2))
 
 
 def refuse_impostor(weights: Path) -> None:
@@ -60,41 +71,6 @@ def refuse_impostor(weights: Path) -> None:
     for prefix, what in _IMPOSTORS.items():
         if start.startswith(prefix):
             raise YoloDeployError(f"{weights} is {what}")
-
-
-def read_text(path: PathLike) -> str:
-    try:
-        return existing_file(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise YoloDeployError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-
-
-def read_names(path: PathLike) -> tuple[str, ...]:
-    if not (names := tuple(filter(None, map(str.strip, read_text(path).split("\n"))))):
-        raise YoloDeployError(f"{path} is empty. It needs one class name on each line.")
-    return names
-
-
-def read_labels(path: PathLike, classes: int, model: object) -> tuple[str, ...]:
-    if len(names := read_names(path)) != classes:
-        raise YoloDeployError(
-            f"{path} has {len(names)} names but {model} has {classes} classes. "
-            "Use the file that it was trained with, one name on each line."
-        )
-    return names
-
-
-def read_yaml(path: PathLike) -> dict[str, Any]:
-    """Every scalar is text, so that a class named `no` or `007` keeps its name."""
-    import yaml
-
-    try:
-        content = yaml.load(read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise YoloDeployError(f"{path} is not valid YAML: {error}") from error
-    if not isinstance(content, dict):
-        raise YoloDeployError(f"{path} must hold lines of key: value.")
-    return content
 
 
 def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
@@ -110,11 +86,19 @@ def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """A kill or a full disk leaves the old file, never half of the new one."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, bytes | memoryview]) -> None:
+    """All are written before any takes its name, so a full disk cannot mix old files with new."""
+    partials = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in contents}
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        for path, content in contents.items():
+            partials[path].write_bytes(content)
+        for path, partial in partials.items():
+            partial.replace(path)
     except OSError as error:
         raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)

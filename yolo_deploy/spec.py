@@ -1,6 +1,7 @@
 """ModelSpec: all that is needed to use an artifact. It travels inside the artifact."""
 
 import json
+import math
 import re
 from dataclasses import asdict, dataclass, replace
 from typing import Literal, get_args
@@ -15,6 +16,8 @@ MAX_HEADS = 8
 MAX_ANCHORS = 16
 MAX_DETECTIONS = 1024
 MAX_BATCH = 1024
+MAX_LABEL = 256
+MAX_METADATA = 16 << 20
 
 INPUT = "images"
 THRESHOLD_INPUTS = ("confidence", "iou", "agnostic")
@@ -155,6 +158,7 @@ class ModelSpec:
         for what, count, limit in (
             ("pixels a side", max(self.width, self.height), MAX_SIDE),
             ("classes", len(self.labels), MAX_CLASSES),
+            ("characters in a label", max(map(len, self.labels), default=0), MAX_LABEL),
             ("heads", len(self.heads), MAX_HEADS),
             (
                 "anchors in a head",
@@ -193,10 +197,15 @@ class ModelSpec:
 
     def to_json(self) -> str:
         fields = {"format": FORMAT_VERSION, **asdict(self)}
-        return json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+        text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+        return text.encode(errors="replace").decode()  # A file's name need not be valid text.
 
     @classmethod
     def from_json(cls, text: str, source: object) -> "ModelSpec":
+        if len(text) > MAX_METADATA:
+            raise YoloDeployError(
+                f"the model description in {source} is over the limit of {MAX_METADATA >> 20} MiB."
+            )
         try:
             fields = json.loads(text)
             if (version := fields.pop("format")) > FORMAT_VERSION:
@@ -213,11 +222,36 @@ class ModelSpec:
                 "thresholds": Thresholds(**fields["thresholds"]),
                 "scoring_thresholds": Thresholds(**fields["scoring_thresholds"]),
             }
-            return cls(**(fields | nested))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            return _sound(cls(**(fields | nested)))
+        except (
+            ArithmeticError,
+            AttributeError,
+            KeyError,
+            RecursionError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise YoloDeployError(
                 f"the model description in {source} is damaged ({error!r}). Export it again."
             ) from error
+
+
+def _sound(spec: ModelSpec) -> ModelSpec:
+    """JSON can put any value in any field."""
+    counts = [spec.width, spec.height, spec.max_detections, len(spec.labels)]
+    numbers = [spec.pixel_scale, spec.pad_value, spec.distance_exponent or 0]
+    for head in spec.heads:
+        counts += [head.grid_width, head.grid_height, head.bins, len(head.anchors)]
+        numbers += [head.scale_xy, *(side for anchor in head.anchors for side in anchor)]
+    if not (
+        all(type(count) is int and count > 0 for count in counts)
+        and all(map(math.isfinite, numbers))
+        and all(isinstance(text, str) for text in (spec.name, *spec.labels))
+        and spec.pixel_scale > 0
+        and bool(spec.heads) == (spec.task == "detect")
+    ):
+        raise ValueError("a field has an impossible value")
+    return spec
 
 
 def index_labels(classes: int) -> tuple[str, ...]:

@@ -1,15 +1,17 @@
 """FPS against AP."""
 
 import io
+import os
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 from yolo_deploy.bench.choice import pareto_front
 from yolo_deploy.bench.rows import Row
 from yolo_deploy.bench.summary import describe
 from yolo_deploy.extras import require
+from yolo_deploy.media.fonts import Font, installed_font
 
 REAL_TIME_FPS = 30
 _MARKERS = {"fp32": "o", "fp16": "s", "int8": "D"}
@@ -22,7 +24,8 @@ def chart(rows: Sequence[Row], chosen: int | None, file_type: str) -> bytes:
     matplotlib = require("matplotlib", "bench")
     from matplotlib.figure import Figure
 
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    fonts = {"font.family": ["sans-serif", *_other_fonts(rows)]}
+    with matplotlib.rc_context(_STYLE | fonts), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(10, 5.6), layout="constrained")
         axes = figure.add_subplot()
@@ -37,6 +40,24 @@ def chart(rows: Sequence[Row], chosen: int | None, file_type: str) -> bytes:
         content = io.BytesIO()
         figure.savefig(content, format=file_type, dpi=140)
     return content.getvalue()
+
+
+def undrawable_names(rows: Sequence[Row]) -> list[str]:
+    return [name for name, font in _fonts(rows).items() if not font]
+
+
+def _fonts(rows: Sequence[Row]) -> dict[str, Font | None]:
+    return {
+        name: installed_font(name) for name in {row.model for row in rows} if not name.isascii()
+    }
+
+
+def _other_fonts(rows: Sequence[Row]) -> Iterator[str]:
+    from matplotlib import font_manager
+
+    for font in filter(None, _fonts(rows).values()):
+        font_manager.fontManager.addfont(path := os.fsdecode(cast(bytes, font.path)))
+        yield font_manager.FontProperties(fname=path).get_name()
 
 
 def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:

@@ -7,10 +7,11 @@ from typing import Any, get_args
 
 from yolo_deploy.darknet.architectures import BUILT_IN
 from yolo_deploy.errors import YoloDeployError, require_known_key
-from yolo_deploy.files import existing_file, read_yaml, shipped_or_own
+from yolo_deploy.files import beside, existing_file, portable, shipped_or_own
 from yolo_deploy.runtime.opening import is_artifact
 from yolo_deploy.sources import SourceOptions, options_for, own_options
 from yolo_deploy.spec import Precision, check_batch
+from yolo_deploy.yaml_files import read_yaml
 
 BACKENDS = ("torch", "onnxruntime", "openvino", "tensorrt")
 
@@ -66,7 +67,8 @@ class Plan:
     def source_options(self, model: str, size: str | None) -> SourceOptions:
         weights = self.weights
         if weights and weights.is_dir():
-            weights = weights / f"{Path(model).stem}.weights"
+            expected = weights / f"{Path(model).stem}.weights"
+            weights = beside(expected, ".weights") or expected
         given = SourceOptions(weights, self.names, size, self.spec, self.family)
         return own_options(model, self.models, given)
 
@@ -84,9 +86,11 @@ def read_plan(name: str) -> dict[str, Any]:
         if key == "batches" and not all(word.isdecimal() for word in words):
             raise YoloDeployError(f"batches in {path} must be whole numbers.")
         if key in _PATHS:
-            fields[key] = path.parent / value
+            fields[key] = path.parent / portable(value)
         elif key == "models":
-            fields[key] = [word if word in BUILT_IN else str(path.parent / word) for word in words]
+            fields[key] = [
+                word if word in BUILT_IN else str(path.parent / portable(word)) for word in words
+            ]
         else:
             fields[key] = [int(word) for word in words] if key == "batches" else words
     return fields

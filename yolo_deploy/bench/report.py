@@ -16,7 +16,7 @@ from yolo_deploy.bench.choice import Need, pareto_front
 from yolo_deploy.bench.rows import Row
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.extras import require
-from yolo_deploy.files import output_file, write_atomically
+from yolo_deploy.files import output_file, write_together
 
 _SUFFIXES = (".png", ".json", ".csv")
 
@@ -35,9 +35,9 @@ def check_report(page: Path, inputs: Sequence[Path]) -> None:
 
 def write_report(page: Path, rows: Sequence[Row], need: Need, chosen: int | None) -> None:
     contents = (chart(rows, chosen, "png"), as_json(rows).encode(), _as_csv(rows))
-    for suffix, content in zip(_SUFFIXES, contents, strict=True):
-        write_atomically(page.with_suffix(suffix), content)
-    write_atomically(page, _as_html(rows, need, chosen).encode(errors="replace"))
+    beside = dict(zip(map(page.with_suffix, _SUFFIXES), contents, strict=True))
+    # The page first, since it is what marks the others as a report's.
+    write_together({page: _as_html(rows, need, chosen).encode(errors="replace"), **beside})
 
 
 def as_json(rows: Sequence[Row]) -> str:

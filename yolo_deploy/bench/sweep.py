@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, count, product
+from itertools import product
 from pathlib import Path
 
 from yolo_deploy.bench.journal import Journal, file_states
@@ -18,7 +18,7 @@ from yolo_deploy.datasets.classes import match_classes
 from yolo_deploy.datasets.dataset import Sample
 from yolo_deploy.datasets.scoring import evaluator
 from yolo_deploy.errors import Int8RefusedError, UnavailableError, YoloDeployError, some_of
-from yolo_deploy.files import write_atomically
+from yolo_deploy.files import numbered_names, write_atomically
 from yolo_deploy.gpu.device import first_device, open_device
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.progress import Reporter
@@ -97,8 +97,7 @@ class Sweep:
         for file in self.files[position]:
             target = file
             if file.is_relative_to(self.journal.folder):
-                stems = chain([file.stem], (f"{file.stem}-{number}" for number in count(2)))
-                names = (folder / f"{stem}{file.suffix}" for stem in stems)
+                names = (folder / name for name in numbered_names(file.stem, file.suffix))
                 target = next(name for name in names if not name.exists())
                 write_atomically(target, file.read_bytes())
             kept.append(target)

@@ -7,12 +7,10 @@ from pathlib import Path
 from yolo_deploy.errors import UnavailableError, YoloDeployError
 from yolo_deploy.exporter import artifact_name, export_model
 from yolo_deploy.extras import require
-from yolo_deploy.gpu.device import open_device
 from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.request import Int8Request
-from yolo_deploy.runtime.backend import Backend, gpu_ordinal
-from yolo_deploy.runtime.opening import is_engine, open_backend, require_gpu
-from yolo_deploy.runtime.openvino import openvino
+from yolo_deploy.runtime.backend import Backend
+from yolo_deploy.runtime.opening import is_engine, open_backend, require_device
 from yolo_deploy.sources import Source
 from yolo_deploy.spec import Precision
 
@@ -39,15 +37,7 @@ class Variant:
             raise UnavailableError(f"{source} is an engine, which only TensorRT runs.")
         if name == "torch":
             return self._open_torch(device, batch)
-        ordinal = gpu_ordinal(device)
-        if name == "openvino":
-            if ordinal is not None:
-                raise UnavailableError("it runs on the CPU.")
-            openvino()  # Before an export that might then serve nothing.
-        elif ordinal is not None:
-            require_gpu(name, ordinal)
-        elif name == "tensorrt":
-            raise UnavailableError("it needs a GPU.")
+        gpu = require_device(name, device)  # Before an export that might then serve nothing.
         onnx, *engines = self.files(name, batch)
         if not (isinstance(source, Path) or onnx.exists()):
             export_model(source(), self.precision, onnx, self.int8, reporter)
@@ -59,7 +49,7 @@ class Variant:
             try:
                 if not engines[0].exists():
                     with reporter.task(f"building {engines[0].name}", None):
-                        build_file(onnx, engines[0], BuildOptions(batch), open_device(ordinal or 0))
+                        build_file(onnx, engines[0], BuildOptions(batch), gpu)
                 backend = open_backend(engines[0], name, device, batch)
             except YoloDeployError as error:
                 # A TensorRT that does not suit this GPU must not cost the other rows.

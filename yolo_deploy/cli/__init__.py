@@ -18,6 +18,7 @@ from yolo_deploy.cli import (
     train,
     verify,
 )
+from yolo_deploy.cli.output import note
 from yolo_deploy.errors import YoloDeployError
 
 app = typer.Typer(
@@ -47,5 +48,8 @@ def main() -> None:
     try:
         app(prog_name="yolo-deploy")
     except (YoloDeployError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        note(f"error: {error}")
+        sys.exit(1)
+    except MemoryError:
+        note("error: out of memory. Try a smaller size or batch.")
         sys.exit(1)

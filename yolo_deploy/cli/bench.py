@@ -10,7 +10,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from yolo_deploy.cli import options, output
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, some_of
 
 if TYPE_CHECKING:
     from yolo_deploy.bench.choice import Need
@@ -110,7 +110,8 @@ def bench(
 
 
 def _run(sweep: "Sweep", as_json: bool, page: Path | None, need: "Need") -> None:
-    from yolo_deploy.bench import report, summary
+    from yolo_deploy.bench import chart, report, summary
+    from yolo_deploy.media.fonts import INSTALL_A_FONT
 
     rows, chosen = sweep.rows, None
     try:
@@ -135,5 +136,7 @@ def _run(sweep: "Sweep", as_json: bool, page: Path | None, need: "Need") -> None
         if rows and page and sweep.is_finished:
             report.write_report(page, rows, need, chosen)
             output.note(f"The report is {page}, with PNG, JSON and CSV beside it.")
+            if names := chart.undrawable_names(rows):
+                output.note(f"The PNG may lack the letters of {some_of(names)}. {INSTALL_A_FONT}.")
     if need:
         (output.note if as_json else print)(output.printable(verdict))

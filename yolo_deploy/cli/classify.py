@@ -30,7 +30,7 @@ def classify(
     as_json: Annotated[bool, Option("--json", help="Print one JSON line an image.")] = False,
 ) -> None:
     """Name the likeliest classes of images."""
-    from yolo_deploy.media.images import find_images
+    from yolo_deploy.media.finding import find_images
     from yolo_deploy.runtime.classifier import Classifier
 
     paths = find_images(sources)

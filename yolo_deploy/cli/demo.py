@@ -36,8 +36,8 @@ def demo(
     """Export, build and benchmark a small trained model, on scenes that it has never seen."""
     from yolo_deploy.extras import require
 
-    for package in ("torch", "hotcoco", "matplotlib"):
-        require(package, "export,bench")
+    for package in ("torch", "hotcoco", "matplotlib", "jinja2"):
+        require(package, "cpu,export,bench")
     from yolo_deploy.gpu.device import first_device
     from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 
@@ -93,11 +93,11 @@ def _draw(artifact: Path, data: Path, picture: Path) -> None:
     import numpy as np
 
     from yolo_deploy.datasets import load_dataset
-    from yolo_deploy.media.drawing import annotate
+    from yolo_deploy.media.drawing import Annotator
     from yolo_deploy.media.saving import save_annotated
     from yolo_deploy.runtime.detector import Detector
 
     images = [sample.read() for sample in load_dataset(data).samples[:3]]
     with Detector(artifact) as detector:
-        drawn = [annotate(image, detector(image), detector.labels) for image in images]
+        drawn = [*map(Annotator(detector.labels, reporter), images, detector(images))]
     save_annotated(picture, np.hstack(drawn))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from yolo_deploy.cli import options
+from yolo_deploy.cli import options, output
 from yolo_deploy.cli.output import note, printable, table
 from yolo_deploy.cli.running import exit_on_failures, for_each_image, model_to_run
 
@@ -45,11 +45,15 @@ def detect(
         bool, Option("--json", help="Print one JSON line an image or frame.")
     ] = False,
     save: Annotated[Path | None, Option(metavar="DIR", help="Save annotated copies here.")] = None,
+    font: Annotated[
+        Path | None,
+        Option(metavar="F.ttf", help="For the labels. [default: one with their letters]"),
+    ] = None,
 ) -> None:
     """Find the objects in images, videos and live streams."""
     from yolo_deploy.cli.videos import detect_videos
-    from yolo_deploy.media.drawing import annotate
-    from yolo_deploy.media.images import SUFFIXES, VIDEO_SUFFIXES, find_images
+    from yolo_deploy.media.drawing import Annotator
+    from yolo_deploy.media.finding import SUFFIXES, VIDEO_SUFFIXES, find_images
     from yolo_deploy.media.saving import destinations, save_annotated
     from yolo_deploy.media.video_sources import as_video, is_stream
     from yolo_deploy.runtime.cpu_streams import allowed_cores
@@ -84,6 +88,7 @@ def detect(
         trust_engine=trust_engine,
     )
     labels, target_of = detector.labels, dict(zip(distinct, targets, strict=False))
+    annotate = Annotator(labels, output, font) if save else None
 
     def report_image(path: Path, image: "Image", boxes: "Detections") -> None:
         text = (
@@ -92,8 +97,8 @@ def detect(
             else _table(path, image, boxes, labels)
         )
         print(text, flush=True)
-        if save:
-            save_annotated(target_of[path], annotate(image, boxes, labels))
+        if annotate:
+            save_annotated(target_of[path], annotate(image, boxes))
 
     def report_frame(frame: "Frame") -> None:
         name, boxes = frame.source.name, frame.detections
@@ -114,7 +119,9 @@ def detect(
         if save and failures < len(paths):
             note(f"Annotated images are in {save}.")
         if videos:
-            failures += detect_videos(videos, detector, targets[len(distinct) :], report_frame)
+            failures += detect_videos(
+                videos, detector, targets[len(distinct) :], annotate, report_frame
+            )
     exit_on_failures(failures, len(paths) + len(videos), "sources" if videos else "images")
 
 

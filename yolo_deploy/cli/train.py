@@ -1,7 +1,7 @@
 """yolo-deploy train"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -84,21 +84,8 @@ def train(
 
     job = None
     if model and data:
-        job = Job(
-            model,
-            data,
-            epochs or EPOCHS,
-            val,
-            weights,
-            names,
-            size,
-            classes,
-            pretrained,
-            recipe,
-            settings,
-            qat,
-            seed,
-        )
+        start: dict[str, Any] = given | {"pretrained": pretrained, "recipe": recipe}
+        job = Job(model, data, epochs or EPOCHS, changes=settings, qat=qat, seed=seed, **start)
     with joined(device) as processes:
         own = LogReporter() if processes.rank else reporter
         run = Run(job, folder := RunFolder(output), resume, processes, own)

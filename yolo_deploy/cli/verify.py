@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from yolo_deploy.cli import options, output
+from yolo_deploy.cli.running import exit_on_failures
 
 if TYPE_CHECKING:
     from yolo_deploy.verification.verify import Verdict
@@ -27,7 +28,7 @@ def verify(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Compare two stages of a model on your images, and find where they part."""
-    from yolo_deploy.media.images import find_images
+    from yolo_deploy.media.finding import find_images
     from yolo_deploy.sources import SourceOptions
     from yolo_deploy.verification.stages import open_stages
     from yolo_deploy.verification.verify import verify as compare
@@ -41,6 +42,9 @@ def verify(
         verdict = compare(*stages, paths, thresholds, output)
     text = json.dumps(asdict(verdict), indent=2) if as_json else _in_words(verdict, first, second)
     print(output.printable(text))
+    for problem in verdict.unread:
+        output.note(f"error: {problem}")
+    exit_on_failures(len(verdict.unread), len(paths), "images")
     if not verdict.agree:
         raise Exit(1)
 

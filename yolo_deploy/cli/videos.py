@@ -12,7 +12,7 @@ from typer import Exit
 
 from yolo_deploy.cli import output
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.media.drawing import annotate
+from yolo_deploy.media.drawing import Annotator
 from yolo_deploy.media.feeds import Feed
 from yolo_deploy.media.recording import Recording
 from yolo_deploy.media.video import Video
@@ -24,9 +24,10 @@ def detect_videos(
     videos: Sequence[Video],
     detector: Detector,
     targets: Sequence[Path],
+    annotate: Annotator | None,
     report: Callable[[Frame], None],
 ) -> int:
-    """Returns how many failed. `targets` has a file for each video, or is empty."""
+    """Returns how many failed. With `annotate`, `targets` has a file for each video."""
     recordings: dict[Feed, Recording] = {}
     done, failures, start = Counter[Feed](), [], time.monotonic()
 
@@ -48,15 +49,13 @@ def detect_videos(
         signals = stack.enter_context(_stopping_on_signals(stack.enter_context(stream)))
         for frame in stream:
             report(frame)
-            if targets:
+            if annotate:
                 if (feed := frame.source) not in recordings:
                     recordings[feed] = Recording(
                         targets[feed.position], videos[feed.position], frame.image
                     )
                     stack.push(partial(close, feed))
-                recordings[feed].add(
-                    annotate(frame.image, frame.detections, detector.labels), frame.time
-                )
+                recordings[feed].add(annotate(frame.image, frame.detections), frame.time)
             done[frame.source] += 1
             advance(1)
     _summarize(done, targets, time.monotonic() - start)

@@ -110,7 +110,7 @@ def _layer(section: Section, index: int) -> dn.Layer:
             classes, side = section.integer("classes", 1), section.integer("side", 7)
             return dn.DetectionHead("detection", classes, anchors, side=side)
     raise section.error(
-        None, f"[{section.name}] is not a supported layer. docs/models.md lists those that are."
+        None, f"[{section.name}] is not a supported layer. docs/darknet.md lists those that are."
     )
 
 

@@ -10,9 +10,10 @@ from yolo_deploy.darknet.official import OFFICIAL, official_weights
 from yolo_deploy.darknet.shapes import Shape, layer_shapes
 from yolo_deploy.darknet.weights import Weights, array_shapes, read_weights
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import PathLike, beside, read_labels, read_names
+from yolo_deploy.files import PathLike, beside
 from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.spec import MAX_CLASSES, Head, ModelSpec, Size, index_labels, parse_size
+from yolo_deploy.text_files import read_labels, read_names
 
 
 @dataclass(frozen=True)

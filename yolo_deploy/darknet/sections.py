@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from yolo_deploy.errors import YoloDeployError, suggestion
-from yolo_deploy.files import existing_file
-
-MAX_BYTES = 4 << 20
+from yolo_deploy.text_files import small_file
 
 
 @dataclass
@@ -78,10 +76,8 @@ class Section:
 
 
 def read_cfg_text(path: Path) -> str:
-    if existing_file(path).stat().st_size > MAX_BYTES:
-        raise YoloDeployError(f"{path} is larger than {MAX_BYTES >> 20} MiB, so it is not a cfg.")
     # Only comments can hold more than ASCII, so their encoding does not matter.
-    return path.read_text(encoding="utf-8-sig", errors="replace")
+    return small_file(path).read_text(encoding="utf-8-sig", errors="replace")
 
 
 def parse_sections(text: str, path: Path) -> list[Section]:

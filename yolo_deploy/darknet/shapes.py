@@ -40,6 +40,8 @@ def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
     for index, layer in enumerate(architecture.layers):
         try:
             _refuse_reading_a_head(architecture, index)
+            if max(getattr(layer, "size", 1), getattr(layer, "stride", 1)) > MAX_SIDE:
+                raise _MismatchError(f"the limit for a size or a stride is {MAX_SIDE:,}.")
             outputs.append(_output(layer, outputs[-1] if outputs else image, outputs))
             if outputs[-1].values > MAX_VALUES:
                 raise _MismatchError(f"an output of {outputs[-1]} is over {MAX_VALUES:,} values.")

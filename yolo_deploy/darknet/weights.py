@@ -110,9 +110,13 @@ def split_weights(
 
 
 def write_weights(path: Path, weights: Weights) -> None:
+    write_atomically(path, weights_bytes(weights))
+
+
+def weights_bytes(weights: Weights) -> bytes:
     header = struct.pack("<iiiQ", 0, 2, 5, 0)
     arrays = (array.astype("<f4").tobytes() for layer in weights for array in layer.values())
-    write_atomically(path, b"".join([header, *arrays]))
+    return b"".join([header, *arrays])
 
 
 def _layer_sizes(architecture: dn.Architecture) -> list[int]:

@@ -11,7 +11,7 @@ from yolo_deploy.datasets.ultralytics import read_data_yaml, yaml_has_both_split
 from yolo_deploy.datasets.voc import is_voc, read_voc
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
-from yolo_deploy.media.images import images_under
+from yolo_deploy.media.finding import images_under
 
 __all__ = ["Dataset", "both_splits", "calibration_images", "dataset_for", "load_dataset"]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Split
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.media.images import images_under
+from yolo_deploy.media.finding import images_under
 
 _SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test")}
 

@@ -2,24 +2,29 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 from unicodedata import normalize
 
 from yolo_deploy.datasets.dataset import Dataset, Sample
-from yolo_deploy.datasets.paths import portable, working_folder
+from yolo_deploy.datasets.paths import image_folder, working_folder
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_text
-from yolo_deploy.media.images import SUFFIXES
+from yolo_deploy.files import portable
+from yolo_deploy.media.finding import SUFFIXES
 from yolo_deploy.spec import index_labels
+from yolo_deploy.text_files import read_text
 
 _TITLES = ("label", "labels", "class", "category")
+_FILE = re.compile(r"\.[a-z]{3,4}$", re.IGNORECASE)
 
 
 def read_class_table(path: Path) -> Dataset:
     rows = _rows(path)
     column = None
-    if rows and not any(map(_is_image, rows[0][1])):  # Only a header has no image in it.
-        header = rows.pop(0)[1]
+    # A header names no file, and nor does a title above that.
+    first = next((at for at, (_, cells) in enumerate(rows) if any(map(_FILE.search, cells))), 1)
+    if rows and first:
+        header, rows = rows[first - 1][1], rows[first:]
         column = next((i for i, title in enumerate(header) if title.lower() in _TITLES), None)
     if not rows:
         raise YoloDeployError(f"{path} lists no images. Each line needs a path and a class.")
@@ -39,10 +44,9 @@ def read_class_table(path: Path) -> Dataset:
     classes = tuple(sorted(set(names.values())))
     if numbered := all(name.isdecimal() and str(int(name[:4])) == name for name in classes):
         classes = index_labels(max(map(int, classes)) + 1)
-    folder, class_ids = (
-        _image_folder(path, next(iter(names))),
-        {n: i for i, n in enumerate(classes)},
-    )
+    here, class_ids = path.absolute().parent, {name: i for i, name in enumerate(classes)}
+    folders = (here / path.stem, here, here / "images", *working_folder(path))
+    folder = image_folder(path, next(iter(names)), folders, "Its paths start from its own folder.")
     samples = (Sample.of_class(folder / image, class_ids[name]) for image, name in names.items())
     return Dataset(path, classes, tuple(samples), classes_are_ordered=numbered)
 
@@ -63,13 +67,3 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
 
 def _is_image(cell: str) -> bool:
     return cell.lower().endswith(SUFFIXES)
-
-
-def _image_folder(path: Path, example: str) -> Path:
-    here = path.absolute().parent
-    for folder in (here / path.stem, here, here / "images", *working_folder(path)):
-        if (folder / example).is_file():
-            return folder
-    raise YoloDeployError(
-        f"cannot find {example}, the first image of {path}. Its paths start from its own folder."
-    )

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
-from yolo_deploy.datasets.paths import portable
+from yolo_deploy.datasets.paths import image_folder
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_text
+from yolo_deploy.files import portable
+from yolo_deploy.text_files import read_text
 
 _PARTS = ("images", "annotations", "categories")
 
@@ -16,7 +17,7 @@ _PARTS = ("images", "annotations", "categories")
 def read_coco(path: Path) -> Dataset:
     try:
         content = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise YoloDeployError(f"{path} is not valid JSON: {error}.") from error
     for part in _PARTS:
         if not (
@@ -27,7 +28,7 @@ def read_coco(path: Path) -> Dataset:
         return _dataset(path, *(content[part] for part in _PARTS))
     except KeyError as error:
         raise YoloDeployError(f"an entry in {path} has no {error} field.") from error
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise YoloDeployError(f"{path} has a field of the wrong type: {error}.") from error
 
 
@@ -59,7 +60,7 @@ def _dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Data
             class_ids[annotation["category_id"]], (left, top, width, height), area, is_crowd
         )
         samples[annotation["image_id"]].objects.append(truth)
-    classes = tuple(str(category["name"]) for category in names.values())
+    classes = tuple(str(category["name"]).strip() for category in names.values())
     kinds = {str(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]}
     parents = frozenset(index for index, name in enumerate(classes) if name in kinds)
     return Dataset(path, classes, tuple(samples.values()), parents=parents)
@@ -86,10 +87,5 @@ def _image_folder(path: Path, example: str) -> Path:
     here, split = path.absolute().parent, path.stem.rpartition("_")[2]
     folders = [here / split, here / "images" / split, here, here / "images", here / "data"]
     folders += [here.parent / split, here.parent / "images" / split, here.parent / "images"]
-    for folder in folders:
-        if (folder / example).is_file():
-            return folder
-    raise YoloDeployError(
-        f"cannot find {example}, the first image of {path}. Put the images beside that file, "
-        "or in a folder named images beside it."
-    )
+    advice = "Put the images beside that file, or in a folder named images beside it."
+    return image_folder(path, example, folders, advice)

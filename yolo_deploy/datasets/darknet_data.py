@@ -7,7 +7,7 @@ from yolo_deploy.datasets.dataset import Dataset, Split
 from yolo_deploy.datasets.paths import listed_images, locate, working_folder
 from yolo_deploy.datasets.yolo_text import label_images
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_names, read_text
+from yolo_deploy.text_files import read_lines, read_names, small_file
 
 
 def data_has_both_splits(path: Path) -> bool:
@@ -16,7 +16,7 @@ def data_has_both_splits(path: Path) -> bool:
 
 def _settings(path: Path) -> dict[str, str]:
     settings: dict[str, str] = {}
-    for line in read_text(path).splitlines():
+    for line in read_lines(small_file(path)):
         key, _, value = re.sub(r"(^|\s)[#;].*", "", line).partition("=")
         if value.strip():
             settings.setdefault(key.strip().lower(), value.strip().strip("\"'"))

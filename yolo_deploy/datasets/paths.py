@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_text
-
-
-def portable(written: object) -> str:
-    return str(written).strip().replace("\\", "/")
+from yolo_deploy.files import portable
+from yolo_deploy.text_files import read_lines
 
 
 def working_folder(dataset: Path) -> list[Path]:
@@ -29,9 +26,17 @@ def locate(written: object, bases: Sequence[Path], named_in: Path) -> Path:
     raise YoloDeployError(f"cannot find {written}, which {named_in} names. Correct that path.")
 
 
+def image_folder(dataset: Path, first_image: str, folders: Sequence[Path], advice: str) -> Path:
+    """The first that has that image. All the others must then be there too."""
+    for folder in folders:
+        if (folder / first_image).is_file():
+            return folder
+    raise YoloDeployError(f"cannot find {first_image}, the first image of {dataset}. {advice}")
+
+
 def listed_images(listing: Path, bases: Sequence[Path]) -> list[Path]:
     """One path on each line. All resolve as the first does, so none can match a stranger."""
-    lines = [portable(line) for line in read_text(listing).splitlines() if line.strip()]
+    lines = [portable(line.strip('"')) for line in read_lines(listing)]
     if not lines:
         raise YoloDeployError(f"{listing} lists no images.")
     found, first = locate(lines[0], [*bases, listing.parent], listing), PurePosixPath(lines[0])

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from yolo_deploy.datasets.dataset import Dataset, Split
-from yolo_deploy.datasets.paths import listed_images, locate, portable, working_folder
+from yolo_deploy.datasets.paths import listed_images, locate, working_folder
 from yolo_deploy.datasets.yolo_text import label_images
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_yaml
-from yolo_deploy.media.images import images_under
+from yolo_deploy.files import portable
+from yolo_deploy.media.finding import images_under
 from yolo_deploy.spec import MAX_CLASSES, index_labels
+from yolo_deploy.yaml_files import read_yaml
 
 
 def yaml_has_both_splits(path: Path) -> bool:
@@ -46,7 +47,7 @@ def _classes(path: Path, content: dict[str, Any]) -> tuple[str, ...]:
         if set(names) != set(index_labels(len(names))):
             raise YoloDeployError(f"names in {path} must be numbered from 0 with no gaps.")
         names = [names[index] for index in index_labels(len(names))]
-    if not names and count.isdecimal() and 0 < int(count) <= MAX_CLASSES:
+    if not names and count.isdecimal() and 0 < float(count) <= MAX_CLASSES:
         return index_labels(int(count))
     if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
         raise YoloDeployError(f"{path} needs names: with a list of its classes.")

@@ -7,14 +7,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
-from yolo_deploy.datasets.paths import portable
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_text
-from yolo_deploy.media.images import images_under
+from yolo_deploy.files import portable
+from yolo_deploy.media.finding import images_under
+from yolo_deploy.text_files import read_lines
 
 
 def is_voc(path: Path) -> bool:
-    return bool(_xml_files(path)) if path.is_dir() else "ImageSets" in path.absolute().parts[-3:]
+    return bool(_xml_files(path)) if path.is_dir() else "ImageSets" in path.absolute().parts[-3:-1]
 
 
 def read_voc(path: Path) -> Dataset:
@@ -25,8 +25,8 @@ def read_voc(path: Path) -> Dataset:
         root = root.parent if root.name.lower() == "annotations" else root
     else:
         root = next(folder for folder in root.parents if folder.name == "ImageSets").parent
-        stems = [line.split()[0] for line in read_text(path).splitlines() if line.strip()]
-        files = [root / "Annotations" / f"{stem}.xml" for stem in stems]
+        by_stem = {file.stem: file for file in _xml_files(root)}
+        files = [_listed_file(line, by_stem, path) for line in read_lines(path)]
     folders = [folder for name in ("JPEGImages", "images") if (folder := root / name).is_dir()]
     photos = images_under(folders[0] if folders else root)
     images = defaultdict[str, list[Path]](list)
@@ -46,6 +46,14 @@ def _xml_files(folder: Path) -> list[Path]:
     return []
 
 
+def _listed_file(line: str, by_stem: dict[str, Path], listing: Path) -> Path:
+    """A name may hold spaces. In one class's list, a flag follows it."""
+    for stem in (line, line.rsplit(maxsplit=1)[0], Path(portable(line)).stem):
+        if stem in by_stem:
+            return by_stem[stem]
+    raise YoloDeployError(f"{listing} lists {line}, which has no XML file in Annotations.")
+
+
 def _image_of(xml: Path, stated: Path, images: dict[str, list[Path]]) -> Path:
     # The XML's own name comes first: <filename> goes stale when files are renamed.
     found = images.get(xml.stem) or images.get(stated.stem) or []
@@ -60,7 +68,7 @@ def _image_of(xml: Path, stated: Path, images: dict[str, list[Path]]) -> Path:
 
 def _sample(path: Path, images: dict[str, list[Path]], classes: dict[str, int]) -> Sample:
     try:
-        root = ElementTree.parse(path).getroot()
+        root = ElementTree.fromstring(path.read_bytes().lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise YoloDeployError(f"{path} is not valid XML: {error}.") from error
     if root.tag != "annotation":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Split, Truth
 from yolo_deploy.errors import YoloDeployError, listed_problems
-from yolo_deploy.files import read_text
+from yolo_deploy.text_files import read_text
 
 _SLACK = 0.05  # Labelling tools let a box overhang the image a little.
 
@@ -38,8 +38,16 @@ def _label_paths(image: Path) -> list[Path]:
     """In a `labels` folder that mirrors the images' folder, or beside the image."""
     parts = image.absolute().parts
     mirrored = [i for i, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")]
-    twins = [Path(*parts[:i], "labels", *parts[i + 1 :]) for i in mirrored[-1:]]
-    return [path.with_suffix(suffix) for path in (*twins, image) for suffix in (".txt", ".TXT")]
+    twins = [
+        Path(*parts[:i], name, *parts[i + 1 :])
+        for i in mirrored[-1:]
+        for name in ("labels", "Labels")
+    ]
+    return [
+        path.parent / (path.stem + suffix)
+        for path in (*twins, image)
+        for suffix in (".txt", ".TXT")
+    ]
 
 
 def _read_labels(path: Path, classes: int, problems: list[str]) -> list[Truth]:

@@ -114,7 +114,6 @@ def compile_network(
         # TensorRT 10 obeys the graph's types only with this flag; later versions always do.
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, library.logger)
-        state_kernel_shapes(model)
         if not parser.parse(serialize(model)):
             # Older parsers keep their errors to themselves.
             causes = (parser.get_error(index).desc() for index in range(parser.num_errors))
@@ -129,14 +128,6 @@ def compile_network(
         if content is None:
             raise library.failure(f"build {onnx}. If memory ran out, lower --batch")
     return memoryview(content), f"{library.name} on {gpus}"
-
-
-def state_kernel_shapes(model: ir.Model) -> None:
-    """Exporters may leave them out, and before 10.4 TensorRT cannot infer an INT8 kernel's."""
-    for node in model.graph:
-        shape = node.op_type == "Conv" and (kernel := node.inputs[1]) and kernel.shape
-        if shape and shape.is_static():
-            node.attributes.add(ir.AttrInt64s("kernel_shape", shape.numpy()[2:]))
 
 
 def choose_library(flavor: Flavor | None, device: Device | None) -> TensorRt:

@@ -49,7 +49,12 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
     """Without its stored CPU form, which would not follow any change to the graph."""
     model = read_onnx(path)
     model.metadata_props.pop(CPU_FORM_KEY, None)
-    return model, spec_in(model.metadata_props, path)
+    spec, weights = spec_in(model.metadata_props, path), model.graph.initializers.values()
+    if any(isinstance(value.const_value, ir.ExternalTensor) for value in weights):
+        raise YoloDeployError(
+            f"{path} keeps its weights in another file. Give the file that `export` wrote."
+        )
+    return model, spec
 
 
 def load_fp32_network(path: Path) -> tuple[ir.Model, ModelSpec]:

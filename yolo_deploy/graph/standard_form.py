@@ -50,6 +50,8 @@ def _own_parameters(graph: ir.Graph, conv: ir.Node) -> None:
             bias = ((bias - mean) * gain + beta).astype(kernel.dtype)
             kernel = (kernel * gain[:, None, None, None]).astype(kernel.dtype)
             norm.outputs[0].replace_all_uses_with(result, replace_graph_outputs=True)
+    # Exporters may leave it out, and before 10.4 TensorRT cannot infer an INT8 kernel's.
+    conv.attributes.add(ir.AttrInt64s("kernel_shape", kernel.shape[2:]))
     conv.resize_inputs(3)
     conv.replace_input_with(1, add_constant(graph, f"{conv.name}/kernel", kernel))
     conv.replace_input_with(2, add_constant(graph, f"{conv.name}/bias", bias))

@@ -38,6 +38,8 @@ class StoredModel:
     def cpu_form(self) -> bytes | None:
         """None if it is stale, damaged or lost. cpp/src/onnx_file.cpp merges it the same way."""
         graph, patch = self._proto.graph, b""
+        if any(weights.external_data for weights in graph.initializer):
+            return None
         if stored := self.metadata.get(CPU_FORM_KEY):
             if stored[:8] != f"{checksum(graph.node):08x}":
                 return None

@@ -1,9 +1,7 @@
 """Any image that a user has, as upright 8-bit BGR."""
 
-import glob
+import io
 import os
-from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any, Protocol
 
 import cv2
@@ -12,6 +10,7 @@ from numpy.typing import NDArray
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike, existing_file
+from yolo_deploy.media.finding import SUFFIXES
 
 Image = NDArray[np.uint8]
 
@@ -23,13 +22,7 @@ class DeviceArray(Protocol):
 
 ImageSource = PathLike | NDArray[Any] | DeviceArray
 
-COLOR_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
-SUFFIXES = (*COLOR_SUFFIXES, ".jfif", ".pgm")
-_VIDEOS = (
-    ".264 .265 .3gp .asf .avi .dav .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 "
-    ".mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m"
-)
-VIDEO_SUFFIXES = tuple(_VIDEOS.split())
+MAX_PIXELS = 2**28  # Above a 200-megapixel phone's, and its bytes can be counted in 31 bits.
 
 
 def read_image(path: PathLike) -> Image:
@@ -37,6 +30,10 @@ def read_image(path: PathLike) -> Image:
 
 
 def decode_image(content: bytes, name: object) -> Image:
+    import imagesize  # It is slow to import, and arrays do not need it.
+
+    width, height = imagesize.get(io.BytesIO(content), exif_rotation=False)
+    _check_size(width, height, name)
     try:
         # IMREAD_COLOR applies the EXIF rotation, and converts grey, alpha and 16 bits.
         image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
@@ -63,6 +60,7 @@ def as_image(source: ImageSource) -> Image:
             f"an image must have the shape (height, width, 3), not {source.shape}. "
             "Give several images as a list."
         )
+    _check_size(pixels.shape[1], pixels.shape[0], "the image")
     if pixels.dtype == np.uint16:
         pixels = (pixels >> 8).astype(np.uint8)
     if pixels.dtype != np.uint8:
@@ -70,37 +68,9 @@ def as_image(source: ImageSource) -> Image:
     return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else pixels[..., :3]
 
 
-def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) -> list[Path]:
-    """Files, folders and globs in the order given, each folder or glob in order of name."""
-    found: list[Path] = []
-    for source in sources:
-        path = Path(source)
-        if path.is_dir():
-            matches = _images_among(path.iterdir(), suffixes)
-        elif path.exists():
-            matches = [path]
-        else:
-            # Path.glob takes no absolute patterns.
-            named = glob.glob(source, recursive=True)  # noqa: PTH207
-            matches = _images_among(map(Path, named), suffixes)
-        if not matches:
-            kinds = "images" if suffixes == SUFFIXES else "images or videos"
-            deep = Path(glob.escape(source), "**")
-            raise YoloDeployError(
-                f"{source} holds no {kinds}. To search its subfolders, give '{deep}'."
-                if path.is_dir()
-                else f"{source} does not exist and matches no {kinds}. Check the path."
-            )
-        found += matches
-    return found
-
-
-def images_under(folder: Path) -> list[Path]:
-    visible = (p for p in folder.rglob("*") if "/." not in f"/{p.relative_to(folder).as_posix()}")
-    return _images_among(visible)
-
-
-def _images_among(paths: Iterable[Path], suffixes: Collection[str] = SUFFIXES) -> list[Path]:
-    # Hidden files include the ._photo.jpg twins that macOS leaves, which are not images.
-    named = (p for p in paths if p.suffix.lower() in suffixes and not p.name.startswith("."))
-    return sorted(path for path in named if not path.is_dir())
+def _check_size(width: int, height: int, name: object) -> None:
+    if width * height > MAX_PIXELS:
+        raise YoloDeployError(
+            f"{name} is {width:,}x{height:,}, and the limit is {MAX_PIXELS:,} pixels. Shrink it, "
+            "or cut it into tiles."
+        )

@@ -1,15 +1,15 @@
 """Where annotated images and videos go."""
 
 import os
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import write_atomically
-from yolo_deploy.media.images import COLOR_SUFFIXES, VIDEO_SUFFIXES, Image
+from yolo_deploy.files import numbered_names, write_atomically
+from yolo_deploy.media.finding import COLOR_SUFFIXES, VIDEO_SUFFIXES
+from yolo_deploy.media.images import Image
 
 # Decoders ignore what follows an image. This tells an earlier result, which a new run replaces,
 # from a user's file of the same name. A video has it as its comment, near its start.
@@ -23,7 +23,7 @@ def destinations(sources: Sequence[Path], folder: Path) -> list[Path]:
     originals = {_identity(source) for source in sources if source.exists()}
     targets: list[Path] = []
     taken: set[str] = set()
-    numbers: dict[str, count[int]] = {}
+    untried: dict[str, Iterator[str]] = {}
 
     def is_free(name: str) -> bool:
         path = folder / name
@@ -34,13 +34,12 @@ def destinations(sources: Sequence[Path], folder: Path) -> list[Path]:
     for source in sources:
         suffix = source.suffix if source.suffix.lower() in COLOR_SUFFIXES else ".png"
         suffix = ".mp4" if source.suffix.lower() in VIDEO_SUFFIXES else suffix
-        name = first_choice = source.stem + suffix
+        name = source.stem + suffix
         if (folder / name).exists() and _identity(folder / name) in originals:
             raise YoloDeployError(
                 f"saving would overwrite {folder / name}. Give --save another folder."
             )
-        while not is_free(name):
-            name = f"{source.stem}-{next(numbers.setdefault(first_choice, count(2)))}{suffix}"
+        name = next(filter(is_free, untried.setdefault(name, numbered_names(source.stem, suffix))))
         taken.add(name.casefold())  # Some file systems ignore case.
         targets.append(folder / name)
     folder.mkdir(parents=True, exist_ok=True)

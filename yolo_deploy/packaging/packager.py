@@ -54,12 +54,6 @@ def package(onnx: Path, output: Path | None, options: PackageOptions) -> tuple[P
             f"{onnx} is not a detector of whole images, and only those are packaged. "
             "Serve a classifier with yd.Classifier, or with the engine from `build`."
         )
-    weights = (value.const_value for value in model.graph.initializers.values())
-    if any(isinstance(tensor, ir.ExternalTensor) for tensor in weights):
-        raise YoloDeployError(
-            f"{onnx} keeps its weights in another file, which a package would lack. "
-            "Give the file that `export` wrote."
-        )
     thresholds = spec.thresholds.override(options.confidence, options.iou, options.agnostic)
     spec = replace(spec, thresholds=thresholds)
     # nvinfer feeds one tensor, so its thresholds are constants.

@@ -60,12 +60,12 @@ class Judge:
         # A surer model has more AP to lose.
         self._ap = AP_FOR_EACH_UNIT_OF_CONFIDENCE * scores @ scores / max(scores.sum(), 1e-9)
 
-    def require_evidence(self) -> None:
+    def require_evidence(self, split: str, option: str) -> None:
         if self.objects < MIN_OBJECTS:
             raise Int8RefusedError(
-                f"the model finds {self.objects} objects in the {len(self._inputs)} calibration "
-                f"images, and judging INT8 takes at least {MIN_OBJECTS}. Give --calib images that "
-                "show its classes."
+                f"the model finds {self.objects} objects in the {len(self._inputs)} {split} "
+                f"images, and judging INT8 takes at least {MIN_OBJECTS}. Give {option} more "
+                "images that show its classes."
             )
 
     def ap_drop(self, layers: Collection[str], form: Form) -> float:

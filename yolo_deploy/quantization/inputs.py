@@ -1,20 +1,43 @@
 """The calibration images as the network sees them, kept on disk so that memory stays flat."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 
+from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import read_image
 from yolo_deploy.progress import Advance
 from yolo_deploy.spec import ModelSpec
 
+MAX_IMAGES = 128
+
 
 def spread(total: int, count: int) -> list[int]:
     """At most `count` positions, evenly apart: a sorted folder often starts with one scene."""
     return [index * total // min(count, total) for index in range(min(count, total))]
+
+
+def even_sample(images: Sequence[Path]) -> tuple[Path, ...]:
+    return tuple(images[index] for index in spread(len(images), MAX_IMAGES))
+
+
+@contextmanager
+def inputs_on_disk(images: Sequence[Path], spec: ModelSpec) -> Iterator["Inputs"]:
+    try:
+        with TemporaryDirectory() as folder:
+            yield Inputs(images, spec, Path(folder))
+    except OSError as error:
+        if error.filename and not Path(error.filename).is_relative_to(gettempdir()):
+            raise
+        raise YoloDeployError(
+            f"cannot keep the calibration images in {gettempdir()} ({error}). Make room there, or "
+            "set TMPDIR to another folder."
+        ) from error
 
 
 class Inputs:

@@ -2,8 +2,6 @@
 
 import timeit
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import onnx_ir as ir
 
@@ -15,7 +13,7 @@ from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.calibration import calibrate, quantizable_layers
 from yolo_deploy.quantization.damage import FORMS, Judge
 from yolo_deploy.quantization.evidence import Evidence
-from yolo_deploy.quantization.inputs import Inputs
+from yolo_deploy.quantization.inputs import Inputs, inputs_on_disk
 from yolo_deploy.quantization.request import Int8Request
 from yolo_deploy.quantization.search import NO_BUDGET, choose_layers
 from yolo_deploy.runtime.sessions import open_session
@@ -34,13 +32,12 @@ def quantize(
     work = quantizable_layers(network)
     if tuned:
         work = {name: work[name] for name in tuned.kernels}
-    with TemporaryDirectory() as folder:
-        inputs = Inputs(request.images, spec, Path(folder))
+    with inputs_on_disk(request.images, spec) as inputs:
         calibration = tuned or calibrate(network, work, inputs, reporter)
         with reporter.task("running the FP32 model", None):
             judge = Judge(network, spec, calibration, inputs)
         if request.max_ap_drop < NO_BUDGET:
-            judge.require_evidence()
+            judge.require_evidence("calibration", "--calib")
         budget, metric = request.max_ap_drop, "AP" if spec.heads else "top-1"
         if not (chosen := choose_layers(judge, work, len(inputs), budget, reporter)):
             raise Int8RefusedError(

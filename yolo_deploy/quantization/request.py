@@ -6,10 +6,10 @@ from pathlib import Path
 from yolo_deploy.datasets import calibration_images
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
-from yolo_deploy.quantization.inputs import spread
+from yolo_deploy.quantization.inputs import even_sample
 
 DEFAULT_AP_DROP = 0.5
-MIN_IMAGES, MAX_IMAGES = 8, 128
+MIN_IMAGES = 8
 
 
 @dataclass(frozen=True)
@@ -39,4 +39,4 @@ def int8_request(
         raise YoloDeployError(
             f"{calib} has {len(images)} images. Calibration needs {MIN_IMAGES}, and 64 are better."
         )
-    return Int8Request(tuple(images[index] for index in spread(len(images), MAX_IMAGES)), budget)
+    return Int8Request(even_sample(images), budget)

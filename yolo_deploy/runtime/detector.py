@@ -9,8 +9,9 @@ from typing import Any, overload
 from yolo_deploy.detections import Detections
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
+from yolo_deploy.media.finding import SUFFIXES
 from yolo_deploy.media.fitting import Placement
-from yolo_deploy.media.images import SUFFIXES, Image, ImageSource
+from yolo_deploy.media.images import Image, ImageSource
 from yolo_deploy.media.video_sources import as_video
 from yolo_deploy.progress import LogReporter
 from yolo_deploy.runtime.backend import Backend

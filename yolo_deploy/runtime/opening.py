@@ -4,7 +4,7 @@ from pathlib import Path
 
 from yolo_deploy.engine import ENGINE_SUFFIXES
 from yolo_deploy.engine.library import installed_tensorrts
-from yolo_deploy.errors import YoloDeployError, one_of
+from yolo_deploy.errors import UnavailableError, YoloDeployError, one_of
 from yolo_deploy.files import existing_file
 from yolo_deploy.gpu.device import Device, open_device
 from yolo_deploy.gpu.stream import Stream
@@ -59,39 +59,48 @@ def open_backend(
         raise YoloDeployError(f"{path} runs on {one_of(usable)}, not on {backend}.")
     if device is None:
         device = "cuda" if backend == "tensorrt" else "cpu"
-    if (ordinal := gpu_ordinal(device)) is None:
-        if backend == "tensorrt":
-            raise YoloDeployError("tensorrt needs a GPU. On the CPU, use onnxruntime.")
-        if backend == "openvino":
-            from yolo_deploy.runtime.openvino import OpenVinoCpu
-
-            return OpenVinoCpu(path, batch or 1, threads)
-        return OnnxCpu(path, batch or 1, threads)
-    if backend == "openvino":
-        raise YoloDeployError("openvino runs on the CPU. On a GPU, use tensorrt or onnxruntime.")
-    # These need the graph libraries, which are slow to import.
-    from yolo_deploy.runtime.onnx_cuda import OnnxCuda
-    from yolo_deploy.runtime.tensorrt import TensorRtEngine, read_plan
-
+    plan = None
     if is_engine(path):
-        return TensorRtEngine(
-            read_plan(path), path, Stream(require_gpu(backend, ordinal)), batch, trust_engine
-        )
-    gpu = require_gpu(backend, ordinal)
+        from yolo_deploy.runtime.tensorrt import read_plan
+
+        plan = read_plan(path)  # What is wrong with the file can be told without a GPU.
+    gpu = require_device(backend, device)
+    if backend == "openvino":
+        from yolo_deploy.runtime.openvino import OpenVinoCpu
+
+        return OpenVinoCpu(path, batch or 1, threads)
+    if gpu is None:
+        return OnnxCpu(path, batch or 1, threads)
+
+    # These need the graph libraries, which are slow to import.
+    from yolo_deploy.engine.cache import cached_plan
+    from yolo_deploy.runtime.onnx_cuda import OnnxCuda
+    from yolo_deploy.runtime.tensorrt import TensorRtEngine
+
     if backend == "onnxruntime":
         return OnnxCuda(path, Stream(gpu), batch or 1)
-    from yolo_deploy.engine.cache import cached_plan
+    if plan is None:
+        return TensorRtEngine(cached_plan(path, batch or 1, gpu), path, Stream(gpu), batch)
+    return TensorRtEngine(plan, path, Stream(gpu), batch, trust_engine)
 
-    return TensorRtEngine(cached_plan(path, batch or 1, gpu), path, Stream(gpu), batch)
 
+def require_device(backend: str, device: str | int) -> Device | None:
+    """The GPU, or None for the CPU, once it is known that this back end can use it."""
+    if (ordinal := gpu_ordinal(device)) is None:
+        if backend == "tensorrt":
+            raise UnavailableError("tensorrt needs a GPU. On the CPU, use onnxruntime.")
+        if backend == "openvino":
+            from yolo_deploy.runtime.openvino import openvino
 
-def require_gpu(backend: str, ordinal: int) -> Device:
-    """The device, once it is known that this back end has the packages to use it."""
-    from yolo_deploy.runtime.onnx_cuda import require_cuda_provider
-
+            openvino()
+        return None
+    if backend == "openvino":
+        raise UnavailableError("openvino runs on the CPU. On a GPU, use tensorrt or onnxruntime.")
     gpu = open_device(ordinal)
     if backend == "tensorrt":
         installed_tensorrts()
     else:
+        from yolo_deploy.runtime.onnx_cuda import require_cuda_provider
+
         require_cuda_provider()
     return gpu

@@ -26,9 +26,8 @@ _FATAL_ONLY = 4
 
 
 def onnxruntime(extra: str = "cpu") -> Any:
-    os.environ.setdefault(
-        "ORT_DISABLE_TELEMETRY", "1"
-    )  # Its own default is to report to Microsoft.
+    # Its own default is to report to Microsoft.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     return require("onnxruntime", extra)
 
 

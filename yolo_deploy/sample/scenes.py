@@ -1,5 +1,6 @@
 """Generated scenes with their labels: outlined shapes of many sizes that overlap, among clutter."""
 
+import io
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from yolo_deploy.detections import pairwise_iou
+from yolo_deploy.files import write_atomically, write_together
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.images import Image
 
@@ -76,11 +78,11 @@ def write_dataset(folder: Path, training: Iterable[int], validation: Iterable[in
             image, boxes, classes = labelled_scene(seed)
             rows = np.column_stack([boxes[:, :2] + boxes[:, 2:], 2 * (boxes[:, 2:] - boxes[:, :2])])
             path = folder / split / f"{number:04}.jpg"
-            path.write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
-            np.savetxt(
-                path.with_suffix(".txt"), np.column_stack([classes, rows / 2 / SIDE]), "%.5g"
-            )
-    (path := folder / "data.yaml").write_text(f"train: train\nval: val\nnames: {[*SHAPES]}\n")
+            np.savetxt(labels := io.BytesIO(), np.column_stack([classes, rows / 2 / SIDE]), "%.5g")
+            jpeg = cv2.imencode(".jpg", image)[1].tobytes()
+            write_together({path: jpeg, path.with_suffix(".txt"): labels.getvalue()})
+    path = folder / "data.yaml"
+    write_atomically(path, f"train: train\nval: val\nnames: {[*SHAPES]}\n".encode())
     return path
 
 

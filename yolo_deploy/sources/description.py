@@ -9,8 +9,9 @@ from typing import Any, get_args
 
 import numpy as np
 
+from yolo_deploy.darknet.cfg import GREEDY_NMS_EXPONENT
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import PathLike, read_names, read_yaml
+from yolo_deploy.files import PathLike, portable
 from yolo_deploy.models.layouts import Conventions
 from yolo_deploy.settings import Settings
 from yolo_deploy.sources.options import Description
@@ -29,6 +30,8 @@ from yolo_deploy.spec import (
     index_labels,
     parse_size,
 )
+from yolo_deploy.text_files import read_names
+from yolo_deploy.yaml_files import read_yaml
 
 _DECODES: dict[str, HeadKind] = {
     "yolov1": "detection",
@@ -40,7 +43,7 @@ _DECODES: dict[str, HeadKind] = {
     "yolox": "yolox",
     "yolov8": "distances",
 }
-_NMS_EXPONENTS = {"iou": None, "greedynms": 0.6, "diou": 1.0}
+_NMS_EXPONENTS = {"iou": None, "greedynms": GREEDY_NMS_EXPONENT, "diou": 1.0}
 _INPUT_KEYS = ["size", "fit", "color", "pixel_range", "pad", "mean", "std"]
 _CLASSIFIER_KEYS = [*_INPUT_KEYS, "task", "names", "classes"]
 _DETECTOR_KEYS = [
@@ -120,7 +123,7 @@ def _labels(settings: Settings, folder: Path, names: PathLike | None) -> tuple[s
     if isinstance(written, Mapping):
         written = [written.get(index, written.get(str(index))) for index in range(len(written))]
     if names or isinstance(written, str | Path):
-        labels = read_names(names or folder / written)
+        labels = read_names(names or folder / portable(written))
     elif written is None:
         if "classes" not in settings:
             raise YoloDeployError(f"{settings.source} needs names: or classes:, or give --names.")

@@ -12,7 +12,6 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.errors import YoloDeployError, one_of
-from yolo_deploy.files import read_labels
 from yolo_deploy.graph import adopt
 from yolo_deploy.graph.adopt import Level, tensors_of
 from yolo_deploy.graph.cutting import cut_at
@@ -29,6 +28,7 @@ from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.predictions import as_rows, decode_agrees, with_anchors_of
 from yolo_deploy.sources.source import Source
 from yolo_deploy.spec import MAX_ANCHORS, Head, ModelSpec, index_labels, parse_size
+from yolo_deploy.text_files import read_labels
 
 _NMS_OPERATORS = {"NonMaxSuppression", "EfficientNMS_TRT"}
 

@@ -12,7 +12,7 @@ from yolo_deploy.graph.artifact import read_onnx
 from yolo_deploy.graph.input_shape import set_input_shape
 from yolo_deploy.graph.stored import SPEC_KEY
 from yolo_deploy.sources import families
-from yolo_deploy.spec import MAX_SIDE
+from yolo_deploy.spec import MAX_METADATA, MAX_SIDE
 
 _USUAL_STRIDE = 32
 _OLDEST_OPSET = 11
@@ -50,8 +50,14 @@ class ForeignFile:
 
     def own_size(self, asked: tuple[int, int] | None) -> tuple[int, int]:
         """One that all of the file takes, its decode included."""
-        if self._width and self._height:
-            return self._width, self._height
+        width, height = self._width, self._height
+        if not (width and height):
+            width, height = self._chosen_size(asked)
+        if max(width, height) > MAX_SIDE:
+            raise YoloDeployError(f"{width}x{height} is past the limit of {MAX_SIDE:,} a side.")
+        return width, height
+
+    def _chosen_size(self, asked: tuple[int, int] | None) -> tuple[int, int]:
         match self._literal("imgsz"):
             case [int(height), int(width)]:
                 pass
@@ -60,8 +66,6 @@ class ForeignFile:
         stride = self._literal("stride")
         stride = stride if isinstance(stride, int) and stride > 0 else _USUAL_STRIDE
         families.require_multiple(width, height, stride, self.path)
-        if max(width, height) > MAX_SIDE:
-            raise YoloDeployError(f"{width}x{height} is past the limit of {MAX_SIDE:,} a side.")
         return width, height
 
     def at_size(self, width: int, height: int) -> ir.Model:
@@ -72,6 +76,10 @@ class ForeignFile:
         """Ultralytics writes Python literals."""
         if (text := self._model.metadata_props.get(key)) is None:
             return None
+        if len(text) > MAX_METADATA:
+            raise YoloDeployError(
+                f"the {key} in {self.path} is over the limit of {MAX_METADATA >> 20} MiB."
+            )
         try:
             return ast.literal_eval(text)
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError) as error:

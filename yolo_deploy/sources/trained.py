@@ -14,10 +14,10 @@ from yolo_deploy.darknet.cfg_writer import cfg_text
 from yolo_deploy.darknet.model import DarknetModel, describe, resized
 from yolo_deploy.darknet.weights import array_shapes, split_weights
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_labels
 from yolo_deploy.graph.int8 import Calibration, Kernel, Tuning
 from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.spec import ModelSpec
+from yolo_deploy.text_files import read_labels
 
 FORMAT_KEY, FORMAT_VERSION = "yolo_deploy", 1
 

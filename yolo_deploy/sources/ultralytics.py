@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from yolo_deploy.errors import UnavailableError, YoloDeployError, failure_in_user_code
-from yolo_deploy.files import read_labels
 from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.models.layouts import Conventions, RawHeads
 from yolo_deploy.models.reviving import revive
@@ -20,6 +19,7 @@ from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.predictions import as_rows, decode_agrees
 from yolo_deploy.sources.source import TorchSource
 from yolo_deploy.spec import Head, ModelSpec, index_labels, parse_size
+from yolo_deploy.text_files import read_labels
 
 _TASKS = {"Segmentation": "segment", "Pose": "pose", "OBB": "obb", "Classification": "classify"}
 

@@ -15,6 +15,7 @@ from yolo_deploy.darknet.cfg_writer import cfg_text
 from yolo_deploy.datasets.dataset import Sample
 from yolo_deploy.errors import YoloDeployError, some_of
 from yolo_deploy.files import write_atomically
+from yolo_deploy.media.drawing import Annotator
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.cpu_streams import allowed_cores
 from yolo_deploy.train.history import Epoch, History
@@ -115,7 +116,8 @@ class Run:
         batches = self._lesson.batches
         count = min(batches.recipe.batch, _SHOWN_PICTURES)
         pictures = [batches.picture(*entry) for entry in batches.entries(0)[:count].tolist()]
-        write_atomically(self._folder / "batch.jpg", contact_sheet(pictures, batches.spec.labels))
+        annotate = Annotator(batches.spec.labels, self._reporter)
+        write_atomically(self._folder / "batch.jpg", contact_sheet(pictures, annotate))
 
     def _describe(self) -> dict[str, Any]:
         """All that a resumed run must share with the first, to end as it would have."""

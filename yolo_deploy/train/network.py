@@ -44,19 +44,16 @@ def training_network(
         elif isinstance(layer, dn.Convolution) and isinstance(block, Convolution):
             if layer.activation == "mish" and device.type == "cpu":
                 block.activation = CpuMish()
-            if block.norm:
-                block.norm = _norm(block.norm, index, index in trained, recipe)
-                if (
-                    is_alone
-                    and type(block.norm) is nn.BatchNorm2d
-                    and shapes[index][1][1:] == (1, 1)
-                ):
-                    raise YoloDeployError(
-                        f"{architecture.locate(index)}: batch norm would see one value at a time. "
-                        "Give it a larger --batch."
-                    )
-                if layer.size > 1 and 2 * strides[index] >= max(strides):
-                    block.activation = nn.Sequential(cast(Any, block.activation), DropBlock())
+            if not block.norm:
+                continue
+            block.norm = _norm(block.norm, index, index in trained, recipe)
+            if is_alone and type(block.norm) is nn.BatchNorm2d and shapes[index][1][1:] == (1, 1):
+                raise YoloDeployError(
+                    f"{architecture.locate(index)}: batch norm would see one value at a time. "
+                    "Give it a larger --batch."
+                )
+            if layer.size > 1 and 2 * strides[index] >= max(strides):
+                block.activation = nn.Sequential(cast(Any, block.activation), DropBlock())
     network.load_weights(weights)
     network.layers[: recipe.freeze].requires_grad_(False)
     return network.to(device)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from yolo_deploy.detections import Detections
-from yolo_deploy.media.drawing import annotate
+from yolo_deploy.media.drawing import Annotator
 from yolo_deploy.train.augment import Picture
 from yolo_deploy.train.examples import IGNORED
 from yolo_deploy.train.history import History
@@ -35,7 +35,7 @@ def progress_plot(history: History) -> bytes:
     return content.getvalue()
 
 
-def contact_sheet(pictures: Sequence[Picture], labels: Sequence[str]) -> bytes:
+def contact_sheet(pictures: Sequence[Picture], annotate: Annotator) -> bytes:
     """A JPEG, with the boxes that the loss will ask for."""
     height, width = pictures[0].image.shape[:2]
     scale = _TILE_WIDTH / max(width, height)
@@ -46,6 +46,6 @@ def contact_sheet(pictures: Sequence[Picture], labels: Sequence[str]) -> bytes:
     for index, (image, boxes, classes) in enumerate(pictures):
         shown = classes != IGNORED
         found = Detections(boxes[shown] * scale, np.ones(shown.sum(), np.float32), classes[shown])
-        tile = annotate(np.asarray(cv2.resize(image, size), np.uint8), found, labels, scores=False)
+        tile = annotate(np.asarray(cv2.resize(image, size), np.uint8), found, scores=False)
         sheet[index // columns, : size[1], index % columns, : size[0]] = tile
     return cv2.imencode(".jpg", sheet.reshape(-1, columns * steps[1], 3))[1].tobytes()

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -21,13 +19,11 @@ from yolo_deploy.quantization.calibration import calibrate, quantizable_layers
 from yolo_deploy.quantization.damage import (
     BOX_COST,
     FORMS,
-    MIN_OBJECTS,
     SCORE_COST,
     WORST_BOX_ERROR,
     Judge,
 )
-from yolo_deploy.quantization.inputs import Inputs, spread
-from yolo_deploy.quantization.request import MAX_IMAGES
+from yolo_deploy.quantization.inputs import even_sample, inputs_on_disk
 from yolo_deploy.quantization.search import choose_layers
 from yolo_deploy.sources import darknet_source
 from yolo_deploy.sources.trained import Trained
@@ -61,18 +57,17 @@ class QuantizationAware(Lesson):
         else:
             train, held_out = hold_out(train, job.data, reporter)
             val = [sample.path for sample in held_out]
-        self.scored = [Sample(path, []) for path in _some(val)]
+        self.scored = [Sample(path, []) for path in even_sample(val)]
         examples = load_examples(train, {}, spec, reporter, self.scored)
         with reporter.task(f"exporting {spec.name}", None):
             standardize(network := source.network(), spec)
         self._network = network
-        with TemporaryDirectory() as folder:
-            inputs = Inputs(_some([sample.path for sample in train]), spec, Path(folder))
+        with inputs_on_disk(even_sample([sample.path for sample in train]), spec) as inputs:
             work = quantizable_layers(network)
             calibration = calibrate(network, work, inputs, reporter)
             # Layers that learn together cannot be taken apart later without loss, so choose now.
             judge = Judge(network, spec, calibration, inputs)
-            _require_evidence(judge, "training", "--data")
+            judge.require_evidence("training", "--data")
             chosen = processes.from_first(
                 lambda: choose_layers(judge, work, len(inputs), recipe.int8_budget, reporter)
             )
@@ -132,10 +127,9 @@ class QuantizationAware(Lesson):
         """Export's own estimate, with all the trained layers in INT8."""
         assert trained.tuning
         spec, calibration = self._teacher.spec, trained.tuning.calibration
-        with TemporaryDirectory() as folder:
-            inputs = Inputs([sample.path for sample in self.scored], spec, Path(folder))
+        with inputs_on_disk([sample.path for sample in self.scored], spec) as inputs:
             judge = Judge(self._network, spec, calibration, inputs)
-            _require_evidence(judge, "validation", "--val")
+            judge.require_evidence("validation", "--val")
             drops = {str(form): judge.ap_drop(calibration.kernels, form) for form in FORMS}
         advance(len(self.scored))
         return {f"estimated {'AP' if spec.heads else 'top-1'} drop": max(drops.values()), **drops}
@@ -155,15 +149,3 @@ def _teacher(job: Job, start: Start) -> DarknetModel:
     return DarknetModel(
         start.architecture, start.weights, replace(spec, labels=start.names or spec.labels)
     )
-
-
-def _require_evidence(judge: Judge, split: str, option: str) -> None:
-    if judge.objects < MIN_OBJECTS:
-        raise YoloDeployError(
-            f"the model finds {judge.objects} objects in the {split} images, and judging INT8 "
-            f"takes at least {MIN_OBJECTS}. Give {option} more images that show its classes."
-        )
-
-
-def _some(images: Sequence[Path]) -> list[Path]:
-    return [images[index] for index in spread(len(images), MAX_IMAGES)]

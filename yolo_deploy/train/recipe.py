@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import read_yaml, shipped_or_own
+from yolo_deploy.files import shipped_or_own
 from yolo_deploy.settings import Settings
 from yolo_deploy.train.overlap import BoxLoss
+from yolo_deploy.yaml_files import read_yaml
 
 BASE = "fine-tune"
 

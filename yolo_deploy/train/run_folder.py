@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from yolo_deploy.darknet.cfg_writer import cfg_text
-from yolo_deploy.darknet.weights import write_weights
+from yolo_deploy.darknet.weights import weights_bytes
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import write_atomically
+from yolo_deploy.files import write_atomically, write_together
 from yolo_deploy.models.unpickling import read_checkpoint
 from yolo_deploy.sources.trained import Trained, check_format, checkpoint_bytes, is_trained
 from yolo_deploy.train.history import History
@@ -47,13 +47,16 @@ class RunFolder:
         self.saved_run()
 
     def save_best(self, trained: Trained) -> None:
-        write_atomically(self / "best.pt", checkpoint_bytes(trained.content()))
+        files: dict[str, bytes | memoryview] = {"best.pt": checkpoint_bytes(trained.content())}
         if not trained.tuning:  # Darknet has no INT8 to take it.
             model = trained.model
             names = "".join(f"{' '.join(label.split()) or '-'}\n" for label in model.spec.labels)
-            write_atomically(self / "best.cfg", cfg_text(model.architecture).encode())
-            write_atomically(self / "best.names", names.encode())
-            write_weights(self / "best.weights", model.weights)
+            files |= {
+                "best.cfg": cfg_text(model.architecture).encode(),
+                "best.names": names.encode(errors="replace"),
+                "best.weights": weights_bytes(model.weights),
+            }
+        write_together({self / name: content for name, content in files.items()})
 
     def save_last(self, trained: Trained, run: dict[str, Any]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

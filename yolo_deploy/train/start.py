@@ -17,7 +17,7 @@ from yolo_deploy.darknet.official import OFFICIAL, official_weights
 from yolo_deploy.darknet.shapes import head_values
 from yolo_deploy.darknet.weights import Weights, check_parameter_count, read_starting_weights
 from yolo_deploy.errors import YoloDeployError, suggestion
-from yolo_deploy.files import beside, read_names
+from yolo_deploy.files import beside
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.models.network import DarknetNetwork
 from yolo_deploy.models.unpickling import read_checkpoint
@@ -25,6 +25,7 @@ from yolo_deploy.progress import Reporter
 from yolo_deploy.sources import SourceOptions
 from yolo_deploy.sources.trained import is_trained, load_trained
 from yolo_deploy.spec import values_per_box
+from yolo_deploy.text_files import read_names
 from yolo_deploy.train.job import Job
 
 _FIRST_OBJECTNESS = -5.0  # Nearly every box is background, which would swamp the first steps.

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from yolo_deploy.detections import Detections
-from yolo_deploy.errors import some_of
+from yolo_deploy.errors import YoloDeployError, some_of
+from yolo_deploy.media.batches import read_batches
 from yolo_deploy.media.images import Image, read_image
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.classifier import Classifier
@@ -30,6 +31,8 @@ class Verdict:
     precision: Precision
     """The coarser of the two, which sets the tolerances."""
     images: int
+    unread: list[str]
+    """Why each of the other images could not be read."""
     matched: int
     unmatched: int
     mean_score_drift: float
@@ -47,14 +50,17 @@ def verify(
     first: Stage, second: Stage, paths: Sequence[Path], thresholds: Thresholds, reporter: Reporter
 ) -> Verdict:
     precision = coarser(first.spec.precision, second.spec.precision)
-    matches, misses = Matches(TOLERANCES[precision]), []
+    matches, misses, unread = Matches(TOLERANCES[precision]), list[tuple[Path, int]](), list[str]()
     compare = _box_comparison if first.spec.heads else _class_comparison
     add = compare(first, second, thresholds, matches)
     with reporter.task("comparing the results", len(paths)) as advance:
-        for image in map(read_image, paths):
-            misses.append(add(image))
+        for batch in read_batches(paths, 1):
+            misses += zip(batch.paths, map(add, batch.images), strict=True)
+            unread += map(str, batch.errors)
             advance(1)
-    image = read_image(worst := paths[int(np.argmax(misses))])
+    if not misses:
+        raise YoloDeployError(unread[0])
+    image = read_image(worst := max(misses, key=lambda pair: pair[1])[0])
     with reporter.task("comparing the layers", None):
         # An engine's layers take a second build, which is worth it only to find a fault.
         sound_engine = matches.agree and not (first.heads and second.heads)
@@ -91,7 +97,8 @@ def verify(
         agree=matches.agree and not causes,
         task=first.spec.task,
         precision=precision,
-        images=len(paths),
+        images=len(misses),
+        unread=unread,
         matched=matches.matched,
         unmatched=matches.unmatched,
         mean_score_drift=float(np.mean(matches.score_drifts or 0)),

@@ -1,0 +1,55 @@
+"""Files of format 1, which every later version must open. Never write tests/stored/ again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import yolo_deploy as yd
+from tests.support.boxes import assert_same_boxes, rows_of
+from tests.support.stored import SCENE, STORED, write_data
+from yolo_deploy.graph.stored import StoredModel
+
+BOXES = [[4.9, 6.9, 28.9, 30.9, 0.95, 1], [52.9, 25.7, 76.9, 49.8, 0.93, 2]]
+
+
+def assert_finds_the_blocks(artifact, **options):
+    with yd.Detector(artifact, **options) as detector:
+        assert detector.labels == ("red", "green", "青")
+        assert_same_boxes(rows_of(detector(SCENE)), BOXES, pixels=1, score=0.03)
+
+
+@pytest.mark.parametrize("has_its_cpu_form", [True, False])
+def test_the_artifact_detects(has_its_cpu_form, monkeypatch):
+    assert StoredModel(STORED / "int8-1.onnx").cpu_form()
+    if not has_its_cpu_form:
+        monkeypatch.setattr(StoredModel, "cpu_form", lambda _: None)
+    assert_finds_the_blocks(STORED / "int8-1.onnx")
+
+
+def test_the_artifact_shows_its_evidence_and_builds(run, tensorrt):
+    found = json.loads(run("inspect", STORED / "int8-1.onnx", "--json").out)
+    assert (found["spec"]["precision"], found["int8"]["images"]) == ("int8", 12)
+    assert b"YoloDecode" in yd.build(STORED / "int8-1.onnx", output="m.engine").read_bytes()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_checkpoint_exports_with_what_qat_taught_it(precision, tmp_path):
+    write_data(tmp_path)
+    int8 = {"calib": tmp_path / "images", "max_ap_drop": 100} if precision == "int8" else {}
+    output = tmp_path / "m.onnx"
+    assert_finds_the_blocks(
+        yd.export(STORED / "best-1.pt", precision=precision, output=output, **int8)
+    )
+
+
+def test_the_interrupted_run_resumes(run, tmp_path):
+    write_data(tmp_path)
+    shutil.copyfile(STORED / "best-1.pt", "best.pt")
+    Path("run").mkdir()
+    shutil.copyfile(STORED / "last-1.pt", "run/last.pt")
+    result = run("train", "--resume", "-o", "run")
+    assert result.status == 0, result.err
+    assert "Resuming after epoch 1." in result.err
+    assert len(Path("run/history.csv").read_text().splitlines()) == 4
