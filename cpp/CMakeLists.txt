@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(yolo_deploy VERSION 0.1.0 LANGUAGES CXX)
 
 option(YOLO_DEPLOY_SANITIZE "Check addresses and undefined behaviour" OFF)
+option(YOLO_DEPLOY_LIBFUZZER "With clang, let libFuzzer drive fuzz-parsers" OFF)
 option(YOLO_DEPLOY_TESTS "Build the programs that the tests and the timing run" OFF)
 option(YOLO_DEPLOY_REQUIRE_CLI "Fail unless yolo-detect can be built and run .onnx files" OFF)
 
@@ -19,6 +20,9 @@ if(YOLO_DEPLOY_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers}>")
   add_link_options(${sanitizers})
 endif()
+if(YOLO_DEPLOY_LIBFUZZER)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=fuzzer-no-link>")
+endif()
 
 set(KERNELS ${PROJECT_SOURCE_DIR}/../plugins)
 include(cmake/onnxruntime.cmake)
@@ -26,23 +30,35 @@ include(${KERNELS}/tensorrt.cmake)
 find_package(nlohmann_json 3.6 REQUIRED)
 find_package(OpenCV QUIET COMPONENTS core imgcodecs)
 
-add_library(yolo_deploy SHARED
-  src/detector.cpp src/fitting.cpp src/model.cpp src/resize.cpp src/spec.cpp)
+# What needs no SDK is compiled once, for the library and for the tests.
+add_library(yolo_deploy_core OBJECT
+  src/fitting.cpp src/message.cpp src/onnx_file.cpp src/resize.cpp src/spec.cpp)
+target_compile_features(yolo_deploy_core PUBLIC cxx_std_17)
+target_include_directories(yolo_deploy_core PUBLIC include src ${KERNELS})
+target_link_libraries(yolo_deploy_core PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(yolo_detect_text OBJECT EXCLUDE_FROM_ALL cli/arguments.cpp cli/report.cpp)
+target_compile_features(yolo_detect_text PUBLIC cxx_std_17)
+target_include_directories(yolo_detect_text PUBLIC cli include src)
+target_link_libraries(yolo_detect_text PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(yolo_deploy SHARED src/detector.cpp src/model.cpp)
 add_library(yolo_deploy::yolo_deploy ALIAS yolo_deploy)
 target_compile_features(yolo_deploy PUBLIC cxx_std_17)
-target_include_directories(yolo_deploy PRIVATE ${KERNELS} PUBLIC
+target_include_directories(yolo_deploy PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(yolo_deploy PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(yolo_deploy PRIVATE yolo_deploy_core)
 target_link_options(yolo_deploy PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(yolo_deploy PROPERTIES
-  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON PUBLIC_HEADER include/yolo_deploy.hpp
+set_target_properties(yolo_deploy yolo_deploy_core PROPERTIES
+  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON POSITION_INDEPENDENT_CODE ON)
+set_target_properties(yolo_deploy PROPERTIES PUBLIC_HEADER include/yolo_deploy.hpp
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 set(onnxruntime_state "not built; set ONNXRUNTIME_ROOT")
 if(ONNXRUNTIME_INCLUDE_DIR AND ONNXRUNTIME_LIBRARY)
   set(with_onnxruntime ON)
   set(onnxruntime_state "built with ${ONNXRUNTIME_LIBRARY}")
-  target_sources(yolo_deploy PRIVATE src/message.cpp src/onnx.cpp src/onnx_file.cpp)
+  target_sources(yolo_deploy PRIVATE src/onnx.cpp)
   target_compile_definitions(yolo_deploy PRIVATE YOLO_DEPLOY_WITH_ONNXRUNTIME)
   target_include_directories(yolo_deploy SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
   target_link_libraries(yolo_deploy
@@ -63,9 +79,8 @@ endif()
 set(cli_state "not built; it needs OpenCV's imgcodecs")
 if(OpenCV_FOUND)
   set(cli_state "built with OpenCV ${OpenCV_VERSION}")
-  add_executable(yolo-detect cli/images.cpp cli/known_leaks.cpp cli/main.cpp cli/report.cpp)
-  target_link_libraries(yolo-detect PRIVATE
-    yolo_deploy opencv_core opencv_imgcodecs nlohmann_json::nlohmann_json)
+  add_executable(yolo-detect cli/images.cpp cli/known_leaks.cpp cli/main.cpp)
+  target_link_libraries(yolo-detect PRIVATE yolo_deploy yolo_detect_text opencv_core opencv_imgcodecs)
   install(TARGETS yolo-detect)
 endif()
 

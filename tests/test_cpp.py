@@ -5,6 +5,8 @@ import json
 import shutil
 import struct
 import subprocess
+import zlib
+from dataclasses import astuple
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -13,20 +15,27 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+from rich.cells import cell_len
 
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.heads import make_spec
-from yolo_deploy.graph.stored import SPEC_KEY
+from yolo_deploy import spec as limits
+from yolo_deploy.cli.output import printable
+from yolo_deploy.gpu.kernels import DecodeSettings, NmsSettings
+from yolo_deploy.graph.stored import CPU_FORM_KEY, SPEC_KEY, checksum
 from yolo_deploy.media.fitting import network_input
+from yolo_deploy.media.images import MAX_PIXELS
 from yolo_deploy.media.scenes import generated_scene
 
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build"
 SANITIZED = BUILD / "cpp-sanitized"
+RELEASE = BUILD / "yolo-detect"
 FITS = ("stretch", "letterbox", "rounded-letterbox", "corner")
 COLORS = ("rgb", "bgr", "gray")
 PIXELS = ("bgr", "rgb", "bgra", "rgba", "gray", "nv12")
+ODD_LABELS = ['a "b" \\ \t\0\x1b[2J\x9b', "собака", "自転車🚲"]
 
 
 def call(*command, status=0, **options):
@@ -39,7 +48,7 @@ def call(*command, status=0, **options):
 @cache
 def make(target):
     """Brings a build up to date. It is for `make cpp` to find or install the SDKs."""
-    if not (BUILD / "yolo-detect").exists():
+    if not RELEASE.exists():
         pytest.skip("needs the C++ SDKs: run `make cpp`")
     with (BUILD / "cpp.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -121,10 +130,16 @@ def test_each_format_gives_the_pixels_of_python(pixel, color):
     assert_pixels_of_python((214, 90), pixel, "letterbox", color)
 
 
-@pytest.mark.parametrize("precision, net", [("fp32", ""), ("fp32", "letter_box=1"), ("fp16", "")])
-@pytest.mark.parametrize("options", [(), ("--iou=0.2", "--agnostic")])
-def test_the_boxes_of_python(small, run, photos, precision, net, options):
-    artifact = small("yolo", precision, **({"net": net} if net else {}))
+@pytest.mark.parametrize(
+    "precision, fit, options",
+    [
+        ("fp32", "stretch", ()),
+        ("fp32", "letterbox", ("--iou=0.2", "--agnostic")),
+        ("fp16", "stretch", ("--iou=0.2", "--no-agnostic")),
+    ],
+)
+def test_the_boxes_of_python(small, run, photos, precision, fit, options):
+    artifact = described_as(small("yolo", precision), "мой model.ONNX", fit=fit, labels=ODD_LABELS)
     arguments = (artifact, "./photos//", "--conf", 0.1, *options)
     assert_same_lines(detect(*arguments)[0], python_lines(run, *arguments), 0.1)
 
@@ -133,7 +148,7 @@ def test_the_boxes_of_python(small, run, photos, precision, net, options):
 def test_modern_families_with_and_without_candidates(adopted, run, photos, family):
     arguments = (adopted(family, "fp32"), photos, "--conf")
     assert_same_lines(detect(*arguments, 0.3)[0], python_lines(run, *arguments, 0.3), 0.3)
-    assert [line["detections"] for line in detect(*arguments, 1)[0]] == [[], [], []]
+    assert [line["detections"] for line in detect(*arguments, 1, program=RELEASE)[0]] == [[]] * 3
 
 
 def test_int8_runs_on_integer_kernels_with_or_without_vnni(small, run, photos):
@@ -142,7 +157,7 @@ def test_int8_runs_on_integer_kernels_with_or_without_vnni(small, run, photos):
     if not (qemu := shutil.which("qemu-x86_64")):
         pytest.skip("needs qemu-x86_64, to emulate a processor without VNNI")
     for processor in ((), (qemu, "-cpu", "Haswell")):
-        output = call(*processor, BUILD / "yolo-detect", *arguments, "--json").stdout
+        output = call(*processor, RELEASE, *arguments, "--json").stdout
         found = [box["confidence"] for box in json.loads(output)["detections"][:50]]
         np.testing.assert_allclose(found, expected, atol=5e-4)
     assert expected
@@ -151,7 +166,7 @@ def test_int8_runs_on_integer_kernels_with_or_without_vnni(small, run, photos):
 def test_a_graph_that_another_tool_changed_never_runs_in_its_old_form(small, photos, tmp_path):
     model = onnx.load(small("yolo", "fp16"))
     onnx.save(model, path := tmp_path / "saved again.onnx")
-    assert detect(path, photos)[0]
+    assert detect(path, photos, program=RELEASE)[0]
     next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Abs"
     onnx.save(model, path)
     changed, before = (
@@ -164,9 +179,9 @@ def test_a_graph_that_another_tool_changed_never_runs_in_its_old_form(small, pho
 
 def test_a_trained_model_prints_what_detect_prints(data, run):
     artifact = yd.export(data / "models/yolov8n.onnx", output="trained.onnx")
-    arguments, program = (artifact, data / "media/dog.jpg"), BUILD / "yolo-detect"
-    assert_same_lines(detect(*arguments, program=program)[0], python_lines(run, *arguments), 0.25)
-    assert call(program, *arguments).stdout.decode() == run("detect", *arguments).out
+    arguments = (artifact, data / "media/dog.jpg")
+    assert_same_lines(detect(*arguments, program=RELEASE)[0], python_lines(run, *arguments), 0.25)
+    assert call(RELEASE, *arguments).stdout.decode() == run("detect", *arguments).out
 
 
 def test_images_are_decoded_as_python_does_and_bad_ones_are_passed_over(small, run, photos):
@@ -179,14 +194,68 @@ def test_images_are_decoded_as_python_does_and_bad_ones_are_passed_over(small, r
     (photos / "cut.png").write_bytes((photos / "0.png").read_bytes()[:500])
     (photos / "empty.bmp").touch()
     (photos / "._hidden.jpg").touch()
+    (photos / "loop.png").symlink_to("loop.png")
+    for name, height in [("huge.png", 16385), ("huger.png", 1 << 17)]:
+        header = b"IHDR" + struct.pack(">II5B", 16384, height, 8, 2, 0, 0, 0)
+        png = (photos / "0.png").read_bytes()
+        (photos / name).write_bytes(
+            png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+        )
     cv2.imwrite(str(photos / "deep.png"), np.dstack([scene, scene[..., 0]]) * np.uint16(257))
     cv2.imwrite(str(photos / "grey.pgm"), scene[..., 0])
-    arguments = (small(), photos, "--conf", 0.1)
-    lines, errors = detect(*arguments, "missing.jpg", status=1)
-    assert_same_lines(lines, python_lines(run, *arguments), 0.1)
+    lines, errors = detect(small(), photos, "missing.jpg", "--conf", 0.1, status=1)
+    sound = [line["source"] for line in lines]
+    assert_same_lines(lines, python_lines(run, small(), *sound, "--conf", 0.1), 0.1)
     assert (lines[3]["width"], lines[3]["height"]) == (80, 120)
-    assert errors.count("is damaged") == 3 and "missing.jpg cannot be read" in errors
-    assert "4 of 10 images failed" in errors
+    assert errors.count("is damaged") == 2 and "empty.bmp is empty" in errors
+    assert errors.count(f"over the limit of {MAX_PIXELS:,} pixels") == 2
+    assert "missing.jpg cannot be read" in errors and "7 of 13 images failed" in errors
+
+
+def test_labels_in_the_table_a_piped_image_and_a_full_disk(small, run, photos):
+    artifact = described_as(small(), "odd.onnx", labels=ODD_LABELS)
+    image, options = photos / "0.png", ("--conf", "0.01")
+    command = [RELEASE, artifact, "/dev/stdin", *options]
+    rows = call(*command, input=image.read_bytes()).stdout.decode().splitlines()[1:]
+    assert len({cell_len(row) for row in rows}) == 1
+    assert {row.split("  ")[1] for row in rows[1:]} == set(map(printable, ODD_LABELS))
+    with Path("/dev/full").open("w") as full:
+        ended = subprocess.run(
+            command, input=image.read_bytes(), stdout=full, stderr=subprocess.PIPE
+        )
+    assert ended.returncode == 1 and b"Is the disk full?" in ended.stderr
+
+
+def test_memory_stays_flat(small):
+    printed = call(BUILD / "cpp/tests/check-api", small(), 400, 10).stdout
+    for kib in np.loadtxt(printed.splitlines()):  # Over the frames, then over the opens.
+        assert kib[-1] - kib[3] < 1024
+
+
+def test_damaged_input_is_refused_cleanly(small, tmp_path):
+    """Its seeds also start the long run of docs/cpp.md."""
+
+    def fields(settings):
+        lists = (np.array(v, "f" if isinstance(v[0], float) else "i") for v in astuple(settings))
+        return b"".join(bytes([len(values)]) + values.tobytes() for values in lists)
+
+    spec, model = make_spec(size=(32, 32), fit="letterbox"), onnx.load(small("yolo", "fp16"))
+    del model.graph.initializer[1:], model.graph.node[3:], model.graph.value_info[1:]
+    form = f"{checksum(model.graph.node):08x}OgQKAiIAEgA="
+    onnx.helper.set_model_props(model, {SPEC_KEY: spec.to_json(), CPU_FORM_KEY: form})
+    seeds = [  # In the order of the harness's parsers.
+        spec.to_json().encode(),
+        json.dumps(ODD_LABELS).encode(),
+        model.SerializeToString(),
+        fields(DecodeSettings.of(spec)),
+        fields(NmsSettings.of(spec)),
+        "m.onnx\0./фото//1.JPG\0--conf\0.5\0--iou=1\0--device\0cuda:1\0--json\0--\0-a".encode(),
+        cv2.imencode(".jpg", generated_scene(16, 16, 0))[1].tobytes(),
+    ]
+    (folder := tmp_path / "seeds").mkdir()
+    for index, seed in enumerate(seeds):
+        (folder / str(index)).write_bytes(bytes([index]) + seed)
+    call(SANITIZED / "tests/fuzz-parsers", 1000, *sorted(folder.iterdir()), timeout=120)
 
 
 def test_pitches_lists_threads_and_mistakes(small):
@@ -196,14 +265,23 @@ def test_pitches_lists_threads_and_mistakes(small):
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"format": 2}, "has format 2, and this library reads up to 1"),
+        ({"format": 2}, "has format 2, and this library reads up to 1. Upgrade"),
         ({"task": "classify"}, "is a classifier"),
         ({"fit": "fisheye"}, "the fit 'fisheye'"),
         ({"width": "wide"}, "is damaged"),
-        ({"height": 1 << 40}, "height must be between"),
-        ({"width": 32}, "cannot run"),
-        ({"max_detections": 1000}, "its description rules out"),
-        ({"labels": []}, "its description rules out"),
+        ({"width": 96.5}, "width must be a whole number"),
+        ({"pixel_scale": 1e300}, "pixel_scale must be between"),
+        ({"name": [[]] * 2000}, "too many values"),
+        ({"name": "x" * limits.MAX_METADATA}, f"bytes; the limit is {limits.MAX_METADATA:,}"),
+        ({"height": 1 << 40}, f"pixels a side; the limit is {limits.MAX_SIDE:,}"),
+        ({"labels": [""] * 10_001}, f"10,001 classes; the limit is {limits.MAX_CLASSES:,}"),
+        ({"labels": ["я" * 257]}, f"in a label; the limit is {limits.MAX_LABEL}"),
+        ({"max_detections": 1025}, f"detections; the limit is {limits.MAX_DETECTIONS:,}"),
+        ({"heads": [{}] * 9}, f"9 heads; the limit is {limits.MAX_HEADS}"),
+        ({"heads": [{"anchors": [[1, 1]] * 17}]}, f"in a head; the limit is {limits.MAX_ANCHORS}"),
+        ({"width": 8192, "height": 8192}, "an input that its description rules out"),
+        ({"max_detections": 1000}, "a det_boxes that its description rules out"),
+        ({"labels": ["only"]}, "has a class, "),
     ],
 )
 def test_a_description_that_cannot_be_followed(small, photos, tmp_path, changes, message):
@@ -225,6 +303,9 @@ def test_files_that_are_not_artifacts(small, photos, tmp_path):
     ]:
         (tmp_path / name).write_bytes(content)
         assert message in detect(tmp_path / name, photos, status=1)[1]
+    with (tmp_path / "huge.onnx").open("w") as sparse:
+        sparse.truncate(1 << 31)
+    assert "the limit is 2,147,483,647" in detect(tmp_path / "huge.onnx", photos, status=1)[1]
     assert "cannot be read" in detect(tmp_path / "missing.onnx", photos, status=1)[1]
 
 
@@ -233,12 +314,13 @@ def test_files_that_are_not_artifacts(small, photos, tmp_path):
     [
         (["--conf", "25"], 1, "between 0 and 1"),
         (["--conf", "0.5x"], 2, "--conf cannot be '0.5x'"),
+        ([""], 2, "a path is empty"),
         (["--fast"], 2, "no option --fast"),
         (["--device", "cuda"], 1, "cannot run on cuda"),
     ],
 )
 def test_bad_options(small, photos, options, status, message):
-    assert message in detect(small(), photos, *options, status=status)[1]
+    assert message in detect(small(), photos, *options, program=RELEASE, status=status)[1]
 
 
 def test_the_example_links_to_the_installed_package(small, tmp_path):

@@ -1,8 +1,9 @@
 // yolo-detect: `yolo-deploy detect` for images, with no Python.
+#include <clocale>
 #include <iostream>
-#include <sstream>
 #include <yolo_deploy.hpp>
 
+#include "arguments.h"
 #include "images.h"
 #include "report.h"
 
@@ -13,7 +14,8 @@ using yolo_deploy::Error;
 constexpr const char* kUsage = R"(usage: yolo-detect ARTIFACT IMAGE... [options]
 
 Find the objects in images. ARTIFACT is an exported .onnx file or an engine, and an IMAGE may be
-a folder. Thresholds default to the model's.
+a folder. Thresholds default to the model's. It only prints: for pictures with the boxes drawn,
+use `yolo-deploy detect --save`.
 
   --conf C          Keep scores above this.
   --iou I           Suppress overlaps above this.
@@ -22,64 +24,6 @@ a folder. Thresholds default to the model's.
   --device cuda:N   The GPU for an engine.
   --trust-engine    Let an engine run the native code that it embeds.
 )";
-
-struct UsageError : Error {
-    using Error::Error;
-};
-
-struct Arguments {
-    std::string artifact;
-    std::vector<std::string> sources;
-    yolo_deploy::Thresholds thresholds;
-    yolo_deploy::ModelOptions options;
-    std::string device;
-    bool json = false, help = false;
-};
-
-template <class Number>
-Number parse_number(const std::string& option, const std::string& text) {
-    std::istringstream stream{text};
-    Number number{};
-    if (!(stream >> number) || !stream.eof())
-        throw UsageError(option + " cannot be '" + text + "'.");
-    return number;
-}
-
-int gpu_ordinal(const std::string& device) {
-    if (device.empty() || device == "cpu" || device == "cuda") return 0;
-    return parse_number<int>("--device", device.substr(device.rfind("cuda:", 0) == 0 ? 5 : 0));
-}
-
-Arguments parse(const std::vector<std::string>& words) {
-    Arguments given;
-    bool only_paths = false;
-    for (auto word = words.begin(); word != words.end(); ++word) {
-        const std::size_t equals = word->find('=');
-        const std::string option = word->substr(0, equals);
-        const auto value = [&] {
-            if (equals != std::string::npos) return word->substr(equals + 1);
-            if (++word == words.end()) throw UsageError(option + " needs a value.");
-            return *word;
-        };
-        const auto threshold = [&] { return parse_number<float>(option, value()); };
-        if (only_paths || word->rfind('-', 0) != 0) given.sources.push_back(*word);
-        else if (*word == "--") only_paths = true;
-        else if (*word == "-h" || *word == "--help") given.help = true;
-        else if (*word == "--json") given.json = true;
-        else if (*word == "--agnostic") given.thresholds.agnostic = true;
-        else if (*word == "--no-agnostic") given.thresholds.agnostic = false;
-        else if (*word == "--trust-engine") given.options.trust_engine = true;
-        else if (option == "--conf") given.thresholds.confidence = threshold();
-        else if (option == "--iou") given.thresholds.iou = threshold();
-        else if (option == "--device") given.options.device = gpu_ordinal(given.device = value());
-        else throw UsageError("there is no option " + *word + ".");
-    }
-    if (given.help) return given;
-    if (given.sources.size() < 2) throw UsageError("name an artifact and at least one image.");
-    given.artifact = given.sources.front();
-    given.sources.erase(given.sources.begin());
-    return given;
-}
 
 void complain(const std::string& problem) { std::cerr << "error: " << printable(problem) << '\n'; }
 
@@ -110,9 +54,9 @@ int detect(const Arguments& given) {
         const auto found = detector.detect(images);
         for (std::size_t i = 0; i < found.size(); ++i) {
             const Result result{names[i], images[i].width, images[i].height, found[i]};
-            std::cout << (given.json ? json_line : table)(result, model) << std::endl;
+            std::cout << (given.json ? json_line : table)(result, model.labels()) << std::endl;
         }
-        if (!std::cout) throw Error("the results cannot be written to standard output.");
+        if (!std::cout) throw Error("the results cannot be written. Is the disk full?");
     }
     if (failures)
         complain(std::to_string(failures) + " of " + std::to_string(paths.size()) +
@@ -123,8 +67,9 @@ int detect(const Arguments& given) {
 }  // namespace
 
 int main(int count, char** words) {
+    std::setlocale(LC_CTYPE, "C.UTF-8");  // Labels are UTF-8, whatever the user's locale.
     try {
-        const Arguments given = parse({words + 1, words + count});
+        const Arguments given = parse_arguments({words + 1, words + count});
         if (!given.help) return detect(given);
         std::cout << kUsage;
         return 0;

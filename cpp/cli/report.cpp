@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
+#include <cwchar>
 #include <nlohmann/json.hpp>
 
 namespace {
@@ -23,8 +25,13 @@ std::string json_string(const std::string& text) {
     return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
 }
 
-std::size_t characters(const std::string& utf8) {
-    return std::count_if(utf8.begin(), utf8.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
+// A Chinese letter takes two of a terminal's columns, and an accent none.
+std::size_t columns(const std::string& utf8) {
+    std::wstring wide(utf8.size(), L'\0');
+    std::mbstowcs(wide.data(), utf8.c_str(), wide.size());
+    std::size_t sum = 0;
+    for (const wchar_t letter : wide) sum += std::abs(wcwidth(letter));
+    return sum;
 }
 
 }  // namespace
@@ -37,7 +44,7 @@ std::string printable(const std::string& text) {
         if (is_c1 || code == 0x7F || (code < 0x20 && code != '\n')) {
             char escape[8];
             std::snprintf(escape, sizeof escape, "\\x%02x", code);
-            safe += escape;
+            safe += code == '\t' ? "\\t" : code == '\r' ? "\\r" : escape;
         } else {
             safe += text[at];
         }
@@ -45,7 +52,7 @@ std::string printable(const std::string& text) {
     return safe;
 }
 
-std::string json_line(const Result& result, const yolo_deploy::Model& model) {
+std::string json_line(const Result& result, const std::vector<std::string>& labels) {
     std::string boxes;
     for (const auto& box : result.found) {
         boxes += boxes.empty() ? "" : ", ";
@@ -53,14 +60,14 @@ std::string json_line(const Result& result, const yolo_deploy::Model& model) {
                  rounded(box.right, 2) + ", " + rounded(box.bottom, 2) +
                  "], \"confidence\": " + rounded(box.confidence, 5) +
                  ", \"class_id\": " + std::to_string(box.class_id) +
-                 ", \"label\": " + json_string(model.label(box.class_id)) + "}";
+                 ", \"label\": " + json_string(labels.at(box.class_id)) + "}";
     }
     return "{\"source\": " + json_string(result.source) +
            ", \"frame\": 0, \"width\": " + std::to_string(result.width) +
            ", \"height\": " + std::to_string(result.height) + ", \"detections\": [" + boxes + "]}";
 }
 
-std::string table(const Result& result, const yolo_deploy::Model& model) {
+std::string table(const Result& result, const std::vector<std::string>& labels) {
     const std::size_t count = result.found.size();
     std::string text = printable(result.source) + " (" + std::to_string(result.width) + "x" +
                        std::to_string(result.height) + "): ";
@@ -70,17 +77,17 @@ std::string table(const Result& result, const yolo_deploy::Model& model) {
     std::vector<std::array<std::string, 6>> rows{
         {"label", "confidence", "left", "top", "right", "bottom"}};
     for (const auto& box : result.found)
-        rows.push_back({printable(model.label(box.class_id)), fixed(box.confidence, 3),
+        rows.push_back({printable(labels.at(box.class_id)), fixed(box.confidence, 3),
                         fixed(box.left, 0), fixed(box.top, 0), fixed(box.right, 0),
                         fixed(box.bottom, 0)});
     std::array<std::size_t, 6> widths{};
     for (const auto& row : rows)
         for (std::size_t i = 0; i < row.size(); ++i)
-            widths[i] = std::max(widths[i], characters(row[i]));
+            widths[i] = std::max(widths[i], columns(row[i]));
     for (const auto& row : rows) {
         text += '\n';
         for (std::size_t i = 0; i < row.size(); ++i) {
-            const std::string space(widths[i] - characters(row[i]), ' ');
+            const std::string space(widths[i] - columns(row[i]), ' ');
             text += "  " + (i == 0 ? row[i] + space : space + row[i]);
         }
     }

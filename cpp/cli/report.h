@@ -10,8 +10,8 @@ struct Result {
     yolo_deploy::Detections found;
 };
 
-std::string json_line(const Result& result, const yolo_deploy::Model& model);
-std::string table(const Result& result, const yolo_deploy::Model& model);
+std::string json_line(const Result& result, const std::vector<std::string>& labels);
+std::string table(const Result& result, const std::vector<std::string>& labels);
 
 // Labels and file names must not steer the terminal.
 std::string printable(const std::string& text);

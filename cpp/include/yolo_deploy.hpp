@@ -30,7 +30,7 @@ enum class Pixel { bgr8, rgb8, bgra8, rgba8, gray8, nv12 };
 // `device` is CUDA memory on the model's GPU, and needs an engine.
 enum class Memory { host, device };
 
-// A view: the pixels need only last until detect() returns.
+// A view of at most 2^28 pixels. They need only last until detect() returns.
 struct Image {
     // The pitch is the bytes from one row to the next, in any integer type. Zero means packed
     // rows, and a bottom-up image has a negative one.

@@ -1,5 +1,6 @@
 // Lists cut into batches, and the back end's tables as boxes in source pixels.
 #include <algorithm>
+#include <cmath>
 #include <sstream>
 
 #include "fitting.h"
@@ -9,6 +10,7 @@ namespace yolo_deploy {
 namespace {
 
 using detail::Network;
+using detail::ruled_out;
 using detail::ThresholdValues;
 
 ThresholdValues settle(const Thresholds& given, const ThresholdValues& defaults,
@@ -30,22 +32,21 @@ ThresholdValues settle(const Thresholds& given, const ThresholdValues& defaults,
     return values;
 }
 
-Detections read_image(const detail::Tables& tables, int index, const Image& image,
+Detections read_boxes(const detail::Tables& tables, int index, const Image& image,
                       const Network& network) {
     const detail::Spec& spec = network.spec;
-    const auto mismatch = [&] {
-        return Error(network.source + " gives boxes that its description rules out: another tool "
-                                      "has changed the file. Export it again.");
-    };
     const int count = tables.counts[index], first = index * spec.max_detections;
-    if (count < 0 || count > spec.max_detections) throw mismatch();
+    if (count < 0 || count > spec.max_detections) throw ruled_out(network.source, "a box count");
     const Frame frame = detail::describe_frame(image, spec);
     Detections found;
     found.reserve(count);
     for (int row = first; row < first + count; ++row) {
         const int class_id = tables.classes[row];
-        if (class_id < 0 || class_id >= static_cast<int>(spec.labels.size())) throw mismatch();
+        if (class_id < 0 || class_id >= static_cast<int>(spec.labels.size()))
+            throw ruled_out(network.source, "a class, " + std::to_string(class_id) + ",");
         const Box box = detail::to_source(tables.boxes[row], frame);
+        if (!std::isfinite(box.left + box.top + box.right + box.bottom + tables.scores[row]))
+            throw ruled_out(network.source, "a box or score");
         found.push_back({box.left, box.top, box.right, box.bottom, tables.scores[row], class_id});
     }
     return found;
@@ -87,7 +88,7 @@ std::vector<Detections> Detector::detect(const std::vector<Image>& given,
             static_cast<int>(std::min<std::size_t>(network.batch, images.size() - first));
         const detail::Tables tables = state_->runner->run(&images[first], count, values);
         for (int i = 0; i < count; ++i)
-            found.push_back(read_image(tables, i, images[first + i], network));
+            found.push_back(read_boxes(tables, i, images[first + i], network));
     }
     return found;
 }

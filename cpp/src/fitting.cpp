@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bounds.h"
+
 namespace yolo_deploy::detail {
 namespace {
 
@@ -49,10 +51,14 @@ Image checked(Image image) {
                     std::to_string(image.height) + " " + cause);
     };
     if (image.width < 1 || image.height < 1) refuse("is empty. Check that it was decoded.");
+    if (static_cast<std::uint64_t>(image.width) * image.height > kMaxImagePixels)
+        refuse("is over the limit of " + with_commas(kMaxImagePixels) + " pixels. Scale it down.");
     if (!image.pixels) refuse("has a null pointer for its pixels. Check that it was decoded.");
     const std::ptrdiff_t needed = row_bytes(image);
     if (image.pitch == 0) image.pitch = needed;
-    if (image.pitch < needed && image.pitch > -needed)
+    const std::ptrdiff_t widest = PTRDIFF_MAX / 2 / image.height;  // So that offsets fit.
+    if ((image.pitch < needed && image.pitch > -needed) || image.pitch > widest ||
+        image.pitch < -widest)
         refuse("has rows of " + std::to_string(needed) + " bytes but a pitch of " +
                std::to_string(image.pitch) + ". Give the pitch in bytes, or 0 for packed rows.");
     if (image.format != Pixel::nv12) {

@@ -1,10 +1,11 @@
 #include "message.h"
 
-#include <algorithm>
+#include <cstdint>
 
 namespace yolo_deploy::detail {
 namespace {
 
+enum Wire { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 constexpr std::uint64_t kLargestNumber = (1 << 29) - 1;
 
 std::string_view take(std::string_view& rest, std::uint64_t size) {
@@ -31,57 +32,35 @@ void put_varint(std::string& out, std::uint64_t value) {
 
 }  // namespace
 
-Message::Message(std::string_view rest) {
+void for_each_field(std::string_view rest, const std::function<void(const Field&)>& visit) {
     while (!rest.empty()) {
+        const std::string_view start = rest;
         const std::uint64_t tag = take_varint(rest);
         if (tag >> 3 == 0 || tag >> 3 > kLargestNumber) throw MalformedMessage{};
-        Field field{static_cast<int>(tag >> 3), static_cast<Wire>(tag & 7), 0, {}, {}};
-        switch (field.wire) {
-            case kVarint: field.integer = take_varint(rest); break;
-            case kDelimited: field.bytes = take(rest, take_varint(rest)); break;
-            case kFixed64: field.bytes = take(rest, 8); break;
-            case kFixed32: field.bytes = take(rest, 4); break;
+        std::string_view bytes;
+        switch (tag & 7) {
+            case kVarint: take_varint(rest); break;
+            case kDelimited: bytes = take(rest, take_varint(rest)); break;
+            case kFixed64: take(rest, 8); break;
+            case kFixed32: take(rest, 4); break;
             default: throw MalformedMessage{};
         }
-        fields_.push_back(field);
+        visit({static_cast<int>(tag >> 3), bytes, start.substr(0, start.size() - rest.size())});
     }
 }
 
-std::string_view Message::bytes(int number) const {
-    const auto all = repeated(number);
-    return all.empty() ? std::string_view{} : all.back();
+std::string_view field_bytes(std::string_view message, int number) {
+    std::string_view last;
+    for_each_field(message, [&](const Field& field) {
+        if (field.number == number) last = field.bytes;
+    });
+    return last;
 }
 
-std::vector<std::string_view> Message::repeated(int number) const {
-    std::vector<std::string_view> all;
-    for (const Field& field : fields_)
-        if (field.number == number) all.push_back(field.bytes);
-    return all;
-}
-
-Message::Field Message::delimited(int number, std::string value) {
-    const auto storage = std::make_shared<const std::string>(std::move(value));
-    return {number, kDelimited, 0, *storage, storage};
-}
-
-Message& Message::remove(int number) {
-    const auto matches = [number](const Field& field) { return field.number == number; };
-    fields_.erase(std::remove_if(fields_.begin(), fields_.end(), matches), fields_.end());
-    return *this;
-}
-
-std::string Message::encode() const {
-    std::size_t most = 0;
-    for (const Field& field : fields_) most += 15 + field.bytes.size();
-    std::string out;
-    out.reserve(most);
-    for (const Field& field : fields_) {
-        put_varint(out, std::uint64_t{1} * field.number << 3 | field.wire);
-        if (field.wire == kVarint) put_varint(out, field.integer);
-        if (field.wire == kDelimited) put_varint(out, field.bytes.size());
-        out += field.bytes;
-    }
-    return out;
+void append_field(std::string& message, int number, std::string_view bytes) {
+    put_varint(message, static_cast<std::uint64_t>(number) << 3 | kDelimited);
+    put_varint(message, bytes.size());
+    message += bytes;
 }
 
 }  // namespace yolo_deploy::detail

@@ -1,13 +1,11 @@
-// A Protocol Buffers message as a list of numbered fields, which is enough to edit an ONNX file.
-// Linking libprotobuf instead would tie every host application to our version of it.
+// Enough of Protocol Buffers to edit an ONNX file. Linking libprotobuf instead would tie every host
+// application to our version of it.
 #pragma once
 
-#include <cstdint>
-#include <memory>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace yolo_deploy::detail {
 
@@ -15,44 +13,19 @@ struct MalformedMessage : std::runtime_error {
     MalformedMessage() : std::runtime_error("malformed message") {}
 };
 
-class Message {
-public:
-    // It points into `encoded`, and what it returns points into it.
-    explicit Message(std::string_view encoded);
-
-    // An absent field reads as empty. Of a repeated one, the last is given.
-    std::string_view bytes(int number) const;
-    std::vector<std::string_view> repeated(int number) const;
-
-    Message& remove(int number);
-
-    // Calls change(Message&) on each message with this number.
-    template <class Change>
-    void edit(int number, Change change) {
-        for (Field& field : fields_) {
-            if (field.number != number || field.wire != kDelimited) continue;
-            Message inner{field.bytes};
-            change(inner);
-            field = delimited(number, inner.encode());
-        }
-    }
-
-    std::string encode() const;
-
-private:
-    enum Wire { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
-
-    struct Field {
-        int number;
-        Wire wire;
-        std::uint64_t integer;
-        std::string_view bytes;
-        std::shared_ptr<const std::string> storage;  // Of bytes that were not in the original.
-    };
-
-    static Field delimited(int number, std::string value);
-
-    std::vector<Field> fields_;
+// It points into its message.
+struct Field {
+    int number;
+    std::string_view bytes;    // Of a string or a message. Empty for a number.
+    std::string_view encoded;  // All of it, from the tag on.
 };
+
+// No list is kept: a damaged file can have a field in every two bytes.
+void for_each_field(std::string_view message, const std::function<void(const Field&)>& visit);
+
+// Empty if the field is absent. Of a repeated one, the last.
+std::string_view field_bytes(std::string_view message, int number);
+
+void append_field(std::string& message, int number, std::string_view bytes);
 
 }  // namespace yolo_deploy::detail

@@ -1,38 +1,20 @@
 // Start the back end for an artifact. What cannot start is an error, never a fallback.
-#include <cctype>
-#include <cerrno>
-#include <fstream>
-
+#include "files.h"
 #include "network.h"
 
 namespace yolo_deploy {
 namespace {
 
-std::string read_file(const std::filesystem::path& path) {
-    std::error_code error;
-    const auto size = std::filesystem::file_size(path, error);
-    if (!error) {
-        if (size == 0) throw Error(path.string() + " is empty. Copy or make it again.");
-        std::string content(size, '\0');
-        std::ifstream file{path, std::ios::binary};
-        if (file.read(content.data(), static_cast<std::streamsize>(size))) return content;
-        error.assign(errno, std::generic_category());
-    }
-    throw Error(path.string() + " cannot be read: " + error.message() + ". Check the path.");
-}
-
 std::shared_ptr<detail::Network> open(const std::filesystem::path& path,
                                       const ModelOptions& options) {
     if (options.threads < 0 || options.device < 0)
         throw Error("a model's `threads` and `device` cannot be negative.");
-    const std::string source = path.string();
-    std::string suffix = path.extension().string();
-    for (char& letter : suffix)
-        letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    const std::string source = path.string(), suffix = detail::lower_suffix(path);
     if (suffix != ".onnx" && suffix != ".engine" && suffix != ".plan" && suffix != ".trt")
         throw Error(source + " is neither an .onnx file nor an engine (.engine, .plan, .trt). "
                              "Make one with `yolo-deploy export`.");
-    std::string content = read_file(path);
+    std::string content =
+        detail::read_file(path, suffix == ".onnx" ? detail::kMaxParsedBytes : UINT64_MAX);
     if (suffix == ".onnx") {
 #ifdef YOLO_DEPLOY_WITH_ONNXRUNTIME
         return detail::open_onnx(std::move(content), source, options);

@@ -35,6 +35,12 @@ public:
     bool on_gpu = false, fixed_thresholds = false;
 };
 
+// For a file whose graph is not the one that it describes.
+inline Error ruled_out(const std::string& source, const std::string& what) {
+    return Error(source + " has " + what + " that its description rules out: it is damaged, or " +
+                 "another tool has changed it. Export it again.");
+}
+
 // Each is defined only where its SDK was found.
 std::shared_ptr<Network> open_onnx(std::string content, const std::string& source,
                                    const ModelOptions& options);

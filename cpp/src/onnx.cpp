@@ -67,6 +67,21 @@ Error runtime_failure(const std::string& source, const Ort::Exception& error) {
                  "\nExport it again, or upgrade ONNX Runtime.");
 }
 
+// Before a Detector sizes its buffer by the description.
+void check_input(const Ort::Session& session, const Spec& spec, const std::string& source) {
+    Ort::AllocatorWithDefaultOptions allocator;
+    for (std::size_t i = 0; i < session.GetInputCount(); ++i) {
+        if (std::string_view{session.GetInputNameAllocated(i, allocator).get()} != kInput) continue;
+        const Ort::TypeInfo type = session.GetInputTypeInfo(i);
+        if (type.GetONNXType() != ONNX_TYPE_TENSOR) break;
+        const auto shape = type.GetTensorTypeAndShapeInfo().GetShape();
+        if (shape.size() == 4 && shape[1] == spec.channels() && shape[2] == spec.height &&
+            shape[3] == spec.width)
+            return;
+    }
+    throw ruled_out(source, "an input");
+}
+
 class OnnxNetwork final : public Network {
 public:
     OnnxNetwork(const std::string& content, int threads)
@@ -116,8 +131,7 @@ private:
         const auto info = outputs_[index].GetTensorTypeAndShapeInfo();
         if (info.GetElementType() != Ort::TypeToTensorType<Value>::type ||
             info.GetElementCount() != network_.spec.output_values()[index])
-            throw Error(network_.source + " has a " + kOutputs[index] + " that its description " +
-                        "rules out: another tool has changed the file. Export it again.");
+            throw ruled_out(network_.source, std::string{"a "} + kOutputs[index]);
         return outputs_[index].GetTensorData<Value>();
     }
 
@@ -137,6 +151,7 @@ std::shared_ptr<Network> open_onnx(std::string content, const std::string& sourc
     Spec spec = prepare_for_cpu(content, source);
     try {
         auto network = std::make_shared<OnnxNetwork>(content, options.threads);
+        check_input(network->session, spec, source);
         network->source = source;
         network->spec = std::move(spec);
         return network;

@@ -1,7 +1,6 @@
 // The twin of yolo_deploy/graph/stored.py, which describes what is stored.
 #include "onnx_file.h"
 
-#include <array>
 #include <cstdio>
 
 #include "message.h"
@@ -16,24 +15,23 @@ namespace entry { enum { kKey = 1, kValue = 2 }; }
 namespace graph { enum { kNode = 1, kValueInfo = 13 }; }
 constexpr std::size_t kChecksumDigits = 8;
 
-std::string_view metadata(const Message& file, std::string_view key) {
-    for (const auto encoded : file.repeated(model::kMetadata))
-        if (const Message item{encoded}; item.bytes(entry::kKey) == key)
-            return item.bytes(entry::kValue);
-    return {};
+std::string_view metadata(std::string_view file, std::string_view key) {
+    std::string_view value;
+    for_each_field(file, [&](const Field& field) {
+        if (field.number == model::kMetadata && field_bytes(field.bytes, entry::kKey) == key)
+            value = field_bytes(field.bytes, entry::kValue);
+    });
+    return value;
 }
 
 // zlib's CRC-32.
-std::string checksum(const std::vector<std::string_view>& nodes) {
-    std::uint32_t sum = ~0u;
-    for (const auto node : nodes)
-        for (const unsigned char byte : node) {
-            sum ^= byte;
-            for (int bit = 0; bit < 8; ++bit) sum = sum >> 1 ^ (sum & 1 ? 0xEDB88320u : 0);
-        }
-    std::array<char, kChecksumDigits + 1> digits;
-    std::snprintf(digits.data(), digits.size(), "%08x", ~sum);
-    return digits.data();
+std::uint32_t crc32(std::string_view bytes, std::uint32_t so_far) {
+    std::uint32_t sum = ~so_far;
+    for (const unsigned char byte : bytes) {
+        sum ^= byte;
+        for (int bit = 0; bit < 8; ++bit) sum = sum >> 1 ^ (sum & 1 ? 0xEDB88320u : 0);
+    }
+    return ~sum;
 }
 
 std::string from_base64(std::string_view text) {
@@ -41,7 +39,7 @@ std::string from_base64(std::string_view text) {
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     std::string bytes;
     std::uint32_t pending = 0, bits = 0;
-    for (const char letter : text.substr(0, text.find('='))) {
+    for (const char letter : text.substr(0, text.find_last_not_of('=') + 1)) {
         const auto value = kLetters.find(letter);
         if (value == kLetters.npos) throw MalformedMessage{};
         pending = pending << 6 | value;
@@ -50,27 +48,44 @@ std::string from_base64(std::string_view text) {
     return bytes;
 }
 
+// The form follows a graph with no nodes: Protocol Buffers merges messages that follow one another.
+std::string with_form(std::string_view file, std::string_view form, const std::string& source) {
+    std::string merged, rest_of_graph;
+    merged.reserve(file.size() + form.size());
+    rest_of_graph.reserve(file.size());
+    std::uint32_t checksum = 0;
+    for_each_field(file, [&](const Field& outer) {
+        if (outer.number != model::kGraph) {
+            merged += outer.encoded;
+            return;
+        }
+        for_each_field(outer.bytes, [&](const Field& field) {
+            if (field.number == graph::kNode) checksum = crc32(field.bytes, checksum);
+            else if (field.number != graph::kValueInfo) rest_of_graph += field.encoded;
+        });
+    });
+    char digits[kChecksumDigits + 1];
+    std::snprintf(digits, sizeof digits, "%08x", checksum);
+    if (form.substr(0, kChecksumDigits) != digits)
+        throw Error("another tool has changed the graph in " + source +
+                    ". Use the file that `yolo-deploy export` wrote.");
+    append_field(merged, model::kGraph, rest_of_graph);
+    merged += from_base64(form.substr(kChecksumDigits));
+    return merged;
+}
+
 }  // namespace
 
 Spec prepare_for_cpu(std::string& content, const std::string& source) {
     try {
-        Message file{content};
-        if (file.bytes(model::kGraph).empty()) throw MalformedMessage{};
-        const auto description = metadata(file, "yolo_deploy");
+        if (field_bytes(content, model::kGraph).empty()) throw MalformedMessage{};
+        const auto description = metadata(content, "yolo_deploy");
         if (description.empty())
             throw Error(source + " has no yolo-deploy description of its heads and " +
                         "preprocessing. Give it one with `yolo-deploy export " + source + "`.");
         Spec spec = parse_spec(description, source);
-        const auto form = metadata(file, "yolo_deploy.cpu_form");
-        if (form.empty()) return spec;
-        file.edit(model::kGraph, [&](Message& network) {
-            if (form.substr(0, kChecksumDigits) != checksum(network.repeated(graph::kNode)))
-                throw Error("another tool has changed the graph in " + source +
-                            ". Use the file that `yolo-deploy export` wrote.");
-            network.remove(graph::kNode).remove(graph::kValueInfo);
-        });
-        // Protocol Buffers merges messages that follow one another.
-        content = file.encode() + from_base64(form.substr(kChecksumDigits));
+        const auto form = metadata(content, "yolo_deploy.cpu_form");
+        if (!form.empty()) content = with_form(content, form, source);
         return spec;
     } catch (const MalformedMessage&) {
         throw Error(source + " is not an ONNX file, or is cut short. Copy or make it again.");

@@ -1,32 +1,68 @@
 #include "spec.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "bounds.h"
 #include "parameters.h"
-#include "yolo_deploy.hpp"
 
 namespace yolo_deploy::detail {
 namespace {
 
 using nlohmann::json;
 
-constexpr int kMaxSide = 8192;
+constexpr int kFormatVersion = 1;
+// Far more than a description within the limits has. Parsed, 16 MiB of brackets would take 1 GB.
+constexpr int kMaxJsonContainers = 1000, kMaxJsonValues = 10 * kMaxClasses;
+
+// A message quotes the file, where one value can be megabytes long.
+std::string shortened(const std::string& text) {
+    return text.size() > 200 ? text.substr(0, 200) + "..." : text;
+}
 
 Error damaged(const std::string& source, const std::string& cause) {
-    return Error("the model description in " + source + " is damaged (" + cause +
+    return Error("the model description in " + source + " is damaged (" + shortened(cause) +
                  "). Export it again.");
+}
+
+template <class Read>
+auto read_json(std::string_view text, const std::string& source, Read read) {
+    check_limit("the model description in " + source, text.size(), "bytes", kMaxSpecBytes);
+    int containers = 0, values = 0;
+    const auto count = [&](int, json::parse_event_t event, json&) {
+        containers += event == json::parse_event_t::array_start ||
+                      event == json::parse_event_t::object_start;
+        if (containers > kMaxJsonContainers || ++values > kMaxJsonValues)
+            throw damaged(source, "it has too many values for the limits of " +
+                                      with_commas(kMaxClasses) + " classes and " +
+                                      with_commas(kMaxHeads) + " heads");
+        return true;
+    };
+    try {
+        return read(json::parse(text, count), source);
+    } catch (const json::exception& error) {
+        throw damaged(source, error.what());
+    }
 }
 
 struct Reader {
     const json& fields;
     const std::string& source;
 
-    double number(const char* key, int low, int high) const {
+    float number(const char* key, int low, int high) const {
         const double value = fields.at(key).get<double>();
         if (value < low || value > high)
             throw damaged(source, std::string{key} + " must be between " + std::to_string(low) +
                                       " and " + std::to_string(high));
-        return value;
+        return static_cast<float>(value);
+    }
+
+    int count(const char* key, const char* things, int limit) const {
+        const json& value = fields.at(key);
+        if (!value.is_number_unsigned() || value.get<std::uint64_t>() == 0)
+            throw damaged(source, std::string{key} + " must be a whole number above 0");
+        check_limit(source, value.get<std::uint64_t>(), things, limit);
+        return value.get<int>();
     }
 
     // The position of a value among `choices`. A later version's is refused, and never misread.
@@ -34,11 +70,21 @@ struct Reader {
         const auto value = fields.at(key).get<std::string>();
         const auto found = std::find(choices.begin(), choices.end(), value);
         if (found == choices.end())
-            throw Error(source + " has the " + key + " '" + value +
+            throw Error(source + " has the " + key + " '" + shortened(value) +
                         "', which this library does not know. Upgrade yolo-deploy.");
         return static_cast<int>(found - choices.begin());
     }
 };
+
+std::vector<std::string> read_labels(const json& labels, const std::string& source) {
+    check_limit(source, labels.size(), "classes", kMaxClasses);
+    auto names = labels.get<std::vector<std::string>>();
+    const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
+    for (const std::string& name : names)
+        check_limit(source, std::count_if(name.begin(), name.end(), starts_character),
+                    "characters in a label", kMaxLabel);
+    return names;
+}
 
 Spec read_spec(const json& fields, const std::string& source) {
     if (fields.at("format").get<double>() > kFormatVersion)
@@ -48,19 +94,23 @@ Spec read_spec(const json& fields, const std::string& source) {
     const Reader read{fields, source}, thresholds{fields.at("thresholds"), source};
     if (read.choice("task", {"detect", "classify"}) != 0)
         throw Error(source + " is a classifier, so it finds no boxes. Use `yolo-deploy classify`.");
+    const json& heads = fields.at("heads");
+    check_limit(source, heads.size(), "heads", kMaxHeads);
+    for (const json& head : heads)
+        check_limit(source, head.at("anchors").size(), "anchors in a head", kMaxAnchors);
     Spec spec;
     spec.name = fields.at("name").get<std::string>();
-    spec.width = static_cast<int>(read.number("width", 1, kMaxSide));
-    spec.height = static_cast<int>(read.number("height", 1, kMaxSide));
-    spec.labels = fields.at("labels").get<std::vector<std::string>>();
+    spec.width = read.count("width", "pixels a side", kMaxSide);
+    spec.height = read.count("height", "pixels a side", kMaxSide);
+    spec.labels = read_labels(fields.at("labels"), source);
     spec.color = static_cast<Color>(read.choice("color", {"rgb", "bgr", "gray"}));
     spec.fit = static_cast<Fit>(
         read.choice("fit", {"stretch", "letterbox", "rounded-letterbox", "corner"}));
-    spec.pixel_scale = fields.at("pixel_scale").get<float>();
-    spec.pad_value = fields.at("pad_value").get<float>();
-    spec.max_detections = static_cast<int>(read.number("max_detections", 1, kMaxDetections));
-    spec.thresholds = {static_cast<float>(thresholds.number("confidence", 0, 1)),
-                       static_cast<float>(thresholds.number("iou", 0, 1)),
+    // Wide bounds, which only keep the network's input finite.
+    spec.pixel_scale = read.number("pixel_scale", 0, 65536);
+    spec.pad_value = read.number("pad_value", -65536, 65536);
+    spec.max_detections = read.count("max_detections", "detections", kMaxDetections);
+    spec.thresholds = {thresholds.number("confidence", 0, 1), thresholds.number("iou", 0, 1),
                        thresholds.fields.at("agnostic").get<bool>() ? 1.0f : 0.0f};
     return spec;
 }
@@ -68,19 +118,11 @@ Spec read_spec(const json& fields, const std::string& source) {
 }  // namespace
 
 Spec parse_spec(std::string_view text, const std::string& source) {
-    try {
-        return read_spec(json::parse(text), source);
-    } catch (const json::exception& error) {
-        throw damaged(source, error.what());
-    }
+    return read_json(text, source, read_spec);
 }
 
 std::vector<std::string> parse_labels(std::string_view text, const std::string& source) {
-    try {
-        return json::parse(text).get<std::vector<std::string>>();
-    } catch (const json::exception& error) {
-        throw damaged(source, error.what());
-    }
+    return read_json(text, source, read_labels);
 }
 
 }  // namespace yolo_deploy::detail

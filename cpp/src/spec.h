@@ -8,7 +8,6 @@
 
 namespace yolo_deploy::detail {
 
-constexpr int kFormatVersion = 1;
 constexpr const char* kInput = "images";
 constexpr std::array<const char*, 3> kThresholdInputs{"confidence", "iou", "agnostic"};
 constexpr std::array<const char*, 4> kOutputs{"num_dets", "det_boxes", "det_scores", "det_classes"};

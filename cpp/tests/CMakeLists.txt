@@ -1,4 +1,4 @@
-# tests/test_cpp*.py run the first two, and docs/cpp.md's figures come from the last.
+# tests/test_cpp*.py run all but the last.
 find_package(Threads REQUIRED)
 
 add_executable(check-api check_api.cpp ../cli/known_leaks.cpp)
@@ -8,9 +8,17 @@ if(with_tensorrt)
   target_link_libraries(check-api PRIVATE CUDA::cudart_static)
 endif()
 
-add_executable(fit-pixels fit_pixels.cpp ../src/fitting.cpp ../src/resize.cpp)
-target_compile_features(fit-pixels PRIVATE cxx_std_17)
-target_include_directories(fit-pixels PRIVATE ../include ../src ${KERNELS})
+add_executable(fit-pixels fit_pixels.cpp)
+target_link_libraries(fit-pixels PRIVATE yolo_deploy_core)
+
+if(YOLO_DEPLOY_SANITIZE)
+  add_executable(fuzz-parsers fuzz_parsers.cpp)
+  target_link_libraries(fuzz-parsers PRIVATE yolo_deploy_core yolo_detect_text)
+  if(YOLO_DEPLOY_LIBFUZZER)
+    target_compile_definitions(fuzz-parsers PRIVATE YOLO_DEPLOY_LIBFUZZER)
+    target_link_options(fuzz-parsers PRIVATE -fsanitize=fuzzer)
+  endif()
+endif()
 
 add_executable(time-detect EXCLUDE_FROM_ALL time_detect.cpp)
 target_link_libraries(time-detect PRIVATE yolo_deploy)

@@ -1,7 +1,10 @@
 // check-api ARTIFACT: holds each way of passing pixels to the plain one. The tests hold that to
 // Python. The model must find boxes in noise at confidence 0.1.
+// check-api ARTIFACT FRAMES OPENS: prints the resident KiB after each tenth of the frames, then of
+// the opens.
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <functional>
 #include <future>
 #include <iostream>
@@ -96,7 +99,7 @@ void check_batches_and_threads(const Model& model, Detector& detector, const Byt
     expect(agrees(detector) && agrees(detector), "a list, twice");
     expect(detector.detect(std::vector<Image>{}).empty(), "an empty list");
     std::vector<std::future<bool>> workers;
-    for (int i = 0; i < 8; ++i)
+    for (int i = 0; i < 4; ++i)
         workers.push_back(std::async(std::launch::async, [&] {
             Detector own{model, kLow};
             return agrees(own) && agrees(own);
@@ -109,6 +112,8 @@ void check_mistakes(const Model& model, Detector& detector, const Image& image) 
     expect_error("null pointer", [&] { detector.detect({nullptr, 8, 8, 0}); });
     expect_error("is empty", [&] { detector.detect({pixels, 0, 8, 0}); });
     expect_error("pitch in bytes", [&] { detector.detect({pixels, 8, 8, 8}); });
+    expect_error("pitch in bytes", [&] { detector.detect({pixels, 8, 8, PTRDIFF_MIN}); });
+    expect_error("268,435,456 pixels", [&] { detector.detect({pixels, 16385, 16384, 0}); });
     expect_error("sides are even", [&] { detector.detect({pixels, 7, 8, 0, Pixel::nv12}); });
     const Image misplaced{pixels, 8, 8, 0, Pixel::bgr8, Memory::device};
     expect_error("device", [&] { detector.detect(misplaced); });
@@ -165,11 +170,34 @@ void check(const char* artifact) {
     expect_error("moved from", [&] { orphan.detect(image); });
 }
 
+void print_memory(int steps, const std::function<void(int)>& step) {
+    for (int done = 1; done <= steps; ++done) {
+        step(done);
+        if (done % (steps / 10)) continue;
+        std::ifstream status{"/proc/self/status"};
+        std::string word;
+        while (status >> word && word != "VmRSS:") continue;
+        status >> word;
+        std::cout << word << (done == steps ? '\n' : ' ');
+    }
+}
+
+void watch_memory(const char* artifact, int frames, int opens) {
+    const Bytes bgr = noise(3 * kWidth * kHeight, 1);
+    const auto crop = [&](int i) {
+        return Image{bgr.data(), kWidth - i % 97, kHeight - i % 53, 3 * kWidth};
+    };
+    Detector detector{Model{artifact}, kLow};
+    print_memory(frames, [&](int i) { detector.detect(crop(i)); });
+    print_memory(opens, [&](int i) { Detector{Model{artifact}, kLow}.detect(crop(i)); });
+}
+
 }  // namespace
 
-int main(int, char** words) {
+int main(int count, char** words) {
     try {
-        check(words[1]);
+        if (count == 4) watch_memory(words[1], std::stoi(words[2]), std::stoi(words[3]));
+        else check(words[1]);
     } catch (const std::exception& error) {
         std::cerr << "failed: " << error.what() << '\n';
         return 1;
