@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .PHONY: demo test fuzz lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-interfaces \
-	bench-training check-ultralytics sample
+	bench-scaling bench-training check-ultralytics sample
 
 demo: $(READY)
 	$(BIN)/yolo-deploy demo
@@ -74,6 +74,9 @@ bench-peers: $(READY) build/opencv4/.ready build/ultralytics/.ready
 bench-interfaces: $(READY) cpp
 	rm -rf build/peers
 	$(BIN)/python -m benchmarks.interfaces $(DATA) build/peers
+
+bench-scaling: $(READY)
+	$(BIN)/python -m benchmarks.scaling
 
 bench-training: $(READY)
 	$(BIN)/python -m benchmarks.training fine-tune $(DATA)

@@ -61,7 +61,7 @@ struct DecodeSettings {
         require_range("grids", grids, 2 * heads, 1);
         require_range("anchor_counts", anchor_counts, heads, 1, kMaxAnchors);
         require_count("scales_xy", scales_xy, heads);
-        require_range("bins", bins, heads, 1);
+        require_range("bins", bins, heads, 1, 1 << 16);  // Four times it must fit an int.
         require_range("best_class", best_class, 1, 0, 1);
         std::size_t sides = 0;
         double scores = 0;

@@ -1,4 +1,6 @@
+import ctypes
 import os
+import platform
 import sys
 from functools import cache
 from pathlib import Path
@@ -24,6 +26,19 @@ ROOT = Path(__file__).parents[1]
 
 
 def pytest_configure():
+    keep_freed_memory()
+    take_own_cores()
+
+
+def keep_freed_memory():
+    """glibc gives each large array fresh pages, and faulting them in takes a tenth of the suite."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+def take_own_cores():
     """A core for each worker: threads that wait for a busy core slow every network down."""
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         cores, workers = (

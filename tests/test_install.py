@@ -57,8 +57,8 @@ def test_it_detects_and_draws_with_no_torch(installed):
     assert (folder / "out/a.png").is_file()
 
 
-def test_a_missing_extra_is_installed_from_the_same_wheel(installed):
-    folder, python = installed
+def test_a_missing_extra_is_added_with_no_checkout(installed):
+    _, python = installed
     result = python("-m", "yolo_deploy", "demo")
     assert result.returncode == 1
-    assert f'"yolo-deploy[cpu,export,bench] @ {folder.as_uri()}/yolo_deploy-' in result.stderr
+    assert '-m pip install "yolo-deploy[cpu,export,bench]"' in result.stderr

@@ -11,11 +11,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import yolo_deploy as yd
 from tests.support.families import FAMILIES, write_onnx
 from tests.support.models import conv, small_cfg, write_model
+from yolo_deploy.graph import pointwise
 from yolo_deploy.media.images import as_image
 from yolo_deploy.spec import ModelSpec
 
@@ -52,6 +54,14 @@ def test_a_cfg_past_a_limit(what, tmp_path):
     (cfg := tmp_path / "big.cfg").write_text(text)
     cfg.with_suffix(".weights").write_bytes(bytes(100))
     assert_refused_at_once(lambda: export(cfg, output=tmp_path / "a.onnx"), message)
+
+
+def test_a_long_chain_of_residual_sums_is_not_followed_to_its_start():
+    value = ir.val("image")
+    for _ in range(2000):
+        branch = ir.node("Conv", [value]).outputs[0]
+        value = ir.node("Add", [branch, value]).outputs[0]
+    assert pointwise.source_of(value) is value
 
 
 def claiming_png(side):
@@ -101,6 +111,7 @@ def test_50_000_frames_and_100_opens_leave_memory_flat(tmp_path):
     script = """
 import itertools, json, mmap, sys, threading
 import yolo_deploy as yd
+from yolo_deploy.graph import pointwise
 from yolo_deploy.media.scenes import generated_scene
 
 def resident():

@@ -1,6 +1,8 @@
 """Optional dependencies: a missing one gives the command that installs it."""
 
 import json
+import shlex
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -8,15 +10,12 @@ from yolo_deploy.errors import UnavailableError
 
 
 def install_command(extra: str) -> str:
-    """From where this copy came, since a bare name could find a stranger's package."""
     from importlib import metadata
 
     installed = next(iter(metadata.distributions(name="yolo-deploy")), None)
-    origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
-    if "vcs_info" in origin or "archive_info" in origin:
-        url, git = origin["url"], origin.get("vcs_info")
-        source = f"{git['vcs']}+{url}@{git['commit_id']}" if git else url
-        return f'`pip install "yolo-deploy[{extra}] @ {source}"`'
+    if installed and "dir_info" not in json.loads(installed.read_text("direct_url.json") or "{}"):
+        # With this Python, which has the package: any other would look its name up in an index.
+        return f'`{shlex.quote(sys.executable)} -m pip install "yolo-deploy[{extra}]"`'
     return f'`pip install ".[{extra}]"` in the yolo-deploy checkout'
 
 

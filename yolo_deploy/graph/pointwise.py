@@ -1,12 +1,15 @@
 """Activations, whatever operators they are written in, as functions of one tensor."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.graph.topology import Array, array_of, computed_inputs, is_convolution
+
+# Operators in a row. Without a bound, each residual sum would be followed back to the first.
+_DEEPEST_ACTIVATION = 24
 
 
 def _hard_sigmoid(node: ir.Node, x: Array) -> Array:
@@ -46,16 +49,16 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
 
 def source_of(value: ir.Value) -> ir.Value:
     """The earliest tensor that `value` is a pointwise function of, which may be itself."""
-    return _source(value, {})
+    return _source(value, {}, _DEEPEST_ACTIVATION)
 
 
-def _source(value: ir.Value, known: dict[ir.Value, ir.Value]) -> ir.Value:
+def _source(value: ir.Value, known: dict[ir.Value, ir.Value], depth: int) -> ir.Value:
     if value not in known:
         known[value], node = value, value.producer()
-        if node and node.op_type in _OPERATORS:
+        if depth and node and node.op_type in _OPERATORS:
             constants = [x for x in node.inputs if x is None or x.const_value is not None]
             if all(x is not None and array_of(x).size == 1 for x in constants):
-                sources = {_source(operand, known) for operand in computed_inputs(node)}
+                sources = {_source(x, known, depth - 1) for x in computed_inputs(node)}
                 known[value] = sources.pop() if len(sources) == 1 else value
     return known[value]
 
@@ -64,6 +67,7 @@ def activate(value: ir.Value, x: Array) -> Array:
     """What `value` would be, were x its source."""
     source = source_of(value)
 
+    @cache
     def evaluate(operand: ir.Value | None) -> Array:
         if operand is source:
             return x

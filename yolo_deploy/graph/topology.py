@@ -109,6 +109,7 @@ def connected(links: Iterable[tuple[Any, Any]]) -> Callable[[Any], Any]:
 
     def root(item: Any) -> Any:
         while item in parents:
+            parents[item] = parents.get(parents[item], parents[item])  # Keeps the chains short.
             item = parents[item]
         return item
 
