@@ -100,8 +100,11 @@ def test_steps(no_gpu: str | None) -> list[Step]:
     ):
         command = (*PYTEST, BACKEND_TESTS, "-m", marks, "-k", words)
         steps.append(Step(title, command, TEST_SECONDS, lacking))
-    tools = (*PYTEST, "tests/test_verify.py", "tests/test_inspect_and_doctor.py", "-m", "tensorrt")
-    steps.append(Step("verify and inspect on engines", tools, TEST_SECONDS, lacks("tensorrt")))
+    files = (f"tests/test_{name}.py" for name in ("verify", "inspect_and_doctor", "pitfalls"))
+    tools = (*PYTEST, *files, "-m", "tensorrt")
+    steps.append(
+        Step("Loading, verifying and inspecting engines", tools, TEST_SECONDS, lacks("tensorrt"))
+    )
     training = (*PYTEST, "tests/test_train.py", "tests/test_qat.py", "-m", "gpu")
     missing = [name for name in ("hotcoco", "matplotlib") if not importlib.util.find_spec(name)]
     no_training = no_gpu or (f"{missing[0]} is not installed" if missing else None)

@@ -1,13 +1,10 @@
-import ctypes
 import os
-import platform
 import sys
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 import yolo_deploy as yd
 from tests.support.datasets import write_scenes
@@ -23,31 +20,6 @@ from yolo_deploy.gpu.stream import Stream
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime themselves.
 
 ROOT = Path(__file__).parents[1]
-
-
-def pytest_configure():
-    keep_freed_memory()
-    take_own_cores()
-
-
-def keep_freed_memory():
-    """glibc gives each large array fresh pages, and faulting them in takes a tenth of the suite."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-
-
-def take_own_cores():
-    """A core for each worker: threads that wait for a busy core slow every network down."""
-    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
-        cores, workers = (
-            sorted(os.sched_getaffinity(0)),
-            int(os.environ["PYTEST_XDIST_WORKER_COUNT"]),
-        )
-        if own := cores[int(worker.removeprefix("gw")) :: workers]:
-            os.sched_setaffinity(0, own)
-            torch.set_num_threads(len(own))
 
 
 def pytest_runtest_setup(item):
@@ -104,6 +76,14 @@ def tensorrt():
 def without_gpu():
     if first_device():
         pytest.skip("tests the messages of a machine with no GPU")
+
+
+@pytest.fixture(scope="session")
+def fp16_rounding():
+    import onnxruntime
+
+    if onnxruntime.__version__.split(".")[:2] < ["1", "32"]:
+        pytest.skip("an older ONNX Runtime's CPU kernel truncates FP16 where it should round")
 
 
 ON_GPU = pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.kernel])

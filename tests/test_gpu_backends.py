@@ -143,7 +143,9 @@ def test_fp16(start, small):
 
 
 @pytest.mark.parametrize("start", ["emulated", ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
-def test_int8(start, small):
+def test_int8(start, small, request):
+    if "emulated" in request.node.name:
+        request.getfixturevalue("fp16_rounding")
     with start(small("yolo", "int8")) as detector:
         found = detector(IMAGES[1], iou=1)
     expected = yd.Detector(as_written(small("yolo", "int8")))(

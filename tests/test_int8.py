@@ -82,7 +82,7 @@ def test_the_file_has_the_form_that_tensorrt_asks_for(small):
     assert "DequantizeLinear" in [value.producer().op_type for value in residual.inputs]
 
 
-def test_stock_onnxruntime_runs_the_file(small):
+def test_stock_onnxruntime_runs_the_file(small, fp16_rounding):
     spec = load_artifact(small())[1]
     feeds = {"images": network_input(SCENES, spec), "confidence": np.float32([0.01])}
     found, expected = (
