@@ -21,8 +21,10 @@ import yolo_deploy as yd
 from benchmarks.gpu_kernels import put
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.emulation import EmulatedStream
-from tests.support.models import KINDS
+from tests.support.models import KINDS, conv, write_model
 from yolo_deploy.baseline import open_torch
+from yolo_deploy.darknet.model import load_darknet
+from yolo_deploy.darknet.weights import write_weights
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import call, open_device
 from yolo_deploy.graph.artifact import load_artifact
@@ -140,6 +142,21 @@ def test_fp16(start, small):
     expected = yd.Detector(small())(IMAGES[1], confidence=CONFIDENCE, iou=1)
     assert len(expected)
     assert_same_boxes(rows_of(found), rows_of(expected), pixels=1, score=0.01, edge=CONFIDENCE)
+
+
+def test_mish_of_extreme_values_in_fp16(start, tmp_path):
+    text = "[net]\nwidth=32\nheight=32\n" + conv(4, 1, 32, "mish", 0) + conv(9, 1, 1, "linear", 0)
+    cfg = write_model(tmp_path, text + "[yolo]\nclasses=4\nanchors=9,9\n")
+    first, head, _ = weights = load_darknet(cfg).weights
+    first["bias"][:] = [-20, 12, 100, 1000]
+    head["kernel"][:], head["bias"][:] = 0, 0
+    head["kernel"][5:, :, 0, 0] = np.diag(1 / first["bias"])  # Each class reads one of them.
+    write_weights(cfg.with_suffix(".weights"), weights)
+    with start(yd.export(cfg, precision="fp16", output=cfg.with_suffix(".onnx"))) as detector:
+        found = detector(np.zeros((32, 32, 3), np.uint8))
+    logits = np.array([0, 1, 1, 1])
+    scores = found.confidence[found.class_id.argsort()]
+    np.testing.assert_allclose(scores, 0.5 / (1 + np.exp(-logits)), atol=2e-3)
 
 
 @pytest.mark.parametrize("start", ["emulated", ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)

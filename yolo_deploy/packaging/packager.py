@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import onnx_ir as ir
-
 from yolo_deploy.engine import ENGINE_SUFFIXES
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.graph.artifact import load_artifact
