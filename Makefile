@@ -3,14 +3,17 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test fuzz lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-interfaces \
+.PHONY: demo test test-long fuzz lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-interfaces \
 	bench-scaling bench-training check-ultralytics sample
 
 demo: $(READY)
 	$(BIN)/yolo-deploy demo
 
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not long"
+
+test-long: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal -m long
 
 fuzz: $(READY)
 	FUZZ_EXAMPLES=10000 $(BIN)/pytest -n 2 tests/test_fuzz.py

@@ -15,6 +15,7 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from tests.support.marks import long
 from yolo_deploy.baseline import open_torch
 from yolo_deploy.bench.accuracy import score
 from yolo_deploy.datasets import load_dataset
@@ -24,9 +25,12 @@ from yolo_deploy.runtime.sessions import open_session
 from yolo_deploy.sources import load_source
 
 CFGS = """
-    Gaussian_yolov3_BDD csdarknet53-omega darknet53 enet-coco yolov1-tiny yolov1 yolov2-tiny yolov2
-    yolov3-spp yolov3-tiny-prn yolov3-tiny yolov3 yolov4-csp yolov4-p6 yolov4-tiny-3l yolov4-tiny
-    yolov4-sam-mish-csp-reorg-bfm yolov4 yolov4x-mish yolov7-tiny yolov7
+    csdarknet53-omega darknet53 enet-coco yolov1-tiny yolov2-tiny yolov2 yolov3-tiny-prn yolov3-tiny
+    yolov4-tiny-3l yolov4-tiny yolov4 yolov7-tiny
+"""
+LARGE_CFGS = """
+    Gaussian_yolov3_BDD yolov1 yolov3-spp yolov3 yolov4-csp yolov4-p6 yolov4-sam-mish-csp-reorg-bfm
+    yolov4x-mish yolov7
 """
 TRAINED = ["yolov4-tiny", "yolo-fastest-1.1-xl", "MobileNetV2-YOLOv3-Nano-voc"]
 
@@ -61,7 +65,7 @@ def assert_heads_match(model, image, reference):
     assert f"head{index + 1}" not in reference
 
 
-@pytest.mark.parametrize("name", CFGS.split())
+@pytest.mark.parametrize("name", [*CFGS.split(), *map(long, LARGE_CFGS.split())])
 def test_official_cfg(name, data, seeded, scratch, request):
     reference = np.load(data / f"reference/{name}.npz")
     cfg, weights = data / f"cfg/{name}.cfg", scratch / "seeded.weights"
@@ -109,7 +113,7 @@ def test_trained_model(name, backend, data, trained):
     "name, precision, darknet_ap, tolerance",
     [
         ("yolov4-tiny", "fp32", 24.04, 0.1),
-        ("yolov4-tiny", "fp16", 24.04, 0.2),
+        long("yolov4-tiny", "fp16", 24.04, 0.2),
         ("yolo-fastest-1.1-xl", "fp32", 18.57, 0.1),
     ],
 )

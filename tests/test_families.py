@@ -14,6 +14,7 @@ from tests.support import reference
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.families import FAMILIES, NAMES, Anchored, AnchorFree, Yolox, write_onnx
 from tests.support.heads import make_spec
+from tests.support.marks import long
 from tests.support.modules import ANCHORS
 from yolo_deploy.bench.accuracy import score
 from yolo_deploy.datasets import load_dataset
@@ -200,7 +201,7 @@ def test_bench_takes_a_foreign_file_beside_a_cfg(run, small, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name, family, ap", [("yolov8n", None, 39.22), ("yolox_nano", "yolox", 28.17)]
+    "name, family, ap", [long("yolov8n", None, 39.22), ("yolox_nano", "yolox", 28.17)]
 )
 def test_trained_models_keep_their_ap(data, tmp_path, name, family, ap):
     path = yd.export(data / f"models/{name}.onnx", family=family, output=tmp_path / "m.onnx")

@@ -11,6 +11,7 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support.datasets import write_scenes
+from tests.support.marks import long
 from tests.support.models import KINDS, conv, write_model
 from yolo_deploy.bench.accuracy import score
 from yolo_deploy.darknet.model import load_darknet
@@ -235,7 +236,7 @@ def test_a_classifier_is_judged_by_top_1(small):
 
 
 @pytest.mark.parametrize(
-    "name, fp32_ap, share", [("yolov4-tiny", 24.04, 0.7), ("yolo-fastest-1.1-xl", 18.57, 0.3)]
+    "name, fp32_ap, share", [long("yolov4-tiny", 24.04, 0.7), ("yolo-fastest-1.1-xl", 18.57, 0.3)]
 )
 def test_a_trained_model_keeps_its_ap(name, fp32_ap, share, data, tmp_path, tensorrt):
     options = {"precision": "int8", "calib": data / "coco-train", "output": tmp_path / "a.onnx"}

@@ -52,7 +52,6 @@ def detect(
 ) -> None:
     """Find the objects in images, videos and live streams."""
     from yolo_deploy.cli.videos import detect_videos
-    from yolo_deploy.media.drawing import Annotator
     from yolo_deploy.media.finding import SUFFIXES, VIDEO_SUFFIXES, find_images
     from yolo_deploy.media.saving import destinations, save_annotated
     from yolo_deploy.media.video_sources import as_video, is_stream
@@ -88,7 +87,11 @@ def detect(
         trust_engine=trust_engine,
     )
     labels, target_of = detector.labels, dict(zip(distinct, targets, strict=False))
-    annotate = Annotator(labels, output, font) if save else None
+    annotate = None
+    if save:
+        from yolo_deploy.media.drawing import Annotator
+
+        annotate = Annotator(labels, output, font)
 
     def report_image(path: Path, image: "Image", boxes: "Detections") -> None:
         text = (

@@ -11,9 +11,10 @@ from pathlib import Path
 from typer import Exit
 
 from yolo_deploy.cli import output
+from yolo_deploy.detections import Detections
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.media.drawing import Annotator
 from yolo_deploy.media.feeds import Feed
+from yolo_deploy.media.images import Image
 from yolo_deploy.media.recording import Recording
 from yolo_deploy.media.video import Video
 from yolo_deploy.runtime.detector import Detector
@@ -24,7 +25,7 @@ def detect_videos(
     videos: Sequence[Video],
     detector: Detector,
     targets: Sequence[Path],
-    annotate: Annotator | None,
+    annotate: Callable[[Image, Detections], Image] | None,
     report: Callable[[Frame], None],
 ) -> int:
     """Returns how many failed. With `annotate`, `targets` has a file for each video."""
