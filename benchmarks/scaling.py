@@ -82,7 +82,7 @@ def cases(model: Path, source: Path) -> dict[str, tuple[Callable[[int], None], i
         ),
         "`verify`, images": (scenes, 100, ("verify", source, model, "val")),
         "`bench`, images": (scenes, 500, bench),
-        "`bench`, tens of boxes an image": (crowded_scenes, 1, bench),
+        "`bench`, tens of labelled boxes an image": (crowded_scenes, 1, bench),
         "`train`, images": (scenes, 200, train),
         "`export`, layers": (deep_network, 200, ("export", "m.cfg")),
         "`export`, classes": (wide_network, 1000, ("export", "m.cfg")),
