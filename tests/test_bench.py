@@ -189,3 +189,9 @@ def test_a_bad_plan(tmp_path, text, message):
     (tmp_path / "plan.yaml").write_text(text)
     with pytest.raises(yd.YoloDeployError, match=message):
         Plan(**read_plan(str(tmp_path / "plan.yaml")))
+
+
+def test_files_of_one_name_get_rows_that_can_be_told_apart(run, small):
+    files = [small(), small("region")]
+    result = run("bench", *files, "--backend", "onnxruntime", "--seconds", 0, "--json")
+    assert {row["model"] for row in json.loads(result.out)} == {*map(str, files)}

@@ -1,5 +1,6 @@
 import re
 import shutil
+import unicodedata
 
 import numpy as np
 import pytest
@@ -80,7 +81,9 @@ def test_yaml_as_people_write_it(files, text):
     assert_reads_as_written(files["yaml"])
 
 
-@pytest.mark.parametrize("prefix", ["data/obj/", "/content/darknet/data/", "C:\\darknet\\", "./"])
+@pytest.mark.parametrize(
+    "prefix", ["data/obj/", "/content/darknet/data/", "C:\\darknet\\", "./", "Batch #2/"]
+)
 def test_a_darknet_dataset_that_has_moved(files, root, prefix):
     files["darknet"].write_text(f"valid={prefix}valid.txt # held out\nnames={prefix}obj.names")
     (root / "valid.txt").write_text("".join(f"{prefix}images/scene {i}.png\n" for i in range(3)))
@@ -111,6 +114,44 @@ def test_upper_case_extensions(files, root, name):
         path.rename(path.with_suffix(path.suffix.upper()))
     (root / "labels").rename(root / "Labels")
     assert_reads_as_written(files[name].with_suffix(files[name].suffix.upper()))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_names_that_windows_and_macos_take_for_the_same(root, name):
+    scenes = write_scenes(root / "images", 3)
+    images = [path.rename(path.with_stem(f"café {n}")) for n, path in enumerate(scenes)]
+    files = write_every_format(root, images, BOXES, NAMES)
+    for image in images:
+        image.rename(image.with_name(unicodedata.normalize("NFD", image.name).upper()))
+    assert_reads_as_written(files[name])
+
+
+def test_a_label_is_not_lent_to_an_image_of_another_case(files, root):
+    shutil.copyfile(root / "images/scene 0.png", root / "images/Scene 0.png")
+    assert [len(sample.objects) for sample in load_dataset(files["yaml"]).samples] == [0, 2, 0, 1]
+
+
+def test_linked_folders_and_nested_annotations_count(files, root):
+    for folder, suffix in (("images", "png"), ("Annotations", "xml"), ("labels", "txt")):
+        (elsewhere := root.parent / folder).mkdir()
+        (root / f"{folder}/scene 2.{suffix}").rename(elsewhere / f"scene 2.{suffix}")
+        (root / folder / "shot").symlink_to(elsewhere)
+        (root / folder / "again").symlink_to(".")
+        (elsewhere / "loop").symlink_to(root / folder)
+    assert_reads_as_written(files["yaml"])
+    assert_reads_as_written(files["voc"])
+
+
+def test_coco_with_the_folders_of_a_labelling_server(files):
+    files["coco"].write_text(files["coco"].read_text().replace('"scene', '"/data/upload/1/scene'))
+    assert_reads_as_written(files["coco"])
+
+
+def test_a_class_in_two_spellings_is_not_half_scored(files, root):
+    xml = root / "Annotations/scene 2.xml"
+    xml.write_text(xml.read_text("utf-8").replace("007", "No"), "utf-8")
+    with pytest.raises(yd.YoloDeployError, match="both 'no' and 'No'"):
+        match_classes(NAMES, load_dataset(files["voc"]))
 
 
 def test_a_voc_list_of_names_with_spaces(files, root):

@@ -16,6 +16,8 @@ import pytest
 import yolo_deploy as yd
 from tests.support.datasets import label_with, write_scenes
 from tests.support.training import write_blocks
+from tests.support.videos import write_video
+from yolo_deploy.sample import CHECKPOINT
 
 
 @contextlib.contextmanager
@@ -57,6 +59,15 @@ def test_a_full_disk_leaves_the_earlier_files(command, earlier, run, small, requ
     assert result.status == 1
     assert "error: cannot write out/" in result.err
     assert contents("out") == before
+
+
+def test_a_video_saved_to_a_disk_that_is_already_full(small, tmp_path):
+    write_video(tmp_path / "clip.mp4", 30)
+    command = [sys.executable, "-Bm", "yolo_deploy", "detect", small(), "clip.mp4", "--save", "o"]
+    with room_for(0):
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, contents(tmp_path / "o")) == (1, {})
+    assert "cannot write o/clip.mp4" in result.stderr
 
 
 def test_a_full_temporary_folder_is_named(small, scenes, tmp_path):
@@ -129,6 +140,23 @@ def test_every_command_refuses_a_later_format_with_the_remedy(command, run, smal
     result = run(*({"M": "later.onnx", "P": scenes}.get(word, word) for word in command.split()))
     assert result.status == 1
     assert "has format 2, and this yolo-deploy reads up to 1. Upgrade" in result.err
+
+
+def test_a_checkpoint_with_a_hole_in_its_weights(run):
+    content = bytearray(CHECKPOINT.read_bytes())
+    content[300_000:304_096] = bytes(4096)
+    Path("hole.pt").write_bytes(content)
+    assert "hole.pt is damaged (Bad CRC" in run("export", "hole.pt").err
+
+
+@pytest.mark.parametrize("kind", ["yolo", "detection", "classifier"])
+def test_a_description_that_was_edited_away_from_its_graph(kind, run, small, scenes):
+    model = onnx.load(small(kind))
+    (entry,) = (entry for entry in model.metadata_props if entry.key == "yolo_deploy")
+    entry.value = json.dumps(json.loads(entry.value) | {"labels": ["a", "b"]})
+    onnx.save(model, "m.onnx")
+    for command in (("detect", "m.onnx", scenes), ("inspect", "m.onnx")):
+        assert "with 2 labels, which its tensor" in run(*command).err
 
 
 def test_weights_moved_to_another_file_are_refused(run, small, scenes):

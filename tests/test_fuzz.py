@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.support.datasets import write_every_format, write_scenes
@@ -146,7 +146,9 @@ def test_an_edited_text_file(name, good_files):
     @FUZZING
     @given(EDITS)
     def check(edits):
-        path.write_text(edited(good, edits), "utf-8")
+        text = edited(good, edits)
+        assume(name != "data.yaml" or not re.search(r"[/\\]|\.\.", text))  # It would search there.
+        path.write_text(text, "utf-8")
         with a_result_or_a_message():
             read(path)
 

@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -80,8 +81,17 @@ def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
         raise YoloDeployError(f"{path} is a folder. Give the output a file name.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise YoloDeployError(f"{path} is an input and would be overwritten. Choose another name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    writable_folder(path.parent, "Give the output another place.")
     return path
+
+
+def writable_folder(folder: Path, remedy: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise YoloDeployError(f"cannot make {folder}: {error.strerror}. {remedy}") from error
+    if not os.access(folder, os.W_OK):
+        raise YoloDeployError(f"{folder} cannot be written to. {remedy}")
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
@@ -101,4 +111,5 @@ def write_together(contents: Mapping[Path, bytes | memoryview]) -> None:
         raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
     finally:
         for partial in partials.values():
-            partial.unlink(missing_ok=True)
+            with suppress(OSError):
+                partial.unlink()

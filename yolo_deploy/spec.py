@@ -83,6 +83,12 @@ class Head:
     def values(self, classes: int) -> int:
         return values_per_box(self.kind, classes, self.bins)
 
+    def output_values(self, classes: int) -> int:
+        """For one image. A YOLOv1 cell's boxes share their classes."""
+        if self.kind == "detection":
+            return self.cells * classes + 5 * self.slots
+        return self.slots * self.values(classes)
+
     @property
     def cells(self) -> int:
         return self.grid_width * self.grid_height

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from yolo_deploy.bench.rows import Row
-from yolo_deploy.files import cache_folder, write_atomically
+from yolo_deploy.files import cache_folder, writable_folder, write_atomically
 
 KEEP_SECONDS = 7 * 24 * 3600
 
@@ -23,6 +23,7 @@ class Journal:
     def __init__(self, *identity: object) -> None:
         """`identity` is everything that the results depend on, apart from our own code."""
         home = cache_folder("sweeps")
+        writable_folder(home, "bench keeps its work there: set XDG_CACHE_HOME to another folder.")
         for old in home.glob("*"):
             if old.stat().st_mtime < time.time() - KEEP_SECONDS:
                 shutil.rmtree(old, ignore_errors=True)

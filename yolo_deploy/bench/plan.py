@@ -83,7 +83,7 @@ def read_plan(name: str) -> dict[str, Any]:
         if not (words and all(isinstance(word, str) and word for word in words)):
             expected = "a list, such as [a, b]" if key in _LISTS else "one path"
             raise YoloDeployError(f"{key} in {path} must be {expected}.")
-        if key == "batches" and not all(word.isdecimal() for word in words):
+        if key == "batches" and not all(word.isdecimal() and len(word) < 9 for word in words):
             raise YoloDeployError(f"batches in {path} must be whole numbers.")
         if key in _PATHS:
             fields[key] = path.parent / portable(value)

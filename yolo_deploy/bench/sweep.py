@@ -1,6 +1,7 @@
 """Every model, size, precision and batch of a plan, on every back end that this machine has."""
 
 import platform
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from yolo_deploy.datasets.classes import match_classes
 from yolo_deploy.datasets.dataset import Sample
 from yolo_deploy.datasets.scoring import evaluator
 from yolo_deploy.errors import Int8RefusedError, UnavailableError, YoloDeployError, some_of
+from yolo_deploy.exporter import artifact_name
 from yolo_deploy.files import numbered_names, write_atomically
 from yolo_deploy.gpu.device import first_device, open_device
 from yolo_deploy.graph.artifact import load_artifact
@@ -39,6 +41,7 @@ class Sweep:
         self.dataset: Dataset | None = None
         self._task: str | None = None
         self._noted: set[str] = set()
+        self._namesakes = defaultdict[str, set[str]](set)
         self._int8 = int8_request("int8" in plan.precisions, plan.calib, plan.max_ap_drop)
         self.inputs = [path for path in (plan.data, plan.calib) if path]
         variants = [variant for model in plan.models for variant in self._variants(model)]
@@ -79,7 +82,10 @@ class Sweep:
                     reasons[name] = str(error)
                     continue
                 with (Classifier if self._task == "classify" else Detector)(backend) as runner:
-                    self.journal.add(key, self._measure(runner))
+                    row = self._measure(runner)
+                if len(self._namesakes[artifact_name(runner.spec)]) > 1:
+                    row = replace(row, model=variant.model)
+                self.journal.add(key, row)
             if name != "torch":
                 self.files[len(self.rows)] = variant.files(name, batch)
             self.rows.append(self.journal.rows[key])
@@ -109,7 +115,8 @@ class Sweep:
             self.inputs.append(path)
             if spec := self._spec_of(path):
                 self._admit(spec)
-            yield Variant(path, path.stem, "fp32", None, Path())
+                self._namesakes[artifact_name(spec)].add(model)
+            yield Variant(model, path, path.stem, "fp32", None, Path())
             return
         sizes: list[str | None] = [*dict.fromkeys(plan.sizes)] if plan.sizes else [None]
         for size in sizes:
@@ -119,7 +126,8 @@ class Sweep:
             self._admit(source.spec)
             for precision in dict.fromkeys(plan.precisions):
                 int8 = self._int8 if precision == "int8" else None
-                yield Variant(load, variant_name(source, precision), precision, int8, Path())
+                self._namesakes[name := variant_name(source, precision)].add(model)
+                yield Variant(model, load, name, precision, int8, Path())
 
     def _spec_of(self, artifact: Path) -> ModelSpec | None:
         if not is_engine(artifact):

@@ -17,6 +17,8 @@ from yolo_deploy.spec import Precision
 
 @dataclass(frozen=True)
 class Variant:
+    model: str
+    """As the user named it."""
     source: Callable[[], Source] | Path
     """A finished artifact, or a function that loads the model: a sweep holds one at a time."""
     name: str

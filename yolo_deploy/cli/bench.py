@@ -14,6 +14,7 @@ from yolo_deploy.errors import YoloDeployError, some_of
 
 if TYPE_CHECKING:
     from yolo_deploy.bench.choice import Need
+    from yolo_deploy.bench.rows import Row
     from yolo_deploy.bench.sweep import Sweep
 
 
@@ -128,15 +129,22 @@ def _run(sweep: "Sweep", as_json: bool, page: Path | None, need: "Need") -> None
             )
     finally:
         # A failure or Ctrl-C does not cost the rows already measured.
-        if rows:
-            table = output.table(*summary.cells(rows), summary.TEXT_COLUMNS)
-            print(
-                report.as_json(rows) if as_json else "\n".join([table, "", *summary.method(rows)])
-            )
+        try:  # The report first, since a closed pipe would end the command.
+            if rows and page and sweep.is_finished:
+                report.write_report(page, rows, need, chosen)
+        finally:
+            if rows:
+                print(report.as_json(rows) if as_json else _in_words(rows))
         if rows and page and sweep.is_finished:
-            report.write_report(page, rows, need, chosen)
             output.note(f"The report is {page}, with PNG, JSON and CSV beside it.")
             if names := chart.undrawable_names(rows):
                 output.note(f"The PNG may lack the letters of {some_of(names)}. {INSTALL_A_FONT}.")
     if need:
         (output.note if as_json else print)(output.printable(verdict))
+
+
+def _in_words(rows: "list[Row]") -> str:
+    from yolo_deploy.bench import summary
+
+    table = output.table(*summary.cells(rows), summary.TEXT_COLUMNS)
+    return "\n".join([table, "", *map(output.printable, summary.method(rows))])

@@ -7,7 +7,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from yolo_deploy.datasets.dataset import Dataset, Sample
-from yolo_deploy.datasets.paths import image_folder, working_folder
+from yolo_deploy.datasets.paths import named_images, working_folder
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import portable
 from yolo_deploy.media.finding import SUFFIXES
@@ -46,17 +46,22 @@ def read_class_table(path: Path) -> Dataset:
         classes = index_labels(max(map(int, classes)) + 1)
     here, class_ids = path.absolute().parent, {name: i for i, name in enumerate(classes)}
     folders = (here / path.stem, here, here / "images", *working_folder(path))
-    folder = image_folder(path, next(iter(names)), folders, "Its paths start from its own folder.")
-    samples = (Sample.of_class(folder / image, class_ids[name]) for image, name in names.items())
+    files = named_images(path, [*names], folders, "Its paths start from its own folder.")
+    samples = map(Sample.of_class, files, (class_ids[name] for name in names.values()))
     return Dataset(path, classes, tuple(samples), classes_are_ordered=numbered)
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    """Those that are not empty, with their line's number."""
-    text = read_text(path)
     # Spreadsheets write semicolons where the comma is the decimal mark.
-    first = text.lstrip().partition("\n")[0]
-    delimiter = next((mark for mark in "\t;" if mark in first), ",")
+    text = read_text(path)
+    readings = (_split(path, text, delimiter) for delimiter in "\t;,")
+    return max(
+        readings, key=lambda rows: sum(len(c) > 1 and any(map(_is_image, c)) for _, c in rows)
+    )
+
+
+def _split(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """The rows that are not empty, with their line's number."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]

@@ -38,6 +38,13 @@ def match_classes(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
             f"the model's classes ({', '.join(labels[:3])}, ...) share no name with those of "
             f"{dataset.source} ({', '.join(classes[:3])}, ...). Check --names and --data."
         )
+    kept = {_key(classes[index]): classes[index] for index in matches.values()}
+    for index in sorted(dataset.present_classes.difference(matches.values())):
+        if twin := kept.get(_key(classes[index])):
+            raise YoloDeployError(
+                f"{dataset.source} has objects of both {twin!r} and {classes[index]!r}, and the "
+                "model has one such class. Spell them alike."
+            )
     if dataset.samples and not dataset.present_classes.intersection(matches.values()):
         raise YoloDeployError(f"{dataset.source} has no objects of any class that the model has.")
     return matches

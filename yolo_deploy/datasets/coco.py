@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
-from yolo_deploy.datasets.paths import image_folder
+from yolo_deploy.datasets.paths import named_images
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import portable
 from yolo_deploy.text_files import read_text
@@ -35,10 +35,11 @@ def read_coco(path: Path) -> Dataset:
 def _dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Dataset:
     names = _by_id(path, categories, "categories")
     class_ids = {category: index for index, category in enumerate(names)}
-    folder = _image_folder(path, _file_name(images[0]))
+    images = _by_id(path, images, "images")
+    files = _image_files(path, [portable(image["file_name"]) for image in images.values()])
     samples = {
-        image_id: Sample(folder / _file_name(image), [], _size(image))
-        for image_id, image in _by_id(path, images, "images").items()
+        image_id: Sample(file, [], _size(image))
+        for (image_id, image), file in zip(images.items(), files, strict=True)
     }
     for position, annotation in enumerate(annotations):
         name = f"annotation {annotation.get('id', position)} in {path}"
@@ -78,14 +79,10 @@ def _size(image: Any) -> tuple[int, int] | None:
     return (width, height) if width and height else None
 
 
-def _file_name(image: Any) -> str:
-    return portable(image["file_name"])
-
-
-def _image_folder(path: Path, example: str) -> Path:
+def _image_files(path: Path, names: list[str]) -> list[Path]:
     """Beside the file, or as COCO lays them out: annotations/instances_val2017.json, val2017/."""
     here, split = path.absolute().parent, path.stem.rpartition("_")[2]
     folders = [here / split, here / "images" / split, here, here / "images", here / "data"]
     folders += [here.parent / split, here.parent / "images" / split, here.parent / "images"]
     advice = "Put the images beside that file, or in a folder named images beside it."
-    return image_folder(path, example, folders, advice)
+    return named_images(path, names, folders, advice)

@@ -17,7 +17,8 @@ def data_has_both_splits(path: Path) -> bool:
 def _settings(path: Path) -> dict[str, str]:
     settings: dict[str, str] = {}
     for line in read_lines(small_file(path)):
-        key, _, value = re.sub(r"(^|\s)[#;].*", "", line).partition("=")
+        # "Batch #2" is a folder, and no comment.
+        key, _, value = re.sub(r"(^|\s)[#;](?!\d).*", "", line).partition("=")
         if value.strip():
             settings.setdefault(key.strip().lower(), value.strip().strip("\"'"))
     return settings

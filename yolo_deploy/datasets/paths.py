@@ -1,8 +1,10 @@
 """Paths as dataset files write them: relative to who knows what, or from another machine."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
+from yolo_deploy.datasets.spelling import folded, on_disk
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import portable
 from yolo_deploy.text_files import read_lines
@@ -21,17 +23,24 @@ def locate(written: object, bases: Sequence[Path], named_in: Path) -> Path:
     keep = 1 if PurePosixPath(*parts).suffix or parts[-2:-1] == ("..",) else 2
     for start in range(max(len(parts) - keep + 1, 1)):
         for base in bases:
-            if (path := base.joinpath(*parts[start:])).exists():
+            if (path := on_disk(base.joinpath(*parts[start:]))).exists():
                 return path
     raise YoloDeployError(f"cannot find {written}, which {named_in} names. Correct that path.")
 
 
-def image_folder(dataset: Path, first_image: str, folders: Sequence[Path], advice: str) -> Path:
-    """The first that has that image. All the others must then be there too."""
-    for folder in folders:
-        if (folder / first_image).is_file():
-            return folder
-    raise YoloDeployError(f"cannot find {first_image}, the first image of {dataset}. {advice}")
+def named_images(
+    dataset: Path, names: Sequence[str], folders: Sequence[Path], advice: str
+) -> list[Path]:
+    """In the first folder that has the first image, if need be without the leading folders that
+    all the names share."""
+    paths = [PurePosixPath(name).parts for name in names]
+    levels = zip(*(parts[:-1] for parts in paths), strict=False)
+    shared = [*takewhile(lambda level: len({*level}) == 1, levels)]
+    for start in range(len(shared) + 1):
+        for folder in folders:
+            if on_disk(folder.joinpath(*paths[0][start:])).is_file():
+                return [on_disk(folder.joinpath(*parts[start:])) for parts in paths]
+    raise YoloDeployError(f"cannot find {names[0]}, the first image of {dataset}. {advice}")
 
 
 def listed_images(listing: Path, bases: Sequence[Path]) -> list[Path]:
@@ -40,7 +49,9 @@ def listed_images(listing: Path, bases: Sequence[Path]) -> list[Path]:
     if not lines:
         raise YoloDeployError(f"{listing} lists no images.")
     found, first = locate(lines[0], [*bases, listing.parent], listing), PurePosixPath(lines[0])
-    while first.name and first.name == found.name:
+    while first.name and folded(first.name) == folded(found.name):
         first, found = first.parent, found.parent
-    paths = map(PurePosixPath, lines)
-    return [found / (p.relative_to(first) if p.is_relative_to(first) else p) for p in paths]
+    paths = (
+        p.relative_to(first) if p.is_relative_to(first) else p for p in map(PurePosixPath, lines)
+    )
+    return [on_disk(found / path) for path in paths]

@@ -7,9 +7,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
+from yolo_deploy.datasets.spelling import folded, on_disk
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import portable
-from yolo_deploy.media.finding import images_under
+from yolo_deploy.media.finding import files_under, images_under
 from yolo_deploy.text_files import read_lines
 
 
@@ -25,13 +26,15 @@ def read_voc(path: Path) -> Dataset:
         root = root.parent if root.name.lower() == "annotations" else root
     else:
         root = next(folder for folder in root.parents if folder.name == "ImageSets").parent
-        by_stem = {file.stem: file for file in _xml_files(root)}
+        by_stem = {folded(file.stem): file for file in _xml_files(root)}
         files = [_listed_file(line, by_stem, path) for line in read_lines(path)]
-    folders = [folder for name in ("JPEGImages", "images") if (folder := root / name).is_dir()]
+    folders = [
+        folder for name in ("JPEGImages", "images") if (folder := on_disk(root / name)).is_dir()
+    ]
     photos = images_under(folders[0] if folders else root)
     images = defaultdict[str, list[Path]](list)
     for photo in photos:
-        images[photo.stem].append(photo)
+        images[folded(photo.stem)].append(photo)
     classes: dict[str, int] = {}
     samples = tuple(_sample(file, images, classes) for file in files)
     if not classes:
@@ -40,15 +43,15 @@ def read_voc(path: Path) -> Dataset:
 
 
 def _xml_files(folder: Path) -> list[Path]:
-    for place in (folder / "Annotations", folder / "annotations", folder):
-        if files := sorted(place.glob("[!.]*.[xX][mM][lL]")):
-            return files
-    return []
+    if files := files_under(on_disk(folder / "Annotations"), (".xml",)):
+        return files
+    # With none at its top, a folder holds several splits, or is no dataset.
+    return files_under(folder, (".xml",)) if any(folder.glob("[!.]*.[xX][mM][lL]")) else []
 
 
 def _listed_file(line: str, by_stem: dict[str, Path], listing: Path) -> Path:
     """A name may hold spaces. In one class's list, a flag follows it."""
-    for stem in (line, line.rsplit(maxsplit=1)[0], Path(portable(line)).stem):
+    for stem in map(folded, (line, line.rsplit(maxsplit=1)[0], Path(portable(line)).stem)):
         if stem in by_stem:
             return by_stem[stem]
     raise YoloDeployError(f"{listing} lists {line}, which has no XML file in Annotations.")
@@ -56,7 +59,8 @@ def _listed_file(line: str, by_stem: dict[str, Path], listing: Path) -> Path:
 
 def _image_of(xml: Path, stated: Path, images: dict[str, list[Path]]) -> Path:
     # The XML's own name comes first: <filename> goes stale when files are renamed.
-    found = images.get(xml.stem) or images.get(stated.stem) or []
+    found = images.get(folded(xml.stem)) or images.get(folded(stated.stem)) or []
+    found = [image for image in found if image.stem == xml.stem] or found
     found = [image for image in found if image.parent == xml.parent] or found
     found = [image for image in found if image.name == stated.name] or found
     if not found:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Split, Truth
+from yolo_deploy.datasets.spelling import on_disk
 from yolo_deploy.errors import YoloDeployError, listed_problems
 from yolo_deploy.text_files import read_text
 
@@ -17,7 +18,7 @@ def label_images(
     """An image with no label file has no objects."""
     if split == "calibration":  # It needs no labels, so a bad one must not stand in its way.
         return Dataset(source, tuple(classes), tuple(Sample(image, []) for image in images))
-    files = [next(filter(Path.is_file, _label_paths(image)), None) for image in images]
+    files = _label_files(images)
     problems: list[str] = []
     samples = [
         Sample(image, _read_labels(file, len(classes), problems) if file else [], in_fractions=True)
@@ -34,20 +35,23 @@ def label_images(
     return dataset
 
 
+def _label_files(images: Sequence[Path]) -> list[Path | None]:
+    places = [*map(_label_paths, images)]
+    exact = [next(filter(Path.is_file, paths), None) for paths in places]
+    taken = set(exact)  # a.txt is not for A.jpg where there is an a.jpg too.
+
+    def respelled(paths: list[Path]) -> Path | None:
+        return next((p for p in map(on_disk, paths) if p.is_file() and p not in taken), None)
+
+    return [file or respelled(paths) for file, paths in zip(exact, places, strict=True)]
+
+
 def _label_paths(image: Path) -> list[Path]:
     """In a `labels` folder that mirrors the images' folder, or beside the image."""
     parts = image.absolute().parts
     mirrored = [i for i, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")]
-    twins = [
-        Path(*parts[:i], name, *parts[i + 1 :])
-        for i in mirrored[-1:]
-        for name in ("labels", "Labels")
-    ]
-    return [
-        path.parent / (path.stem + suffix)
-        for path in (*twins, image)
-        for suffix in (".txt", ".TXT")
-    ]
+    twins = [Path(*parts[:i], "labels", *parts[i + 1 :]) for i in mirrored[-1:]]
+    return [path.parent / f"{path.stem}.txt" for path in (*twins, image)]
 
 
 def _read_labels(path: Path, classes: int, problems: list[str]) -> list[Truth]:

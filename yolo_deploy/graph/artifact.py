@@ -49,7 +49,12 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
     """Without its stored CPU form, which would not follow any change to the graph."""
     model = read_onnx(path)
     model.metadata_props.pop(CPU_FORM_KEY, None)
-    spec, weights = spec_in(model.metadata_props, path), model.graph.initializers.values()
+    values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+    shapes = {
+        name: [side if isinstance(side, int) else 0 for side in value.shape or ()]
+        for name, value in values.items()
+    }
+    spec, weights = spec_in(model.metadata_props, shapes, path), model.graph.initializers.values()
     if any(isinstance(value.const_value, ir.ExternalTensor) for value in weights):
         raise YoloDeployError(
             f"{path} keeps its weights in another file. Give the file that `export` wrote."

@@ -1,8 +1,9 @@
 """What an artifact stores beside its graph. Reading it needs no graph library, so it is quick."""
 
 import base64
+import math
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, reduce
 from importlib import util
 from pathlib import Path
@@ -12,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file, refuse_impostor
-from yolo_deploy.spec import ModelSpec
+from yolo_deploy.spec import CLASSIFIER_OUTPUT, INPUT, ModelSpec
 
 SPEC_KEY = "yolo_deploy"
 CPU_FORM_KEY = "yolo_deploy.cpu_form"
@@ -33,7 +34,13 @@ class StoredModel:
 
     @property
     def spec(self) -> ModelSpec:
-        return spec_in(self.metadata, self._path)
+        graph = self._proto.graph
+        shapes = {
+            value.name: [side.dim_value for side in value.type.tensor_type.shape.dim]
+            for value in (*graph.input, *graph.value_info, *graph.output)
+            if value.name.startswith((INPUT, "head", CLASSIFIER_OUTPUT))
+        }
+        return spec_in(self.metadata, shapes, self._path)
 
     def cpu_form(self) -> bytes | None:
         """None if it is stale, damaged or lost. cpp/src/onnx_file.cpp merges it the same way."""
@@ -63,13 +70,26 @@ def checksum(nodes: Iterable[Any]) -> int:
     return reduce(lambda so_far, node: zlib.crc32(node.SerializeToString(), so_far), nodes, 0)
 
 
-def spec_in(metadata: Mapping[str, str], path: Path) -> ModelSpec:
+def spec_in(
+    metadata: Mapping[str, str], shapes: Mapping[str, Sequence[int]], path: Path
+) -> ModelSpec:
+    """`shapes` are those that the graph states, with 0 for a side that it does not."""
     if SPEC_KEY not in metadata:
         raise YoloDeployError(
             f"{path} has no yolo-deploy description of its heads and preprocessing. "
             f"Give it one with `yolo-deploy export {path}`."
         )
-    return ModelSpec.from_json(metadata[SPEC_KEY], path)
+    spec = ModelSpec.from_json(metadata[SPEC_KEY], path)
+    classes = len(spec.labels)
+    outputs = [head.output_values(classes) for head in spec.heads] or [classes]
+    needed = dict(zip(spec.network_outputs, outputs, strict=True))
+    for name, values in {INPUT: spec.channels * spec.height * spec.width, **needed}.items():
+        if (sides := shapes.get(name, ())[1:]) and math.prod(sides) not in (0, values):
+            raise YoloDeployError(
+                f"{path} is described as {spec.width}x{spec.height} with {classes} labels, which "
+                f"its tensor {name} does not fit. Export it again, with --names or --size."
+            )
+    return spec
 
 
 def not_onnx(path: Path) -> YoloDeployError:

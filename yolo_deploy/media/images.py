@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike, existing_file
-from yolo_deploy.media.finding import SUFFIXES
 
 Image = NDArray[np.uint8]
 
@@ -41,8 +40,8 @@ def decode_image(content: bytes, name: object) -> Image:
         image = None
     if image is None:
         raise YoloDeployError(
-            f"{name} is damaged, too large, or not an image of a supported type "
-            f"({', '.join(SUFFIXES)})."
+            f"{name} is damaged, or is not an image of a supported type: JPEG, PNG, WebP, TIFF, "
+            "BMP, AVIF, JPEG 2000, PPM or PGM."
         )
     return np.asarray(image, np.uint8)
 

@@ -21,7 +21,7 @@ class Recording:
 
     def __init__(self, path: Path, video: Video, first: Image) -> None:
         self._av, self.path, self._tick = require("av", "video"), path, -1
-        self._timeline = Timeline(video.rate)
+        self._timeline, self._has_failed = Timeline(video.rate), False
         height, width = first.shape[:2]
         self._size = (width + width % 2, height + height % 2)  # Chroma comes in 2x2 blocks.
         options = {
@@ -51,6 +51,8 @@ class Recording:
 
     def close(self, is_finished: bool) -> None:
         """What an error cut off does not take the place of an earlier result."""
+        if self._has_failed:  # FFmpeg crashes if it is given more after its header has failed.
+            return
         self._encode(None)
         if is_finished:
             unfinished_name(self.path).replace(self.path)
@@ -61,6 +63,8 @@ class Recording:
             if frame is None:
                 self._file.close()
         except self._av.FFmpegError as error:
-            part = unfinished_name(self.path)
+            self._has_failed, part = True, unfinished_name(self.path)
+            if part.exists() and not part.stat().st_size:
+                part.unlink()
             kept = f" What was written is in {part}." if part.exists() else ""
             raise YoloDeployError(f"cannot write {self.path}: {error.strerror}.{kept}") from error

@@ -1,13 +1,12 @@
 """Where annotated images and videos go."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import numbered_names, write_atomically
+from yolo_deploy.files import numbered_names, writable_folder, write_atomically
 from yolo_deploy.media.finding import COLOR_SUFFIXES, VIDEO_SUFFIXES
 from yolo_deploy.media.images import Image
 
@@ -42,9 +41,7 @@ def destinations(sources: Sequence[Path], folder: Path) -> list[Path]:
         name = next(filter(is_free, untried.setdefault(name, numbered_names(source.stem, suffix))))
         taken.add(name.casefold())  # Some file systems ignore case.
         targets.append(folder / name)
-    folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
-        raise YoloDeployError(f"{folder} cannot be written to. Give --save another folder.")
+    writable_folder(folder, "Give --save another folder.")
     return targets
 
 

@@ -73,6 +73,7 @@ def read_checkpoint(path: Path) -> Any:
             from safetensors.torch import load
 
             return load(path.read_bytes())
+        _check_sums(path)
         with _stand_ins(path), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return torch.load(path, map_location="cpu", weights_only=True)
@@ -86,8 +87,19 @@ def read_checkpoint(path: Path) -> Any:
             "you trust it, load it yourself and save the weights alone: "
             "torch.save(model.state_dict(), 'weights.pt')."
         ) from error
+    except zipfile.BadZipFile as error:
+        raise YoloDeployError(f"{path} is damaged ({error}). Copy it again.") from error
     except Exception as error:  # Damaged bytes can raise anything in an unpickler.
         raise _unreadable(path) from error
+
+
+def _check_sums(path: Path) -> None:
+    """PyTorch writes them, unless it is told to write zeros, and never reads them."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                if member.CRC:
+                    archive.read(member)
 
 
 def _unreadable(path: Path) -> YoloDeployError:

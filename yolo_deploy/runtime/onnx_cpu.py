@@ -46,8 +46,7 @@ class OnnxCpu(Backend):
             tables: Tables = session.run(self.spec.outputs, feeds | pixels)
             return tables
 
-        with runtime_errors():
-            return self._streams.run(one, images)
+        return self._streams.run(one, images)
 
     def stages(self, images: Sequence[Image]) -> Stages:
         # The graph libraries take longer to import than all the rest of a first detection.
