@@ -50,7 +50,7 @@ def existing_file(path: PathLike) -> Path:
 
 
 def beside(path: Path, suffix: str) -> Path | None:
-    """The file of the same name that has this suffix, in any case."""
+    """The file of the same name that has this suffix, in lower, upper or title case."""
     spellings = (suffix, suffix.upper(), suffix.title())
     return next(filter(Path.is_file, map(path.with_suffix, spellings)), None)
 

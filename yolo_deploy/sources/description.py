@@ -154,8 +154,10 @@ def _head(settings: Settings, kind: HeadKind, unit: str, spec: ModelSpec) -> Hea
         return Head(kind, *grid, (cell,), bins=bins)
     settings.required("anchors")
     sides = settings.numbers("anchors")
-    if len(sides) % 2 or min(sides) <= 0:
-        raise settings.error("anchors", "must be pairs of a width and a height, above zero")
+    if len(sides) % 2 or min(sides) <= 0 or max(sides) > 1e6:
+        raise settings.error(
+            "anchors", "must be pairs of a width and a height, above zero and below a million"
+        )
     pixels = np.reshape(sides, (-1, 2)) * {"pixels": 1, "cells": cell, "fractions": size}[unit]
     if unit == "pixels" and max(sides) < stride / 2:
         raise settings.error(
