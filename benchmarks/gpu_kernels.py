@@ -11,12 +11,13 @@ from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.parameters import CANDIDATES
 from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.graph.topology import Array
 from yolo_deploy.spec import ModelSpec
 
 REPEATS = 20  # In one graph, so that the launch and the wait count for little.
 
 
-def put(stream: Stream, array: np.ndarray) -> int:
+def put(stream: Stream, array: Array) -> int:
     mirror = stream.mirror(array.nbytes)
     mirror.host[:] = array.ravel().view(np.uint8)
     stream.upload(mirror, array.nbytes)

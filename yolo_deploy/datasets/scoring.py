@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from yolo_deploy.datasets.dataset import Truth
 from yolo_deploy.detections import Detections
@@ -72,7 +73,7 @@ def _as_coco(truths: Sequence[Sequence[Truth]], scored: list[int]) -> dict[str, 
     }
 
 
-def _result_rows(found: Sequence[Detections], classes: dict[int, int]) -> np.ndarray:
+def _result_rows(found: Sequence[Detections], classes: dict[int, int]) -> NDArray[Any]:
     """Image, left, top, width, height, score and class."""
     tables = []
     for image_id, detections in enumerate(found):
@@ -81,4 +82,4 @@ def _result_rows(found: Sequence[Detections], classes: dict[int, int]) -> np.nda
         image_ids, size = np.full(len(corner), image_id), opposite - corner
         tables.append(np.column_stack([image_ids, corner, size, detections.confidence, class_ids]))
     rows = np.concatenate(tables)
-    return rows[rows[:, -1] >= 0]
+    return np.asarray(rows[rows[:, -1] >= 0])

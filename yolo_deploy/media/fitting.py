@@ -46,7 +46,7 @@ class Placement(NamedTuple):
         scale = (self.width / self.fitted_width, self.height / self.fitted_height)
         corners = (xyxy.reshape(-1, 2) - (self.left, self.top)) * scale
         clipped = np.minimum(np.maximum(corners, 0), (self.width, self.height))
-        return clipped.reshape(-1, 4).astype(np.float32)
+        return np.asarray(clipped.reshape(-1, 4), np.float32)
 
 
 def visible_part(image: AnyImage, spec: ModelSpec) -> AnyImage:

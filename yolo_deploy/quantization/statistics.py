@@ -73,7 +73,7 @@ def distributions(
         name: (float(c.low.min()) * 1.001 - 1e-9, float(c.high.max()) * 1.001 + 1e-9)
         for name, c in channels.items()
     }
-    counts = {name: np.zeros(BINS) for name in spans}
+    counts: dict[str, Array] = {name: np.zeros(BINS) for name in spans}
     convs = {
         name: conv
         for name, conv in topology.convolutions(model).items()
