@@ -84,7 +84,9 @@ def test_each_fit_and_what_deepstream_cannot_do(run, small, fit, keeps_shape, ce
     [("rgb", 1 / 255, "0", "3;64;96"), ("bgr", 1, "1", "3;64;96"), ("gray", 1, "2", "1;64;96")],
 )
 def test_colour_scale_and_size(run, small, color, scale, number, dims):
-    config, _ = packaged(run, with_spec(small(), "m.onnx", color=color, pixel_scale=scale))
+    # Of two equal keys in a cfg, the first wins.
+    artifact = small(net="channels=1") if color == "gray" else small()
+    config, _ = packaged(run, with_spec(artifact, "m.onnx", color=color, pixel_scale=scale))
     assert (config["model-color-format"], config["infer-dims"]) == (number, dims)
     assert float(config["net-scale-factor"]) == scale
 
