@@ -1,7 +1,7 @@
 """yolo-deploy train"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,6 +9,9 @@ from yolo_deploy.cli import options
 from yolo_deploy.cli import output as reporter
 from yolo_deploy.cli.output import note, suggest
 from yolo_deploy.errors import YoloDeployError
+
+if TYPE_CHECKING:
+    from yolo_deploy.train.loop import Run
 
 EPOCHS = 30
 
@@ -88,7 +91,7 @@ def train(
         job = Job(model, data, epochs or EPOCHS, changes=settings, qat=qat, seed=seed, **start)
     with joined(device) as processes:
         own = LogReporter() if processes.rank else reporter
-        run = Run(job, folder := RunFolder(output), resume, processes, own)
+        run = Run(job, RunFolder(output), resume, processes, own)
         try:
             run.train(workers)
         except KeyboardInterrupt:
@@ -96,8 +99,12 @@ def train(
                 note("Interrupted. To carry on from the last finished epoch:")
                 suggest("train", "--resume", "-o", output)
             raise
-    if processes.rank:
-        return
+    if not processes.rank:
+        _summarize(run, output)
+    processes.leave()
+
+
+def _summarize(run: "Run", folder: Path) -> None:
     history = run.history
     print(best := folder / "best.pt")
     note(f"The best was epoch {history.best}: {history.epochs[history.best].summary()}.")

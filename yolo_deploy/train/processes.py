@@ -1,6 +1,7 @@
 """One process, or several under torchrun."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,6 +44,14 @@ class Processes:
         if self.count > 1:
             distributed.all_reduce(values)
         return values / self.count
+
+    def leave(self) -> None:
+        """After success. A gloo thread may still want the GIL to free its last tensors: Python's
+        own exit would then abort, and joining that thread would deadlock."""
+        if self.count > 1:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
 
 
 @contextmanager
