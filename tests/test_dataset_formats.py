@@ -74,6 +74,9 @@ def test_every_format_gives_the_same_ap(data, tmp_path):
         "path: /content/gone\nval: [images]\nnc: 3\nnames: [no, 007, R&D 犬]",
         "train: ../train/images\nval: ../images\nnames: [no, 007, R&D 犬]",
         "path: ../мои данные\nval: valid.txt\nnames: [no, 007, R&D 犬]",
+        "val:\timages\t\nnames:\n\t- no\n\t- 007\n\t- R&D 犬",
+        "val:\xa0images\nnames:\n\xa0\xa0- no\n\xa0\xa0- 007\n\xa0\xa0- R&D 犬",
+        "path: '..\\мои данные'\nval: .\\images\nnames: [no, 007, R&D 犬]",
     ],
 )
 def test_yaml_as_people_write_it(files, text):
@@ -90,19 +93,6 @@ def test_a_darknet_dataset_that_has_moved(files, root, prefix):
     for label in (root / "labels").iterdir():
         label.rename(root / "images" / label.name)
     assert_reads_as_written(files["darknet"])
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "val:\timages\t\nnames:\n\t- no\n\t- 007\n\t- R&D 犬",
-        "val:\xa0images\nnames:\n\xa0\xa0- no\n\xa0\xa0- 007\n\xa0\xa0- R&D 犬",
-        "path: '..\\мои данные'\nval: .\\images\nnames: [no, 007, R&D 犬]",
-    ],
-)
-def test_yaml_with_tabs_pasted_spaces_and_windows_paths(files, text):
-    files["yaml"].write_text(text, "utf-8")
-    assert_reads_as_written(files["yaml"])
 
 
 @pytest.mark.parametrize("name", FORMATS)

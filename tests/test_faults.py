@@ -1,35 +1,21 @@
 """A full disk, a kill or a damaged image never leaves a broken file, and is always told."""
 
-import contextlib
 import json
-import resource
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import patch
 
 import onnx
 import pytest
 
 import yolo_deploy as yd
 from tests.support.datasets import label_with, write_scenes
+from tests.support.disk import room_for
 from tests.support.training import write_blocks
 from tests.support.videos import write_video
 from yolo_deploy.sample import CHECKPOINT
-
-
-@contextlib.contextmanager
-def room_for(size):
-    """No file can grow past this, which fails a write part of the way, as a full disk does."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        with patch("sys.dont_write_bytecode", True):  # Python would keep half of a .pyc file.
-            yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def contents(folder):

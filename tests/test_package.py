@@ -1,7 +1,6 @@
 """What both kinds of package share: the folder, the refusals and the engine's source."""
 
 import re
-import resource
 import shlex
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from tests.support.disk import room_for
 from yolo_deploy.engine.builder import BuildOptions, compile_network
 from yolo_deploy.engine.description import EngineDescription
 from yolo_deploy.errors import YoloDeployError
@@ -78,13 +78,9 @@ def test_nothing_is_overwritten(run, small, monkeypatch):
 def test_a_full_disk_leaves_nothing(tmp_path, exists):
     folder = tmp_path / "parent" / "package"
     (folder if exists else folder.parent).mkdir(parents=True)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(YoloDeployError, match=r"^cannot write .*: File too large\..*$"):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
-        try:
-            contents.write_folder(folder, {"first": "fits", "second": bytes(101)})
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    message = r"^cannot write .*: File too large\..*$"
+    with pytest.raises(YoloDeployError, match=message), room_for(100):
+        contents.write_folder(folder, {"first": "fits", "second": bytes(101)})
     assert list(folder.parent.rglob("*")) == ([folder] if exists else [])
 
 

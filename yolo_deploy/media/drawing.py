@@ -41,7 +41,9 @@ class Annotator:
 
         taken = np.zeros(image.shape[:2], bool)
         for (left, top, _, _), confidence, class_id in rows:
-            words = [self._name(class_id), *([(f"{confidence:.2f}", self._digits)] * scores)]
+            words = [self._name(class_id)]
+            if scores:
+                words.append((f"{confidence:.2f}", self._digits))
             shade = np.hstack([_shade(text, font, height) for text, font in words])
             width = shade.shape[1]
             x = max(min(left, canvas.shape[1] - width), 0)

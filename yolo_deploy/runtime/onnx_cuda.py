@@ -18,12 +18,15 @@ from yolo_deploy.runtime.sessions import onnxruntime, open_session
 from yolo_deploy.spec import INPUT
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
-_REMEDY = f"Uninstall onnxruntime, then run {install_command('gpu')}."
+
+
+def _remedy() -> str:
+    return f"Uninstall onnxruntime, then run {install_command('gpu')}."
 
 
 def require_cuda_provider() -> None:
     if CUDA_PROVIDER not in onnxruntime("gpu").get_available_providers():
-        raise UnavailableError(f"this ONNX Runtime has no CUDA support. {_REMEDY}")
+        raise UnavailableError(f"this ONNX Runtime has no CUDA support. {_remedy()}")
 
 
 def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
@@ -33,7 +36,7 @@ def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
     session = open_session(model, (CUDA_PROVIDER, {k: str(v) for k, v in settings.items()}))
     # When CUDA or cuDNN does not load, ONNX Runtime carries on with the CPU.
     if CUDA_PROVIDER not in session.get_providers():
-        raise UnavailableError(f"ONNX Runtime could not start CUDA. {_REMEDY}")
+        raise UnavailableError(f"ONNX Runtime could not start CUDA. {_remedy()}")
     return session
 
 
