@@ -131,12 +131,10 @@ def test_each_format_gives_the_pixels_of_python(pixel, color):
 
 
 @pytest.mark.parametrize(
-    "precision, fit, options",
-    [
-        ("fp32", "stretch", ()),
-        ("fp32", "letterbox", ("--iou=0.2", "--agnostic")),
-        ("fp16", "stretch", ("--iou=0.2", "--no-agnostic")),
-    ],
+    "precision, fit", [("fp32", "stretch"), ("fp32", "letterbox"), ("fp16", "stretch")]
+)
+@pytest.mark.parametrize(
+    "options", [(), ("--iou=0.2", "--agnostic"), ("--iou=0.2", "--no-agnostic")]
 )
 def test_the_boxes_of_python(small, run, photos, precision, fit, options):
     artifact = described_as(small("yolo", precision), "мой model.ONNX", fit=fit, labels=ODD_LABELS)
@@ -148,7 +146,7 @@ def test_the_boxes_of_python(small, run, photos, precision, fit, options):
 def test_modern_families_with_and_without_candidates(adopted, run, photos, family):
     arguments = (adopted(family, "fp32"), photos, "--conf")
     assert_same_lines(detect(*arguments, 0.3)[0], python_lines(run, *arguments, 0.3), 0.3)
-    assert [line["detections"] for line in detect(*arguments, 1, program=RELEASE)[0]] == [[]] * 3
+    assert [line["detections"] for line in detect(*arguments, 1)[0]] == [[]] * 3
 
 
 def test_int8_runs_on_integer_kernels_with_or_without_vnni(small, run, photos):
@@ -166,7 +164,7 @@ def test_int8_runs_on_integer_kernels_with_or_without_vnni(small, run, photos):
 def test_a_graph_that_another_tool_changed_never_runs_in_its_old_form(small, photos, tmp_path):
     model = onnx.load(small("yolo", "fp16"))
     onnx.save(model, path := tmp_path / "saved again.onnx")
-    assert detect(path, photos, program=RELEASE)[0]
+    assert detect(path, photos)[0]
     next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Abs"
     onnx.save(model, path)
     changed, before = (
@@ -320,7 +318,7 @@ def test_files_that_are_not_artifacts(small, photos, tmp_path):
     ],
 )
 def test_bad_options(small, photos, options, status, message):
-    assert message in detect(small(), photos, *options, program=RELEASE, status=status)[1]
+    assert message in detect(small(), photos, *options, status=status)[1]
 
 
 def test_the_example_links_to_the_installed_package(small, tmp_path):

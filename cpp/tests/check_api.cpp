@@ -99,7 +99,7 @@ void check_batches_and_threads(const Model& model, Detector& detector, const Byt
     expect(agrees(detector) && agrees(detector), "a list, twice");
     expect(detector.detect(std::vector<Image>{}).empty(), "an empty list");
     std::vector<std::future<bool>> workers;
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < 8; ++i)
         workers.push_back(std::async(std::launch::async, [&] {
             Detector own{model, kLow};
             return agrees(own) && agrees(own);
