@@ -152,6 +152,26 @@ def test_a_voc_list_of_names_with_spaces(files, root):
     assert_reads_as_written(listing)
 
 
+def test_a_voc_list_never_takes_a_namesake(files, root):
+    xml = root / "Annotations/scene 0.xml"
+    for name in ("old/scene 0.xml", "z/scene 0.xml", "z/Scene 0.xml", "Scene 0.xml"):
+        (namesake := xml.parent / name).parent.mkdir(exist_ok=True)
+        namesake.write_text("<annotation/>")
+    (listing := root / "ImageSets/Main/val.txt").parent.mkdir(parents=True)
+    listing.write_text("scene 0\nscene 1\nscene 2\n")
+    assert_reads_as_written(listing)
+    listing.write_text("SCENE 0\n")
+    with pytest.raises(yd.YoloDeployError, match="lists SCENE 0, which could be"):
+        load_dataset(listing)
+
+
+def test_two_xml_files_for_one_image_are_refused(files, root):
+    (copy := root / "Annotations/old/scene 0.xml").parent.mkdir()
+    copy.write_bytes((root / "Annotations/scene 0.xml").read_bytes())
+    with pytest.raises(yd.YoloDeployError, match="both label"):
+        load_dataset(files["voc"])
+
+
 def test_calibration_takes_the_training_split(files, root):
     training = write_scenes(root / "train", 2)
     files["yaml"].write_text("train: train\nval: images\nnc: 3")

@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -26,17 +27,18 @@ def read_voc(path: Path) -> Dataset:
         root = root.parent if root.name.lower() == "annotations" else root
     else:
         root = next(folder for folder in root.parents if folder.name == "ImageSets").parent
-        by_stem = {folded(file.stem): file for file in _xml_files(root)}
+        by_stem = _by_stem(_xml_files(root))
         files = [_listed_file(line, by_stem, path) for line in read_lines(path)]
     folders = [
         folder for name in ("JPEGImages", "images") if (folder := on_disk(root / name)).is_dir()
     ]
-    photos = images_under(folders[0] if folders else root)
-    images = defaultdict[str, list[Path]](list)
-    for photo in photos:
-        images[folded(photo.stem)].append(photo)
+    images = _by_stem(images_under(folders[0] if folders else root))
     classes: dict[str, int] = {}
     samples = tuple(_sample(file, images, classes) for file in files)
+    labelled_by: dict[Path, Path] = {}
+    for file, sample in zip(files, samples, strict=True):
+        if (first := labelled_by.setdefault(sample.path, file)) != file:
+            raise YoloDeployError(f"{first} and {file} both label {sample.path}. Move one of them.")
     if not classes:
         raise YoloDeployError(f"{path} has no objects.")
     return Dataset(path, tuple(classes), samples, classes_are_ordered=False)
@@ -49,11 +51,25 @@ def _xml_files(folder: Path) -> list[Path]:
     return files_under(folder, (".xml",)) if any(folder.glob("[!.]*.[xX][mM][lL]")) else []
 
 
-def _listed_file(line: str, by_stem: dict[str, Path], listing: Path) -> Path:
+def _by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
+    groups = defaultdict[str, list[Path]](list)
+    for file in files:
+        groups[folded(file.stem)].append(file)
+    return groups
+
+
+def _listed_file(line: str, by_stem: dict[str, list[Path]], listing: Path) -> Path:
     """A name may hold spaces. In one class's list, a flag follows it."""
-    for stem in map(folded, (line, line.rsplit(maxsplit=1)[0], Path(portable(line)).stem)):
-        if stem in by_stem:
-            return by_stem[stem]
+    for stem in (line, line.rsplit(maxsplit=1)[0], Path(portable(line)).stem):
+        found = by_stem.get(folded(stem), [])
+        found = [file for file in found if file.parent.name.lower() == "annotations"] or found
+        found = [file for file in found if file.stem == stem] or found
+        if len(found) > 1:
+            raise YoloDeployError(
+                f"{listing} lists {line}, which could be {found[0]} or {found[1]}. Move one."
+            )
+        if found:
+            return found[0]
     raise YoloDeployError(f"{listing} lists {line}, which has no XML file in Annotations.")
 
 
