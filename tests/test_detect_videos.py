@@ -41,6 +41,14 @@ def test_a_varying_rate_and_the_colours_are_kept(run, small, tmp_path):
     assert np.abs((frames[0].astype(int) - numbered(0)).mean((0, 1))).max() < 4
 
 
+@pytest.mark.parametrize("rotation, expected", [(0, (4, 3)), (90, (3, 4))])
+def test_pixels_that_are_not_square_keep_their_shape(run, small, tmp_path, rotation, expected):
+    write_video(tmp_path / "a.mp4", 2, rotation=rotation, aspect=Fraction(4, 3))
+    run("detect", small(), "a.mp4", "--save", "out", *NOTHING)
+    saved = cv2.VideoCapture(str(tmp_path / "out/a.mp4"))
+    assert (saved.get(cv2.CAP_PROP_SAR_NUM), saved.get(cv2.CAP_PROP_SAR_DEN)) == expected
+
+
 def test_a_folder_of_images_and_videos_with_a_bad_one(run, small, tmp_path):
     (folder := tmp_path / "in").mkdir()
     write_video(folder / "a.mp4", 2), write_video(folder / "a.avi", 3)

@@ -99,6 +99,19 @@ def test_a_mirrored_video(detector, tmp_path):
     assert pickle.loads(pickle.dumps(frame)).source.name == frame.source.name
 
 
+def test_a_title_that_is_not_utf_8(detector, tmp_path):
+    before, after = write_video(path := tmp_path / "a.avi", 3).read_bytes().split(b"Cafe")
+    path.write_bytes(before + "Café".encode("cp1252") + after)
+    assert [number_of(frame.image) for frame in detector.stream(path)] == [0, 1, 2]
+
+
+def test_an_unknown_codec_is_named_as_the_cause(detector, tmp_path):
+    path = write_video(tmp_path / "a.mkv", 3)
+    path.write_bytes(path.read_bytes().replace(b"V_MPEG4/ISO/AVC", b"V_UNHEARD/OF/IT"))
+    with pytest.raises(yd.YoloDeployError, match="codec that FFmpeg cannot decode"):
+        list(detector.stream(path))
+
+
 def test_time_never_runs_back_or_leaps_by_hours():
     times = map(Timeline(Fraction(10)).place, [5, 5.1, 0, 0.5, 30_000, 30_002, None])
     np.testing.assert_allclose([*times], [0, 0.1, 0.2, 0.7, 0.8, 2.8, 2.9])

@@ -28,11 +28,13 @@ def number_of(image):
     return int((image[4, 4:64:8, 1] > 127) @ (1 << np.arange(8)))
 
 
-def write_video(path, count, rate=Fraction(25), ticks=None, rotation=0, hflip=False, options=None):
+def write_video(path, count, rate=25, ticks=None, rotation=0, hflip=False, options=None, aspect=1):
     """`ticks` are the frames' times, in frames at that rate."""
     with av.open(f"file:{path}", "w", options=options) as file:
         stream = file.add_stream("libx264", rate, {"g": "10"})
-        stream.width, stream.height = 96, 64
+        file.metadata["title"] = "Cafe terrace"
+        stream.codec_context.width, stream.codec_context.height = 96, 64
+        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
         if rotation or hflip:
             stream.set_display_rotation(rotation, hflip=hflip)
         for number in range(count):

@@ -39,6 +39,11 @@ class _Orientation(NamedTuple):
         return np.ascontiguousarray(image[:: self.row_step, :: self.column_step])
 
 
+def _fraction(ratio: Any) -> Fraction:
+    """From 19, PyAV has a ratio type of its own."""
+    return Fraction(ratio.numerator, ratio.denominator)
+
+
 class Encoded(Video):
     def __init__(self, source: Path | str) -> None:
         self._av = require("av", "video")
@@ -57,23 +62,23 @@ class Encoded(Video):
     def frames(self) -> Iterator[Timed]:
         with self._open() as container:
             stream = container.streams.best("video")
-            if stream.codec_context is None:
+            if (codec := stream.codec_context) is None:
                 raise YoloDeployError(f"{self.name} uses a video codec that FFmpeg cannot decode.")
             has_an_end = (container.duration or 0) > 0 or (container.size or 0) > 0
             self.is_live = not (self.is_local_file or has_an_end)
-            self.rate = stream.guessed_rate or stream.average_rate or self.rate
+            self.rate = _fraction(stream.guessed_rate or stream.average_rate or self.rate)
             # Threads gain little on small frames, and stall inference on the same cores.
-            is_small = 0 < stream.codec_context.width * stream.codec_context.height <= _SMALL_FRAME
-            stream.thread_count = threads = 1 if is_small else 0  # Zero is one for each core.
+            is_small = 0 < codec.width * codec.height <= _SMALL_FRAME
+            codec.thread_count = threads = 1 if is_small else 0  # Zero is one for each core.
             # Decoding several frames at once would delay a live one.
-            stream.thread_type = "SLICE" if self.is_live else "AUTO"
+            codec.thread_type = "SLICE" if self.is_live else "AUTO"
             converter, timeline = self._av.video.reformatter.VideoReformatter(), Timeline(self.rate)
             orientation = None
             try:
                 for frame in self._decode(container, stream):
                     if orientation is None:
                         orientation = _Orientation.of(frame)
-                        aspect = stream.sample_aspect_ratio or Fraction(1)
+                        aspect = _fraction(stream.sample_aspect_ratio or 1)
                         self.pixel_aspect = 1 / aspect if orientation.transposed else aspect
                     bgr = converter.reformat(frame, format="bgr24", threads=threads)
                     image = orientation.upright(bgr.to_ndarray())
@@ -109,10 +114,11 @@ class Encoded(Video):
         # Over UDP, a busy reader loses packets and sees smeared frames.
         options = {"rtsp_transport": "tcp"} if self._address.lower().startswith("rtsp") else {}
         timeout = None if self.is_local_file else TIMEOUT_SECONDS
+        # Before 19, a tag that is not UTF-8 is an error by default. From 19, the option is gone.
+        major = int(self._av.__version__.split(".")[0])
+        tags = {"metadata_errors": "replace"} if major < 19 else {}
         try:
-            container = self._av.open(
-                self._address, options=options, timeout=timeout, metadata_errors="replace"
-            )
+            container = self._av.open(self._address, options=options, timeout=timeout, **tags)
         except self._av.FFmpegError as error:
             # Not chained, since PyAV's error holds the whole address.
             raise self._failure("open", error) from None

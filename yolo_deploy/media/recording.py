@@ -33,11 +33,12 @@ class Recording:
         self._file.metadata["comment"] = SIGNATURE.decode()
         settings = {"preset": "ultrafast", "crf": "23"}
         self._stream = stream = self._file.add_stream("libx264", video.rate, settings)
-        stream.width, stream.height = self._size
-        stream.time_base = stream.codec_context.time_base = _TICK
-        stream.codec_context.colorspace = _BT601
-        stream.codec_context.sample_aspect_ratio = video.pixel_aspect
-        stream.thread_type = "AUTO"
+        codec = stream.codec_context
+        codec.width, codec.height = self._size
+        stream.time_base = codec.time_base = _TICK
+        codec.colorspace = _BT601
+        codec.sample_aspect_ratio = video.pixel_aspect
+        codec.thread_type = "AUTO"
 
     def add(self, image: Image, seconds: float) -> None:
         """Frames keep their own times, so dropped ones and a varying rate play true."""
