@@ -347,12 +347,3 @@ def test_fixed_thresholds(tensorrt, small, tmp_path):
         assert_as_on_the_cpu(small(), IMAGES[:1], fixed(IMAGES[:1]))
         with pytest.raises(yd.YoloDeployError, match="--no-fixed-thresholds"):
             fixed(IMAGES[0], confidence=0.5)
-
-
-@pytest.mark.gpu
-@pytest.mark.tensorrt
-def test_a_truncated_engine(tensorrt, small, tmp_path):
-    engine = yd.build(small(), output=tmp_path / "a.engine")
-    engine.write_bytes(engine.read_bytes()[:5000])
-    with pytest.raises(yd.YoloDeployError, match="Run `yolo-deploy build`"):
-        yd.Detector(engine)

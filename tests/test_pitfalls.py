@@ -6,6 +6,7 @@ import re
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -38,6 +39,7 @@ from yolo_deploy.quantization import damage
 from yolo_deploy.quantization.inputs import Inputs
 from yolo_deploy.runtime.onnx_cuda import open_cuda_session
 from yolo_deploy.runtime.sessions import open_session
+from yolo_deploy.runtime.tensorrt import deserialize
 from yolo_deploy.spec import Thresholds
 
 SCENE = generated_scene(120, 80)
@@ -247,6 +249,51 @@ print(yd.Detector(sys.argv[1], confidence=0.09)(sys.argv[2]).confidence[:5].toli
     expected = detector(SCENE).confidence[:5]
     assert len(expected)
     np.testing.assert_allclose(json.loads(printed.splitlines()[-1]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "spoil, reason",
+    [
+        (lambda plan: plan[:5000], "header.size"),
+        (lambda plan: b"ftrt" + plan[4:], "incompatible serialization version"),
+    ],
+    ids=["truncated", "marked as classic TensorRT's"],
+)
+def test_an_engine_with_a_wrong_header_says_to_rebuild_and_why(tensorrt, small, spoil, reason):
+    """TensorRT-RTX checks this much of a plan before it needs a GPU."""
+    if not tensorrt.is_rtx:
+        pytest.skip("the reasons are in TensorRT-RTX's words")
+    plan = bytes(builder.build_plan(small(), builder.BuildOptions(), first_device()).content)
+    with pytest.raises(yd.YoloDeployError, match=f"(?s)Run `yolo-deploy build`.*{reason}"):
+        deserialize(spoil(plan), Path("a.engine"))
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+@pytest.mark.parametrize("fault", ["truncated", "another version", "another GPU"])
+def test_an_engine_that_does_not_load_says_to_rebuild(
+    tensorrt, small, tmp_path, monkeypatch, fault
+):
+    def target_another_gpu(library, config, device):
+        capability = library.api.ComputeCapability
+        config.num_compute_capabilities = 1
+        other = capability.SM120 if device.architecture < 100 else capability.SM75
+        assert config.set_compute_capability(other, 0)
+
+    if fault == "another GPU":
+        if not tensorrt.is_rtx:
+            pytest.skip("only TensorRT-RTX builds for a GPU that is not here")
+        monkeypatch.setattr(builder, "_target", target_another_gpu)
+    plan = (engine := yd.build(small(), output=tmp_path / "a.engine")).read_bytes()
+    if fault == "truncated":
+        engine.write_bytes(plan[:5000])
+    elif fault == "another version":
+        major, minor, patch = map(int, tensorrt.api.__version__.split(".")[:3])
+        version = bytes([major, minor, patch])
+        assert version in plan[:64]
+        engine.write_bytes(plan.replace(version, bytes([major + 1, minor, patch]), 1))
+    with pytest.raises(yd.YoloDeployError, match="Run `yolo-deploy build`"):
+        yd.Detector(engine)
 
 
 def test_a_benchmark_says_how_it_measured_and_scores_the_file_that_it_timed(
