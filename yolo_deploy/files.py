@@ -1,6 +1,7 @@
 """Finding users' files, and writing ours without putting theirs at risk."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -10,6 +11,8 @@ from pathlib import Path
 from yolo_deploy.errors import YoloDeployError
 
 PathLike = str | os.PathLike[str]
+
+PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 _DOWNLOAD_AGAIN = "Download the weights file itself."
 _IMPOSTORS = {
@@ -94,6 +97,11 @@ def writable_folder(folder: Path, remedy: str) -> None:
         raise YoloDeployError(f"{folder} cannot be written to. {remedy}")
 
 
+def partial_in(folder: Path) -> Path:
+    """A hidden place for what is still being written. Its name matches PARTIAL_NAME."""
+    return folder / f".{uuid.uuid4().hex}.partial"
+
+
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """A kill or a full disk leaves the old file, never half of the new one."""
     write_together({path: content})
@@ -101,7 +109,7 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
 
 def write_together(contents: Mapping[Path, bytes | memoryview]) -> None:
     """All are written before any takes its name, so a full disk cannot mix old files with new."""
-    partials = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in contents}
+    partials = {path: partial_in(path.parent) for path in contents}
     try:
         for path, content in contents.items():
             partials[path].write_bytes(content)

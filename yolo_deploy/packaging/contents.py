@@ -3,17 +3,15 @@
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import PARTIAL_NAME, partial_in
 
 Files = dict[str, str | bytes]
 """Content by relative path. A path that ends in a slash is an empty folder."""
-
-_PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def source_files(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 def require_free(folder: Path) -> None:
     """What a killed run has left in a folder does not count."""
-    is_empty = folder.is_dir() and all(_PARTIAL.fullmatch(p.name) for p in folder.iterdir())
+    is_empty = folder.is_dir() and all(PARTIAL_NAME.fullmatch(p.name) for p in folder.iterdir())
     if os.path.lexists(folder) and not is_empty:
         raise YoloDeployError(
             f"{folder} already exists, and a package never overwrites anything. "
@@ -55,7 +53,7 @@ def require_free(folder: Path) -> None:
 
 def write_folder(folder: Path, files: Files) -> None:
     # An empty folder may be a mount point or the current one, so it is filled and not replaced.
-    partial = (folder if folder.is_dir() else folder.parent) / f".{uuid.uuid4().hex}.partial"
+    partial = partial_in(folder if folder.is_dir() else folder.parent)
     try:
         for name, content in files.items():
             _write(partial, name, content)
@@ -85,7 +83,7 @@ def _move_up(partial: Path) -> None:
                 (folder / name).rename(partial / name)
         raise
     for path in folder.iterdir():
-        if _PARTIAL.fullmatch(path.name):
+        if PARTIAL_NAME.fullmatch(path.name):
             shutil.rmtree(path, ignore_errors=True)
 
 
