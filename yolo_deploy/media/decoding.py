@@ -39,11 +39,6 @@ class _Orientation(NamedTuple):
         return np.ascontiguousarray(image[:: self.row_step, :: self.column_step])
 
 
-def _fraction(ratio: Any) -> Fraction:
-    """From 19, PyAV has a ratio type of its own."""
-    return Fraction(ratio.numerator, ratio.denominator)
-
-
 class Encoded(Video):
     def __init__(self, source: Path | str) -> None:
         self._av = require("av", "video")
@@ -66,7 +61,7 @@ class Encoded(Video):
                 raise YoloDeployError(f"{self.name} uses a video codec that FFmpeg cannot decode.")
             has_an_end = (container.duration or 0) > 0 or (container.size or 0) > 0
             self.is_live = not (self.is_local_file or has_an_end)
-            self.rate = _fraction(stream.guessed_rate or stream.average_rate or self.rate)
+            self.rate = Fraction(stream.guessed_rate or stream.average_rate or self.rate)
             # Threads gain little on small frames, and stall inference on the same cores.
             is_small = 0 < codec.width * codec.height <= _SMALL_FRAME
             codec.thread_count = threads = 1 if is_small else 0  # Zero is one for each core.
@@ -78,7 +73,7 @@ class Encoded(Video):
                 for frame in self._decode(container, stream):
                     if orientation is None:
                         orientation = _Orientation.of(frame)
-                        aspect = _fraction(stream.sample_aspect_ratio or 1)
+                        aspect = Fraction(stream.sample_aspect_ratio or 1)
                         self.pixel_aspect = 1 / aspect if orientation.transposed else aspect
                     bgr = converter.reformat(frame, format="bgr24", threads=threads)
                     image = orientation.upright(bgr.to_ndarray())
