@@ -2,8 +2,9 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := .venv/bin
 READY := .venv/.ready
+SIMULATED := PYTHON=$(BIN)/python tests/simulated-gpu -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-long fuzz lint cpp cpp-sanitized triton gpu-check gpu-data bench-peers bench-interfaces \
+.PHONY: demo test test-long fuzz lint cpp cpp-sanitized triton gpu-check gpu-kit bench-peers bench-interfaces \
 	bench-scaling bench-training check-ultralytics sample
 
 demo: $(READY)
@@ -11,9 +12,11 @@ demo: $(READY)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not long"
+	$(SIMULATED) -m "gpu and not hardware and not long"
 
 test-long: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m long
+	$(SIMULATED) -m "gpu and not hardware and long"
 
 fuzz: $(READY)
 	FUZZ_EXAMPLES=10000 $(BIN)/pytest -n 2 tests/test_fuzz.py
@@ -60,14 +63,12 @@ build/triton/.ready: pyproject.toml
 	build/triton/bin/pip install --quiet nvidia-pytriton==0.7.0 --editable ".[cpu]"
 	touch $@
 
-# A Python that already has the packages is used as it is, so this needs no network.
-gpu-check:
-	@if $(PYTHON) -c "import cuda.bindings, cv2, imagesize, onnxruntime, onnxscript, pytest, torch, typer" \
-		2>/dev/null; then $(PYTHON) -m benchmarks.gpu_check; \
-	else $(MAKE) $(READY) && $(BIN)/python -m benchmarks.gpu_check; fi
+# With the kit, the machine's own Python is used and no network is needed.
+gpu-check: $(if $(wildcard gpu-kit),,$(READY))
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
-gpu-data:
-	$(PYTHON) -m benchmarks.data_subset $(DATA) gpu-data
+gpu-kit:
+	$(PYTHON) -m benchmarks.gpu_kit $(DATA) $(ARGS)
 
 bench-peers: $(READY) build/opencv4/.ready build/ultralytics/.ready
 	rm -rf build/peers
@@ -91,6 +92,7 @@ sample: $(READY)
 	$(BIN)/yolo-deploy train yolov4-micro --data build/sample/scenes/data.yaml --recipe sample \
 		--epochs 12 -o build/sample/run
 	cp build/sample/run/best.pt yolo_deploy/sample/shapes.pt
+	$(BIN)/yolo-deploy export yolo_deploy/sample/shapes.pt --fp16 -o yolo_deploy/sample/shapes.onnx
 
 # OpenCV 5 no longer reads Darknet files, so that peer has an environment of its own.
 build/opencv4/.ready:

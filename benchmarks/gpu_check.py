@@ -1,218 +1,269 @@
-"""Everything that needs a GPU, in under eight minutes. The results go to out/gpu-check.md."""
+"""Everything that needs a GPU, most valuable first, with no network and within a deadline.
 
+This module uses the standard library alone, and each step runs in processes of its own, so that a
+missing package, a crash or a hang costs that step and no other.
+"""
+
+import argparse
 import importlib.util
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.data_subset import MODEL, copy_subset
-from yolo_deploy.darknet.architectures import BUILT_IN
-from yolo_deploy.darknet.weights import write_weights
-from yolo_deploy.errors import UnavailableError
-from yolo_deploy.gpu.device import open_device
-from yolo_deploy.runtime.opening import require_device
+from benchmarks.gpu_kit import KIT
 
 ROOT = Path(__file__).parents[1]
-REPORT = ROOT / "out/gpu-check.md"
-# The tests run side by side, and the benchmarks one by one: 720 s at most, and then the peers.
-TEST_SECONDS, MEMORY_SECONDS, KERNEL_SECONDS, BENCH_SECONDS = 180, 300, 15, 75
-PEER_SECONDS = 240  # Each exports a model, and builds two or three engines.
-COMMAND = (sys.executable, "-m", "yolo_deploy")
-PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
-KERNEL_TESTS = ("tests/test_kernels.py", "tests/test_decode_and_nms.py")
-BACKEND_TESTS = "tests/test_gpu_backends.py"
+PYTHON = (sys.executable, "-u")
+COMMAND = (*PYTHON, "-m", "yolo_deploy")
+PYTEST = (
+    *PYTHON,
+    "-m",
+    "pytest",
+    "-q",
+    "--tb=short",
+    "--show-capture=no",
+    "-p",
+    "no:cacheprovider",
+)
+KERNEL_TESTS = ("tests/test_kernels.py", "tests/test_decode_and_nms.py", "tests/test_staging.py")
+PIPELINE_TESTS = ("tests/test_gpu_backends.py", "tests/test_gpu_pipeline.py")
+ENGINE_TESTS = tuple(
+    f"tests/test_{name}.py" for name in ("gpu_engines", "verify", "inspect_and_doctor", "pitfalls")
+)
+TRAINED_TESTS = "tests/test_gpu_trained.py"
 # A sanitizer is slow, so it gets one case of each path through the kernels.
-SANITIZED = "(selects and some and (4097 or 65537)) or (every_kind and float16) or resize or limit"
+SANITIZED = (
+    "(selects and some and (4097 or 65537)) or (every_kind and float16 and 0.6) or limit "
+    "or (distributions and 16) or (resize and rgb) or nv12"
+)
+FAILURE_LINES = 30
+# When this process ends in any way, the step's input closes and its whole group is killed.
+WATCHED = 'exec 3<&0; { cat <&3; kill -KILL 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
 
 
 @dataclass(frozen=True)
 class Step:
+    name: str
+    """As --only takes it."""
     title: str
     command: Sequence[object]
-    seconds: int
-    lacking: str | None = None
-    """Why this machine cannot run it."""
+    needs: Sequence[str] = ()
+    """The probes that must have passed."""
+    is_probe: bool = False
+    """A probe finds out what this machine has, so its failure is not the product's."""
 
 
-@dataclass(frozen=True)
-class Result:
-    title: str
-    outcome: str
-    output: str = ""
+def probes(folder: Path) -> list[Step]:
+    def probe(name: str, title: str, *command: object) -> Step:
+        return Step(name, title, command, is_probe=True)
 
+    def python(code: str) -> tuple[str, ...]:
+        return (*PYTHON, "-c", code)
 
-def run(step: Step) -> Result:
-    """Each step has its own processes, so that a crash or a hang costs that step alone."""
-    if step.lacking:
-        return Result(step.title, f"skipped: {step.lacking}")
-    start = time.monotonic()
-    with subprocess.Popen(
-        [*map(str, step.command)],
-        cwd=ROOT,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            output, _ = process.communicate(timeout=step.seconds)
-            outcome = f"FAILED with status {process.returncode}" if process.returncode else "passed"
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            output, outcome = process.communicate()[0], "FAILED: out of time"
-    # pytest also exits with 0 when every test skipped.
-    if counts := re.findall(r"^(\d+ \w+(?:, \d+ \w+)*) in [\d.]+s", output, re.MULTILINE):
-        nothing_ran = outcome == "passed" and "passed" not in counts[-1]
-        outcome = f"{'skipped' if nothing_ran else outcome}: {counts[-1]}"
-    return Result(step.title, f"{outcome} ({time.monotonic() - start:.0f} s)", output)
-
-
-def lacks(backend: str) -> str | None:
-    try:
-        require_device(backend, "cuda")
-    except UnavailableError as error:
-        return " ".join(str(error).split())
-    return None
-
-
-def test_steps(no_gpu: str | None) -> list[Step]:
-    kernel_tests = (*PYTEST, *KERNEL_TESTS, "-m", "kernel")
-    steps = [Step("Kernels against the reference", kernel_tests, TEST_SECONDS, no_gpu)]
-    for title, marks, words, lacking in (
-        ("The pipeline around PyTorch", "gpu", "torch and not memory", no_gpu),
-        (
-            "The pipeline around ONNX Runtime",
-            "gpu",
-            "onnxruntime and not memory",
-            lacks("onnxruntime"),
-        ),
-        ("TensorRT engines", "tensorrt", "not memory", lacks("tensorrt")),
-    ):
-        command = (*PYTEST, BACKEND_TESTS, "-m", marks, "-k", words)
-        steps.append(Step(title, command, TEST_SECONDS, lacking))
-    files = (f"tests/test_{name}.py" for name in ("verify", "inspect_and_doctor", "pitfalls"))
-    tools = (*PYTEST, *files, "-m", "tensorrt")
-    steps.append(
-        Step("Loading, verifying and inspecting engines", tools, TEST_SECONDS, lacks("tensorrt"))
+    gpu = "from yolo_deploy.gpu.device import open_device as o; print(o(0).name)"
+    torch = "import torch; torch.ones(1).cuda(); print(torch.__version__)"
+    provider = "import yolo_deploy.runtime.onnx_cuda as o; o.require_cuda_provider()"
+    engine = (
+        "import numpy, sys, yolo_deploy as yd, yolo_deploy.sample as sample; "
+        "detector = yd.Detector(yd.build(sample.ARTIFACT, output=sys.argv[1])); "
+        "detector(numpy.zeros((9, 9, 3), 'uint8')); print(detector.backend.version)"
     )
-    training = (*PYTEST, "tests/test_train.py", "tests/test_qat.py", "-m", "gpu")
-    missing = [name for name in ("hotcoco", "matplotlib") if not importlib.util.find_spec(name)]
-    no_training = no_gpu or (f"{missing[0]} is not installed" if missing else None)
-    steps.append(Step("Training", training, TEST_SECONDS, no_training))
-    no_sdk = None if os.environ.get("TENSORRT_ROOT") else "TENSORRT_ROOT does not name the C++ SDK"
-    cpp = (*PYTEST, "tests/test_cpp_gpu.py")
-    steps.append(Step("Engines from C++", cpp, TEST_SECONDS, lacks("tensorrt") or no_sdk))
-    steps.append(Step("doctor", (*COMMAND, "doctor"), TEST_SECONDS))
-    search_path = os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"])
-    sanitizer = shutil.which("compute-sanitizer", path=search_path)
-    lacking = no_gpu or (None if sanitizer else "compute-sanitizer is not installed")
-    for tool in ("memcheck", "racecheck", "synccheck"):
-        options = ["--tool", tool, "--error-exitcode", 1, "--launch-timeout", 0]
+    return [
+        probe("has-gpu", "An NVIDIA GPU", *python(gpu)),
+        probe("has-torch", "PyTorch runs on it", *python(torch)),
+        probe("has-onnxruntime", "ONNX Runtime has CUDA", *python(provider)),
+        probe(
+            "has-tensorrt",
+            "TensorRT builds and runs an engine",
+            *python(engine),
+            folder / "a.engine",
+        ),
+        probe("has-sanitizer", "compute-sanitizer", "compute-sanitizer", "--version"),
+        probe("has-nvcc", "nvcc", "nvcc", "--version"),
+    ]
+
+
+def stages(data: Path, backend: str, backends: Sequence[str]) -> list[list[Step]]:
+    """The steps of a stage run side by side, so one that is timed has a stage to itself."""
+    cores, runs = os.cpu_count() or 1, [f"has-{backend}"]
+
+    def tests(marks: str, words: str, *files: str, share: int = 4) -> list[object]:
+        workers = ("-n", max(cores // share, 1)) if importlib.util.find_spec("xdist") else ()
+        return [*PYTEST, *workers, *files, "-m", f"{marks} and not simulated", "-k", words]
+
+    def around(name: str, title: str, marks: str, words: str) -> Step:
+        command = tests(marks, f"{words} and not memory_stays", *PIPELINE_TESTS, TRAINED_TESTS)
+        return Step(name, f"The pipeline around {title}", command, [f"has-{name}"])
+
+    def sanitizer(tool: str) -> Step:
         # cuda-bindings probes for functions that an older driver lacks. We check our own calls.
-        options += ["--report-api-errors", "no"]
-        sanitized = [sanitizer, *options, *kernel_tests, "-k", SANITIZED]
-        steps.append(Step(f"compute-sanitizer {tool}", sanitized, TEST_SECONDS, lacking))
-    return steps
+        options = ["--error-exitcode", 1, "--launch-timeout", 0, "--report-api-errors", "no"]
+        command = ["compute-sanitizer", "--tool", tool, *options, *PYTEST, *KERNEL_TESTS]
+        command += ["-m", "kernel", "-k", SANITIZED]
+        return Step(tool, f"compute-sanitizer's {tool}", command, ["has-sanitizer"])
 
+    def peers(name: str, *model: object) -> list[Step]:
+        command = [*PYTHON, "-m", "benchmarks.gpu_peers", *model, "--backend", backend]
+        command += ["--images", data / "coco-val/images"]
+        return [Step(name, f"{name} beside the usual pipeline", command, [*runs, "has-torch"])]
 
-def model_steps(no_gpu: str | None, folder: Path) -> tuple[list[Step], list[Step]]:
-    """Those that prepare files beside the tests, and those that then need the GPU to themselves."""
-    from yolo_deploy.models.untrained import random_weights
-
-    data, shared = ROOT / "gpu-data", ROOT.parent / "shared/data"
-    if not data.is_dir() and shared.is_dir():
-        copy_subset(shared, data := folder / "data")
-
-    @cache
-    def named(model: str) -> list[object]:
-        weights = data / f"models/{model}.weights"
-        if not (no_gpu or weights.exists()):
-            write_weights(weights := folder / f"{model}.weights", random_weights(BUILT_IN[model]()))
-        return [model, "--weights", weights]
-
-    def bench(model: str, *options: object) -> list[object]:
-        command = [*COMMAND, "bench", *named(model)]
-        return [*command, "--fp16", "--device", "cuda", "--seconds", 1, *options]
-
-    def beside_peers(model: str) -> Step:
-        command = [sys.executable, "-u", "-m", "benchmarks.gpu_peers", *named(model)]
-        command += ["--backend", "torch" if lacks("tensorrt") else "tensorrt"]
-        command += ["--images", data / "coco-val/images"] if data.is_dir() else []
-        command += [] if (data / f"models/{model}.weights").exists() else ["--seeded"]
-        no_peer = None if importlib.util.find_spec("torchvision") else "needs torchvision"
-        return Step(f"{model} beside the peers", command, PEER_SECONDS, no_gpu or no_peer)
-
-    title, scoring = f"Speed and AP of {MODEL}", ["--data", data / "coco-val/annotations.json"]
-    if not data.is_dir():
-        title, scoring = f"Speed of {MODEL} (no AP without `make gpu-data`)", []
-    elif not importlib.util.find_spec("hotcoco"):
-        title, scoring = f"Speed of {MODEL} (no AP without hotcoco)", []
-    if not (no_int8 := no_gpu or lacks("tensorrt")) and not data.is_dir():
-        no_int8 = "needs `make gpu-data`"
-    engines = [folder / f"{precision}.onnx" for precision in ("fp16", "int8")]
-    export = [*COMMAND, "export", data / f"models/{MODEL}.cfg"]
-    precisions = (["--fp16"], ["--int8", "--calib", str(data / "coco-train")])
-    exports = [
-        Step(f"Export {file.stem}", [*export, *options, "-o", file], TEST_SECONDS, no_int8)
-        for file, options in zip(engines, precisions, strict=True)
-    ]
-    side_by_side = [*COMMAND, "bench", *engines, "--backend", "tensorrt", "--seconds", 1, *scoring]
-    kernels = (sys.executable, "-m", "benchmarks.gpu_kernels")
-    memory = (*PYTEST, BACKEND_TESTS, "-m", "gpu", "-k", "memory")
-    return exports, [
-        Step("GPU memory stays flat", memory, MEMORY_SECONDS, no_gpu),
-        Step("Speed of decode and NMS", kernels, KERNEL_SECONDS, no_gpu),
-        Step(title, bench(MODEL, "--batch", 1, 8, 32, *scoring), BENCH_SECONDS, no_gpu),
-        Step("Speed of yolov4, with random weights", bench("yolov4"), BENCH_SECONDS, no_gpu),
-        Step(f"{title}, INT8 engine beside FP16", side_by_side, BENCH_SECONDS, no_int8),
-        beside_peers(MODEL),
-        beside_peers("yolov4"),
+    tiny, v8n = data / "models/yolov4-tiny.cfg", data / "models/yolov8n.onnx"
+    has_engines = backend == "tensorrt"
+    bench = [*COMMAND, "bench", tiny, "--names", data / "models/coco.names", "--fp16"]
+    bench += ["--device", "cuda", "--backend", backend, "--batch", 1, 8, "--seconds", 0.5]
+    bench += ["--data", data / "coco-val/annotations.json"]
+    bench += ["--int8", "--calib", data / "coco-train"] if has_engines else []
+    kernels = [*PYTHON, "-m", "benchmarks.gpu_kernels", data]
+    kernels += ["--repeats", 1, "--photos", 1] if "YOLO_DEPLOY_SIMULATED_GPU" in os.environ else []
+    soaked = " or ".join("plugins" if name == "tensorrt" else name for name in backends) or "torch"
+    soak = tests("gpu", f"memory_stays and ({soaked})", *PIPELINE_TESTS, share=cores)
+    cpp_tests = ["tests/test_cpp_pipeline.py", *(["tests/test_cpp_gpu.py"] if has_engines else [])]
+    cpp = tests("gpu", "", *cpp_tests, share=cores)
+    training = tests("hardware", "", "tests/test_train.py", "tests/test_qat.py", share=8)
+    engines = tests("tensorrt", "not memory_stays", *PIPELINE_TESTS, *ENGINE_TESTS, share=2)
+    return [
+        [
+            Step("kernels", "Kernels against the reference", tests("kernel", "", *KERNEL_TESTS)),
+            around("torch", "PyTorch", "hardware", "torch"),
+            around("onnxruntime", "ONNX Runtime", "gpu", "onnxruntime"),
+            Step(
+                "tensorrt",
+                "Engines of trained models",
+                tests("tensorrt", "", TRAINED_TESTS),
+                ["has-tensorrt"],
+            ),
+        ],
+        peers("yolov4-tiny", tiny),
+        peers("yolov4-608", "yolov4", "--seeded"),
+        peers("yolov8n", v8n) if has_engines else [],
+        [Step("profile", "The time of each decode and NMS kernel", kernels)],
+        [Step("staging", "The time of staging", [*PYTHON, "-m", "benchmarks.gpu_staging"])],
+        [Step("bench", "FPS and AP of yolov4-tiny", bench, runs)],
+        [
+            *map(sanitizer, ("memcheck", "racecheck", "synccheck")),
+            Step("cpp", "The C++ pipeline, and engines from C++", cpp, ["has-nvcc"]),
+            Step("training", "Training", training, ["has-torch"]),
+            Step("doctor", "doctor", [*COMMAND, "doctor"], runs),
+        ],
+        [Step("soak", "Memory over 50,000 frames and 100 opens", soak, runs)],
+        # Classic TensorRT takes seconds for each of these builds, so they get what time is left.
+        [Step("engines", "Engines of every kind", engines, ["has-tensorrt"])],
     ]
 
 
-def write_report(machine: str, results: list[Result]) -> None:
-    lines = ["# GPU check", "", machine, "", "| Step | Outcome |", "|---|---|"]
-    lines += [f"| {result.title} | {result.outcome} |" for result in results]
-    for result in results:
-        if result.output:
-            lines += ["", f"## {result.title}", "", "```", result.output.strip(), "```"]
-    REPORT.parent.mkdir(exist_ok=True)
-    REPORT.write_text("\n".join(lines) + "\n")
+@dataclass
+class Run:
+    report: Path
+    deadline: float
+    step_seconds: float
+    outcomes: dict[str, str] = field(default_factory=dict)
+    _sections: list[str] = field(default_factory=list)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def side_by_side(self, steps: Sequence[Step]) -> None:
+        with ThreadPoolExecutor(len(steps) or 1) as pool:
+            list(pool.map(lambda step: self._record(step, *self._execute(step)), steps))
+
+    def passed(self, name: str) -> bool:
+        return self.outcomes.get(name, "").startswith("passed")
+
+    def _execute(self, step: Step) -> tuple[str, str]:
+        needs = [] if step.is_probe else ["has-gpu", *step.needs]
+        if lacking := [name for name in needs if not self.passed(name)]:
+            return f"skipped: it needs {lacking[0]}", ""
+        start = time.monotonic()
+        if (left := self.deadline - start) <= 0:
+            return "unfinished: the deadline came first", ""
+        command = ["sh", "-c", WATCHED, "sh", *map(str, step.command)]
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            with subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            ) as process:
+                try:
+                    status = process.wait(min(left, self.step_seconds))
+                    outcome = f"FAILED with status {status}" if status else "passed"
+                except subprocess.TimeoutExpired:
+                    is_slow = left > self.step_seconds
+                    outcome = "FAILED: out of time" if is_slow else "unfinished at the deadline"
+            log.seek(0)
+            output = log.read().strip()
+        if step.is_probe and outcome != "passed":
+            outcome = "no"
+        # pytest also exits with 0 when every test skipped.
+        if counts := re.findall(r"^(\d+ \w+(?:, \d+ \w+)*) in [\d.]+s", output, re.MULTILINE):
+            nothing_ran = outcome == "passed" and "passed" not in counts[-1]
+            outcome = f"{'skipped' if nothing_ran else outcome}: {counts[-1]}"
+        return f"{outcome} ({time.monotonic() - start:.0f} s)", output
+
+    def _record(self, step: Step, outcome: str, output: str) -> None:
+        with self._lock:
+            self.outcomes[step.name] = outcome
+            print(f"{step.name}: {outcome}", flush=True)
+            if (
+                shown := FAILURE_LINES
+                if outcome.startswith("FAILED")
+                else int(outcome[:3] == "no ")
+            ):
+                print(
+                    *(f"    {line}" for line in output.splitlines()[-shown:]), sep="\n", flush=True
+                )
+            if output:
+                self._sections.append(f"## {step.name}: {step.title}\n\n```\n{output}\n```\n")
+            rows = "".join(f"| {name} | {result} |\n" for name, result in self.outcomes.items())
+            table = f"# GPU check\n\n| Step | Outcome |\n|---|---|\n{rows}"
+            self.report.write_text("\n".join([table, *self._sections]))
+
+
+def use_the_kit(folder: Path) -> None:
+    """Let the steps import this checkout, and each of the kit's wheels that this Python lacks."""
+    for wheel in (KIT / "wheels").glob("*.whl"):
+        if not importlib.util.find_spec(wheel.name.partition("-")[0]):
+            zipfile.ZipFile(wheel).extractall(folder)
+    for name, paths in (("PYTHONPATH", [ROOT, folder]), ("PATH", ["/usr/local/cuda/bin"])):
+        os.environ[name] = os.pathsep.join(filter(None, [os.environ.get(name), *map(str, paths)]))
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
 
 
 def main() -> int:
+    names = [step.name for stage in stages(KIT, "tensorrt", []) for step in stage]
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--out", type=Path, default=ROOT / "out", help="where gpu-check.md goes")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="STEP")
+    parser.add_argument("--minutes", type=float, default=8, help="the deadline [default: 8]")
+    parser.epilog = f"The steps are {', '.join(names)}."
+    given = parser.parse_args()
+    data = next(filter(Path.is_dir, [KIT / "data", ROOT.parent / "shared/data"]), None)
+    if not data:
+        sys.exit("There is no test data. Run `make gpu-kit` where it is, and copy gpu-kit/ here.")
+    given.out.mkdir(parents=True, exist_ok=True)
+    seconds = 60 * given.minutes
+    # No one step that hangs may take the time of all the others.
+    run = Run(given.out.resolve() / "gpu-check.md", time.monotonic() + seconds, seconds / 2)
+    os.chdir(ROOT)
+    folder = Path(tempfile.mkdtemp())
     try:
-        gpu = open_device(0)
-        no_gpu, machine = None, f"{gpu.name}, SM {gpu.architecture}"
-    except UnavailableError as error:
-        no_gpu, machine = str(error), "No GPU."
-    results: list[Result] = []
-
-    def record(result: Result) -> None:
-        results.append(result)
-        write_report(machine, results)
-        print(f"{result.title}: {result.outcome}", flush=True)
-
-    with tempfile.TemporaryDirectory() as folder:
-        exports, solo = model_steps(no_gpu, Path(folder))
-        together = [*test_steps(no_gpu), *exports]
-        with ThreadPoolExecutor(len(together)) as pool:
-            for result in pool.map(run, together):
-                record(result)
-        for step in solo:
-            record(run(step))
-    print(f"The results are in {REPORT.relative_to(ROOT)}.")
-    return any(result.outcome.startswith("FAILED") for result in results)
+        use_the_kit(folder)
+        run.side_by_side(probes(folder))
+        backends = [
+            name for name in ("tensorrt", "torch", "onnxruntime") if run.passed(f"has-{name}")
+        ]
+        for stage in stages(data, "tensorrt" if "tensorrt" in backends else "torch", backends):
+            run.side_by_side([step for step in stage if step.name in given.only])
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    print(f"The results are in {run.report}.")
+    has_failed = any(outcome.startswith("FAILED") for outcome in run.outcomes.values())
+    return int(has_failed or not run.passed("has-gpu"))
 
 
 if __name__ == "__main__":

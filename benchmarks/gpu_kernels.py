@@ -1,20 +1,30 @@
-"""The GPU time of decode and NMS together, on FP16 heads with the shapes of YOLOv4-608."""
+"""The GPU time of each decode and NMS kernel, on trained models' FP16 heads for photographs."""
 
-from functools import partial
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
 
 from yolo_deploy.bench.timing import measure
-from yolo_deploy.darknet.architectures import yolov4
-from yolo_deploy.darknet.model import describe
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.parameters import CANDIDATES
 from yolo_deploy.gpu.stream import Stream
 from yolo_deploy.graph.topology import Array
+from yolo_deploy.media.finding import images_under
+from yolo_deploy.media.fitting import network_input
+from yolo_deploy.media.images import read_image
+from yolo_deploy.sources import SourceOptions, load_source
 from yolo_deploy.spec import ModelSpec
 
-REPEATS = 20  # In one graph, so that the launch and the wait count for little.
+PHOTOS = 9
+CONFIDENCES = (0.25, 0.005, 0.0)
+SECONDS = 0.02
+
+Launch = tuple[Any, ...]
 
 
 def put(stream: Stream, array: Array) -> int:
@@ -24,51 +34,96 @@ def put(stream: Stream, array: Array) -> int:
     return mirror.device
 
 
-def time_tail(stream: Stream, spec: ModelSpec, batch: int, threshold: float) -> str:
-    random, heads = np.random.default_rng(0), []
-    for head in spec.heads:
-        values = random.normal(0, 1, (batch, 3, 5 + len(spec.labels), head.cells))
-        # About as many candidates at each threshold as a trained model gives on a busy picture.
-        values[:, :, 4] = 3 * values[:, :, 4] - 11
-        values[:, :, 5:] = 3 * values[:, :, 5:] - 6
-        heads.append((put(stream, values.astype(np.float16)), True))
-    confidence, iou, agnostic = (
-        put(stream, np.full(batch, value, np.float32)) for value in (threshold, 0.45, 0)
-    )
-    workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
-    mirrors = [*map(stream.mirror, kernels.box_table_bytes(batch, CANDIDATES))]
-    found = [mirror.device for mirror in mirrors]
-    kept = [*map(stream.allocate, kernels.box_table_bytes(batch, spec.max_detections))]
-    decode, nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
+def microseconds(stream: Stream, launches: Sequence[Launch], repeats: int) -> float:
+    """The launches are repeated in one graph, so that its start and the wait count for little."""
 
-    def enqueue(repeats: int) -> None:
-        for _ in range(repeats):
-            kernels.enqueue_decode(
-                stream.launch, decode, batch, heads, confidence, workspace, found
-            )
-            kernels.enqueue_nms(stream.launch, nms, batch, [*found, iou, agnostic], kept)
-
-    enqueue(1)
-    stream.download(mirrors[0], 4 * batch)
-    graph = stream.capture(partial(enqueue, REPEATS))
+    def enqueue() -> None:
+        for launch in [*launches] * repeats:
+            stream.launch(*launch)
 
     def run() -> None:
         graph.replay()
         stream.synchronize()
 
-    microseconds = 1000 * measure(run, seconds=0.5).p50 / REPEATS
+    graph = stream.capture(enqueue)
+    try:
+        return 1000 * measure(run, SECONDS).p50 / repeats
+    finally:
+        graph.destroy()
+
+
+class Batch:
+    """Heads on the GPU, and the launches that turn them into boxes."""
+
+    def __init__(
+        self, stream: Stream, spec: ModelSpec, heads: list[Array], confidence: float
+    ) -> None:
+        size, self.launches = len(heads[0]), list[Launch]()
+        inputs = [(put(stream, head.astype(np.float16)), True) for head in heads]
+        values = (confidence, spec.thresholds.iou, 0)
+        least, *others = (put(stream, np.full(size, value, np.float32)) for value in values)
+        workspace = stream.allocate(kernels.decode_workspace_bytes(size))
+        counts = stream.mirror(4 * size)
+        found = [
+            counts.device,
+            *map(stream.allocate, kernels.box_table_bytes(size, CANDIDATES)[1:]),
+        ]
+        kept = [*map(stream.allocate, kernels.box_table_bytes(size, spec.max_detections))]
+
+        def note(*launch: Any) -> None:
+            self.launches.append(launch)
+            stream.launch(*launch)
+
+        decode = kernels.DecodeSettings.of(spec)
+        kernels.enqueue_decode(note, decode, size, inputs, least, workspace, found)
+        kernels.enqueue_nms(note, kernels.NmsSettings.of(spec), size, [*found, *others], kept)
+        stream.download(counts, 4 * size)
+        stream.synchronize()
+        self.candidates = int(counts.host.view(np.int32).mean())
+
+
+def profile(spec: ModelSpec, photos: list[list[Array]], confidence: float, repeats: int) -> str:
+    stream = Stream(open_device(0))
+    with stream.current():
+        singles = [Batch(stream, spec, heads, confidence) for heads in photos]
+        times = [microseconds(stream, single.launches, repeats) for single in singles]
+        together = Batch(
+            stream, spec, [*map(np.concatenate, zip(*photos, strict=True))], confidence
+        )
+        in_a_batch = microseconds(stream, together.launches, repeats) / len(photos)
+        # A kernel needs those before it, so its time is what it adds to theirs.
+        launches = (worst := singles[int(np.argmax(times))]).launches
+        ends = [microseconds(stream, launches[: n + 1], repeats) for n in range(len(launches))]
+    stream.close()
+    parts = zip(launches, np.diff(ends, prepend=0), strict=True)
     return (
-        f"batch {batch}, confidence {threshold}, {mirrors[0].host.view(np.int32).mean():.0f} "
-        f"candidates an image: {microseconds:.1f} us a batch, {microseconds / batch:.1f} an image"
+        f"  confidence {confidence}: median {np.median(times):.1f} us, {in_a_batch:.1f} an image "
+        f"in a batch of {len(photos)}; worst {max(times):.1f}, with {worst.candidates} candidates ("
+        f"{', '.join(f'{launch[0][5:]} {time:.1f}' for launch, time in parts)})"
     )
 
 
 def main() -> None:
-    stream = Stream(open_device(0))
-    with stream.current():
-        for batch in (1, 8):
-            for threshold in (0.25, 0.005):
-                print(time_tail(stream, describe(yolov4()), batch, threshold), flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the test data, or the GPU kit's part of it")
+    parser.add_argument("--repeats", type=int, default=50, help="of the kernels in each graph")
+    parser.add_argument("--photos", type=int, default=PHOTOS)
+    given = parser.parse_args()
+    photos = [*map(read_image, images_under(given.data / "coco-val/images")[:PHOTOS])]
+    tiles = np.array([cv2.resize(photo, (400, 400)) for photo in photos])
+    mosaic: Any = tiles.reshape(3, 3, 400, 400, 3).swapaxes(1, 2).reshape(1200, 1200, 3)
+    for model, size, images in (
+        ("yolov4-tiny.cfg", None, photos[: given.photos]),
+        ("yolov8n.onnx", None, photos[: given.photos]),
+        # A crowded scene, with about as many boxes as YOLOv4 predicts at 608.
+        ("yolov4-tiny.cfg", 1216, [mosaic]),
+    ):
+        source = load_source(given.data / "models" / model, SourceOptions(size=size))
+        heads = [source.heads(network_input([image], source.spec)) for image in images]
+        print(f"{model} at {source.spec.width}, {source.spec.slots:,} boxes:", flush=True)
+        for confidence in CONFIDENCES:
+            repeats = given.repeats if confidence else 1
+            print(profile(source.spec, heads, confidence, repeats), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,16 +3,16 @@
 import argparse
 import os
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import cv2
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +20,8 @@ import yolo_deploy as yd
 from benchmarks.models import SEEDED_BOXES
 from yolo_deploy.baseline import open_torch
 from yolo_deploy.bench.timing import measure
+from yolo_deploy.darknet.architectures import BUILT_IN
+from yolo_deploy.darknet.weights import write_weights
 from yolo_deploy.engine.builder import BuildOptions, compile_network
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
@@ -27,33 +29,59 @@ from yolo_deploy.media.finding import images_under
 from yolo_deploy.media.fitting import Placement, network_bytes
 from yolo_deploy.media.images import Image, read_image
 from yolo_deploy.media.scenes import generated_scene
+from yolo_deploy.models.untrained import random_weights
 from yolo_deploy.runtime.tensorrt import deserialize
 from yolo_deploy.sources import SourceOptions, TorchSource, load_source
 from yolo_deploy.spec import INPUT, ModelSpec
 
 Network = Callable[[Tensor], Sequence[Tensor]]
+Predict = Callable[[Tensor], tuple[Tensor, Tensor]]
 Runner = Callable[[Image, float], Any]
 """It returns one item for each box."""
 
-FRAMES, ROUNDS, TURN_SECONDS, STREAM_FRAMES = 4, 5, 0.06, 500
+FRAMES, ROUNDS, TURN_SECONDS, STREAM_SECONDS = 4, 5, 0.06, 0.06
 MOST_CANDIDATES = 30_000  # As in Ultralytics.
-CASES = (((640, 480), 0.25), ((640, 480), 0.005), ((320, 240), 0.25), ((3840, 2160), 0.25))
+CASES = (((640, 480), 0.25), ((640, 480), 0.005), ((1920, 1080), 0.25), ((3840, 2160), 0.25))
 
 
-def usual_pipeline(network: Network, spec: ModelSpec, device: str) -> Runner:
-    """OpenCV's resize, a decode in PyTorch and torchvision's NMS."""
+def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: bool) -> Runner:
+    """OpenCV's resize, a decode in PyTorch and torchvision's NMS.
+
+    With `as_graph` it is as an expert would tune it: the upload is from pinned memory, and one CUDA
+    graph holds everything from there to the decoded boxes.
+    """
     batched_nms, decode = import_module("torchvision.ops").batched_nms, _decoder(spec, device)
+
+    def predict(fitted: Tensor) -> tuple[Tensor, Tensor]:
+        pixels = fitted.to(device, non_blocking=as_graph).permute(2, 0, 1)[None]
+        return decode(network(pixels * spec.pixel_scale))
+
+    step = _recorded(predict, spec) if as_graph else predict
 
     @torch.no_grad()
     def detect(image: Image, confidence: float) -> Any:
-        pixels = torch.from_numpy(network_bytes(image, spec)).to(device).permute(2, 0, 1)[None]
-        boxes, scores = decode(network(pixels * spec.pixel_scale))
+        boxes, scores = step(torch.from_numpy(network_bytes(image, spec)))
         rows, classes = (scores > confidence).nonzero()[:MOST_CANDIDATES].T
         kept = batched_nms(boxes[rows], scores[rows, classes], classes, spec.thresholds.iou)
         corners = boxes[rows[kept[: spec.max_detections]]].cpu().numpy()
         return Placement.of(image, spec).to_source(corners)
 
     return detect
+
+
+@torch.no_grad()
+def _recorded(predict: Predict, spec: ModelSpec) -> Predict:
+    pinned = torch.zeros(spec.height, spec.width, spec.channels, dtype=torch.uint8).pin_memory()
+    predict(pinned)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = predict(pinned)
+
+    def replay(fitted: Tensor) -> tuple[Tensor, Tensor]:
+        pinned.numpy()[...] = fitted.numpy()
+        graph.replay()
+        return results
+
+    return replay
 
 
 def _decoder(spec: ModelSpec, device: str) -> Callable[[Sequence[Tensor]], tuple[Tensor, Tensor]]:
@@ -90,26 +118,29 @@ def bare_engine(artifact: Path) -> Network:
     plan = compile_network(model, None, BuildOptions(), open_device(0), artifact)[0]
     library, runtime, engine = deserialize(plan, artifact)
     context, stream = engine.create_execution_context(), torch.cuda.Stream()
-    context.set_input_shape(INPUT, (1, spec.channels, spec.height, spec.width))
+    packed = torch.empty(1, spec.channels, spec.height, spec.width, device="cuda")
+    context.set_input_shape(INPUT, tuple(packed.shape))
     shapes = [tuple(context.get_tensor_shape(name)) for name in spec.head_names]
     heads = [torch.empty(shape, dtype=torch.float16, device="cuda") for shape in shapes]
 
     def run(pixels: Tensor, _owners: Any = (runtime, engine)) -> list[Tensor]:
         for name, tensor in zip(
-            (INPUT, *spec.head_names), (packed := pixels.contiguous(), *heads), strict=True
+            (INPUT, *spec.head_names), (packed.copy_(pixels), *heads), strict=True
         ):
             context.set_tensor_address(name, tensor.data_ptr())
         stream.wait_stream(torch.cuda.current_stream())
         if not context.execute_async_v3(stream.cuda_stream):
             raise library.failure("run the engine")
         torch.cuda.current_stream().wait_stream(stream)
-        packed.record_stream(stream)
         return heads
 
     return run
 
 
 def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, dict[str, Runner]]:
+    if given.seeded:
+        given.weights = folder / "seeded.weights"
+        write_weights(given.weights, random_weights(BUILT_IN[given.model]()))
     options, device = SourceOptions(given.weights, size=given.size), given.device
     network: Network
     if given.backend == "tensorrt":
@@ -128,7 +159,7 @@ def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, di
         module = source.module.to(device, half, memory_format=torch.channels_last)  # type: ignore[call-overload]
         network = lambda pixels: module(pixels.to(device, half))  # noqa: E731
     runners: dict[str, Runner] = {"ours": lambda image, c: ours(image, confidence=c)}
-    runners["usual"] = usual_pipeline(network, ours.spec, device)
+    runners["usual"] = usual_pipeline(network, ours.spec, device, as_graph=False)
 
     def ultralytics() -> Runner:
         model = import_module("ultralytics").YOLO(given.ultralytics, task="detect")
@@ -143,7 +174,10 @@ def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, di
         )
         return detect
 
-    peers = {"Ultralytics": ultralytics} if given.ultralytics else {}
+    peers: dict[str, Callable[[], Runner]] = {}
+    if device == "cuda":
+        peers["tuned"] = partial(usual_pipeline, network, ours.spec, device, as_graph=True)
+    peers |= {"Ultralytics": ultralytics} if given.ultralytics else {}
     peers |= {"trtutils": trtutils} if given.backend == "tensorrt" else {}
     for name, start in peers.items():
         try:
@@ -168,14 +202,24 @@ def race(runners: dict[str, Runner], frames: list[Image], confidence: float) -> 
         yield f"{name} {ms:.3f} ms ({ms / statistics.median(turns['ours']):.2f}x, {boxes} boxes)"
 
 
-def around_the_network(ours: yd.Detector, frame: Image) -> str:
-    network = measure(ours.backend.stages([frame]).network, 0.3).p50
-    whole, started = measure(lambda: ours(frame), 0.3).p50, time.perf_counter()
-    count = sum(1 for _ in ours.stream(frame for _ in range(STREAM_FRAMES)))
-    share = network / 1000 * count / (time.perf_counter() - started)
+def around_the_network(ours: yd.Detector, frames: list[Image], confidence: float) -> str:
+    """An engine's network includes its decode and NMS."""
+    detect, endless = partial(ours, confidence=confidence), cycle(frames)
+    alone = ours.backend.stages(frames[:1]).network
+    detect(frames[0])
+    turns = [
+        [measure(work, TURN_SECONDS).p50 for work in (alone, lambda: detect(next(endless)))]
+        for _ in range(ROUNDS)
+    ]
+    network, whole = np.median(turns, 0)
+    many = [*islice(endless, max(int(1000 * STREAM_SECONDS / whole), 2))]
+    rates = [
+        len(many) / measure(work, 0, warm_up=0).p50 * network
+        for work in (lambda: detect(many), lambda: [*ours.stream(many, confidence=confidence)])
+    ]
     return (
-        f"network {network:.3f} ms, all else {whole - network:.3f} ms; a stream has {share:.0%} "
-        "of the network's rate. An engine's network includes its decode and NMS."
+        f"  network {network:.3f} ms, all else {whole - network:.3f} ms; a list has {rates[0]:.0%} "
+        f"of the network's rate, and a stream {rates[1]:.0%}"
     )
 
 
@@ -185,11 +229,14 @@ def main() -> None:
     parser.add_argument("--weights")
     parser.add_argument("--size")
     parser.add_argument("--ultralytics", metavar="FILE", help="its own FP16 engine of this model")
-    parser.add_argument("--seeded", action="store_true", help="set thresholds by the boxes left")
+    parser.add_argument(
+        "--seeded", action="store_true", help="give a built-in model random weights"
+    )
     parser.add_argument("--images", type=Path, help="[default: generated scenes]")
     parser.add_argument("--backend", choices=["torch", "tensorrt"], default="tensorrt")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     given = parser.parse_args()
+    torch.backends.cudnn.benchmark = True
     os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "0"}
     photos = [*map(read_image, images_under(given.images)[-FRAMES:])] if given.images else []
     photos = photos or [generated_scene(seed=seed) for seed in range(FRAMES)]
@@ -204,7 +251,7 @@ def main() -> None:
                 f"{size[0]}x{size[1]} at {confidence:.3f}:",
                 ", ".join(race(runners, frames, confidence)),
             )
-        print(around_the_network(ours, generated_scene()))
+            print(around_the_network(ours, frames, confidence))
 
 
 if __name__ == "__main__":

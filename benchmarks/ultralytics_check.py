@@ -17,8 +17,8 @@ import torch
 import yolo_deploy as yd
 from yolo_deploy.media.finding import find_images
 from yolo_deploy.media.images import Image, read_image
+from yolo_deploy.runtime.tolerances import TOLERANCES
 from yolo_deploy.verification.matching import Matches
-from yolo_deploy.verification.tolerances import TOLERANCES
 
 SIZE = 320
 # The architecture, and the options of its ONNX export. None exports the .pt file in one step.

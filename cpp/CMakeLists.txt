@@ -71,7 +71,7 @@ if(TENSORRT_INCLUDE_DIR AND TENSORRT_LIBRARY AND (CMAKE_CUDA_COMPILER OR DEFINED
   set(tensorrt_state "built with ${TENSORRT_LIBRARY}")
   add_subdirectory(${KERNELS} plugins)
   find_package(CUDAToolkit REQUIRED)
-  target_sources(yolo_deploy PRIVATE src/engine.cpp src/pipeline.cpp)
+  target_sources(yolo_deploy PRIVATE src/engine.cpp src/pipeline.cpp src/staging.cpp)
   target_compile_definitions(yolo_deploy PRIVATE YOLO_DEPLOY_WITH_TENSORRT)
   target_link_libraries(yolo_deploy PRIVATE yolo_deploy_kernels ${TENSORRT_LIBRARY})
 endif()

@@ -2,114 +2,111 @@
 //
 // A candidate is a 64-bit key: its score above the complement of its position. Keys are unique,
 // so sorting them undoes the arbitrary order of the atomics, and ties always fall the same way.
+//
+// The kernels at the end of this file run in their order. yolo_rescan and yolo_select return at
+// once unless an image has too many candidates, which the host cannot know when it launches them.
 #include "heads.cuh"
 
 namespace yolo_deploy {
 
-using Key = unsigned long long;
+using Key = unsigned long long;  // Zero stands for no candidate.
 
 __device__ inline Key make_key(float score, unsigned position) {
     return static_cast<Key>(__float_as_uint(score)) << 32 | ~position;
 }
 
-// The whole block calls visit(key) for the candidates in kTileThreads consecutive slots.
-template <class Visit>
-__device__ void scan_tile(const DecodeParameters& p, int image, int first_slot, Visit visit) {
-    __shared__ int survivor_count;
-    __shared__ int survivors[kTileThreads];
-    __shared__ ClassScale scales[kTileThreads];
+__device__ inline Key* keys_of(const DecodeParameters& p, int image) {
+    return p.keys + 1LL * image * kKeyCapacity;
+}
+
+// The whole block calls visit(key) for the candidates in kThreads / kSlotThreads consecutive slots.
+// The threads of a slot share out its classes, and then the four sides of its box. Neighbouring
+// threads have neighbouring slots, so that their loads coalesce.
+template <int kThreads, class Visit>
+__device__ void scan_tile(const DecodeParameters& p, int image, int tile, Visit visit) {
+    constexpr int kSlots = kThreads / kSlotThreads;
+    __shared__ Key best_keys[kSlotThreads][kSlots];
+    __shared__ bool side_is_finite[4][kSlots];
+    const int column = threadIdx.x % kSlots, lane = threadIdx.x / kSlots;
+    const int index = tile * kSlots + column;
+    const Slot slot(p, image, min(index, p.slot_count - 1));
     // Only positive floats sort by their bits.
     const float confidence = fmaxf(p.confidence[image], 0.0f);
-    const int thread = threadIdx.x;
 
-    if (thread == 0) survivor_count = 0;
-    __syncthreads();
-    if (thread < kTileThreads && first_slot + thread < p.slot_count) {
-        const Slot slot(p, image, first_slot + thread);
-        if (slot.may_pass(confidence)) {
-            const Box box = slot.box();
-            if (is_finite(box.left) && is_finite(box.top) && is_finite(box.right) &&
-                is_finite(box.bottom)) {
-                const int at = atomicAdd(&survivor_count, 1);
-                survivors[at] = first_slot + thread;
-                scales[at] = slot.class_scale();
-            }
+    ClassScale scale = {};
+    const auto for_each_key = [&](auto use) {
+        for (int class_id = lane; class_id < p.class_count; class_id += kSlotThreads) {
+            const float score = slot.score(class_id, scale);
+            if (score > confidence && is_finite(score))
+                use(make_key(score, index * p.class_count + class_id));
         }
+    };
+    Key own_best = 0;
+    if (index < p.slot_count && slot.may_pass(confidence, lane, kSlotThreads)) {
+        scale = slot.class_scale();
+        for_each_key([&](Key key) { own_best = max(own_best, key); });
     }
+    best_keys[lane][column] = own_best;
+    if (!__syncthreads_or(own_best != 0)) return;
+
+    Key slot_best = 0;
+    for (int other = 0; other < kSlotThreads; ++other)
+        slot_best = max(slot_best, best_keys[other][column]);
+    if (slot_best && lane < 4) side_is_finite[lane][column] = is_finite(slot.side(lane));
     __syncthreads();
-    // Survivors are few, so all threads share their classes instead of a few looping over them.
-    const int count = survivor_count;
-    for (int pair = thread; pair < count * (p.best_class ? 1 : p.class_count); pair += blockDim.x) {
-        const int at = pair % count;
-        const Slot slot(p, image, survivors[at]);
-        const int class_id = p.best_class ? slot.best_class(scales[at]) : pair / count;
-        const float score = slot.score(class_id, scales[at]);
-        if (score > confidence && is_finite(score))
-            visit(make_key(score, survivors[at] * p.class_count + class_id));
-    }
-    __syncthreads();
+
+    if (!own_best) return;
+    for (int side = 0; side < 4; ++side)
+        if (!side_is_finite[side][column]) return;
+    if (!p.best_class)
+        for_each_key(visit);
+    else if (own_best == slot_best)
+        visit(own_best);
 }
 
-// The whole block calls visit(key) for all of an image's candidates.
-template <class Visit>
-__device__ void scan_image(const DecodeParameters& p, int image, Visit visit) {
-    const int total = p.key_counts[image];
-    if (total <= kKeyCapacity) {
-        const Key* keys = p.keys + 1LL * image * kKeyCapacity;
-        for (int i = threadIdx.x; i < total; i += blockDim.x) visit(keys[i]);
-        __syncthreads();
-    } else {
-        // Which keys fitted in the buffer was a race, so it is of no use.
-        for (int first = 0; first < p.slot_count; first += kTileThreads)
-            scan_tile(p, image, first, visit);
-    }
-}
-
-// The cut-off that exactly kCandidates keys reach, found a byte at a time from the top.
-__device__ inline Key find_cutoff(const DecodeParameters& p, int image) {
+// Radix selection: the cut-off that the best kCandidates keys reach, found a byte at a time from
+// the top. scan(visit) has the whole block call visit(key) for every key.
+template <class Scan>
+__device__ Key find_cutoff(Scan scan) {
     __shared__ int histogram[256];
     __shared__ int chosen_byte, still_wanted;
+    const int thread = threadIdx.x;
     Key cutoff = 0;
-    int wanted = kCandidates;
-    for (int shift = 56; shift >= 0; shift -= 8) {
-        for (int i = threadIdx.x; i < 256; i += blockDim.x) histogram[i] = 0;
+    for (int shift = 56, wanted = kCandidates; wanted; shift -= 8) {
+        if (thread < 256) histogram[thread] = 0;
         __syncthreads();
-        scan_image(p, image, [=](Key key) {
+        scan([=](Key key) {
             if ((key ^ cutoff) >> shift < 256) atomicAdd(&histogram[key >> shift & 255], 1);
         });
-        if (threadIdx.x == 0) {
-            int byte = 255;
-            while (byte > 0 && histogram[byte] < wanted) wanted -= histogram[byte--];
-            chosen_byte = byte;
-            still_wanted = histogram[byte] == wanted ? 0 : wanted;
+        __syncthreads();
+        if (thread < 256) {
+            int left = wanted;
+            for (int byte = 1; byte < 256; ++byte) left -= byte > thread ? histogram[byte] : 0;
+            if (left > 0 && (histogram[thread] >= left || thread == 0)) {
+                chosen_byte = thread;
+                still_wanted = histogram[thread] > left ? left : 0;
+            }
         }
         __syncthreads();
         cutoff |= static_cast<Key>(chosen_byte) << shift;
         wanted = still_wanted;
-        if (wanted == 0) break;
     }
     return cutoff;
 }
 
-// Bitonic, over the smallest power of two that holds the keys.
-__device__ inline void sort_descending(Key* keys, int count) {
-    int padded = 1;
-    while (padded < count) padded *= 2;
-    for (int i = count + threadIdx.x; i < padded; i += blockDim.x) keys[i] = 0;
+// Writes the best kCandidates keys of a scan in no order, padded with zeros. The scan may read
+// the memory that they are written to.
+template <class Scan>
+__device__ void keep_best(Scan scan, Key* out) {
+    __shared__ Key best[kCandidates];
+    __shared__ int count;
+    if (threadIdx.x == 0) count = 0;
+    const Key cutoff = find_cutoff(scan);
+    scan([=](Key key) {
+        if (key >= cutoff) best[atomicAdd(&count, 1)] = key;
+    });
     __syncthreads();
-    for (int run = 2; run <= padded; run *= 2) {
-        for (int gap = run / 2; gap > 0; gap /= 2) {
-            for (int pair = threadIdx.x; pair < padded / 2; pair += blockDim.x) {
-                const int low = 2 * pair - (pair & (gap - 1)), high = low + gap;
-                const Key a = keys[low], b = keys[high];
-                if ((a < b) == ((low & run) == 0)) {
-                    keys[low] = b;
-                    keys[high] = a;
-                }
-            }
-            __syncthreads();
-        }
-    }
+    for (int i = threadIdx.x; i < kCandidates; i += kImageThreads) out[i] = i < count ? best[i] : 0;
 }
 
 // One block.
@@ -117,40 +114,73 @@ extern "C" __global__ void yolo_clear(const __grid_constant__ DecodeParameters p
     for (int image = threadIdx.x; image < p.batch; image += blockDim.x) p.key_counts[image] = 0;
 }
 
-// A block for each tile (x) of each image (y).
+// Counts the candidates, and stores as many as fit. A block for each tile (x) of each image (y).
 extern "C" __global__ void __launch_bounds__(kTileThreads)
     yolo_collect(const __grid_constant__ DecodeParameters p) {
     const int image = blockIdx.y;
-    scan_tile(p, image, blockIdx.x * kTileThreads, [&](Key key) {
+    scan_tile<kTileThreads>(p, image, blockIdx.x, [&](Key key) {
         const int at = atomicAdd(&p.key_counts[image], 1);
-        if (at < kKeyCapacity) p.keys[1LL * image * kKeyCapacity + at] = key;
+        if (at < kKeyCapacity) keys_of(p, image)[at] = key;
     });
 }
 
-// A block for each image.
+// When the keys overflow their buffer, which of them fitted was a race. Each of kRescanBlocks
+// blocks (x) of the image (y) then reads a share of the heads again, and refills its part of the
+// buffer with that share's best. The best of the whole image must be among them.
+extern "C" __global__ void __launch_bounds__(kImageThreads)
+    yolo_rescan(const __grid_constant__ DecodeParameters p) {
+    const int image = blockIdx.y;
+    if (p.key_counts[image] <= kKeyCapacity) return;
+    const int tiles = (p.slot_count - 1) / (kImageThreads / kSlotThreads) + 1;
+    const auto scan = [&](auto visit) {
+        for (int tile = blockIdx.x; tile < tiles; tile += kRescanBlocks)
+            scan_tile<kImageThreads>(p, image, tile, visit);
+    };
+    keep_best(scan, keys_of(p, image) + blockIdx.x * kCandidates);
+}
+
+// Moves the best kCandidates keys to the start of the buffer. A block for each image.
 extern "C" __global__ void __launch_bounds__(kImageThreads)
     yolo_select(const __grid_constant__ DecodeParameters p) {
-    __shared__ Key best[kCandidates];
-    __shared__ int best_count;
-    const int image = blockIdx.x;
-    const Key cutoff = p.key_counts[image] > kCandidates ? find_cutoff(p, image) : 0;
+    const int count = min(p.key_counts[blockIdx.x], kKeyCapacity);
+    if (count <= kCandidates) return;
+    Key* keys = keys_of(p, blockIdx.x);
+    const auto scan = [=](auto visit) {
+        for (int i = threadIdx.x; i < count; i += kImageThreads)
+            if (keys[i]) visit(keys[i]);
+    };
+    keep_best(scan, keys);
+}
 
-    if (threadIdx.x == 0) best_count = 0;
+// A candidate's row is the number of keys above its own, so the blocks need not cooperate. A block
+// for each kTileSlots candidates (x) of each image (y).
+extern "C" __global__ void __launch_bounds__(kTileThreads)
+    yolo_sort(const __grid_constant__ DecodeParameters p) {
+    __shared__ Key keys[kCandidates];
+    __shared__ int ranks[kTileSlots];
+    const int image = blockIdx.y, first = blockIdx.x * kTileSlots;
+    const int column = threadIdx.x % kTileSlots, lane = threadIdx.x / kTileSlots;
+    const int count = min(p.key_counts[image], kCandidates);
+    if (first == 0 && threadIdx.x == 0) p.out.counts[image] = count;
+    if (first >= count) return;
+
+    for (int i = threadIdx.x; i < count; i += kTileThreads) keys[i] = keys_of(p, image)[i];
+    if (lane == 0) ranks[column] = 0;
     __syncthreads();
-    scan_image(p, image, [=](Key key) {
-        if (key < cutoff) return;
-        const int at = atomicAdd(&best_count, 1);
-        if (at < kCandidates) best[at] = key;
-    });
-    const int count = min(best_count, kCandidates);
-    sort_descending(best, count);
+    const Key key = keys[min(first + column, count - 1)];
+    int above = 0;
+    for (int i = lane; i < count; i += kSlotThreads) above += keys[i] > key;
+    atomicAdd(&ranks[column], above);
+    __syncthreads();
 
-    if (threadIdx.x == 0) p.out.counts[image] = count;
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-        const unsigned position = ~static_cast<unsigned>(best[i]);
-        const int row = image * kCandidates + i;
-        p.out.boxes[row] = Slot(p, image, position / p.class_count).box();
-        p.out.scores[row] = __uint_as_float(static_cast<unsigned>(best[i] >> 32));
+    if (first + column >= count) return;
+    const unsigned position = ~static_cast<unsigned>(key);
+    const int row = image * kCandidates + ranks[column];
+    if (lane < 4) {
+        const Slot slot(p, image, position / p.class_count);
+        reinterpret_cast<float*>(p.out.boxes + row)[lane] = slot.side(lane);
+    } else if (lane == 4) {
+        p.out.scores[row] = __uint_as_float(static_cast<unsigned>(key >> 32));
         p.out.classes[row] = position % p.class_count;
     }
 }

@@ -9,7 +9,9 @@ namespace yolo_deploy {
 
 __device__ inline float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 
-__device__ inline bool is_finite(float x) { return fabsf(x) <= 3.402823466e38f; }
+constexpr float kLargestFloat = 3.402823466e38f;
+
+__device__ inline bool is_finite(float x) { return fabsf(x) <= kLargestFloat; }
 
 // What turns a raw class value into a score.
 struct ClassScale {
@@ -47,23 +49,24 @@ public:
         return head_.kind == kDistances ? 1.0f : probability(load(objectness_));
     }
 
-    // YOLOv1's class values can exceed 1, so its objectness does not bound its scores.
-    __device__ bool may_pass(float confidence) const {
-        if (head_.kind == kDistances) return sigmoid(largest_raw_class()) > confidence;
+    // Whether any of the classes first, first + step, ... can pass. YOLOv1's class values can
+    // exceed 1, so its objectness does not bound its scores.
+    __device__ bool may_pass(float confidence, int first, int step) const {
+        if (head_.kind == kDistances) return sigmoid(largest_raw_class(first, step)) > confidence;
         return head_.kind == kDetection || objectness() > confidence;
     }
 
-    __device__ Box box() const {
-        const int columns = head_.grid_width;
-        const float x = (cell_ % columns + offset(0)) * (1.0f * p_.input_width / columns);
-        const float y = (cell_ / columns + offset(1)) * (1.0f * p_.input_height / head_.grid_height);
-        const float unit_x = head_.anchors[2 * anchor_], unit_y = head_.anchors[2 * anchor_ + 1];
-        if (head_.kind == kDistances)
-            return {x - distance(0) * unit_x, y - distance(1) * unit_y,
-                    x + distance(2) * unit_x, y + distance(3) * unit_y};
-        const float half_width = growth(coordinate(2)) * unit_x * 0.5f;
-        const float half_height = growth(coordinate(3)) * unit_y * 0.5f;
-        return {x - half_width, y - half_height, x + half_width, y + half_height};
+    // The box's left, top, right or bottom, by its number in that order.
+    __device__ float side(int number) const {
+        const int axis = number % 2, columns = head_.grid_width;
+        const int cell = axis ? cell_ / columns : cell_ % columns;
+        const float stride =
+            axis ? 1.0f * p_.input_height / head_.grid_height : 1.0f * p_.input_width / columns;
+        const float centre = (cell + offset(axis)) * stride;
+        const float unit = head_.anchors[2 * anchor_ + axis];
+        const float reach = head_.kind == kDistances ? distance(number) * unit
+                                                     : growth(coordinate(2 + axis)) * unit * 0.5f;
+        return number < 2 ? centre - reach : centre + reach;
     }
 
     __device__ ClassScale class_scale() const {
@@ -73,7 +76,7 @@ public:
             for (int i = 0; i < 4; ++i) uncertainty += sigmoid(load(box_ + (2 * i + 1) * step_));
             scale.weight *= 1.0f - uncertainty * 0.25f;
         } else if (head_.kind == kRegion) {
-            scale.peak = largest_raw_class();
+            scale.peak = largest_raw_class(0, 1);
             float sum = 0.0f;
             for (int c = 0; c < p_.class_count; ++c) sum += expf(raw_class(c) - scale.peak);
             scale.weight /= sum;
@@ -84,17 +87,6 @@ public:
     __device__ float score(int class_id, ClassScale scale) const {
         const float raw = raw_class(class_id);
         return scale.weight * (head_.kind == kRegion ? expf(raw - scale.peak) : probability(raw));
-    }
-
-    // The first of the largest finite scores.
-    __device__ int best_class(ClassScale scale) const {
-        int best = 0;
-        float best_score = 0.0f;
-        for (int c = 0; c < p_.class_count; ++c) {
-            const float candidate = score(c, scale);
-            if (candidate > best_score && is_finite(candidate)) best = c, best_score = candidate;
-        }
-        return best;
     }
 
 private:
@@ -112,9 +104,9 @@ private:
 
     __device__ float raw_class(int class_id) const { return load(classes_ + class_id * step_); }
 
-    __device__ float largest_raw_class() const {
-        float largest = raw_class(0);
-        for (int c = 1; c < p_.class_count; ++c) largest = fmaxf(largest, raw_class(c));
+    __device__ float largest_raw_class(int first, int step) const {
+        float largest = -kLargestFloat;
+        for (int c = first; c < p_.class_count; c += step) largest = fmaxf(largest, raw_class(c));
         return largest;
     }
 

@@ -16,17 +16,26 @@ cudaError_t launch(void (*kernel)(Parameters), dim3 blocks, int threads, Paramet
     return cudaLaunchKernel(kernel, blocks, dim3(threads), arguments, 0, stream);
 }
 
-int tiles(int count) { return (count - 1) / kTileThreads + 1; }
+int tiles(int count, int size) { return (count - 1) / size + 1; }
 
 }  // namespace
 
 cudaError_t enqueue_decode(DecodeParameters p, void* workspace, cudaStream_t stream) {
     p.keys = static_cast<Key*>(workspace);
     p.key_counts = reinterpret_cast<int*>(p.keys + 1LL * kKeyCapacity * p.batch);
-    if (const auto error = launch(yolo_clear, dim3(1), 32, p, stream)) return error;
-    const dim3 blocks(tiles(p.slot_count), p.batch);
-    if (const auto error = launch(yolo_collect, blocks, kTileThreads, p, stream)) return error;
-    return launch(yolo_select, dim3(p.batch), kImageThreads, p, stream);
+    const struct {
+        void (*kernel)(DecodeParameters);
+        dim3 blocks;
+        int threads;
+    } steps[] = {{yolo_clear, dim3(1), 32},
+                 {yolo_collect, dim3(tiles(p.slot_count, kTileSlots), p.batch), kTileThreads},
+                 {yolo_rescan, dim3(kRescanBlocks, p.batch), kImageThreads},
+                 {yolo_select, dim3(p.batch), kImageThreads},
+                 {yolo_sort, dim3(kCandidates / kTileSlots, p.batch), kTileThreads}};
+    for (const auto& step : steps)
+        if (const auto error = launch(step.kernel, step.blocks, step.threads, p, stream))
+            return error;
+    return cudaSuccess;
 }
 
 cudaError_t enqueue_nms(const NmsParameters& p, int batch, cudaStream_t stream) {
@@ -34,7 +43,8 @@ cudaError_t enqueue_nms(const NmsParameters& p, int batch, cudaStream_t stream) 
 }
 
 cudaError_t enqueue_resize(const ResizeParameters& p, int batch, cudaStream_t stream) {
-    return launch(yolo_resize, dim3(tiles(p.width * p.height), batch), kTileThreads, p, stream);
+    const dim3 blocks(tiles(p.width * p.height, kTileThreads), batch);
+    return launch(yolo_resize, blocks, kTileThreads, p, stream);
 }
 
 }  // namespace yolo_deploy

@@ -5,6 +5,8 @@ namespace yolo_deploy {
 
 using Mask = unsigned long long;  // A bit for each candidate in a chunk.
 constexpr int kChunk = 64;
+constexpr int kLanes = kImageThreads / kChunk;  // The threads that work on one candidate.
+static_assert(kLanes == sizeof(Mask), "Each lane writes one byte of its candidate's masks.");
 
 // In fractions of the input, as in Darknet: the ratio of two lengths depends on the axes' scales.
 __device__ inline float squared_length(const NmsParameters& p, float x, float y) {
@@ -20,8 +22,9 @@ __device__ inline float area(const Box& box) {
 __device__ inline bool suppresses(const NmsParameters& p, const Box& a, const Box& b, float limit) {
     const float intersection = fmaxf(fminf(a.right, b.right) - fmaxf(a.left, b.left), 0.0f) *
                                fmaxf(fminf(a.bottom, b.bottom) - fmaxf(a.top, b.top), 0.0f);
+    if (intersection == 0.0f) return false;  // Most pairs end here, before the division.
     const float iou = intersection / (area(a) + area(b) - intersection);
-    if (!(iou > limit)) return false;  // Empty boxes give NaN, which ends here too.
+    if (!(iou > limit)) return false;  // Areas that overflow give NaN, which ends here too.
     if (p.distance_exponent == 0.0f) return true;
     const float distance = squared_length(p, ((a.left + a.right) - (b.left + b.right)) * 0.5f,
                                           ((a.top + a.bottom) - (b.top + b.bottom)) * 0.5f);
@@ -31,61 +34,59 @@ __device__ inline bool suppresses(const NmsParameters& p, const Box& a, const Bo
 }
 
 // A block for each image. Each round tests a chunk against the boxes kept so far and against
-// itself in parallel, which leaves one thread a few bit operations to settle it.
+// itself in parallel, which leaves a few bit operations to settle it in order.
 extern "C" __global__ void __launch_bounds__(kImageThreads)
     yolo_nms(const __grid_constant__ NmsParameters p) {
     // The kept boxes, followed by the chunk.
     __shared__ Box boxes[kMaxDetections + kChunk];
     __shared__ int groups[kMaxDetections + kChunk];
     __shared__ int kept_rows[kMaxDetections];
-    __shared__ Mask victims[kChunk];
-    __shared__ Mask beaten_by_kept, survivors;
+    // For each candidate: the better ones in its chunk that overlap it, and if a kept box does.
+    __shared__ Mask rivals[kChunk], beaten[kChunk];
+    __shared__ int kept_after_round;
 
     const int image = blockIdx.x, thread = threadIdx.x;
+    const int bit = thread % kChunk, lane = thread / kChunk;
     const int first_row = image * kCandidates, total = min(p.candidates.counts[image], kCandidates);
     const float limit = p.iou[image];
     const bool agnostic = p.agnostic[image] != 0.0f;
     int kept = 0;
 
     for (int start = 0; start < total && kept < p.max_detections; start += kChunk) {
-        const int size = min(kChunk, total - start), row = first_row + start + thread;
-        Box box = {};
-        int group = 0;
-        if (thread < size) {
-            boxes[kept + thread] = box = p.candidates.boxes[row];
-            groups[kept + thread] = group = agnostic ? 0 : p.candidates.classes[row];
-            victims[thread] = 0;
-        }
-        if (thread == 0) beaten_by_kept = 0;
+        const int size = min(kChunk, total - start), row = first_row + start + min(bit, size - 1);
+        const Box box = p.candidates.boxes[row];
+        const int group = agnostic ? 0 : p.candidates.classes[row];
+        if (lane == 0) boxes[kept + bit] = box, groups[kept + bit] = group;
         __syncthreads();
 
-        for (int pair = thread; pair < (kept + size) * kChunk; pair += blockDim.x) {
-            const int better = pair / kChunk, bit = pair % kChunk, worse = kept + bit;
-            if (bit < size && better < worse && groups[better] == groups[worse] &&
-                suppresses(p, boxes[better], boxes[worse], limit))
-                atomicOr(better < kept ? &beaten_by_kept : &victims[better - kept], Mask{1} << bit);
-        }
+        const auto loses_to = [&](int better) {
+            return groups[better] == group && suppresses(p, boxes[better], box, limit);
+        };
+        bool is_beaten = bit >= size;
+        for (int better = lane; better < kept && !is_beaten; better += kLanes)
+            is_beaten = loses_to(better);
+        unsigned rival_bits = 0;
+        for (int i = 0; i < 8 && 8 * lane + i < bit && !is_beaten; ++i)
+            rival_bits |= loses_to(kept + 8 * lane + i) << i;
+        reinterpret_cast<unsigned char*>(&beaten[bit])[lane] = is_beaten;
+        reinterpret_cast<unsigned char*>(&rivals[bit])[lane] = rival_bits;
         __syncthreads();
 
-        if (thread == 0) {
-            Mask beaten = beaten_by_kept;
-            for (int bit = 0; bit < size; ++bit)
-                if (!(beaten >> bit & 1)) beaten |= victims[bit];
-            survivors = ~beaten & (~Mask{0} >> (kChunk - size));
-        }
-        __syncthreads();
-
-        const Mask alive = survivors;
-        if (thread < size && (alive >> thread & 1)) {
-            const int at = kept + __popcll(alive & ((Mask{1} << thread) - 1));
-            if (at < p.max_detections) {
+        if (lane == 0) {
+            Mask alive = 0;
+#pragma unroll
+            for (int i = 0; i < kChunk; ++i)
+                if (!(beaten[i] | (rivals[i] & alive))) alive |= Mask{1} << i;
+            const int at = kept + __popcll(alive & ((Mask{1} << bit) - 1));
+            if ((alive >> bit & 1) && at < p.max_detections) {
                 boxes[at] = box;
                 groups[at] = group;
                 kept_rows[at] = row;
             }
+            if (bit == 0) kept_after_round = min(kept + __popcll(alive), p.max_detections);
         }
-        kept = min(kept + __popcll(alive), p.max_detections);
         __syncthreads();
+        kept = kept_after_round;
     }
 
     if (thread == 0) p.counts[image] = kept;

@@ -6,10 +6,15 @@ namespace yolo_deploy {
 constexpr int kMaxHeads = 8;
 constexpr int kMaxAnchors = 16;
 constexpr int kMaxDetections = 1024;
-constexpr int kCandidates = 4096;  // The best of each image reach NMS. A power of two.
-constexpr int kKeyCapacity = 65536;  // Past this many scores, selection reads the heads again.
+constexpr int kCandidates = 4096;  // The best of each image reach NMS.
+// Past this many scores, selection reads the heads again. Engines store the workspace's size, so
+// this cannot grow.
+constexpr int kKeyCapacity = 65536;
+constexpr int kRescanBlocks = kKeyCapacity / kCandidates;
 constexpr int kTileThreads = 256;
-constexpr int kImageThreads = 512;  // For the kernels that give one block to each image.
+constexpr int kSlotThreads = 8;  // They share the work on one predicted box.
+constexpr int kTileSlots = kTileThreads / kSlotThreads;
+constexpr int kImageThreads = 512;  // For the kernels that give few blocks to each image.
 
 enum HeadKind { kYolo, kNewCoords, kGaussian, kRegion, kDetection, kYolov5, kYolox, kDistances };
 
@@ -62,15 +67,21 @@ struct NmsParameters {
     int* classes;
 };
 
+// The two neighbours along one axis that a bilinear resize blends, with weights that sum to 2048.
+struct Taps {
+    int first, second, first_weight, second_weight;
+};
+
 // An 8-bit image in device memory, and the rectangle of the network's input that it fills.
 struct Frame {
     const unsigned char* pixels;  // The first pixel's blue, or its luma in NV12.
     const unsigned char* chroma;  // NV12's plane of U and V, with the same row_step; else null.
+    // One for each fitted column, then one for each fitted row. The host computes them, because
+    // OpenCV's rounding needs FP64, and because it may have uploaded only the rows that they name.
+    const Taps* taps;
     // In bytes, and signed: RGB starts at its third byte with a channel_step of -1, and grey has 0.
     long long row_step, column_step, channel_step;
-    int width, height;
     int left, top, fitted_width, fitted_height;
-    double step_x, step_y;  // Source pixels for each fitted pixel.
 };
 
 struct ResizeParameters {

@@ -6,32 +6,14 @@
 
 #if defined(__CUDACC__) || defined(__device__)
 #define YOLO_DEPLOY_INLINE __device__ inline
-#define YOLO_DEPLOY_ROUND __float2int_rn
 #else
-#include <math.h>
 #define YOLO_DEPLOY_INLINE inline
-#define YOLO_DEPLOY_ROUND(x) static_cast<int>(rintf(x))
 #endif
 
 namespace yolo_deploy {
 
 YOLO_DEPLOY_INLINE int within(int value, int low, int high) {
     return value < low ? low : value > high ? high : value;
-}
-
-// Two neighbours along one axis, with weights that sum to 2048.
-struct Taps {
-    int first, second, first_weight, second_weight;
-};
-
-YOLO_DEPLOY_INLINE Taps taps_at(int index, double step, int size, bool is_x) {
-    const float position = static_cast<float>((index + 0.5) * step - 0.5);
-    const int before = static_cast<int>(floorf(position));
-    // Past an edge, OpenCV puts all the weight on one column, but still blends a row with itself.
-    const bool outside = before < 0 || before >= size - 1;
-    const float fraction = is_x && outside ? 0.0f : position - before;
-    return {within(before, 0, size - 1), within(before + 1, 0, size - 1),
-            YOLO_DEPLOY_ROUND((1.0f - fraction) * 2048.0f), YOLO_DEPLOY_ROUND(fraction * 2048.0f)};
 }
 
 // Channel 0 is blue.

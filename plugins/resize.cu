@@ -24,8 +24,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
         for (int channel = 0; channel < p.channels; ++channel) out[channel * plane] = p.pad_value;
         return;
     }
-    const Taps x = taps_at(column, frame.step_x, frame.width, true);
-    const Taps y = taps_at(row, frame.step_y, frame.height, false);
+    const Taps x = frame.taps[column], y = frame.taps[frame.fitted_width + row];
     int bgr[3];
     for (int c = 0; c < 3; ++c) bgr[c] = blend_at(frame, x, y, c);
 

@@ -1,19 +1,22 @@
 import os
+import re
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import yolo_deploy as yd
+from benchmarks.gpu_kit import KIT
+from tests.support import simulation
 from tests.support.datasets import write_scenes
-from tests.support.emulation import EmulatedStream
 from tests.support.families import FAMILIES, write_onnx
 from tests.support.models import small_cfg, write_model
 from yolo_deploy.cli import main
 from yolo_deploy.engine.library import installed_tensorrts
 from yolo_deploy.errors import UnavailableError
+from yolo_deploy.gpu import device
 from yolo_deploy.gpu.device import first_device, open_device
 from yolo_deploy.gpu.stream import Stream
 
@@ -23,17 +26,22 @@ ROOT = Path(__file__).parents[1]
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("simulated") and not simulation.IS_ACTIVE:
+        pytest.skip("needs the simulated GPU: run it with tests/simulated-gpu")
+    if item.get_closest_marker("hardware") and simulation.IS_ACTIVE:
+        pytest.skip("needs a real GPU")
     if item.get_closest_marker("gpu"):
         try:
             open_device(0)
         except UnavailableError as error:
-            pytest.skip(f"needs a GPU: {error}")
+            pytest.skip(f"needs a GPU, or tests/simulated-gpu: {error}")
 
 
 def pytest_runtest_makereport(item, call):
     """CI has every package and the data, so there only the GPU may be missing."""
     skipped = call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception)
-    if skipped and os.environ.get("YOLO_DEPLOY_NO_SKIPS") and not item.get_closest_marker("gpu"):
+    may_skip = item.get_closest_marker("hardware" if simulation.IS_ACTIVE else "gpu")
+    if skipped and os.environ.get("YOLO_DEPLOY_NO_SKIPS") and not may_skip:
         report = pytest.TestReport.from_item_and_call(item, call)
         report.outcome, report.longrepr = "failed", f"must not skip: {call.excinfo.value}"
         return report
@@ -57,8 +65,8 @@ def data():
 
 @pytest.fixture(scope="session")
 def data_subset(request):
-    """What `make gpu-data` copied, or else all the data."""
-    return ROOT / "gpu-data" if (ROOT / "gpu-data").is_dir() else request.getfixturevalue("data")
+    """The part of the data that `make gpu-kit` copies, or else all of it."""
+    return KIT / "data" if KIT.is_dir() else request.getfixturevalue("data")
 
 
 @pytest.fixture(scope="session")
@@ -86,14 +94,26 @@ def fp16_rounding():
         pytest.skip("an older ONNX Runtime's CPU kernel truncates FP16 where it should round")
 
 
-ON_GPU = pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.kernel])
-
-
-@pytest.fixture(params=["emulated", ON_GPU])
-def stream(request):
-    stream = EmulatedStream() if request.param == "emulated" else Stream(open_device(0))
+@pytest.fixture
+def stream():
+    stream = Stream(open_device(0))
     yield stream
     stream.close()
+
+
+@pytest.fixture
+def driver_calls(monkeypatch):
+    """The names of the CUDA driver's functions, in the order in which they are called."""
+    names, driver = [], device.driver()
+
+    def note(name, function, *arguments):
+        names.append(name)
+        return function(*arguments)
+
+    for name, function in [*vars(driver).items()]:
+        if re.match("cu[A-Z]", name):
+            monkeypatch.setattr(driver, name, partial(note, name, function))
+    return names
 
 
 @pytest.fixture(scope="session")

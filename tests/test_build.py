@@ -3,27 +3,31 @@
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 import yolo_deploy as yd
-from tests.support import reference, tails
+from tests.support import tails
 from tests.support.boxes import assert_same_boxes, table_rows
-from tests.support.heads import make_spec, random_heads
-from tests.support.models import KINDS
-from yolo_deploy.engine import fields, plugins
+from tests.support.heads import make_spec
+from tests.support.models import KINDS, small_cfg, write_model
+from tests.test_plugin_adapters import contents
+from yolo_deploy.darknet.model import load_darknet
+from yolo_deploy.darknet.weights import write_weights
+from yolo_deploy.engine import builder, fields, library, plugins
 from yolo_deploy.engine.builder import BuildOptions, compile_network
 from yolo_deploy.engine.description import EngineDescription, unpack_labels
 from yolo_deploy.engine.plugin_library import FILE_NAME, find_plugin_library
 from yolo_deploy.engine.tail import swap_tail
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.device import first_device
-from yolo_deploy.gpu.parameters import CANDIDATES
-from yolo_deploy.graph.artifact import load_artifact
+from yolo_deploy.graph.artifact import load_artifact, read_onnx
 from yolo_deploy.runtime.sessions import open_session
 from yolo_deploy.runtime.tensorrt import deserialize
 from yolo_deploy.spec import DETECTION_OUTPUTS, Thresholds
@@ -35,10 +39,10 @@ from yolo_deploy.spec import DETECTION_OUTPUTS, Thresholds
 )
 @pytest.mark.parametrize("use_plugins", [True, False])
 def test_an_engine_builds(tensorrt, small, tmp_path, kind, precision, use_plugins):
-    onnx = small(kind, precision)
-    plan = yd.build(onnx, batch=4, plugins=use_plugins, output=tmp_path / "a.engine").read_bytes()
+    file = small(kind, precision)
+    plan = yd.build(file, batch=4, plugins=use_plugins, output=tmp_path / "a.engine").read_bytes()
     has_plugins = use_plugins and kind != "classifier"
-    assert EngineDescription(load_artifact(onnx)[1], has_plugins).to_name().encode() in plan
+    assert EngineDescription(load_artifact(file)[1], has_plugins).to_name().encode() in plan
     assert (b"YoloDecode" in plan) == (b"YoloNms" in plan) == has_plugins
 
 
@@ -74,6 +78,66 @@ def test_the_graph_without_plugins_gives_the_artifacts_boxes_and_labels(small, f
         assert_same_boxes(found, rows)
 
 
+@pytest.mark.parametrize("kind", ["yolo", "classifier"])
+def test_fp16_from_an_fp32_file_is_the_graph_of_an_fp16_export(tensorrt, small, run, kind):
+    built = run("build", small(kind), "--fp16", "--save-onnx", "ours.onnx", "-o", "a.engine")
+    assert "fp16, batches up to 1" in built.err and "--fp16" not in built.err
+    assert b'"precision":"fp16"' in Path("a.engine").read_bytes()
+    run("build", small(kind, "fp16"), "--fp16", "--save-onnx", "exported.onnx", "-o", "b.engine")
+    ours, exported = (onnx.load(name).graph for name in ("ours.onnx", "exported.onnx"))
+    assert [node.op_type for node in ours.node] == [node.op_type for node in exported.node]
+    assert sorted(w.raw_data for w in ours.initializer) == sorted(
+        w.raw_data for w in exported.initializer
+    )
+
+
+def test_fp16_is_refused_for_a_network_that_overflows_in_it(tensorrt, run, tmp_path):
+    cfg = write_model(tmp_path, small_cfg())
+    weights = load_darknet(cfg).weights
+    weights[0]["bias"][:] = 6e4
+    write_weights(cfg.with_suffix(".weights"), weights)
+    result = run("build", yd.export(cfg, output="m.onnx"), "--fp16")
+    assert result.status == 1 and "overflows" in result.err and "Keep it in FP32" in result.err
+    assert not list(tmp_path.glob("*.engine"))
+
+
+def test_the_hints_lead_to_an_fp16_engine(tensorrt, small, run):
+    assert "build m.onnx --fp16" in run("export", small().with_suffix(".cfg"), "-o", "m.onnx").err
+    assert "Add --fp16" in run("build", "m.onnx").err
+
+
+def test_the_saved_graph_has_the_plugins_and_does_not_pass_for_an_artifact(tensorrt, small, run):
+    assert run("build", small(), "--save-onnx", "graph.onnx").status == 0
+    assert [n.op_type for n in onnx.load("graph.onnx").graph.node][-2:] == ["YoloDecode", "YoloNms"]
+    assert "has no yolo-deploy description" in run("build", "graph.onnx").err
+    assert "would be overwritten" in run("build", small(), "--save-onnx", small()).err
+    assert "must end in .onnx" in run("build", small(), "--save-onnx", "small.engine").err
+
+
+def test_int8_is_built_with_fp32_scales_where_fp16_ones_fail(tensorrt, small, run, monkeypatch):
+    def scale_types(model):
+        return {node.inputs[1].dtype.name for node in model.graph if "Linear" in node.op_type}
+
+    def as_on_an_orin(model, *others):
+        if "FLOAT16" in scale_types(model):
+            raise builder._BuildError("no kernel for dequantize")
+        return compile_network(model, *others)
+
+    monkeypatch.setattr(builder, "compile_network", as_on_an_orin)
+    result = run("build", small("yolo", "int8"), "--save-onnx", "graph.onnx")
+    assert result.status == 0 and "the other layers run in FP32" in result.err
+    assert scale_types(read_onnx(Path("graph.onnx"))) == {"FLOAT"}
+
+
+@pytest.mark.parametrize("installed", [None, SimpleNamespace(__version__="8.6.2")])
+def test_a_jetson_is_sent_to_jetpack_and_not_to_pip(monkeypatch, tmp_path, installed):
+    monkeypatch.setitem(sys.modules, "tensorrt", installed)
+    monkeypatch.setattr(library, "_JETSON_RELEASE", tmp_path)
+    with pytest.raises(yd.YoloDeployError, match=r"JetPack 6\.1 or later") as error:
+        library.TensorRt("classic")
+    assert "pip" not in str(error.value)
+
+
 def test_the_description_comes_back_whole():
     description = EngineDescription.that_fits(make_spec(), plugins=True)
     assert EngineDescription.from_name(description.to_name(), "a.engine") == description
@@ -81,36 +145,30 @@ def test_the_description_comes_back_whole():
         EngineDescription.from_name("Unnamed Network 0", "a.engine")
 
 
-@pytest.mark.parametrize("stream", ["emulated"], indirect=True)
-def test_plugins_made_from_their_stored_fields_launch_the_kernels(tensorrt, stream, monkeypatch):
-    """TensorRT calls enqueue only on a GPU, so here the test makes that call in its place."""
+def test_plugins_made_from_their_stored_fields_launch_the_kernels(tensorrt, monkeypatch):
+    """With the real bindings' fields. TensorRT calls enqueue only on a GPU, so the test does."""
     trt, creators = tensorrt.api, plugins.register_with(tensorrt)
-    spec = make_spec("gaussian", distance_exponent=0.6)
-    heads = [random_heads(spec, dtype=np.float16)[0], random_heads(spec)[1]]
-    launcher = SimpleNamespace(launch=lambda _, *arguments: stream.launch(*arguments))
-    monkeypatch.setattr(plugins, "current_device", lambda: launcher)
+    spec, launched, expected = make_spec("gaussian", distance_exponent=0.6), [], []
+    decode, nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
 
-    def run(name, settings, types, inputs, rows):
+    def launch(launches, kernel, blocks, threads, parameters):
+        launches.append((kernel, blocks, threads, contents(parameters)))
+
+    device = SimpleNamespace(launch=lambda _, *arguments: launch(launched, *arguments))
+    monkeypatch.setattr(plugins, "current_device", lambda: device)
+    for name, settings, types, inputs in (
+        (plugins.DECODE, decode, [trt.float16, trt.float32, trt.float32], [10, 20, 30]),
+        (plugins.NMS, nms, [trt.int32], [1, 2, 3, 4, 5, 6]),
+    ):
         original = creators[name].plugin(settings)
         stored = original.get_fields_to_serialize()
         plugin = creators[name].create_plugin(name, stored, trt.TensorRTPhase.RUNTIME)
-        tensors = [SimpleNamespace(type=dtype, dims=[2], max=[2]) for dtype in types]
-        workspace = stream.allocate(plugin.get_workspace_size(tensors, []))
-        outputs = [stream.mirror(size) for size in kernels.box_table_bytes(2, rows)]
-        addresses = [output.device for output in outputs]
-        plugin.attach_to_context(None).enqueue(tensors, [], inputs, addresses, workspace, 0)
-        return outputs
-
-    with stream.current():
-        columns = tails.threshold_columns(Thresholds(), 2).values()
-        confidence, iou, agnostic = (tails.put(stream, column) for column in columns)
-        inputs = [*(tails.put(stream, head) for head in heads), confidence]
-        types = [trt.float16, trt.float32, trt.float32]
-        found = run(plugins.DECODE, kernels.DecodeSettings.of(spec), types, inputs, CANDIDATES)
-        inputs = [*(mirror.device for mirror in found), iou, agnostic]
-        kept = run(plugins.NMS, kernels.NmsSettings.of(spec), [trt.int32], inputs, 300)
-        rows = table_rows(tails.get_tables(stream, kept, 2))[1]
-    assert_same_boxes(rows, reference.detect([head[1] for head in heads], spec, Thresholds()))
+        tensors = [SimpleNamespace(type=dtype, dims=[2]) for dtype in types]
+        plugin.attach_to_context(None).enqueue(tensors, [], inputs, [7, 8, 9, 11], 40, 0)
+    direct, heads = partial(launch, expected), [(10, True), (20, False)]
+    kernels.enqueue_decode(direct, decode, 2, heads, 30, 40, [7, 8, 9, 11])
+    kernels.enqueue_nms(direct, nms, 2, [1, 2, 3, 4, 5, 6], [7, 8, 9, 11])
+    assert launched == expected != []
 
 
 def test_fields_are_also_read_by_address_as_old_bindings_need(tensorrt, monkeypatch):

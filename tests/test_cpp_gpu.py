@@ -10,7 +10,7 @@ import yolo_deploy as yd
 from tests.test_cpp import BUILD, assert_same_lines, call, detect, make, python_lines, write_photos
 from yolo_deploy.engine.plugin_library import FILE_NAME
 
-pytestmark = [pytest.mark.gpu, pytest.mark.tensorrt]
+pytestmark = [pytest.mark.gpu, pytest.mark.hardware, pytest.mark.tensorrt]
 PROGRAM, PLUGINS = BUILD / "yolo-detect", BUILD / "cpp/plugins" / FILE_NAME
 
 

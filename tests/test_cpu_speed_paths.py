@@ -17,7 +17,6 @@ from tests.support.models import KINDS
 from yolo_deploy import cache
 from yolo_deploy.bench.accuracy import score
 from yolo_deploy.datasets import load_dataset
-from yolo_deploy.engine import cache as engine_cache
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.graph.stored import CPU_FORM_KEY, StoredModel
@@ -194,10 +193,3 @@ def test_the_cache_follows_its_inputs_survives_damage_and_stays_small(tmp_path, 
     assert len([*folder.iterdir()]) == cache.KEPT
     monkeypatch.setenv("XDG_CACHE_HOME", str(source))
     assert get() == b"24"
-
-
-def test_an_engine_is_built_once_for_each_model_and_batch(small, tensorrt, monkeypatch):
-    first = engine_cache.cached_plan(small(), 1, None)
-    assert b"YoloDecode" in first and engine_cache.cached_plan(small(), 2, None) != first
-    monkeypatch.delattr(engine_cache, "build_plan")
-    assert engine_cache.cached_plan(small(), 1, None) == first

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.conftest import ON_GPU
 from tests.support import reference, tails
 from tests.support.boxes import assert_same_boxes, table_rows
-from tests.support.emulation import EmulatedStream
 from tests.support.heads import HEAD_KINDS, blank_head, make_spec, planes, random_heads
+from tests.support.marks import on_gpu
 from yolo_deploy.gpu import parameters
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.stream import Stream
@@ -26,11 +25,10 @@ class Tail:
         limits = {"sparse": None, "fixed": fixed_tail.CANDIDATES}
         self.candidate_limit = limits.get(name, parameters.CANDIDATES)
 
-    def __call__(self, heads, spec, thresholds=DEFAULT, seed=0):
+    def __call__(self, heads, spec, thresholds=DEFAULT):
         run = {"sparse": tails.run_sparse, "fixed": tails.run_fixed}.get(self.name)
         if run is None:
-            stream = Stream(open_device(0)) if self.name == "gpu" else EmulatedStream(seed)
-            run = partial(tails.run_kernels, stream)
+            run = partial(tails.run_kernels, Stream(open_device(0)))
         return table_rows(run(heads, spec, thresholds))
 
     def check(self, heads, spec, thresholds=DEFAULT):
@@ -43,7 +41,7 @@ class Tail:
         return found
 
 
-@pytest.fixture(params=["sparse", "fixed", "emulated", ON_GPU])
+@pytest.fixture(params=["sparse", "fixed", pytest.param("kernels", marks=on_gpu("kernel"))])
 def tail(request):
     return Tail(request.param)
 
@@ -205,7 +203,14 @@ def test_the_best_candidates_survive_an_overflow(tail, classes, tied):
     thresholds = Thresholds(0.0, 0.45, agnostic=True)
     (rows,) = tail.check(heads, spec, thresholds)
     assert len(rows) < spec.max_detections
-    np.testing.assert_array_equal(rows, tail(heads, spec, thresholds, seed=1)[0])
+    np.testing.assert_array_equal(rows, tail(heads, spec, thresholds)[0])
+
+
+@pytest.mark.parametrize("best_class", [False, True])
+def test_a_distances_head_with_every_score_above_the_threshold(tail, best_class):
+    spec = make_spec("distances", 300, grids=[(20, 12)], bins=4, best_class=best_class)
+    assert spec.slots * 300 > parameters.KEY_CAPACITY
+    assert len(tail.check(random_heads(spec, batch=1), spec, Thresholds(0.0, 0.45, True))[0])
 
 
 @pytest.mark.parametrize("limit", [1, 300, 1024])

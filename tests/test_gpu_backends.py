@@ -1,13 +1,7 @@
-"""Each back end that uses the GPU pipeline, against the same artifact on the CPU.
-
-The "emulated" back end runs the pipeline's own code and the kernels' source around ONNX Runtime's
-CPU network. It checks buffers, batching and graph reuse, and says nothing about CUDA.
-"""
+"""Each back end that uses the GPU pipeline, against the same artifact on the CPU."""
 
 import gc
-import json
 import mmap
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -19,8 +13,9 @@ import torch
 
 import yolo_deploy as yd
 from benchmarks.gpu_kernels import put
+from tests.support import simulation
 from tests.support.boxes import assert_same_boxes, rows_of
-from tests.support.emulation import EmulatedStream
+from tests.support.marks import on_gpu
 from tests.support.models import KINDS, conv, write_model
 from yolo_deploy.baseline import open_torch
 from yolo_deploy.darknet.model import load_darknet
@@ -29,10 +24,7 @@ from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu.device import call, open_device
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.media.scenes import generated_scene
-from yolo_deploy.runtime import pipeline
 from yolo_deploy.runtime.heads_cpu import as_written
-from yolo_deploy.runtime.onnx_cuda import OnnxCuda
-from yolo_deploy.runtime.sessions import open_session
 from yolo_deploy.sources import load_source
 
 CONFIDENCE = 0.1
@@ -40,29 +32,14 @@ DETECTOR = partial(yd.Detector, confidence=CONFIDENCE)
 SIZES = [(320, 240), (97, 131), (640, 360), (33, 20), (200, 200)]
 IMAGES = [generated_scene(*SIZES[seed % 5], seed) for seed in range(8)]
 IMAGES.append(np.zeros((50, 70, 3), np.uint8))
-TORCH, ONNXRUNTIME = (
-    pytest.param(name, marks=pytest.mark.gpu) for name in ("torch", "onnxruntime")
-)
+TORCH = pytest.param("torch", marks=on_gpu("hardware"))
+ONNXRUNTIME = pytest.param("onnxruntime", marks=on_gpu())
 PLUGINS, NO_PLUGINS = (
-    pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.tensorrt])
-    for name in ("plugins", "no-plugins")
+    pytest.param(name, marks=on_gpu("tensorrt")) for name in ("plugins", "no-plugins")
 )
 
 
-class Emulated(OnnxCuda):
-    memory = "cpu"
-
-    def open_session(self, model):
-        return open_session(model, threads=1)
-
-    def enqueue_network(self, batch, addresses):
-        self.stream.enqueue(super().enqueue_network, batch, addresses)
-
-    def capture(self, batch, enqueue):
-        return self.stream.capture(enqueue)
-
-
-@pytest.fixture(params=["emulated", TORCH, ONNXRUNTIME, PLUGINS, NO_PLUGINS])
+@pytest.fixture(params=[TORCH, ONNXRUNTIME, PLUGINS, NO_PLUGINS])
 def start(request, tmp_path_factory):
     @cache
     def engine(onnx, batch):
@@ -71,8 +48,6 @@ def start(request, tmp_path_factory):
         return yd.build(onnx, batch=batch, output=output, **options)
 
     def backend(onnx, batch):
-        if request.param == "emulated":
-            return Emulated(onnx, EmulatedStream(), batch)
         if request.param == "torch":
             source, spec = load_source(onnx.with_suffix(".cfg")), load_artifact(onnx)[1]
             return open_torch(source, spec.precision, "cuda", batch)
@@ -100,7 +75,7 @@ def test_every_kind_of_head(start, small, kind):
         assert_as_on_the_cpu(small(kind), IMAGES[:2], detector(IMAGES[:2]))
 
 
-@pytest.mark.parametrize("start", ["emulated", ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
+@pytest.mark.parametrize("start", [ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
 @pytest.mark.parametrize("family", ["yolov5", "yolox", "yolov8", "yolo26"])
 def test_every_family(start, adopted, family):
     # Images that leave little padding, whose equal scores could rank either way.
@@ -117,22 +92,6 @@ def test_a_classifier(start, small, precision, error):
             stage()
     for found, expected in zip(results, yd.Classifier(small("classifier"))(IMAGES), strict=True):
         np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=error)
-
-
-@pytest.fixture(scope="module")
-def trained(data_subset, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trained")
-    for name in ("yolov4-tiny.cfg", "yolov4-tiny.weights"):
-        shutil.copyfile(data_subset / "models" / name, folder / name)
-    return yd.export(folder / "yolov4-tiny.cfg", output=folder / "yolov4-tiny.onnx")
-
-
-def test_darknets_own_boxes(start, trained, data_subset):
-    expected = json.loads((data_subset / "reference/detections.json").read_text())["yolov4-tiny"]
-    with start(trained, batch=8) as detector:
-        results = detector([data_subset / name for name in expected], confidence=0.05)
-    for found, rows in zip(results, expected.values(), strict=True):
-        assert_same_boxes(rows_of(found), rows, pixels=0.5, score=0.002)
 
 
 def test_fp16(start, small):
@@ -159,9 +118,9 @@ def test_mish_of_extreme_values_in_fp16(start, tmp_path):
     np.testing.assert_allclose(scores, 0.5 / (1 + np.exp(-logits)), atol=2e-3)
 
 
-@pytest.mark.parametrize("start", ["emulated", ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
+@pytest.mark.parametrize("start", [ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
 def test_int8(start, small, request):
-    if "emulated" in request.node.name:
+    if simulation.IS_ACTIVE:
         request.getfixturevalue("fp16_rounding")
     with start(small("yolo", "int8")) as detector:
         found = detector(IMAGES[1], iou=1)
@@ -208,39 +167,55 @@ class OnDevice:
             address = put(stream, whole) + view.ctypes.data - whole.ctypes.data
         self.__cuda_array_interface__ = view.__array_interface__ | {
             "data": (address, False),
-            "stream": stream.handle or 7,
+            "stream": stream.handle,
         }
 
 
-def test_device_arrays_beside_host_arrays(start, small):
+class OnlyDlpack:
+    """NumPy makes the capsule, for an array at the device's address that it never reads."""
+
+    def __init__(self, stream, whole, view):
+        self._stream, interface = stream, OnDevice(stream, whole, view).__cuda_array_interface__
+        self._array = np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream):
+        with self._stream.current():
+            self._stream.record(written := self._stream.create_event())
+            call("cuStreamWaitEvent", stream, written, 0)
+        return self._array.__dlpack__()
+
+
+@pytest.mark.parametrize("kind", [OnDevice, OnlyDlpack])
+def test_device_arrays_beside_host_arrays(start, small, stream, kind):
     whole = np.dstack([IMAGES[0], IMAGES[0][..., :1]])
     views = [whole, whole[10:200:2, 30:, :3], whole[::-1, :, 0]]
     with start(small(), batch=4) as detector:
-        arrays = [OnDevice(detector.backend.stream, whole, view) for view in views]
+        arrays = [kind(stream, whole, view) for view in views]
         assert_as_on_the_cpu(small(), [*views, IMAGES[1]], detector([*arrays, IMAGES[1]]))
         assert_as_on_the_cpu(small(), [IMAGES[0][..., ::-1]], [detector(arrays[0], rgb=True)])
 
 
-def test_a_device_array_is_awaited_and_never_copied(small):
-    stream = EmulatedStream()
+@pytest.mark.gpu
+def test_device_arrays_that_cannot_be_used(small, stream):
     array = OnDevice(stream, IMAGES[2], IMAGES[2])
-    with yd.Classifier(Emulated(small("classifier"), stream, 1)) as classifier:
-        before = stream.allocations
-        found = classifier(array).probabilities
-        assert (stream.allocations, stream.awaited) == (before, [7])
-    np.testing.assert_allclose(
-        found, yd.Classifier(small("classifier"))(IMAGES[2]).probabilities, 1e-5
-    )
     with pytest.raises(yd.YoloDeployError, match='Open it with device="cuda"'):
         yd.Detector(small())(array)
     for changes, message in (({"shape": (3, 90, 60)}, "permute"), ({"typestr": "<f4"}, "uint8")):
         wrong = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__ | changes)
         with pytest.raises(yd.YoloDeployError, match=message):
             yd.Detector(small())(wrong)
+    floats = IMAGES[3].astype(np.float32)
+    with pytest.raises(yd.YoloDeployError, match="uint8 values, not <f4"):
+        yd.Detector(small())(OnlyDlpack(stream, floats, floats))
 
 
+@pytest.mark.hardware
 @pytest.mark.parametrize("start", [TORCH, ONNXRUNTIME, PLUGINS], indirect=True)
-def test_a_tensor_that_is_still_being_written_on_the_callers_stream(start, small):
+@pytest.mark.parametrize("as_dlpack", [False, True])
+def test_a_tensor_that_is_still_being_written_on_the_callers_stream(start, small, as_dlpack):
     planes = torch.from_numpy(IMAGES[0][..., ::-1].transpose(2, 0, 1).copy()).cuda()
     with start(small()) as detector:
         late = torch.zeros_like(planes)
@@ -248,7 +223,13 @@ def test_a_tensor_that_is_still_being_written_on_the_callers_stream(start, small
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.cuda._sleep(200_000_000)
-            found = detector(late.copy_(planes).permute(1, 2, 0), rgb=True)
+            image = late.copy_(planes).permute(1, 2, 0)
+            if as_dlpack:
+                methods = {
+                    name: getattr(image, name) for name in ("__dlpack__", "__dlpack_device__")
+                }
+                image = SimpleNamespace(**methods)
+            found = detector(image, rgb=True)
     assert_as_on_the_cpu(small(), IMAGES[:1], [found])
 
 
@@ -259,10 +240,13 @@ def test_a_stream_of_frames(start, small):
         )
 
 
-def test_labels_that_do_not_fit_in_an_engines_name(start, small):
-    with start(small(classes=900), batch=2) as detector:
-        assert detector.labels == tuple(map(str, range(900)))
-        assert len(detector(IMAGES[0]))
+@pytest.mark.parametrize("kind, runner", [("yolo", DETECTOR), ("classifier", yd.Classifier)])
+def test_labels_that_do_not_fit_in_an_engines_name(start, small, kind, runner):
+    onnx = small(kind, classes=900)
+    with start(onnx, 2, runner) as model:
+        assert model.labels == tuple(map(str, range(900)))
+        found, expected = (np.max(one(IMAGES[0]).confidence) for one in (model, runner(onnx)))
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
 def test_eight_threads_get_the_serial_results(start, small):
@@ -275,34 +259,6 @@ def test_timing_each_stage_leaves_the_results_unchanged(start, small):
         for stage in filter(None, detector.backend.stages(IMAGES[:1])):
             stage()
         assert_as_on_the_cpu(small(), IMAGES[:2], detector(IMAGES[:2]))
-
-
-def test_a_steady_stream_allocates_and_records_nothing(small):
-    stream = EmulatedStream()
-    with yd.Detector(Emulated(small(), stream, 1)) as detector:
-        detector(IMAGES[0])
-        before = (stream.allocations, stream.graphs)
-        detector([IMAGES[0], IMAGES[5], IMAGES[0][:-1]], confidence=0.5)
-        assert (stream.allocations, stream.graphs) == before
-    assert not stream.memory
-
-
-def test_a_dropped_detector_frees_its_memory_and_refuses_more_work(small):
-    stream = EmulatedStream()
-    detector = yd.Detector(Emulated(small(), stream, 1))
-    network = detector.backend.stages(IMAGES[:1]).network
-    del detector
-    assert not stream.memory
-    with pytest.raises(yd.YoloDeployError, match="closed"):
-        network()
-
-
-def test_the_least_used_graph_makes_room(small, monkeypatch):
-    monkeypatch.setattr(pipeline, "MAX_GRAPHS", 2)
-    stream, images = EmulatedStream(), [IMAGES[i] for i in (2, 0, 2, 1, 2, 0)]
-    with yd.Detector(Emulated(small(), stream, 1), confidence=CONFIDENCE) as detector:
-        assert_as_on_the_cpu(small(), images, detector(images))
-    assert stream.graphs == 4
 
 
 def assert_flat_memory(work, warm_ups, repeats):
@@ -321,13 +277,14 @@ def assert_flat_memory(work, warm_ups, repeats):
     assert host_mib < 32 and gpu_mib < 8
 
 
-@pytest.mark.parametrize("start", [TORCH, ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
+@pytest.mark.hardware
 def test_memory_stays_flat_over_50_000_frames(start, small):
     frames = (IMAGES * 12)[:100]  # Several upload sizes, and a short last batch.
     with start(small(), batch=8) as detector:
         assert_flat_memory(lambda: detector(frames), warm_ups=10, repeats=500)
 
 
+@pytest.mark.hardware
 @pytest.mark.parametrize("start", [TORCH, ONNXRUNTIME, PLUGINS], indirect=True)
 def test_memory_stays_flat_over_100_opens_and_closes(start, small):
     def use_once():

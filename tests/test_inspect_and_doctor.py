@@ -1,10 +1,15 @@
 import json
+import platform
+import re
 import sys
 
 import pytest
 
 from tests.support.models import conv, write_model
 from yolo_deploy.engine.library import load_tensorrt
+from yolo_deploy.gpu import kernels
+from yolo_deploy.sample import ARTIFACT, CHECKPOINT
+from yolo_deploy.sample.scenes import write_dataset
 
 
 def test_parameters_and_flops_are_those_counted_by_hand(run, tmp_path):
@@ -60,7 +65,24 @@ def test_doctor_on_a_machine_with_no_gpu(run, without_gpu):
     assert status == 0
     assert found["onnxruntime on the CPU"][0]
     assert not any(works for part, (works, _) in found.items() if "GPU" in part)
-    assert run("doctor").out.startswith("yes  onnxruntime on the CPU")
+    first, second, *_ = run("doctor").out.splitlines()
+    assert platform.python_version() in first and second.startswith("yes  onnxruntime on the CPU")
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+def test_doctor_runs_the_sample_on_the_gpu_and_says_when_it_is_wrong(run, tensorrt, monkeypatch):
+    part = "tensorrt, RTX" if tensorrt.is_rtx else "tensorrt, classic"
+    works, detail = findings(run)[1][part]
+    assert works and re.search(r"agrees with the CPU in \d\d of", detail)
+    monkeypatch.setattr(kernels, "enqueue_resize", lambda *_: None)
+    works, detail = findings(run)[1][part]
+    assert not works and "disagrees" in detail
+
+
+def test_the_sample_that_doctor_runs_is_the_export_of_the_checkpoint(run, tmp_path):
+    scenes = write_dataset(tmp_path / "scenes", [], range(4)).parent
+    assert run("verify", CHECKPOINT, ARTIFACT, f"{scenes}/**/*.jpg").status == 0
 
 
 def test_doctor_gives_the_command_for_each_missing_package(run, monkeypatch):

@@ -1,21 +1,22 @@
-"""What is particular to the CUDA kernels: compiling, their parameters, selection and resizing."""
+"""What is particular to the CUDA kernels: compiling, their parameters and selection."""
 
+import copy
 import ctypes
 
-import cv2
 import numpy as np
 import pytest
 
 from tests.support import reference, tails
-from tests.support.emulation import compile_cpp
 from tests.support.heads import make_spec, planes, random_heads
+from tests.support.simulation import compile_cpp
 from yolo_deploy import spec as limits
 from yolo_deploy.errors import UnavailableError
+from yolo_deploy.files import shipped_folder
 from yolo_deploy.gpu import kernels, parameters
-from yolo_deploy.gpu.compiler import compile_kernels
-from yolo_deploy.media.fitting import Placement, network_input
-from yolo_deploy.runtime.pipeline import describe_frame
-from yolo_deploy.spec import Thresholds
+from yolo_deploy.gpu.compiler import SOURCES, compile_kernels
+from yolo_deploy.gpu.device import Context, call, driver
+from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.spec import Head, Thresholds
 
 
 @pytest.mark.parametrize("architecture", [75, 87, 90, 120])
@@ -23,7 +24,7 @@ def test_nvrtc_compiles_every_kernel(architecture):
     pytest.importorskip("cuda.bindings.nvrtc")
     cubin = compile_kernels(architecture)
     assert cubin.startswith(b"\x7fELF")
-    for name in ("clear", "collect", "select", "nms", "resize"):
+    for name in ("clear", "collect", "rescan", "select", "sort", "nms", "resize"):
         assert f".text.yolo_{name}".encode() in cubin
 
 
@@ -40,6 +41,8 @@ def test_python_mirrors_the_header(tmp_path):
         "kMaxDetections": limits.MAX_DETECTIONS,
         "kCandidates": parameters.CANDIDATES,
         "kKeyCapacity": parameters.KEY_CAPACITY,
+        "kRescanBlocks": parameters.RESCAN_BLOCKS,
+        "kTileSlots": parameters.TILE_SLOTS,
         "kTileThreads": parameters.TILE_THREADS,
         "kImageThreads": parameters.IMAGE_THREADS,
     }
@@ -57,6 +60,25 @@ def test_python_mirrors_the_header(tmp_path):
     compile_cpp("-fsyntax-only", source)
 
 
+def test_the_workspace_is_no_larger_than_released_engines_have_reserved():
+    assert kernels.decode_workspace_bytes(3) <= 3 * 524_292
+
+
+@pytest.mark.parametrize("architecture", [75, 87])
+def test_no_kernel_computes_in_fp64(architecture):
+    """A Jetson has one FP64 unit for every 32 or 64 others."""
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    source = "".join(f'#include "{name}"\n' for name in SOURCES).encode()
+    options = [b"-arch=compute_%d" % architecture, b"-I" + bytes(shipped_folder("plugins"))]
+    options.append(b"-default-device")
+    _, program = nvrtc.nvrtcCreateProgram(source, b"all.cu", 0, [], [])
+    assert nvrtc.nvrtcCompileProgram(program, len(options), options) == (0,)
+    nvrtc.nvrtcGetPTX(program, ptx := bytes(nvrtc.nvrtcGetPTXSize(program)[1]))
+    assert b".f32" in ptx and b".f64" not in ptx
+
+
+@pytest.mark.gpu
+@pytest.mark.kernel
 @pytest.mark.parametrize("count", [1, 4095, 4096, 4097, 20_000, 65_536, 65_537, 72_000])
 @pytest.mark.parametrize("levels", [1, 7, 1 << 20], ids=["all tied", "some tied", "distinct"])
 def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
@@ -77,43 +99,29 @@ def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
     assert classes[:kept].tolist() == [class_id for _, _, class_id in expected]
 
 
-def resized(stream, spec, frames):
-    result = stream.mirror(4 * len(frames) * spec.channels * spec.height * spec.width)
-    table = tails.put(stream, np.frombuffer(b"".join(frames), np.uint8))
-    kernels.enqueue_resize(stream.launch, spec, len(frames), table, result.device)
-    return tails.get(stream, result, np.float32).reshape(len(frames), -1, spec.height, spec.width)
-
-
-@pytest.mark.parametrize("fit", ["stretch", "letterbox", "rounded-letterbox", "corner"])
-@pytest.mark.parametrize("color", ["rgb", "bgr", "gray"])
-def test_resize_gives_the_pixels_of_the_cpu(stream, fit, color):
-    spec, random = make_spec(size=(100, 60), fit=fit, color=color), np.random.default_rng(0)
-    sizes = [(60, 100), (120, 200), (1080, 1920), (333, 127), (17, 23), (1, 1), (2, 900), (59, 99)]
-    images = [random.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+@pytest.mark.gpu
+@pytest.mark.kernel
+@pytest.mark.parametrize("rows", [1, 20], ids=["in one share", "in every share"])
+def test_an_overflow_of_keys_keeps_the_best_wherever_they_lie(stream, rows):
+    spec = make_spec("new_coords", 1100, heads=(Head("new_coords", 64, 20, ((9.0, 9.0),)),))
+    head = np.zeros((1, 5 + 1100, 20, 64), np.float32)
+    head[:, 4, :rows] = 1
+    head[:, 5:] = np.random.default_rng(0).uniform(0.3, 1, head[:, 5:].shape)
     with stream.current():
-        frames = [
-            describe_frame(Placement.of(i, spec), tails.put(stream, i), i.strides) for i in images
-        ]
-        np.testing.assert_array_equal(resized(stream, spec, frames), network_input(images, spec))
+        mirrors = tails.run_decode(stream, [head], spec, Thresholds())
+        scores = tails.get_tables(stream, mirrors, 1)[2][0]
+    best = np.sort(head[:, 5:, :rows], axis=None)[::-1][: parameters.CANDIDATES]
+    np.testing.assert_array_equal(scores, best)
 
 
-def test_resize_reads_any_strides(stream):
-    spec, whole = make_spec(), np.random.default_rng(0).integers(0, 256, (90, 70, 4), np.uint8)
-    grey = np.broadcast_to(whole[..., :1], (90, 70, 3))
-    views = [whole[5:50, 7:60, :3], whole[::-1, ::2, 2::-1], whole[:3].transpose(1, 2, 0), grey]
-    with stream.current():
-        shift = tails.put(stream, whole) - whole.ctypes.data
-        frames = [
-            describe_frame(Placement.of(v, spec), v.ctypes.data + shift, v.strides) for v in views
-        ]
-        expected = network_input([view.copy() for view in views], spec)
-        np.testing.assert_array_equal(resized(stream, spec, frames), expected)
-
-
-def test_resize_converts_nv12_as_opencv_does(stream):
-    spec, padded = make_spec(), np.random.default_rng(0).integers(0, 256, (120, 128), np.uint8)
-    bgr = cv2.cvtColor(padded[:, :110].copy(), cv2.COLOR_YUV2BGR_NV12)
-    with stream.current():
-        frame = describe_frame(Placement.of(bgr, spec), tails.put(stream, padded), (128, 1, 0))
-        frame.chroma = frame.pixels + 80 * 128
-        np.testing.assert_array_equal(resized(stream, spec, [frame]), network_input([bgr], spec))
+@pytest.mark.gpu
+@pytest.mark.kernel
+def test_the_kernels_also_run_in_a_context_that_a_host_has_made(stream):
+    spec = make_spec()
+    expected = tails.run_kernels(stream, heads := random_heads(spec), spec, Thresholds())
+    other = copy.copy(stream.device)
+    other._context = Context(call("cuCtxCreate", *[None] * (driver().CUDA_VERSION >= 13000), 0, 0))
+    call("cuCtxPopCurrent")
+    found = tails.run_kernels(Stream(other), heads, spec, Thresholds())
+    assert found[0].all()
+    np.testing.assert_equal(found, expected)

@@ -17,10 +17,8 @@ import yolo_deploy as yd
 from tests.support import reference, tails
 from tests.support.boxes import assert_same_boxes, rows_of, table_rows
 from tests.support.datasets import label_with, write_every_format, write_scenes
-from tests.support.emulation import EmulatedStream
 from tests.support.heads import make_spec, random_heads
 from tests.support.models import conv, small_cfg, write_model
-from tests.test_gpu_backends import DETECTOR, Emulated, assert_as_on_the_cpu
 from yolo_deploy.bench.accuracy import score
 from yolo_deploy.bench.machine import processor
 from yolo_deploy.darknet.cfg import read_cfg
@@ -29,7 +27,6 @@ from yolo_deploy.darknet.weights import write_weights
 from yolo_deploy.datasets import load_dataset
 from yolo_deploy.engine import builder
 from yolo_deploy.errors import UnavailableError
-from yolo_deploy.gpu.device import first_device
 from yolo_deploy.graph import fixed_tail, topology
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
 from yolo_deploy.graph.fp16 import to_fp32
@@ -160,20 +157,9 @@ def test_the_tail_without_plugins_keeps_the_best_of_more_boxes_than_it_compares(
     assert_same_boxes(found, expected)
 
 
-def test_two_images_follow_one_that_has_as_many_pixels(small):
-    with DETECTOR(Emulated(small(), EmulatedStream(), 2)) as detector:
-        for images in ([SCENE], [SCENE[:40], SCENE[40:]]):
-            assert_as_on_the_cpu(small(), images, detector(images))
-
-
-def test_the_next_caller_does_not_overwrite_results_that_are_still_being_read(small):
-    with DETECTOR(Emulated(small(), EmulatedStream(), 1)) as detector:
-        count, *_ = detector.backend.infer([SCENE], detector.thresholds)
-        assert not len(detector(SCENE, confidence=1))
-        assert count.item() > 0
-
-
-def test_an_engine_takes_its_thresholds_as_inputs_by_default(tensorrt, small, monkeypatch):
+def test_an_engine_takes_its_thresholds_as_inputs_by_default(
+    tensorrt, small, monkeypatch, tmp_path
+):
     inputs, configure = [], builder._configure
 
     def note_inputs(library, trt_builder, network, options):
@@ -181,7 +167,7 @@ def test_an_engine_takes_its_thresholds_as_inputs_by_default(tensorrt, small, mo
         return configure(library, trt_builder, network, options)
 
     monkeypatch.setattr(builder, "_configure", note_inputs)
-    builder.build_plan(small(), builder.BuildOptions(), first_device())
+    yd.build(small(), output=tmp_path / "a.engine")
     assert inputs == ["images", "confidence", "iou", "agnostic"]
 
 
@@ -259,18 +245,23 @@ print(yd.Detector(sys.argv[1], confidence=0.09)(sys.argv[2]).confidence[:5].toli
     ],
     ids=["truncated", "marked as classic TensorRT's"],
 )
-def test_an_engine_with_a_wrong_header_says_to_rebuild_and_why(tensorrt, small, spoil, reason):
+def test_an_engine_with_a_wrong_header_says_to_rebuild_and_why(
+    tensorrt, small, tmp_path, spoil, reason
+):
     """TensorRT-RTX checks this much of a plan before it needs a GPU."""
     if not tensorrt.is_rtx:
         pytest.skip("the reasons are in TensorRT-RTX's words")
-    plan = bytes(builder.build_plan(small(), builder.BuildOptions(), first_device()).content)
+    plan = yd.build(small(), output=tmp_path / "a.engine").read_bytes()
     with pytest.raises(yd.YoloDeployError, match=f"(?s)Run `yolo-deploy build`.*{reason}"):
         deserialize(spoil(plan), Path("a.engine"))
 
 
 @pytest.mark.gpu
 @pytest.mark.tensorrt
-@pytest.mark.parametrize("fault", ["truncated", "another version", "another GPU"])
+@pytest.mark.parametrize(
+    "fault",
+    ["truncated", "another version", pytest.param("another GPU", marks=pytest.mark.hardware)],
+)
 def test_an_engine_that_does_not_load_says_to_rebuild(
     tensorrt, small, tmp_path, monkeypatch, fault
 ):
@@ -284,7 +275,7 @@ def test_an_engine_that_does_not_load_says_to_rebuild(
         if not tensorrt.is_rtx:
             pytest.skip("only TensorRT-RTX builds for a GPU that is not here")
         monkeypatch.setattr(builder, "_target", target_another_gpu)
-    plan = (engine := yd.build(small(), output=tmp_path / "a.engine")).read_bytes()
+    plan = (engine := yd.build(small(), check=False, output=tmp_path / "a.engine")).read_bytes()
     if fault == "truncated":
         engine.write_bytes(plan[:5000])
     elif fault == "another version":

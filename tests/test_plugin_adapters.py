@@ -9,8 +9,8 @@ from dataclasses import asdict, fields, replace
 
 import pytest
 
-from tests.support.emulation import compile_cpp
 from tests.support.heads import HEAD_KINDS, make_spec
+from tests.support.simulation import compile_cpp
 from yolo_deploy.engine import plugins
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.kernels import DecodeSettings, NmsSettings

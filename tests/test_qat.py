@@ -46,7 +46,9 @@ def test_training_rounds_where_both_exported_forms_do(kind, scenes, tmp_path):
         assert abs(simulated - exported).mean() < abs(exact - exported).mean() * share, form
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.hardware])]
+)
 def test_it_needs_no_labels_and_export_takes_what_it_learnt(device, run, tmp_path, monkeypatch):
     # Calibration that clips too much leaves a loss large enough for a few steps to mend.
     monkeypatch.setattr(ranges, "_SHARES", np.array([0.6]))

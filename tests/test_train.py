@@ -334,6 +334,7 @@ def test_a_checkpoint_from_a_later_version_or_a_damaged_one_is_refused(train, ru
 
 
 @pytest.mark.gpu
+@pytest.mark.hardware
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
 def test_it_learns_on_a_gpu(precision, train, blocks):
     data = repeated(blocks["coco"], 80)

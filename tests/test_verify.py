@@ -14,8 +14,8 @@ from yolo_deploy.graph import topology
 from yolo_deploy.graph.artifact import load_artifact, remove_tail, serialize, stamp
 from yolo_deploy.graph.sparse_tail import append_sparse_tail
 from yolo_deploy.runtime.engine_probe import build_probe
+from yolo_deploy.runtime.tolerances import TOLERANCES
 from yolo_deploy.verification.matching import Matches
-from yolo_deploy.verification.tolerances import TOLERANCES
 
 
 def layer(model, name):
@@ -190,7 +190,11 @@ def test_an_engine_agrees_with_its_onnx_file(verify, small, tensorrt, tmp_path, 
     verdict = verify(path, yd.build(path, output=tmp_path / "m.engine"))
     assert verdict["agree"]
     model, spec = load_artifact(path)
-    wrong_anchor_in_the_tail_alone(model, spec)
+    remove_tail(model, spec)
+    # A fault in the tail alone, and gross enough to stand out from INT8's noise.
+    heads = tuple(replace(head, anchors=((90.0, 5.0),) * 2) for head in spec.heads)
+    append_sparse_tail(model, replace(spec, heads=heads))
+    stamp(model, spec)
     (tmp_path / "bad.onnx").write_bytes(serialize(model))
     verdict = verify("bad.onnx", "m.engine", "--conf", 0.01)
     assert (verdict["layers_compared"], verdict["first_diverging_layer"]) == (7, None)

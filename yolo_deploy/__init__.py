@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from yolo_deploy.building import build
     from yolo_deploy.detections import Classification, Detections
-    from yolo_deploy.engine.builder import build
     from yolo_deploy.engine.plugins import register_plugins
     from yolo_deploy.errors import YoloDeployError
     from yolo_deploy.exporter import export
@@ -38,7 +38,7 @@ _MODULES = {
     "Head": "spec",
     "ModelSpec": "spec",
     "YoloDeployError": "errors",
-    "build": "engine.builder",
+    "build": "building",
     "export": "exporter",
     "register_plugins": "engine.plugins",
 }

@@ -1,6 +1,5 @@
 """The `torch` back end: the source model in PyTorch, with our decode and NMS behind it."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
@@ -15,9 +14,9 @@ from yolo_deploy.graph.topology import Array
 from yolo_deploy.models.network import DarknetNetwork
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.heads_cpu import HeadsCpu
-from yolo_deploy.runtime.pipeline import Addresses, RawHeadPipeline
+from yolo_deploy.runtime.pipeline import RawHeadPipeline
 from yolo_deploy.sources import Source, TorchSource
-from yolo_deploy.spec import ModelSpec, Precision
+from yolo_deploy.spec import INPUT, ModelSpec, Precision
 
 
 def open_torch(source: Source, precision: Precision, device: str, batch: int) -> Backend:
@@ -74,7 +73,8 @@ class TorchCuda(RawHeadPipeline):
         with stream.current():
             self._network = network.to(self.device, self._type)
             self._network.to(memory_format=self._layout)  # type: ignore[call-overload]
-            self._input = self._view(self.images, (batch, spec.channels, spec.height, spec.width))
+            shape = (batch, spec.channels, spec.height, spec.width)
+            self._input = self._view(self.addresses[INPUT], shape)
             # Graphs never run at once, so one pool holds the intermediate tensors of them all.
             self._pool = torch.cuda.graph_pool_handle()
             # The heads are copied to fixed places, which every graph can then share.
@@ -86,14 +86,15 @@ class TorchCuda(RawHeadPipeline):
                 for shape in shapes
             ]
             self.heads = [head.data_ptr() for head in self._heads]
-            torch.cuda.synchronize(self.device)
+            torch.cuda.current_stream(self.device).synchronize()
+        self.warm_up()
 
     def _view(self, address: int, shape: tuple[int, ...]) -> Tensor:
         interface = {"shape": shape, "typestr": "<f4", "data": (address, False), "version": 2}
         memory = SimpleNamespace(__cuda_array_interface__=interface)
         return torch.as_tensor(memory, device=self.device)
 
-    def enqueue_network(self, batch: int, addresses: Addresses) -> None:
+    def enqueue_network(self, batch: int) -> None:
         with torch.cuda.stream(self._torch_stream):
             for target, head in zip(self._heads, self._forward(batch), strict=True):
                 target[:batch].copy_(head)
@@ -108,20 +109,11 @@ class TorchCuda(RawHeadPipeline):
                 torch.cuda.graph(graph, self._pool, self._torch_stream, "thread_local"),
             ):
                 enqueue()
-        except (RuntimeError, YoloDeployError) as error:
-            # A user's forward may copy from the host, or wait for it.
-            logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", error)
-            return Graph(enqueue)
-
-        def replay() -> None:
-            with torch.cuda.stream(self._torch_stream):
-                graph.replay()
-
-        return Graph(replay, graph.reset)
-
-    def drop_graphs(self) -> None:
-        super().drop_graphs()
-        self._pool = torch.cuda.graph_pool_handle()  # A pool ends with its last graph.
+        except RuntimeError as error:  # A user's forward may copy from the host, or wait for it.
+            self._pool = torch.cuda.graph_pool_handle()  # A failed capture spoils its pool.
+            raise YoloDeployError(str(error)) from error
+        # PyTorch's own replay would spend longer choosing the stream than launching the graph.
+        return Graph(self.stream.launcher(graph.raw_cuda_graph_exec()), graph.reset)
 
     def release_network(self) -> None:
         # Its cache holds blocks that belong to the stream, which is about to be destroyed.

@@ -1,23 +1,31 @@
 """What works on this machine, found by trying it."""
 
+import platform
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from importlib import metadata
 
-import numpy as np
-import onnx_ir as ir
-
+from yolo_deploy.engine.builder import BuildOptions, build_plan
 from yolo_deploy.engine.library import Flavor, load_tensorrt
+from yolo_deploy.engine.tail import swap_tail
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.extras import require
 from yolo_deploy.gpu.compiler import compile_kernels
-from yolo_deploy.gpu.device import first_device, open_device
-from yolo_deploy.graph import IR_VERSION, OPSET
-from yolo_deploy.runtime.onnx_cuda import open_cuda_session, require_cuda_provider
+from yolo_deploy.gpu.device import call, first_device, open_device
+from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.graph.artifact import load_artifact
+from yolo_deploy.runtime.backend import Backend
+from yolo_deploy.runtime.onnx_cuda import require_cuda_provider
+from yolo_deploy.runtime.opening import open_backend
 from yolo_deploy.runtime.openvino import openvino
-from yolo_deploy.runtime.sessions import onnxruntime, open_session
+from yolo_deploy.runtime.self_check import require_cpu_results
+from yolo_deploy.runtime.tensorrt import TensorRtEngine
+from yolo_deploy.sample import ARTIFACT, CHECKPOINT
+from yolo_deploy.sample.scenes import labelled_scene
 
 _COMMON_ARCHITECTURE = 86
+_SCENES = 2
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,8 @@ class Finding:
 
 def examine() -> Iterator[Finding]:
     checks: dict[str, Callable[[], str]] = {
-        "onnxruntime on the CPU": lambda: _onnxruntime(on_gpu=False),
+        "yolo-deploy": _installation,
+        "onnxruntime on the CPU": _onnxruntime_cpu,
         "openvino on the CPU": _openvino,
         "torch on the CPU, and export": _export,
         "bench: AP and reports": lambda: _packages("bench", "hotcoco", "matplotlib", "jinja2"),
@@ -40,7 +49,7 @@ def examine() -> Iterator[Finding]:
         "our CUDA kernels": _kernels,
         "tensorrt, classic": lambda: _tensorrt("classic"),
         "tensorrt, RTX": lambda: _tensorrt("rtx"),
-        "onnxruntime on a GPU": lambda: _onnxruntime(on_gpu=True),
+        "onnxruntime on a GPU": _onnxruntime_cuda,
         "torch on a GPU": _torch_cuda,
     }
     for part, check in checks.items():
@@ -48,6 +57,12 @@ def examine() -> Iterator[Finding]:
             yield Finding(part, True, check())
         except Exception as error:  # A broken install fails in ways of its own, and is the point.
             yield Finding(part, False, str(error) or repr(error))
+
+
+def _installation() -> str:
+    installed = next(iter(metadata.distributions(name="yolo-deploy")), None)
+    version = installed.version if installed else "a checkout"
+    return f"{version}, Python {platform.python_version()}, {platform.platform()}"
 
 
 def _packages(extra: str, *modules: str) -> str:
@@ -70,16 +85,21 @@ def _ultralytics() -> str:
         ) from None
 
 
-def _onnxruntime(on_gpu: bool) -> str:
-    x, w, y = (ir.val(name, ir.DataType.FLOAT, [1, 1, 1, 1]) for name in "xwy")
-    nodes = [ir.node("Conv", [x, w], outputs=[y])]
-    graph = ir.Graph([x, w], [y], nodes=nodes, opset_imports={"": OPSET}, name="doctor")
-    model = ir.Model(graph, ir_version=IR_VERSION)
-    if on_gpu:
-        require_cuda_provider()
-    session = open_cuda_session(model, open_device(0).ordinal) if on_gpu else open_session(model)
-    session.run(None, dict.fromkeys("xw", np.ones((1, 1, 1, 1), np.float32)))
-    return f"ONNX Runtime {onnxruntime().__version__}"
+def _onnxruntime_cpu() -> str:
+    with closing(open_backend(ARTIFACT, "onnxruntime", "cpu", 1)) as backend:
+        backend.infer([labelled_scene(0)[0]], backend.spec.thresholds)
+    return backend.version
+
+
+def _onnxruntime_cuda() -> str:
+    require_cuda_provider()
+    return _beside_the_cpu(open_backend(ARTIFACT, "onnxruntime", "cuda", _SCENES))
+
+
+def _beside_the_cpu(backend: Backend) -> str:
+    with closing(backend):
+        scenes = [labelled_scene(seed)[0] for seed in range(_SCENES)]
+        return f"{backend.version}. {require_cpu_results(backend, ARTIFACT, scenes)}"
 
 
 def _openvino() -> str:
@@ -89,7 +109,9 @@ def _openvino() -> str:
 
 def _gpu() -> str:
     device = open_device(0)
-    return f"{device.name} (SM {device.architecture})"
+    major, minor = divmod(call("cuDriverGetVersion") // 10, 100)
+    bindings = f"cuda-bindings {metadata.version('cuda-bindings')}"
+    return f"{device.name} (SM {device.architecture}), driver for CUDA {major}.{minor}, {bindings}"
 
 
 def _kernels() -> str:
@@ -105,9 +127,11 @@ def _tensorrt(flavor: Flavor) -> str:
         if library.is_rtx:
             return f"{library.name} builds engines here, but running them needs a GPU"
         raise UnavailableError(f"{library.name} is installed, but needs a GPU.")
-    with device.current():
-        library.api.Builder(library.logger)
-    return library.name
+    model, spec = load_artifact(ARTIFACT)
+    description = swap_tail(model, spec, use_plugins=True, fixed_thresholds=False)
+    options = BuildOptions(_SCENES, trt=flavor)
+    plan = build_plan(model, spec, description, options, device, ARTIFACT)
+    return _beside_the_cpu(TensorRtEngine(plan.content, ARTIFACT, Stream(device), _SCENES))
 
 
 def _torch_cuda() -> str:
@@ -117,5 +141,7 @@ def _torch_cuda() -> str:
             f"PyTorch {torch.__version__} is built without CUDA. Run `pip install "
             "--force-reinstall torch` with the index that pytorch.org gives for your CUDA."
         )
-    torch.ones(1, device=f"cuda:{open_device(0).ordinal}").item()
-    return f"PyTorch {torch.__version__}"
+    from yolo_deploy.baseline import open_torch
+    from yolo_deploy.sources import load_source
+
+    return _beside_the_cpu(open_torch(load_source(CHECKPOINT), "fp16", "cuda", _SCENES))

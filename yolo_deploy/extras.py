@@ -19,10 +19,9 @@ def install_command(extra: str) -> str:
     return f'`pip install ".[{extra}]"` in the yolo-deploy checkout'
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str, remedy: str | None = None) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise UnavailableError(
-            f"{module} cannot be imported ({error}). Run {install_command(extra)}."
-        ) from error
+        remedy = remedy or f"Run {install_command(extra)}."
+        raise UnavailableError(f"{module} cannot be imported ({error}). {remedy}") from error

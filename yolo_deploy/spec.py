@@ -207,7 +207,8 @@ class ModelSpec:
         return text.encode(errors="replace").decode()  # A file's name need not be valid text.
 
     @classmethod
-    def from_json(cls, text: str, source: object) -> "ModelSpec":
+    def from_json(cls, text: str, source: object, needs_labels: bool = True) -> "ModelSpec":
+        """An engine's spec has no labels when they are too long for the engine's name."""
         if len(text) > MAX_METADATA:
             raise YoloDeployError(
                 f"the model description in {source} is over the limit of {MAX_METADATA >> 20} MiB."
@@ -228,7 +229,7 @@ class ModelSpec:
                 "thresholds": Thresholds(**fields["thresholds"]),
                 "scoring_thresholds": Thresholds(**fields["scoring_thresholds"]),
             }
-            return _sound(cls(**(fields | nested)))
+            return _sound(cls(**(fields | nested)), needs_labels)
         except (
             ArithmeticError,
             AttributeError,
@@ -242,9 +243,9 @@ class ModelSpec:
             ) from error
 
 
-def _sound(spec: ModelSpec) -> ModelSpec:
+def _sound(spec: ModelSpec, needs_labels: bool) -> ModelSpec:
     """JSON can put any value in any field."""
-    counts = [spec.width, spec.height, spec.max_detections, len(spec.labels)]
+    counts = [spec.width, spec.height, spec.max_detections]
     numbers = [spec.pixel_scale, spec.pad_value, spec.distance_exponent or 0]
     for head in spec.heads:
         counts += [head.grid_width, head.grid_height, head.bins, len(head.anchors)]
@@ -253,6 +254,7 @@ def _sound(spec: ModelSpec) -> ModelSpec:
         all(type(count) is int and count > 0 for count in counts)
         and all(map(math.isfinite, numbers))
         and all(isinstance(text, str) for text in (spec.name, *spec.labels))
+        and (spec.labels or not needs_labels)
         and spec.pixel_scale > 0
         and bool(spec.heads) == (spec.task == "detect")
     ):

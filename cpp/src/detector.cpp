@@ -1,5 +1,4 @@
-// Lists cut into batches, and the back end's tables as boxes in source pixels.
-#include <algorithm>
+// The back end's tables as boxes in source pixels.
 #include <cmath>
 #include <sstream>
 
@@ -44,7 +43,7 @@ Detections read_boxes(const detail::Tables& tables, int index, const Image& imag
         const int class_id = tables.classes[row];
         if (class_id < 0 || class_id >= static_cast<int>(spec.labels.size()))
             throw ruled_out(network.source, "a class, " + std::to_string(class_id) + ",");
-        const Box box = detail::to_source(tables.boxes[row], frame);
+        const Box box = detail::to_source(tables.boxes[row], image, frame);
         if (!std::isfinite(box.left + box.top + box.right + box.bottom + tables.scores[row]))
             throw ruled_out(network.source, "a box or score");
         found.push_back({box.left, box.top, box.right, box.bottom, tables.scores[row], class_id});
@@ -83,13 +82,10 @@ std::vector<Detections> Detector::detect(const std::vector<Image>& given,
     for (const Image& image : given) images.push_back(detail::checked(image));
 
     std::vector<Detections> found;
-    for (std::size_t first = 0; first < images.size(); first += network.batch) {
-        const int count =
-            static_cast<int>(std::min<std::size_t>(network.batch, images.size() - first));
-        const detail::Tables tables = state_->runner->run(&images[first], count, values);
+    state_->runner->run(images, values, [&](const detail::Tables& tables, int count) {
         for (int i = 0; i < count; ++i)
-            found.push_back(read_boxes(tables, i, images[first + i], network));
-    }
+            found.push_back(read_boxes(tables, i, images[found.size()], network));
+    });
     return found;
 }
 

@@ -1,5 +1,6 @@
 #include "engine.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -59,6 +60,56 @@ std::int64_t values_in(const trt::Dims& shape) {
     return values;
 }
 
+// One thread's execution contexts. They never run at once, so they share the scratch memory.
+class Contexts final : public GpuModel {
+public:
+    explicit Contexts(const Engine& engine)
+        : engine_(engine), scratch_(allocate(std::max<std::size_t>(engine.scratch_bytes(), 1))) {
+        if (engine.label_bytes) labels = allocate(engine.batch * engine.label_bytes);
+    }
+
+    void enqueue(int batch, const Bindings& bindings, cudaStream_t stream) override {
+        forget_tensorrt_errors();
+        trt::IExecutionContext& context = for_batch(batch);
+        const auto bind = [&](const char* name, void* address) {
+            if (!context.setTensorAddress(name, address))
+                throw tensorrt_failure("TensorRT could not bind " + std::string{name} + ".");
+        };
+        bind(kInput, bindings.input);
+        for (std::size_t i = 0; i < kThresholdInputs.size() && !engine_.fixed_thresholds; ++i)
+            bind(kThresholdInputs[i], bindings.thresholds[i]);
+        for (std::size_t i = 0; i < kOutputs.size(); ++i) bind(kOutputs[i], bindings.outputs[i]);
+        if (labels) bind(kLabelsOutput, labels.get());
+        if (!context.enqueueV3(stream))
+            throw tensorrt_failure("TensorRT could not run " + engine_.source + ".");
+    }
+
+    // Without plugins, NMS is a loop whose length the host must read from the GPU.
+    bool is_capturable([[maybe_unused]] int batch, [[maybe_unused]] cudaStream_t stream) override {
+#ifdef TRT_MAJOR_RTX
+        if (!for_batch(batch).isStreamCapturable(stream)) return false;
+#endif
+        return engine_.has_plugins;
+    }
+
+    DeviceBytes labels;
+
+private:
+    // One for each batch size, since a change of shape spoils the graphs captured before it.
+    trt::IExecutionContext& for_batch(int batch) {
+        auto& context = contexts_[batch];
+        if (!context) {
+            context = engine_.make_context(batch);
+            context->setDeviceMemoryV2(scratch_.get(), engine_.scratch_bytes());
+        }
+        return *context;
+    }
+
+    const Engine& engine_;
+    DeviceBytes scratch_;
+    std::map<int, std::unique_ptr<trt::IExecutionContext>> contexts_;
+};
+
 }  // namespace
 
 Error tensorrt_failure(const std::string& what) {
@@ -92,8 +143,9 @@ Engine::Engine(const std::string& plan, const std::string& file, const ModelOpti
         // By default the fast kernels arrive later, and a graph would keep the slow ones.
         config_->setDynamicShapesKernelSpecializationStrategy(
             trt::DynamicShapesKernelSpecializationStrategy::kEAGER);
+        cache_.emplace(*config_, engine_->getName() + std::to_string(device));
 #endif
-        if (label_bytes) spec.labels = parse_labels(Pipeline{*this}.read_labels(), source);
+        if (label_bytes) read_labels();
     } catch (...) {
         release();
         throw;
@@ -108,6 +160,7 @@ Engine::~Engine() {
 void Engine::release() noexcept {
 #ifdef TRT_MAJOR_RTX
     config_.reset();
+    cache_.reset();
 #endif
     engine_.reset();
     runtime_.reset();
@@ -160,6 +213,16 @@ void Engine::check_tensors() {
         engine_->getProfileShape(kInput, 0, trt::OptProfileSelector::kMAX).d[0]);
 }
 
+// They are an output, so the engine must run once, which a pipeline does as it starts.
+void Engine::read_labels() {
+    auto contexts = std::make_unique<Contexts>(*this);
+    const unsigned char* output = contexts->labels.get();
+    const Pipeline has_run{spec, 1, device, std::move(contexts)};
+    std::string text(label_bytes, ' ');
+    check(cudaMemcpy(text.data(), output, text.size(), cudaMemcpyDeviceToHost), "read the labels");
+    spec.labels = parse_labels(text, source);
+}
+
 std::size_t Engine::scratch_bytes() const { return engine_->getDeviceMemorySizeV2(); }
 
 std::unique_ptr<trt::IExecutionContext> Engine::make_context(int images) const {
@@ -182,7 +245,22 @@ std::unique_ptr<trt::IExecutionContext> Engine::make_context(int images) const {
     return context;
 }
 
-std::unique_ptr<Runner> Engine::make_runner() const { return std::make_unique<Pipeline>(*this); }
+std::unique_ptr<Runner> Engine::make_runner() const {
+    const OnDevice current{device};
+    std::unique_ptr<Runner> runner;
+    const auto make = [&] {
+        runner = std::make_unique<Pipeline>(spec, batch, device, std::make_unique<Contexts>(*this));
+    };
+#ifdef TRT_MAJOR_RTX
+    // The first one compiles the kernels. The others wait, so nothing runs while they are saved.
+    std::call_once(first_runner_, [&] {
+        make();
+        cache_->save();
+    });
+#endif
+    if (!runner) make();
+    return runner;
+}
 
 std::shared_ptr<Network> open_engine(const std::string& plan, const std::string& source,
                                      const ModelOptions& options) {

@@ -6,6 +6,9 @@
 #include <mutex>
 
 #include "network.h"
+#ifdef TRT_MAJOR_RTX
+#include "rtx_cache.h"
+#endif
 
 namespace yolo_deploy::detail {
 
@@ -34,13 +37,16 @@ private:
     bool deserialize(const std::string& plan, bool with_its_own_code);
     void read_description();
     void check_tensors();
+    void read_labels();
     void release() noexcept;
 
     // In this order: each must outlive the ones after it.
     std::unique_ptr<nvinfer1::IRuntime> runtime_;
     std::unique_ptr<nvinfer1::ICudaEngine> engine_;
 #ifdef TRT_MAJOR_RTX
+    std::optional<RtxCache> cache_;
     std::unique_ptr<nvinfer1::IRuntimeConfig> config_;
+    mutable std::once_flag first_runner_;
 #endif
     mutable std::mutex making_context_;
 };

@@ -39,6 +39,21 @@ std::pair<int, int> fitted_size(long long width, long long height, const Spec& s
     return {side(std::nearbyint(width * scale)), side(std::nearbyint(height * scale))};
 }
 
+void append_taps(std::vector<Taps>& taps, int size, int fitted, bool is_x) {
+    // OpenCV inverts the scale that it is given, which can differ in the last bit.
+    const double step = 1 / (1.0 * fitted / size);
+    const auto weight = [](float share) { return static_cast<int>(std::rint(share * 2048.0f)); };
+    for (int index = 0; index < fitted; ++index) {
+        const float position = static_cast<float>((index + 0.5) * step - 0.5);
+        const int before = static_cast<int>(std::floor(position));
+        // Past an edge, it puts all the weight on one column, but blends a row with itself.
+        const bool outside = before < 0 || before >= size - 1;
+        const float fraction = is_x && outside ? 0.0f : position - before;
+        taps.push_back({std::clamp(before, 0, size - 1), std::clamp(before + 1, 0, size - 1),
+                        weight(1.0f - fraction), weight(fraction)});
+    }
+}
+
 }  // namespace
 
 std::ptrdiff_t row_bytes(const Image& image) {
@@ -83,24 +98,27 @@ Frame describe_frame(const Image& image, const Spec& spec) {
     frame.row_step = image.pitch;
     frame.column_step = layout.pixel_bytes;
     frame.channel_step = layout.channel_step;
-    frame.width = image.width;
-    frame.height = image.height;
     frame.left = centred ? (spec.width - width) / 2 : 0;
     frame.top = centred ? (spec.height - height) / 2 : 0;
     frame.fitted_width = width;
     frame.fitted_height = height;
-    // OpenCV inverts the scale that it is given, which can differ in the last bit.
-    frame.step_x = 1 / (1.0 * width / image.width);
-    frame.step_y = 1 / (1.0 * height / image.height);
     return frame;
 }
 
-Box to_source(const Box& box, const Frame& frame) {
+std::vector<Taps> resize_taps(const Image& image, const Frame& frame) {
+    std::vector<Taps> taps;
+    taps.reserve(frame.fitted_width + frame.fitted_height);
+    append_taps(taps, image.width, frame.fitted_width, true);
+    append_taps(taps, image.height, frame.fitted_height, false);
+    return taps;
+}
+
+Box to_source(const Box& box, const Image& image, const Frame& frame) {
     const auto map = [](double at, int start, double size, int fitted) {
         return static_cast<float>(std::clamp((at - start) * (size / fitted), 0.0, size));
     };
-    const auto x = [&](float at) { return map(at, frame.left, frame.width, frame.fitted_width); };
-    const auto y = [&](float at) { return map(at, frame.top, frame.height, frame.fitted_height); };
+    const auto x = [&](float at) { return map(at, frame.left, image.width, frame.fitted_width); };
+    const auto y = [&](float at) { return map(at, frame.top, image.height, frame.fitted_height); };
     return {x(box.left), y(box.top), x(box.right), y(box.bottom)};
 }
 

@@ -63,14 +63,17 @@ inline DeviceBytes allocate(std::size_t size) {
     return DeviceBytes{static_cast<unsigned char*>(address)};
 }
 
+inline PinnedBytes allocate_pinned(std::size_t size) {
+    void* address = nullptr;
+    check(cudaMallocHost(&address, size), "allocate pinned memory");
+    return PinnedBytes{static_cast<unsigned char*>(address)};
+}
+
 // Pinned host memory, and as much on the device.
 struct Mirror {
     Mirror() = default;
-    explicit Mirror(std::size_t bytes) : size(bytes), device(allocate(bytes)) {
-        void* address = nullptr;
-        check(cudaMallocHost(&address, bytes), "allocate pinned memory");
-        host.reset(static_cast<unsigned char*>(address));
-    }
+    explicit Mirror(std::size_t bytes)
+        : size(bytes), device(allocate(bytes)), host(allocate_pinned(bytes)) {}
 
     std::size_t size = 0;
     DeviceBytes device;

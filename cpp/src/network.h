@@ -1,13 +1,15 @@
 // What Model and Detector need from whatever runs the network.
 #pragma once
 
+#include <functional>
+
 #include "parameters.h"
 #include "spec.h"
 #include "yolo_deploy.hpp"
 
 namespace yolo_deploy::detail {
 
-// A batch's four outputs, in the runner's memory until its next run.
+// A batch's four outputs, in the runner's memory.
 struct Tables {
     const int* counts;
     const Box* boxes;
@@ -15,12 +17,16 @@ struct Tables {
     const int* classes;
 };
 
+// Takes each batch's outputs in turn, with its number of images. They last until it returns.
+using ReadTables = std::function<void(const Tables&, int count)>;
+
 // For one thread at a time. Its network outlives it.
 class Runner {
 public:
     virtual ~Runner() = default;
-    // At most the network's batch of checked images.
-    virtual Tables run(const Image* images, int count, const ThresholdValues& thresholds) = 0;
+    // Any number of checked images.
+    virtual void run(const std::vector<Image>& images, const ThresholdValues& thresholds,
+                     const ReadTables& read) = 0;
 };
 
 class Network {

@@ -97,11 +97,17 @@ public:
     explicit OnnxRunner(const OnnxNetwork& network)
         : network_(network), input_(network.spec.input_values()) {}
 
-    Tables run(const Image* image, int, const ThresholdValues& thresholds) override {
-        if (image->memory != Memory::host)
+    void run(const std::vector<Image>& images, const ThresholdValues& thresholds,
+             const ReadTables& read) override {
+        for (const Image& image : images) read(run_one(image, thresholds), 1);
+    }
+
+private:
+    Tables run_one(const Image& image, const ThresholdValues& thresholds) {
+        if (image.memory != Memory::host)
             throw Error(network_.source + " runs on the CPU, so it cannot read a device image. "
                                           "Use an engine, or copy the image to the host.");
-        fill_input(describe_frame(*image, network_.spec), network_.spec, input_.data());
+        fill_input(image, network_.spec, input_.data());
         try {
             infer(thresholds);
             return {output<int>(0), reinterpret_cast<const Box*>(output<float>(1)),
@@ -111,7 +117,6 @@ public:
         }
     }
 
-private:
     void infer(ThresholdValues thresholds) {
         const Spec& spec = network_.spec;
         const auto cpu = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);

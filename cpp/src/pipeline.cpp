@@ -1,53 +1,20 @@
 #include "pipeline.h"
 
 #include <algorithm>
-#include <cstring>
-#include <utility>
 
-#include "fitting.h"
 #include "launch.h"
+#include "staging.h"
 
 namespace yolo_deploy::detail {
 namespace {
 
-constexpr std::size_t kAlignment = 256;  // TensorRT's requirement for every tensor.
-constexpr std::size_t kMaxGraphs = 64;
+// Each batch size up to this has a graph, and so does the largest. At the sizes between, the GPU's
+// own work hides the cost of launching its kernels one by one.
+constexpr int kSmallBatch = 8;
+constexpr int kCaptureAttempts = 3;  // Another thread can spoil a capture by chance.
 
-std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
-
-// Where a part of this size starts. `end` moves past it.
-std::size_t reserve(std::size_t& end, std::size_t size) {
-    return std::exchange(end, end + round_up(size, kAlignment));
-}
-
-// A graph's copy has a fixed size. Rounding up by 1/8 at most lets near sizes share one.
-std::size_t upload_size(std::size_t size) {
-    std::size_t unit = 1;
-    while (size / unit >= 16) unit *= 2;
-    return round_up(size, unit);
-}
-
-std::size_t packed_bytes(const Image& image) {
-    if (image.memory == Memory::device) return 0;
-    const std::size_t plane = row_bytes(image) * image.height;
-    return image.chroma ? plane + plane / 2 : plane;
-}
-
-// Copies a host image without its padding, and describes where the upload will put it.
-Image pack(Image image, const Mirror& staging, std::size_t at) {
-    const std::ptrdiff_t bytes = row_bytes(image);
-    const auto copy_plane = [&](const void* plane, int rows) {
-        const unsigned char* uploaded = staging.device.get() + at;
-        for (int row = 0; row < rows; ++row, at += bytes)
-            std::memcpy(staging.host.get() + at,
-                        static_cast<const unsigned char*>(plane) + row * image.pitch, bytes);
-        return uploaded;
-    };
-    image.pixels = copy_plane(image.pixels, image.height);
-    if (image.chroma) image.chroma = copy_plane(image.chroma, image.height / 2);
-    image.pitch = bytes;
-    return image;
-}
+// TensorRT needs every tensor to start at a multiple of 256 bytes.
+std::size_t aligned(std::size_t size) { return (size + 255) / 256 * 256; }
 
 // A kernel that reads any other memory would end CUDA for the whole process.
 void require_readable(const void* address, int device) {
@@ -61,174 +28,143 @@ void require_readable(const void* address, int device) {
                     std::to_string(device) + ". Open the model with that `device`.");
 }
 
-// Only TensorRT-RTX can say beforehand.
-bool is_capturable([[maybe_unused]] nvinfer1::IExecutionContext& context,
-                   [[maybe_unused]] cudaStream_t stream) {
-#ifdef TRT_MAJOR_RTX
-    return context.isStreamCapturable(stream);
-#else
-    return true;
-#endif
-}
-
 }  // namespace
 
-Pipeline::Pipeline(const Engine& engine) : engine_(engine) {
-    const std::size_t batch = engine.batch;
-    for (auto& at : thresholds_at_) at = reserve(pixels_at_, sizeof(float) * batch);
-    frames_at_ = reserve(pixels_at_, sizeof(Frame) * batch);
-    std::size_t table_bytes = 0;
+Pipeline::Pipeline(const Spec& spec, int batch, int device, std::unique_ptr<GpuModel> model)
+    : spec_(spec), batch_(batch), device_(device), gpu_(std::make_unique<Resources>()) {
+    gpu_->model = std::move(model);
+    gpu_->stream = make_stream();
+    gpu_->uploads = make_stream();
+    gpu_->other_stream_ready = make_event();
+    for (std::size_t i = 0; i < tables_at_.size(); ++i) {
+        tables_at_[i] = table_bytes_;
+        table_bytes_ += aligned(4 * spec.output_values()[i] * batch);
+    }
+    for (Buffers& buffers : gpu_->buffers) {
+        buffers.results = allocate_pinned(table_bytes_);
+        buffers.done = make_event();
+    }
+    const std::size_t input_bytes = sizeof(float) * batch * spec.input_values();
+    const std::size_t column_bytes = aligned(sizeof(float) * batch);
+    gpu_->input = allocate(input_bytes);
+    gpu_->results = allocate(table_bytes_);
+    gpu_->thresholds = Mirror{bindings_.thresholds.size() * column_bytes};
+    bindings_.input = reinterpret_cast<float*>(gpu_->input.get());
+    for (std::size_t i = 0; i < bindings_.thresholds.size(); ++i)
+        bindings_.thresholds[i] =
+            reinterpret_cast<float*>(gpu_->thresholds.device.get() + i * column_bytes);
     for (std::size_t i = 0; i < tables_at_.size(); ++i)
-        tables_at_[i] = reserve(table_bytes, 4 * batch * engine.spec.output_values()[i]);
+        bindings_.outputs[i] = gpu_->results.get() + tables_at_[i];
 
-    const OnDevice current{engine.device};
-    auto gpu = std::make_unique<Resources>();
-    gpu->stream = make_stream();
-    gpu->image_ready = make_event();
-    gpu->staging = Mirror{pixels_at_};
-    gpu->results = Mirror{table_bytes};
-    gpu->input = allocate(sizeof(float) * batch * engine.spec.input_values());
-    gpu->scratch = allocate(std::max(engine.scratch_bytes(), kAlignment));
-    if (engine.label_bytes) gpu->labels = allocate(batch * engine.label_bytes);
-    gpu_ = std::move(gpu);
+    check(cudaMemsetAsync(bindings_.input, 0, input_bytes, gpu_->stream.get()), "clear the input");
+    set_thresholds(spec.thresholds);
+    for (int size = 1; size <= batch; ++size)
+        if (size <= kSmallBatch || size == batch) record(size);
 }
 
 Pipeline::~Pipeline() {
-    const OnDevice current{engine_.device};
+    const OnDevice current{device_};
     gpu_.reset();
 }
 
-Tables Pipeline::run(const Image* images, int count, const ThresholdValues& thresholds) {
-    const OnDevice current{engine_.device};
+void Pipeline::Resources::drain() const noexcept {
+    if (uploads) cudaStreamSynchronize(uploads.get());
+    if (stream) cudaStreamSynchronize(stream.get());
+}
+
+void Pipeline::record(int batch) {
+    const cudaStream_t stream = gpu_->stream.get();
+    const auto enqueue = [&] { gpu_->model->enqueue(batch, bindings_, stream); };
+    // A plain run comes first: loading kernels and allocating cannot happen during a capture.
+    enqueue();
+    check(cudaStreamSynchronize(stream), "run the network");
+    if (!gpu_->model->is_capturable(batch, stream)) return;
+    for (int attempt = 0; attempt < kCaptureAttempts && !gpu_->graphs.count(batch); ++attempt)
+        if (Graph graph = capture(stream, enqueue)) gpu_->graphs[batch] = std::move(graph);
+}
+
+void Pipeline::run(const std::vector<Image>& images, const ThresholdValues& thresholds,
+                   const ReadTables& read) {
+    if (images.empty()) return;
+    const OnDevice current{device_};
+    const std::size_t batches = (images.size() - 1) / batch_ + 1;
+    const auto size_of = [&](std::size_t index) {
+        return static_cast<int>(std::min<std::size_t>(batch_, images.size() - index * batch_));
+    };
     try {
-        launch(count, stage(images, count, thresholds));
+        set_thresholds(thresholds);
+        for (std::size_t next = 0; next <= batches; ++next) {
+            if (next < batches)
+                start(&images[next * batch_], size_of(next), gpu_->buffers[next % 2]);
+            if (next > 0) read(finish(gpu_->buffers[(next - 1) % 2]), size_of(next - 1));
+        }
     } catch (...) {
-        // The caller may free its images, and the next run rewrites the staging buffer.
-        cudaStreamSynchronize(gpu_->stream.get());
+        gpu_->drain();  // The caller may free its images, and the next run rewrites the buffers.
         throw;
     }
-    const auto table = [&](int index) -> const void* {
-        return gpu_->results.host.get() + tables_at_[index];
-    };
-    return {static_cast<const int*>(table(0)), static_cast<const Box*>(table(1)),
-            static_cast<const float*>(table(2)), static_cast<const int*>(table(3))};
 }
 
-std::string Pipeline::read_labels() {
-    const unsigned char black = 0;
-    const Image image = checked({&black, 1, 1, 0, Pixel::gray8});
-    run(&image, 1, engine_.spec.thresholds);
-    const OnDevice current{engine_.device};
-    std::string text(engine_.label_bytes, ' ');
-    check(cudaMemcpyAsync(text.data(), gpu_->labels.get(), text.size(), cudaMemcpyDeviceToHost,
-                          gpu_->stream.get()),
-          "download the labels");
-    synchronize();
-    return text;
+// Nothing is in flight between runs, so the pinned memory is free to be written.
+void Pipeline::set_thresholds(const ThresholdValues& values) {
+    if (thresholds_ == values) return;
+    thresholds_.reset();
+    const Mirror& mirror = gpu_->thresholds;
+    const std::size_t column_bytes = mirror.size / values.size();
+    for (std::size_t i = 0; i < values.size(); ++i)
+        std::fill_n(reinterpret_cast<float*>(mirror.host.get() + i * column_bytes),
+                    column_bytes / sizeof(float), values[i]);
+    check(cudaMemcpyAsync(mirror.device.get(), mirror.host.get(), mirror.size,
+                          cudaMemcpyHostToDevice, gpu_->stream.get()),
+          "upload the thresholds");
+    thresholds_ = values;
 }
 
-// Fills the pinned buffer, and returns how much of it to upload.
-std::size_t Pipeline::stage(const Image* images, int count, const ThresholdValues& thresholds) {
-    std::size_t end = pixels_at_;
-    for (int i = 0; i < count; ++i) end += packed_bytes(images[i]);
-    const std::size_t size = upload_size(end);
-    if (size > gpu_->staging.size) {
-        // Allocated first, so that a frame too large for memory leaves a working pipeline.
-        Mirror larger{size};
-        gpu_->recordings.clear();
-        gpu_->staging = std::move(larger);
+void Pipeline::start(const Image* images, int count, Buffers& buffers) {
+    const cudaStream_t stream = gpu_->stream.get();
+    const std::size_t size = stage(images, count, spec_, buffers.staging);
+    check(cudaMemcpyAsync(buffers.staging.device.get(), buffers.staging.host.get(), size,
+                          cudaMemcpyHostToDevice, gpu_->uploads.get()),
+          "upload the images");
+    for (const Image* image = images; image != images + count; ++image) {
+        if (image->memory != Memory::device) continue;
+        require_readable(image->pixels, device_);
+        if (image->chroma) require_readable(image->chroma, device_);
+        wait_for(static_cast<cudaStream_t>(image->stream));
     }
-    unsigned char* host = gpu_->staging.host.get();
-    for (std::size_t i = 0; i < thresholds.size(); ++i)
-        std::fill_n(reinterpret_cast<float*>(host + thresholds_at_[i]), count, thresholds[i]);
-    std::size_t at = pixels_at_;
-    for (int i = 0; i < count; at += packed_bytes(images[i++])) {
-        const bool on_device = images[i].memory == Memory::device;
-        if (on_device) wait_for(images[i]);
-        const Image image = on_device ? images[i] : pack(images[i], gpu_->staging, at);
-        reinterpret_cast<Frame*>(host + frames_at_)[i] = describe_frame(image, engine_.spec);
-    }
-    return size;
+    wait_for(gpu_->uploads.get());
+    const ResizeParameters resize{reinterpret_cast<Frame*>(buffers.staging.device.get()),
+                                  bindings_.input,
+                                  spec_.width,
+                                  spec_.height,
+                                  spec_.channels(),
+                                  spec_.color == Color::bgr,
+                                  spec_.pixel_scale,
+                                  spec_.pad_value};
+    check(enqueue_resize(resize, count, stream), "resize the images");
+    if (const auto graph = gpu_->graphs.find(count); graph != gpu_->graphs.end())
+        check(cudaGraphLaunch(graph->second.get(), stream), "launch the graph");
+    else
+        gpu_->model->enqueue(count, bindings_, stream);
+    check(cudaMemcpyAsync(buffers.results.get(), gpu_->results.get(), table_bytes_,
+                          cudaMemcpyDeviceToHost, stream),
+          "download the boxes");
+    check(cudaEventRecord(buffers.done.get(), stream), "mark the end of a batch");
 }
 
-void Pipeline::wait_for(const Image& image) {
-    require_readable(image.pixels, engine_.device);
-    if (image.chroma) require_readable(image.chroma, engine_.device);
-    const cudaEvent_t ready = gpu_->image_ready.get();
-    check(cudaEventRecord(ready, static_cast<cudaStream_t>(image.stream)), "use an image's stream");
+// Later work on our stream starts after what the other has queued. The host does not wait.
+void Pipeline::wait_for(cudaStream_t other) {
+    const cudaEvent_t ready = gpu_->other_stream_ready.get();
+    check(cudaEventRecord(ready, other), "use an image's stream");
     check(cudaStreamWaitEvent(gpu_->stream.get(), ready, 0), "wait for an image's stream");
 }
 
-void Pipeline::launch(int batch, std::size_t upload_bytes) {
-    auto& recordings = gpu_->recordings;
-    const auto known = std::find_if(recordings.begin(), recordings.end(), [&](const auto& made) {
-        return made.batch == batch && made.upload_bytes == upload_bytes;
-    });
-    const bool is_new = known == recordings.end();
-    if (!is_new) recordings.splice(recordings.begin(), recordings, known);
-    // A plain run comes first: loading kernels and allocating cannot happen during a capture.
-    if (is_new || !known->graph)
-        enqueue(batch, upload_bytes);
-    else
-        check(cudaGraphLaunch(known->graph.get(), gpu_->stream.get()), "launch the graph");
-    synchronize();
-
-    // Without plugins, NMS is a loop whose length the host must read from the GPU.
-    if (!is_new || !engine_.has_plugins) return;
-    Graph graph;
-    if (is_capturable(*gpu_->contexts[batch], gpu_->stream.get()))
-        graph = capture(gpu_->stream.get(), [&] { enqueue(batch, upload_bytes); });
-    if (!graph) forget_tensorrt_errors();
-    recordings.push_front({batch, upload_bytes, std::move(graph)});
-    if (recordings.size() > kMaxGraphs) recordings.pop_back();
-}
-
-void Pipeline::enqueue(int batch, std::size_t upload_bytes) {
-    const Spec& spec = engine_.spec;
-    const Mirror &staging = gpu_->staging, &results = gpu_->results;
-    const cudaStream_t stream = gpu_->stream.get();
-    nvinfer1::IExecutionContext& context = bound_context(batch);
-    check(cudaMemcpyAsync(staging.device.get(), staging.host.get(), upload_bytes,
-                          cudaMemcpyHostToDevice, stream),
-          "upload the images");
-    const ResizeParameters resize{reinterpret_cast<Frame*>(staging.device.get() + frames_at_),
-                                  reinterpret_cast<float*>(gpu_->input.get()),
-                                  spec.width,
-                                  spec.height,
-                                  spec.channels(),
-                                  spec.color == Color::bgr,
-                                  spec.pixel_scale,
-                                  spec.pad_value};
-    check(enqueue_resize(resize, batch, stream), "resize the images");
-    if (!context.enqueueV3(stream))
-        throw tensorrt_failure("TensorRT could not run " + engine_.source + ".");
-    check(cudaMemcpyAsync(results.host.get(), results.device.get(), results.size,
-                          cudaMemcpyDeviceToHost, stream),
-          "download the boxes");
-}
-
-// Bound each time, because the thresholds move when the staging buffer grows.
-nvinfer1::IExecutionContext& Pipeline::bound_context(int batch) {
-    auto& context = gpu_->contexts[batch];
-    if (!context) {
-        context = engine_.make_context(batch);
-        context->setDeviceMemoryV2(gpu_->scratch.get(), engine_.scratch_bytes());
-    }
-    const auto bind = [&](const char* name, void* address) {
-        if (!context->setTensorAddress(name, address))
-            throw tensorrt_failure("TensorRT could not bind " + std::string{name} + ".");
+Tables Pipeline::finish(const Buffers& buffers) const {
+    check(cudaEventSynchronize(buffers.done.get()), "finish running the network");
+    const auto table = [&](int index) -> const void* {
+        return buffers.results.get() + tables_at_[index];
     };
-    bind(kInput, gpu_->input.get());
-    for (std::size_t i = 0; i < kThresholdInputs.size() && !engine_.fixed_thresholds; ++i)
-        bind(kThresholdInputs[i], gpu_->staging.device.get() + thresholds_at_[i]);
-    for (std::size_t i = 0; i < kOutputs.size(); ++i)
-        bind(kOutputs[i], gpu_->results.device.get() + tables_at_[i]);
-    if (gpu_->labels) bind(kLabelsOutput, gpu_->labels.get());
-    return *context;
-}
-
-void Pipeline::synchronize() {
-    check(cudaStreamSynchronize(gpu_->stream.get()), "finish running the engine");
+    return {static_cast<const int*>(table(0)), static_cast<const Box*>(table(1)),
+            static_cast<const float*>(table(2)), static_cast<const int*>(table(3))};
 }
 
 }  // namespace yolo_deploy::detail

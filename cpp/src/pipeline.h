@@ -1,55 +1,76 @@
-// Upload, resize, engine and download as one CUDA graph: the twin of runtime/pipeline.py.
+// Upload, resize, network and download on a GPU: the twin of yolo_deploy/runtime/pipeline.py.
+//
+// The network with its decode and NMS is one CUDA graph, which reads and writes fixed addresses.
+// The steps around it use one of two sets of buffers in turn, so that a list's next batch can be
+// staged and uploaded while the one before it runs.
 #pragma once
 
-#include <list>
 #include <map>
 
-#include "engine.h"
 #include "gpu.h"
+#include "network.h"
 
 namespace yolo_deploy::detail {
 
-// The upload holds thresholds, frame geometry and pixels, so no graph depends on them.
+// Device memory for a batch of the artifact's inputs and outputs.
+struct Bindings {
+    float* input;
+    std::array<float*, 3> thresholds;
+    std::array<void*, 4> outputs;
+};
+
+// What runs from those inputs to those outputs. It is made and destroyed with its GPU current.
+class GpuModel {
+public:
+    virtual ~GpuModel() = default;
+    virtual void enqueue(int batch, const Bindings& bindings, cudaStream_t stream) = 0;
+    // It is asked after one plain run at that batch size.
+    virtual bool is_capturable(int batch, cudaStream_t stream) = 0;
+};
+
 class Pipeline final : public Runner {
 public:
-    explicit Pipeline(const Engine& engine);
+    // The GPU must be current. Every graph is recorded here: during a capture, CUDA refuses to let
+    // any other thread of the application synchronise the device.
+    Pipeline(const Spec& spec, int batch, int device, std::unique_ptr<GpuModel> model);
     ~Pipeline() override;
 
-    Tables run(const Image* images, int count, const ThresholdValues& thresholds) override;
-
-    // The JSON in the engine's labels output.
-    std::string read_labels();
+    void run(const std::vector<Image>& images, const ThresholdValues& thresholds,
+             const ReadTables& read) override;
 
 private:
-    struct Recording {
-        int batch;
-        std::size_t upload_bytes;
-        Graph graph;  // Null where the engine cannot be captured.
+    struct Buffers {
+        Mirror staging;
+        PinnedBytes results;
+        Event done;
     };
 
-    // All that must be freed while the engine's GPU is current.
+    // All that must be freed while the GPU is current.
     struct Resources {
-        Stream stream;
-        Event image_ready;
-        Mirror staging, results;
-        DeviceBytes input, scratch, labels;
-        // One for each batch size, since a change of shape spoils the graphs captured before it.
-        // They never run at once, so they share the scratch memory.
-        std::map<int, std::unique_ptr<nvinfer1::IExecutionContext>> contexts;
-        std::list<Recording> recordings;  // The most recently used first.
+        ~Resources() { drain(); }
+        void drain() const noexcept;
+
+        Stream stream, uploads;
+        Event other_stream_ready;
+        DeviceBytes input, results;
+        Mirror thresholds;
+        std::array<Buffers, 2> buffers;
+        std::unique_ptr<GpuModel> model;
+        std::map<int, Graph> graphs;
     };
 
-    std::size_t stage(const Image* images, int count, const ThresholdValues& thresholds);
-    void wait_for(const Image& image);
-    void launch(int batch, std::size_t upload_bytes);
-    void enqueue(int batch, std::size_t upload_bytes);
-    nvinfer1::IExecutionContext& bound_context(int batch);
-    void synchronize();
+    void record(int batch);
+    void set_thresholds(const ThresholdValues& values);
+    void start(const Image* images, int count, Buffers& buffers);
+    void wait_for(cudaStream_t other);
+    Tables finish(const Buffers& buffers) const;
 
-    const Engine& engine_;
-    std::array<std::size_t, 3> thresholds_at_{};
-    std::size_t frames_at_ = 0, pixels_at_ = 0;
+    const Spec& spec_;
+    const int batch_, device_;
     std::array<std::size_t, 4> tables_at_{};
+    std::size_t table_bytes_ = 0;
+    Bindings bindings_{};
+    std::optional<ThresholdValues> thresholds_;  // Those that the GPU has.
     std::unique_ptr<Resources> gpu_;
 };
 

@@ -16,11 +16,11 @@ struct Row {
 
 // The frame comes by value, so that the compiler knows that the stores cannot change it.
 template <bool kIsNv12>
-void blend_row(Frame frame, const std::vector<Taps>& columns, int row, std::int16_t* planes) {
+void blend_row(Frame frame, int row, std::int16_t* planes) {
     if (kIsNv12 != (frame.chroma != nullptr)) return;  // Takes sample()'s branch out of the loop.
-    const std::size_t width = columns.size();
+    const std::size_t width = frame.fitted_width;
     for (std::size_t at = 0; at < width; ++at) {
-        const Taps x = columns[at];
+        const Taps x = frame.taps[at];
         int bgr[3];
         for (int c = 0; c < 3; ++c)
             bgr[c] = blend_columns(x, sample(frame, row, x.first, c),
@@ -31,12 +31,13 @@ void blend_row(Frame frame, const std::vector<Taps>& columns, int row, std::int1
 
 }  // namespace
 
-void fill_input(const Frame& frame, const Spec& spec, float* input) {
+void fill_input(const Image& image, const Spec& spec, float* input) {
+    Frame frame = describe_frame(image, spec);
+    const std::vector<Taps> taps = resize_taps(image, frame);
+    frame.taps = taps.data();
     const int width = frame.fitted_width;
     if (width != spec.width || frame.fitted_height != spec.height)
         std::fill_n(input, spec.input_values(), spec.pad_value);
-    std::vector<Taps> columns(width);
-    for (int at = 0; at < width; ++at) columns[at] = taps_at(at, frame.step_x, frame.width, true);
 
     // The two rows that an output row reads are neighbours, so parity keeps them apart.
     Row rows[2];
@@ -44,9 +45,8 @@ void fill_input(const Frame& frame, const Spec& spec, float* input) {
         Row& row = rows[index % 2];
         if (row.index != index) {
             row.index = index;
-            row.planes.resize(3 * columns.size());
-            (frame.chroma ? blend_row<true> : blend_row<false>)(frame, columns, index,
-                                                                row.planes.data());
+            row.planes.resize(std::size_t{3} * width);
+            (frame.chroma ? blend_row<true> : blend_row<false>)(frame, index, row.planes.data());
         }
         return row.planes.data();
     };
@@ -54,7 +54,7 @@ void fill_input(const Frame& frame, const Spec& spec, float* input) {
     const std::size_t plane = std::size_t{1} * spec.width * spec.height;
     const float scale = spec.pixel_scale;
     for (int row = 0; row < frame.fitted_height; ++row) {
-        const Taps y = taps_at(row, frame.step_y, frame.height, false);
+        const Taps y = taps[width + row];
         const std::int16_t *first = blended(y.first), *second = blended(y.second);
         const auto level = [=](int channel, int at) {
             return blend_rows(y, first[channel * width + at], second[channel * width + at]);

@@ -1,4 +1,4 @@
-# tests/test_cpp*.py run all but the last.
+# tests/test_cpp*.py run all but the last. One of them builds check_pipeline.cpp by itself.
 find_package(Threads REQUIRED)
 
 add_executable(check-api check_api.cpp ../cli/known_leaks.cpp)

@@ -20,6 +20,6 @@ int main(int, char** words) {
     spec.pixel_scale = 1.0f / 255;
     spec.pad_value = 0.5f;
     std::vector<float> input(spec.input_values());
-    detail::fill_input(detail::describe_frame(detail::checked(image), spec), spec, input.data());
+    detail::fill_input(detail::checked(image), spec, input.data());
     std::cout.write(reinterpret_cast<char*>(input.data()), sizeof(float) * input.size());
 }

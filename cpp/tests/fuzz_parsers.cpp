@@ -28,7 +28,7 @@ void description(std::string_view text) {
     if (spec.input_values() > 10'000) return;
     const unsigned char pixels[7 * 3 * 3] = {};
     std::vector<float> input(spec.input_values());
-    fill_input(describe_frame(checked({pixels, 7, 3, 0}), spec), spec, input.data());
+    fill_input(checked({pixels, 7, 3, 0}), spec, input.data());
 }
 
 void labels(std::string_view text) { parse_labels(text, "file"); }

@@ -46,12 +46,12 @@ class Variant:
         if not engines:
             backend = open_backend(onnx, name, device, batch)
         else:
-            from yolo_deploy.engine.builder import BuildOptions, build_file
+            from yolo_deploy.building import build_file
+            from yolo_deploy.engine.builder import BuildOptions
 
             try:
                 if not engines[0].exists():
-                    with reporter.task(f"building {engines[0].name}", None):
-                        build_file(onnx, engines[0], BuildOptions(batch), gpu)
+                    build_file(onnx, engines[0], BuildOptions(batch), reporter, gpu)
                 backend = open_backend(engines[0], name, device, batch)
             except YoloDeployError as error:
                 # A TensorRT that does not suit this GPU must not cost the other rows.

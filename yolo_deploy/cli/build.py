@@ -6,11 +6,15 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, suggest, suggest_running, task
+from yolo_deploy.cli import output as reporter
+from yolo_deploy.cli.output import note, suggest, suggest_running
 
 
 def build(
     onnx: Annotated[Path, Argument(help="A file from `yolo-deploy export`.")],
+    fp16: Annotated[
+        bool, Option("--fp16", help="Run an FP32 file's network in FP16, which is faster.")
+    ] = False,
     batch: Annotated[int, Option(metavar="MAX", help="The largest batch.")] = 1,
     opt_batch: Annotated[
         int | None, Option(metavar="N", help="The batch to tune for. [default: the largest]")
@@ -38,12 +42,20 @@ def build(
     confidence: options.Confidence = None,
     iou: options.Iou = None,
     agnostic: options.Agnostic = None,
+    check: Annotated[
+        bool, Option(help="Where there is a GPU, compare the engine with the file on the CPU.")
+    ] = True,
+    save_onnx: Annotated[
+        Path | None,
+        Option(metavar="F.onnx", help="Also write the graph that TensorRT is given, for trtexec."),
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="F.engine", help="[default: NAME.engine]")
     ] = None,
 ) -> None:
     """Build a TensorRT engine with our decode and NMS plugins."""
-    from yolo_deploy.engine.builder import BuildOptions, build_file
+    from yolo_deploy.building import build_file
+    from yolo_deploy.engine.builder import BuildOptions
 
     flavor: Any = trt
     chosen = BuildOptions(
@@ -58,9 +70,11 @@ def build(
         confidence=confidence,
         iou=iou,
         agnostic=agnostic,
+        fp16=fp16,
+        save_onnx=save_onnx,
+        check=check,
     )
-    with task(f"building {onnx}"):
-        path, plan = build_file(onnx, output, chosen)
+    path, plan = build_file(onnx, output, chosen, reporter)
     print(path)
     note(f"{plan.spec.precision}, batches up to {batch}, {len(plan.content) / 1e6:.1f} MB.")
     note(f"It loads in {plan.loads_on}.")
@@ -69,6 +83,8 @@ def build(
         note(f"Its thresholds are fixed at confidence {fixed.confidence} and IoU {fixed.iou}.")
     if plan.embeds_plugins:
         note("It holds native code, which runs when it is loaded. We ask for --trust-engine.")
+    if plan.spec.precision == "fp32":
+        note("Add --fp16 for a faster engine.")
     note("Next, on that GPU:")
     if plan.embeds_plugins:
         suggest("detect", path, "photo.jpg", "--trust-engine")

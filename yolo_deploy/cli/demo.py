@@ -76,12 +76,12 @@ def _export(size: int, precision: "Precision", data: Path, folder: Path) -> Path
 
 
 def _build(files: list[Path]) -> bool:
-    from yolo_deploy.engine.builder import BuildOptions, build_file
+    from yolo_deploy.building import build_file
+    from yolo_deploy.engine.builder import BuildOptions
 
     try:
         for onnx in files:
-            with task(f"building {onnx.name}"):
-                engine, plan = build_file(onnx, onnx.with_suffix(".engine"), BuildOptions())
+            engine, plan = build_file(onnx, onnx.with_suffix(".engine"), BuildOptions(), reporter)
             note(f"{engine} loads in {plan.loads_on}.")
     except UnavailableError as error:
         note(f"No engine was built: {error}")

@@ -58,4 +58,4 @@ def export(
         f"{path.stat().st_size / 1e6:.1f} MB. Next:"
     )
     suggest_running(made.task, path)
-    suggest("build", path)
+    suggest("build", path, *(["--fp16"] if precision == "fp32" else []))

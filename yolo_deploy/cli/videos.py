@@ -46,7 +46,7 @@ def detect_videos(
 
     with ExitStack() as stack:
         advance = stack.enter_context(output.task("detecting", _total(videos), unit="frames"))
-        stream = FrameStream(videos, detector, detector.backend.batch, on_end, output)
+        stream = detector.stream_videos(videos, detector.thresholds, on_end, output)
         signals = stack.enter_context(_stopping_on_signals(stack.enter_context(stream)))
         for frame in stream:
             report(frame)

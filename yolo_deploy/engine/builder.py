@@ -1,23 +1,24 @@
 """An ONNX artifact -> a TensorRT engine."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from yolo_deploy.engine import ENGINE_SUFFIXES
+from yolo_deploy.cache import CacheEntry
 from yolo_deploy.engine.description import EngineDescription
 from yolo_deploy.engine.library import Flavor, TensorRt, installed_tensorrts, load_tensorrt
 from yolo_deploy.engine.plugin_library import find_plugin_library, load_plugin_library
 from yolo_deploy.engine.plugins import register_with
 from yolo_deploy.engine.rtx_alias import load_alias
-from yolo_deploy.engine.tail import swap_tail
 from yolo_deploy.errors import UnavailableError, YoloDeployError
-from yolo_deploy.files import PathLike, output_file, write_atomically
-from yolo_deploy.gpu.device import Device, first_device
-from yolo_deploy.graph.artifact import load_artifact, serialize
+from yolo_deploy.files import PathLike
+from yolo_deploy.gpu.device import Device
+from yolo_deploy.graph.artifact import serialize
+from yolo_deploy.graph.fp16 import to_fp32
 from yolo_deploy.spec import ModelSpec, check_batch
 
 _RTX_PORTABLE = (80, 86, 89, 120, 121)  # The SM versions that RTX builds for by default.
@@ -36,6 +37,9 @@ class BuildOptions:
     confidence: float | None = None
     iou: float | None = None
     agnostic: bool | None = None
+    fp16: bool = False
+    save_onnx: PathLike | None = None
+    check: bool = True
 
     def __post_init__(self) -> None:
         check_batch(self.batch)
@@ -60,33 +64,36 @@ class Plan:
     loads_on: str
     """Which TensorRT and which GPUs can load it."""
     embeds_plugins: bool = False
+    notes: tuple[str, ...] = ()
 
 
-def build(onnx: PathLike, *, output: PathLike | None = None, **options: Any) -> Path:
-    """Build an engine and return its path. The options are the fields of BuildOptions."""
-    return build_file(Path(onnx), output, BuildOptions(**options))[0]
+class _BuildError(YoloDeployError):
+    """The graph was parsed, and TensorRT found no way to run it."""
 
 
-def build_file(
-    onnx: Path, output: PathLike | None, options: BuildOptions, device: Device | None = None
-) -> tuple[Path, Plan]:
-    path = output_file(output or f"{onnx.stem}.engine", [onnx])
-    if path.suffix.lower() not in ENGINE_SUFFIXES:
-        raise YoloDeployError(
-            f"build writes an engine, so {path} must end in {' or '.join(ENGINE_SUFFIXES)}."
-        )
-    plan = build_plan(onnx, options, device or first_device())
-    write_atomically(path, plan.content)
-    return path, plan
-
-
-def build_plan(onnx: Path, options: BuildOptions, device: Device | None) -> Plan:
-    model, spec = load_artifact(onnx)
-    thresholds = spec.thresholds.override(options.confidence, options.iou, options.agnostic)
-    spec = replace(spec, thresholds=thresholds)
-    description = swap_tail(model, spec, options.plugins, options.thresholds_are_fixed)
-    content, loads_on = compile_network(model, description, options, device, onnx)
-    return Plan(content, spec, loads_on, options.embed_plugins and description.plugins)
+def build_plan(
+    model: ir.Model,
+    spec: ModelSpec,
+    description: EngineDescription,
+    options: BuildOptions,
+    device: Device | None,
+    onnx: Path,
+) -> Plan:
+    """Build the graph from `swap_tail`, which is left as it was finally built."""
+    notes = []
+    try:
+        content, loads_on = compile_network(model, description, options, device, onnx)
+    except _BuildError:
+        if spec.precision != "int8":
+            raise
+        # On Jetson Orin, TensorRT 10.16 finds no kernel for Q/DQ with FP16 scales.
+        to_fp32(model)
+        content, loads_on = compile_network(model, description, options, device, onnx)
+        notes.append("This TensorRT cannot mix INT8 with FP16, so the other layers run in FP32.")
+    if spec.precision == "int8" and choose_library(options.trt, device).is_rtx:
+        notes.append("TensorRT-RTX may run INT8 no faster than FP16. Compare them with `bench`.")
+    embeds_plugins = options.embed_plugins and description.plugins
+    return Plan(content, spec, loads_on, embeds_plugins, tuple(notes))
 
 
 def compile_network(
@@ -104,6 +111,8 @@ def compile_network(
             compiled = find_plugin_library(options.plugin_library)
         else:
             register_with(library)
+            if device:  # Classic TensorRT runs the plugins while it builds.
+                device.load_kernels()
         if library.is_rtx:
             load_alias()
     trt = library.api
@@ -124,9 +133,11 @@ def compile_network(
         if compiled and options.embed_plugins:
             config.plugins_to_serialize = [str(compiled)]
         gpus = _target(library, config, device)
-        content = builder.build_serialized_network(network, config)
+        with _timing_cache(library, config, gpus):
+            content = builder.build_serialized_network(network, config)
         if content is None:
-            raise library.failure(f"build {onnx}. If memory ran out, lower --batch")
+            failure = library.failure(f"build {onnx}. If memory ran out, lower --batch")
+            raise _BuildError(str(failure))
     return memoryview(content), f"{library.name} on {gpus}"
 
 
@@ -156,6 +167,22 @@ def _configure(library: TensorRt, builder: Any, network: Any, options: BuildOpti
         # An engine that allocates while it runs cannot be captured in a CUDA graph.
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     return config
+
+
+@contextmanager
+def _timing_cache(library: TensorRt, config: Any, gpu: str) -> Iterator[None]:
+    """Classic TensorRT times every kernel for every layer, unless an earlier build has done so."""
+    if library.is_rtx:
+        yield
+        return
+    entry = CacheEntry("tensorrt-timings", (library.name, gpu))
+    for stored in (entry.read() or b"", b""):  # It refuses timings from another CUDA or driver.
+        timings = config.create_timing_cache(stored)
+        if timings is not None and config.set_timing_cache(timings, False):
+            break
+    library.take_errors()
+    yield
+    entry.write(bytes(timings.serialize()))
 
 
 def _target(library: TensorRt, config: Any, device: Device | None) -> str:

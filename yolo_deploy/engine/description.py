@@ -37,7 +37,8 @@ class EngineDescription:
     def from_name(cls, name: str, source: object) -> "EngineDescription":
         for plugins, prefix in _PREFIXES.items():
             if name.startswith(prefix):
-                return cls(ModelSpec.from_json(name.removeprefix(prefix), source), plugins)
+                spec = ModelSpec.from_json(name.removeprefix(prefix), source, needs_labels=False)
+                return cls(spec, plugins)
         raise YoloDeployError(
             f"{source} does not describe its preprocessing. Make it with `yolo-deploy build`."
         )

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from yolo_deploy.errors import UnavailableError, YoloDeployError
@@ -12,16 +13,18 @@ Flavor = Literal["classic", "rtx"]
 
 _MODULE_AND_EXTRA = {"classic": ("tensorrt", "tensorrt"), "rtx": ("tensorrt_rtx", "rtx")}
 _OLDEST = {"classic": (10, 3), "rtx": (1, 7)}
+_JETSON_RELEASE = Path("/etc/nv_tegra_release")
 
 
 class TensorRt:
     def __init__(self, flavor: Flavor) -> None:
         module, extra = _MODULE_AND_EXTRA[flavor]
-        self.api = trt = require(module, extra)
+        self.api = trt = require(module, extra, _jetson_remedy(flavor))
         self.is_rtx = flavor == "rtx"
         self.name = f"TensorRT{'-RTX' if self.is_rtx else ''} {trt.__version__}"
         if tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST[flavor]:
-            raise UnavailableError(f"{self.name} is too old. Run {install_command(extra)}.")
+            remedy = _jetson_remedy(flavor) or f"Run {install_command(extra)}."
+            raise UnavailableError(f"{self.name} is too old. {remedy}")
         self._errors = errors = deque[str](maxlen=5)
 
         class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
@@ -44,6 +47,13 @@ class TensorRt:
         logged = self.take_errors()
         others = "".join(f"\n  {cause}" for cause in causes if cause.strip() not in logged)
         return YoloDeployError(f"{self.name} could not {what}.{logged}{others}")
+
+
+def _jetson_remedy(flavor: Flavor) -> str | None:
+    """A Jetson's TensorRT comes with JetPack, and our extras would install the wrong CUDA."""
+    if flavor != "classic" or not _JETSON_RELEASE.exists():
+        return None
+    return "Install JetPack 6.1 or later, and make your environment with --system-site-packages."
 
 
 @cache

@@ -6,8 +6,9 @@ from typing import Any
 
 from yolo_deploy.engine.fields import from_fields, to_fields
 from yolo_deploy.engine.library import Flavor, TensorRt, installed_tensorrts, load_tensorrt
+from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu import kernels
-from yolo_deploy.gpu.device import current_device
+from yolo_deploy.gpu.device import current_device, first_device
 from yolo_deploy.gpu.parameters import CANDIDATES
 
 VERSION = "1"
@@ -16,6 +17,8 @@ DECODE, NMS = "YoloDecode", "YoloNms"
 
 def register_plugins(trt: Flavor | None = None) -> None:
     """Call this before deserializing one of our engines with TensorRT's own Python API."""
+    if device := first_device():
+        device.load_kernels()
     for library in [load_tensorrt(trt)] if trt else installed_tensorrts():
         register_with(library)
 
@@ -23,15 +26,16 @@ def register_plugins(trt: Flavor | None = None) -> None:
 @cache
 def register_with(library: TensorRt) -> dict[str, Any]:
     """The creators by name. The cache keeps them alive, as the registry needs."""
-    creators = _creators(library.api)
+    creators = _creators(library)
     for creator in creators:
         # False means that a plugin library has already registered the name, which serves as well.
         library.api.get_plugin_registry().register_creator(creator, "")
     return {creator.name: creator for creator in creators}
 
 
-def _creators(trt: Any) -> list[Any]:
+def _creators(library: TensorRt) -> list[Any]:
     """The classes are made here because their bases depend on which TensorRT is in use."""
+    trt = library.api
     bases = (trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime)
     box_table_types = [trt.int32, trt.float32, trt.float32, trt.int32]
 
@@ -83,8 +87,12 @@ def _creators(trt: Any) -> list[Any]:
         def enqueue(
             self, tensors: Any, _: Any, inputs: Any, outputs: Any, workspace: int, stream: int
         ) -> None:
-            launch = partial(current_device().launch, stream)
-            self.run(launch, tensors, inputs, outputs, workspace)
+            try:
+                launch = partial(current_device().launch, stream)
+                self.run(launch, tensors, inputs, outputs, workspace)
+            except YoloDeployError as error:  # The bindings turn it into a bare status.
+                library.logger.log(trt.ILogger.ERROR, f"{self.NAME} failed: {error}")
+                raise
 
     class Decode(Plugin):
         NAME, SETTINGS = DECODE, kernels.DecodeSettings
@@ -121,7 +129,7 @@ def _creators(trt: Any) -> list[Any]:
         def run(self, launch: Any, tensors: Any, inputs: Any, outputs: Any, _: int) -> None:
             kernels.enqueue_nms(launch, self.settings, tensors[0].dims[0], inputs, outputs)
 
-    class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc]
+    class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc, name-defined]
         def __init__(self, plugin: Any) -> None:
             super().__init__()
             self.name, self.plugin_version, self.plugin_namespace = plugin.NAME, VERSION, ""

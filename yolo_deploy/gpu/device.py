@@ -1,9 +1,6 @@
 """A GPU through the CUDA driver, in the primary context that PyTorch and TensorRT also use."""
 
 import ctypes
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -24,6 +21,19 @@ def call(function: str, *arguments: Any) -> Any:
     return results[0] if results else None
 
 
+class Context:
+    """In a `with` block it is the thread's current context, and afterwards the caller's is."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    def __enter__(self) -> None:
+        call("cuCtxPushCurrent", self._handle)
+
+    def __exit__(self, *_: object) -> None:
+        call("cuCtxPopCurrent")
+
+
 class Device:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
@@ -38,18 +48,14 @@ class Device:
             )
         )
         self.architecture: int = 10 * major + minor
-        self._context = call("cuDevicePrimaryCtxRetain", handle)
-        self._module: Any = None
-        self._loading = threading.Lock()
+        self._context = Context(call("cuDevicePrimaryCtxRetain", handle))
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        """Make this the calling thread's device, and afterwards restore the caller's."""
-        call("cuCtxPushCurrent", self._context)
-        try:
-            yield
-        finally:
-            call("cuCtxPopCurrent")
+    def current(self) -> Context:
+        return self._context
+
+    def load_kernels(self) -> None:
+        """Compile the kernels now. Inside a plugin, TensorRT would hide why that failed."""
+        _library(self.architecture)
 
     def launch(
         self,
@@ -59,13 +65,23 @@ class Device:
         threads: int,
         parameters: ctypes.Structure,
     ) -> None:
-        with self._loading:
-            if self._module is None:
-                self._module = call("cuModuleLoadData", compile_kernels(self.architecture))
-        function = call("cuModuleGetFunction", self._module, kernel.encode())
-        pointers = (ctypes.c_void_p * 1)(ctypes.addressof(parameters))
+        function = _kernel(self.architecture, kernel)
+        pointer = ctypes.c_void_p(ctypes.addressof(parameters))
         shape = (*blocks, 1, threads, 1, 1)
-        call("cuLaunchKernel", function, *shape, 0, stream, ctypes.addressof(pointers), 0)
+        call("cuLaunchKernel", function, *shape, 0, stream, ctypes.addressof(pointer), 0)
+
+
+@cache
+def _library(architecture: int) -> Any:
+    """Unlike a module, a library serves every context, including one that a host has made."""
+    return call("cuLibraryLoadData", compile_kernels(architecture), None, None, 0, None, None, 0)
+
+
+@cache
+def _kernel(architecture: int, name: str) -> Any:
+    return driver().CUfunction(
+        int(call("cuLibraryGetKernel", _library(architecture), name.encode()))
+    )
 
 
 @cache

@@ -23,6 +23,7 @@ def box_table_bytes(batch: int, rows: int) -> list[int]:
 
 
 def decode_workspace_bytes(batch: int) -> int:
+    """Engines store this size, so the kernels may never need more."""
     return batch * (8 * c.KEY_CAPACITY + 4)
 
 
@@ -98,8 +99,10 @@ def enqueue_decode(
         head.bins, head.first_slot = settings.bins[index], p.slot_count
         p.slot_count += head.anchor_count * head.grid_width * head.grid_height
     launch("yolo_clear", (1, 1), 32, p)
-    launch("yolo_collect", (ceil(p.slot_count / c.TILE_THREADS), batch), c.TILE_THREADS, p)
+    launch("yolo_collect", (ceil(p.slot_count / c.TILE_SLOTS), batch), c.TILE_THREADS, p)
+    launch("yolo_rescan", (c.RESCAN_BLOCKS, batch), c.IMAGE_THREADS, p)
     launch("yolo_select", (batch, 1), c.IMAGE_THREADS, p)
+    launch("yolo_sort", (c.CANDIDATES // c.TILE_SLOTS, batch), c.TILE_THREADS, p)
 
 
 def enqueue_nms(

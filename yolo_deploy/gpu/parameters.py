@@ -1,13 +1,15 @@
 """The structures and constants of plugins/parameters.h. A test holds the two to one layout."""
 
-from ctypes import Structure, c_double, c_float, c_int, c_longlong, c_void_p
+from ctypes import Structure, c_float, c_int, c_longlong, c_void_p
 from typing import Any
 
 from yolo_deploy.spec import MAX_ANCHORS, MAX_HEADS
 
 CANDIDATES = 4096
 KEY_CAPACITY = 65536
+RESCAN_BLOCKS = KEY_CAPACITY // CANDIDATES
 TILE_THREADS = 256
+TILE_SLOTS = 32
 IMAGE_THREADS = 512
 
 
@@ -50,10 +52,9 @@ class NmsParameters(Structure):
 
 class Frame(Structure):
     _fields_ = (
-        *_fields(c_void_p, "pixels chroma"),
+        *_fields(c_void_p, "pixels chroma taps"),
         *_fields(c_longlong, "row_step column_step channel_step"),
-        *_fields(c_int, "width height left top fitted_width fitted_height"),
-        *_fields(c_double, "step_x step_y"),
+        *_fields(c_int, "left top fitted_width fitted_height"),
     )
 
 

@@ -1,6 +1,7 @@
 """A CUDA stream with the memory and graphs that belong to it. Use it inside `current()`."""
 
 import ctypes
+import struct
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ class Mirror:
     """Pinned host memory, and device memory of the same size."""
 
     host: NDArray[np.uint8]
+    host_address: int
     device: int
 
 
@@ -30,41 +32,51 @@ class Graph:
 
 class Stream:
     def __init__(self, device: Device) -> None:
-        self.device_name, self.ordinal, self.current = device.name, device.ordinal, device.current
+        self.device, self.current = device, device.current
         with device.current():
             flags = driver().CUstream_flags.CU_STREAM_NON_BLOCKING
             self.handle = int(call("cuStreamCreate", int(flags)))
-        self._event: int | None = None
+            self._owned: dict[tuple[str, int], None] = {("cuStreamDestroy", self.handle): None}
+            self._other_stream_ready = self.create_event()
         self.launch = partial(device.launch, self.handle)
-        self._owned: dict[tuple[str, int], None] = {("cuStreamDestroy", self.handle): None}
-        self.close = weakref.finalize(self, _release_all, device, self._owned)
+        self.close = weakref.finalize(self, _release_all, device, self.handle, self._owned)
         self.close.atexit = False  # The driver may already be gone, and frees it all anyway.
 
     def allocate(self, size: int) -> int:
         return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
 
-    def mirror(self, size: int) -> Mirror:
+    def mirror(self, size: int, device: int | None = None) -> Mirror:
+        """Allocate pinned memory, and device memory too unless its address is given."""
         address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
         host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
-        return Mirror(host, self.allocate(size))
+        return Mirror(host, address, device or self.allocate(size))
 
     def free(self, mirror: Mirror) -> None:
-        self._release("cuMemFreeHost", mirror.host.ctypes.data)
+        self._release("cuMemFreeHost", mirror.host_address)
         self._release("cuMemFree", mirror.device)
 
     def upload(self, mirror: Mirror, size: int) -> None:
-        call("cuMemcpyHtoDAsync", mirror.device, mirror.host.ctypes.data, size, self.handle)
+        call("cuMemcpyHtoDAsync", mirror.device, mirror.host_address, size, self.handle)
 
     def download(self, mirror: Mirror, size: int) -> None:
-        call("cuMemcpyDtoHAsync", mirror.host.ctypes.data, mirror.device, size, self.handle)
+        call("cuMemcpyDtoHAsync", mirror.host_address, mirror.device, size, self.handle)
+
+    def fill(self, address: int, value: float, count: int) -> None:
+        """Write `count` copies of an FP32 value."""
+        (bits,) = struct.unpack("I", struct.pack("f", value))
+        call("cuMemsetD32Async", address, bits, count, self.handle)
+
+    def create_event(self) -> int:
+        flags = driver().CUevent_flags.CU_EVENT_DISABLE_TIMING
+        return self._own("cuEventDestroy", call("cuEventCreate", int(flags)))
+
+    def record(self, event: int) -> None:
+        call("cuEventRecord", event, self.handle)
 
     def wait_for(self, other: int) -> None:
         """Later work here starts after what another stream has queued. The host does not wait."""
-        if self._event is None:
-            flags = driver().CUevent_flags.CU_EVENT_DISABLE_TIMING
-            self._event = self._own("cuEventDestroy", call("cuEventCreate", int(flags)))
-        call("cuEventRecord", self._event, other)
-        call("cuStreamWaitEvent", self.handle, self._event, 0)
+        call("cuEventRecord", self._other_stream_ready, other)
+        call("cuStreamWaitEvent", self.handle, self._other_stream_ready, 0)
 
     def require_readable(self, address: int) -> None:
         """A kernel that read another GPU's or context's memory would spoil CUDA for good."""
@@ -76,9 +88,9 @@ class Stream:
                 attribute.CU_POINTER_ATTRIBUTE_CONTEXT,
             )
         )
-        if ordinal != self.ordinal:
+        if ordinal != self.device.ordinal:
             raise YoloDeployError(
-                f"the image is on cuda:{ordinal}, and the model on cuda:{self.ordinal}."
+                f"the image is on cuda:{ordinal}, and the model on cuda:{self.device.ordinal}."
             )
         if context not in (0, int(call("cuCtxGetCurrent"))):  # Pooled memory has no context.
             raise YoloDeployError(
@@ -104,9 +116,11 @@ class Stream:
         finally:
             call("cuGraphDestroy", graph)
         return Graph(
-            partial(call, "cuGraphLaunch", executable, self.handle),
-            partial(self._release, "cuGraphExecDestroy", executable),
+            self.launcher(executable), partial(self._release, "cuGraphExecDestroy", executable)
         )
+
+    def launcher(self, executable: int) -> Callable[[], object]:
+        return partial(call, "cuGraphLaunch", executable, self.handle)
 
     def _own(self, destructor: str, resource: Any) -> int:
         self._owned[destructor, int(resource)] = None
@@ -117,7 +131,9 @@ class Stream:
         call(destructor, resource)
 
 
-def _release_all(device: Device, owned: dict[tuple[str, int], None]) -> None:
+def _release_all(device: Device, stream: int, owned: dict[tuple[str, int], None]) -> None:
     with device.current():
+        # An error here was raised by the call that caused it, and must not stop the release.
+        driver().cuStreamSynchronize(stream)
         for destructor, resource in reversed(owned):
             call(destructor, resource)

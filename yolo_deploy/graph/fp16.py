@@ -17,7 +17,7 @@ def to_fp16(model: ir.Model) -> None:
         if value.dtype == FLOAT and (peak := np.abs(array_of(value)).max(initial=0)) > LARGEST_HALF:
             raise YoloDeployError(
                 f"{name} holds {peak:,.0f} once batch norm is folded in, and FP16 ends at "
-                f"{LARGEST_HALF:,.0f}. Export this model in FP32."
+                f"{LARGEST_HALF:,.0f}. Keep this model in FP32."
             )
     images = graph.inputs[0]
     cast = _cast(images, HALF)

@@ -1,5 +1,6 @@
-"""An image that is already in GPU memory, as PyTorch, CuPy and PyCUDA describe it."""
+"""An image that is already in GPU memory, as the CUDA array interface or DLPack describes it."""
 
+import ctypes
 import sys
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from yolo_deploy.errors import YoloDeployError
 
 _LEGACY_DEFAULT_STREAM = 1
+_DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
+_DLPACK_TYPES = {0: "i", 1: "u", 2: "f"}
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,14 @@ class DeviceImage:
 
 
 def device_image(array: Any) -> DeviceImage | None:
+    """Return None for anything that is not in a GPU's memory."""
     if (interface := getattr(array, "__cuda_array_interface__", None)) is None:
-        return None
+        place = getattr(array, "__dlpack_device__", None)
+        if place is None or place()[0] not in _DLPACK_CUDA_DEVICES:
+            return None
+        # The producer makes that stream wait for its work. The capsule keeps the memory alive.
+        array = array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
+        interface = _dlpack_interface(array)
     shape = tuple(map(int, interface["shape"]))
     sides = (*shape, 1) if len(shape) == 2 else shape
     if len(sides) != 3 or sides[2] not in (1, 3, 4) or 0 in sides:
@@ -46,6 +55,32 @@ def device_image(array: Any) -> DeviceImage | None:
     strides = (*strides[:2], 0 if channels == 1 else strides[2])
     address, stream = int(interface["data"][0]), _stream(array, interface)
     return DeviceImage(address, (height, width, 3), strides, stream, array)
+
+
+class _DlTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def _dlpack_interface(capsule: object) -> dict[str, Any]:
+    """DLPack counts strides in elements, which for uint8 are bytes."""
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(_DlTensor), ctypes.py_object, ctypes.c_char_p)
+    tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
+    return {
+        "data": (tensor.data + tensor.byte_offset, True),
+        "shape": tensor.shape[: tensor.ndim],
+        "strides": tensor.strides[: tensor.ndim] if tensor.strides else None,
+        "typestr": f"<{_DLPACK_TYPES.get(tensor.type_code, 'V')}{tensor.bits * tensor.lanes // 8}",
+    }
 
 
 def _stream(array: Any, interface: dict[str, Any]) -> int:

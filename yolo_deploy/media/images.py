@@ -19,7 +19,11 @@ class DeviceArray(Protocol):
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
 
 
-ImageSource = PathLike | NDArray[Any] | DeviceArray
+class DlpackArray(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+ImageSource = PathLike | NDArray[Any] | DeviceArray | DlpackArray
 
 MAX_PIXELS = 2**28  # Above a 200-megapixel phone's, and its bytes can be counted in 31 bits.
 
@@ -64,7 +68,9 @@ def as_image(source: ImageSource) -> Image:
         pixels = (pixels >> 8).astype(np.uint8)
     if pixels.dtype != np.uint8:
         raise YoloDeployError(f"an image must hold uint8 values, 0 to 255, not {pixels.dtype}.")
-    return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else pixels[..., :3]
+    if pixels.shape[2] == 1:
+        return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR), np.uint8)
+    return pixels[..., :3]
 
 
 def _check_size(width: int, height: int, name: object) -> None:

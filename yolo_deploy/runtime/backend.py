@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from numpy.typing import NDArray
 
@@ -39,12 +39,19 @@ class Backend(ABC):
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
         """Safe to call from several threads."""
 
-    def infer_from_device(
+    def submit(
         self, images: Sequence[Image | DeviceImage], thresholds: Thresholds
-    ) -> Tables:
-        raise YoloDeployError(
-            'the image is on a GPU, and the model on the CPU. Open it with device="cuda".'
-        )
+    ) -> Callable[[], Tables]:
+        """Start a batch, and return a function that waits for its results.
+
+        A GPU back end returns while the batch runs, so that the caller can prepare the next one.
+        """
+        if any(isinstance(image, DeviceImage) for image in images):
+            raise YoloDeployError(
+                'the image is on a GPU, and the model on the CPU. Open it with device="cuda".'
+            )
+        tables = self.infer(cast(Sequence[Image], images), thresholds)
+        return lambda: tables
 
     @abstractmethod
     def stages(self, images: Sequence[Image]) -> Stages:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from yolo_deploy.cache import CacheEntry
 from yolo_deploy.engine.library import TensorRt
 from yolo_deploy.gpu.stream import Stream
 
@@ -13,6 +14,10 @@ class Contexts:
         self._library, self._engine = library, engine
         self._scratch = (stream.allocate(size := engine.device_memory_size_v2), size)
         self._made: dict[int, Any] = {}
+        self._jit_cache: Any = None
+        # TensorRT looks up each kernel by its content, so engines that share a key do no harm.
+        self._entry = CacheEntry("rtx-kernels", (library.name, stream.device.name, engine.name))
+        self._saved_contexts = 0
         self._setting = self._choose_setting()
 
     def for_batch(self, batch: int) -> Any:
@@ -28,9 +33,16 @@ class Contexts:
             self._made[batch] = context
         return self._made[batch]
 
+    def save_kernels(self) -> None:
+        """Keep what TensorRT-RTX has compiled, which it would compile again in every process."""
+        if self._jit_cache is not None and len(self._made) > self._saved_contexts:
+            self._entry.write(bytes(self._jit_cache.serialize()))
+            self._saved_contexts = len(self._made)
+
     def release(self) -> None:
+        self.save_kernels()
         self._made.clear()
-        self._setting = self._engine = None
+        self._setting = self._jit_cache = self._engine = None
 
     def _choose_setting(self) -> Any:
         trt = self._library.api
@@ -42,4 +54,8 @@ class Contexts:
         # By default the fast kernels arrive later, and a graph would keep the slow ones.
         eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
         config.dynamic_shapes_kernel_specialization_strategy = eager
+        self._jit_cache = config.create_runtime_cache()
+        if stored := self._entry.read():
+            self._jit_cache.deserialize(stored)  # It ignores a cache from another driver or GPU.
+        config.set_runtime_cache(self._jit_cache)
         return config

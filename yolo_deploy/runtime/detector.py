@@ -1,7 +1,7 @@
 """Images in, boxes out."""
 
 import os
-from dataclasses import asdict
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, overload
@@ -12,11 +12,12 @@ from yolo_deploy.files import PathLike
 from yolo_deploy.media.finding import SUFFIXES
 from yolo_deploy.media.fitting import Placement
 from yolo_deploy.media.images import Image, ImageSource
+from yolo_deploy.media.video import Video
 from yolo_deploy.media.video_sources import as_video
-from yolo_deploy.progress import LogReporter
+from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.runtime.backend import Backend
 from yolo_deploy.runtime.runner import Runner, Several
-from yolo_deploy.runtime.streaming import FrameStream, raise_failure
+from yolo_deploy.runtime.streaming import FrameStream, OnEnd, raise_failure
 from yolo_deploy.spec import Thresholds
 
 
@@ -106,8 +107,16 @@ class Detector(Runner):
             (sources,) = sources
         if not sources:
             raise YoloDeployError("a stream needs at least one source.")
-        videos, detect = [*map(as_video, sources)], partial(self, **asdict(thresholds))
-        return FrameStream(videos, detect, self.backend.batch, raise_failure, LogReporter())  # type: ignore[arg-type]
+        return self.stream_videos(
+            [*map(as_video, sources)], thresholds, raise_failure, LogReporter()
+        )
+
+    def stream_videos(
+        self, videos: Sequence[Video], thresholds: Thresholds, on_end: OnEnd, reporter: Reporter
+    ) -> FrameStream:
+        """As `stream`, for a caller that has opened the sources and handles their failures."""
+        submit = partial(self._submit, rgb=False, thresholds=thresholds, read=self._detections)
+        return FrameStream(videos, submit, self.backend.batch, on_end, reporter)
 
     def _check(self, thresholds: Thresholds) -> None:
         if self.backend.fixed_thresholds and thresholds != (fixed := self.spec.thresholds):

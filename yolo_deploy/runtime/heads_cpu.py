@@ -24,16 +24,16 @@ class HeadsCpu(Backend):
     device = "cpu"
 
     def __init__(self, heads: Callable[[Array], list[Array]], spec: ModelSpec, batch: int) -> None:
-        self._heads, self.spec, self.batch = heads, spec, batch
+        self.heads, self.spec, self.batch = heads, spec, batch
         self._tail = CpuTail(spec) if spec.heads else None
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
-        heads = self._heads(network_input(images, self.spec))
+        heads = self.heads(network_input(images, self.spec))
         return self._tail(heads, thresholds) if self._tail else heads
 
     def stages(self, images: Sequence[Image]) -> Stages:
         prepare = partial(network_input, images, self.spec)
-        network = partial(self._heads, prepare())
+        network = partial(self.heads, prepare())
         tail = partial(self._tail, network(), self.spec.thresholds) if self._tail else None
         return Stages(prepare, network, tail)
 

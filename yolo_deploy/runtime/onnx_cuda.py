@@ -13,7 +13,7 @@ from yolo_deploy.errors import UnavailableError
 from yolo_deploy.extras import install_command
 from yolo_deploy.gpu.stream import Graph, Stream
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
-from yolo_deploy.runtime.pipeline import Addresses, RawHeadPipeline
+from yolo_deploy.runtime.pipeline import RawHeadPipeline
 from yolo_deploy.runtime.sessions import onnxruntime, open_session
 from yolo_deploy.spec import INPUT
 
@@ -42,7 +42,6 @@ def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
 
 class OnnxCuda(RawHeadPipeline):
     name = "onnxruntime"
-    memory = "cuda"
 
     def __init__(self, path: Path, stream: Stream, batch: int) -> None:
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
@@ -51,28 +50,28 @@ class OnnxCuda(RawHeadPipeline):
         remove_tail(model, spec)
         self._type = np.dtype(np.float16 if self.heads_are_half else np.float32)
         with stream.current():
-            self._session = self.open_session(model)
+            self._session = open_cuda_session(
+                model, stream.device.ordinal, user_compute_stream=stream.handle
+            )
             self._shapes = [output.shape[1:] for output in self._session.get_outputs()]
             sizes = (batch * math.prod(shape) * self._type.itemsize for shape in self._shapes)
             if spec.heads:
                 self.heads = [stream.allocate(size) for size in sizes]
+        self.warm_up()
 
-    def open_session(self, model: Any) -> Any:
-        return open_cuda_session(model, self.stream.ordinal, user_compute_stream=self.stream.handle)
-
-    def enqueue_network(self, batch: int, addresses: Addresses) -> None:
+    def enqueue_network(self, batch: int) -> None:
         binding, spec = self._session.io_binding(), self.spec
-        place = (self.memory, self.stream.ordinal)
+        place = ("cuda", self.stream.device.ordinal)
         shape = (batch, spec.channels, spec.height, spec.width)
-        binding.bind_input(INPUT, *place, np.float32, shape, addresses[INPUT])
+        binding.bind_input(INPUT, *place, np.float32, shape, self.addresses[INPUT])
         outputs = zip(spec.network_outputs, self._shapes, self.heads, strict=True)
         for name, sides, address in outputs:
             binding.bind_output(name, *place, self._type.type, (batch, *sides), address)
         self._session.run_with_iobinding(binding)
 
-    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
         """ONNX Runtime allocates and synchronises as it runs, so it cannot be captured."""
-        return Graph(enqueue)
+        return None
 
     def release_network(self) -> None:
         self._session = None

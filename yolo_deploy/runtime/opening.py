@@ -73,14 +73,14 @@ def open_backend(
         return OnnxCpu(path, batch or 1, threads)
 
     # These need the graph libraries, which are slow to import.
-    from yolo_deploy.engine.cache import cached_plan
+    from yolo_deploy.runtime.engine_cache import cached_engine
     from yolo_deploy.runtime.onnx_cuda import OnnxCuda
     from yolo_deploy.runtime.tensorrt import TensorRtEngine
 
     if backend == "onnxruntime":
         return OnnxCuda(path, Stream(gpu), batch or 1)
     if plan is None:
-        return TensorRtEngine(cached_plan(path, batch or 1, gpu), path, Stream(gpu), batch)
+        return cached_engine(path, batch or 1, gpu)
     return TensorRtEngine(plan, path, Stream(gpu), batch, trust_engine)
 
 

@@ -1,25 +1,32 @@
-"""Upload, resize, network, decode, NMS and download as one CUDA graph, whoever runs the network."""
+"""Upload, resize, network, decode, NMS and download on a GPU, whoever runs the network.
 
-import ctypes
+The network with its decode and NMS is one CUDA graph, which reads and writes fixed addresses. The
+steps around it use one of two sets of buffers in turn, so that a batch can be staged and uploaded
+while the one before it runs.
+"""
+
 import gc
+import logging
 import math
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, cycle
 
 import numpy as np
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu import kernels
-from yolo_deploy.gpu.parameters import CANDIDATES, Frame
-from yolo_deploy.gpu.stream import Graph, Stream
+from yolo_deploy.gpu.device import call
+from yolo_deploy.gpu.parameters import CANDIDATES
+from yolo_deploy.gpu.stream import Graph, Mirror, Stream
 from yolo_deploy.media.device_images import DeviceImage
-from yolo_deploy.media.fitting import Placement, visible_part
 from yolo_deploy.media.images import Image
 from yolo_deploy.runtime.backend import Backend, Stages, Tables
+from yolo_deploy.runtime.staging import Staging
 from yolo_deploy.spec import (
     CLASSIFIER_OUTPUT,
     DETECTION_OUTPUTS,
@@ -30,28 +37,227 @@ from yolo_deploy.spec import (
     detection_layouts,
 )
 
-Addresses = dict[str, int]
-"""Device memory by the name of the artifact's input or output."""
+Images = Sequence[Image | DeviceImage]
 
 ALIGNMENT = 256  # TensorRT's requirement for every tensor.
-MAX_GRAPHS = 64
+SMALL_BATCH = 8
+"""Each batch size up to this has a graph, and so does the largest. At the sizes between, the GPU's
+own work hides the cost of launching its kernels one by one."""
+CAPTURE_ATTEMPTS = 3
 _capturing = threading.Lock()
 
 
-def _aligned_offsets(sizes: Sequence[int]) -> list[int]:
-    """Where each part starts, and lastly where they all end."""
-    return [0, *accumulate(size + -size % ALIGNMENT for size in sizes)]
+@dataclass
+class _Job:
+    """A batch in flight. It holds its images, since the GPU reads a device image where it lies."""
+
+    images: Images
+    tables: Tables = ()
 
 
-def _upload_size(size: int) -> int:
-    """A graph's copy has a fixed size. Rounding up by 1/8 at most lets near sizes share one."""
-    return size + -size % (1 << max(size.bit_length() - 4, 0))
+@dataclass
+class _Buffers:
+    staging: Staging
+    results: Mirror
+    done: int
+    """An event that follows the download."""
+    job: _Job | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-def describe_frame(place: Placement, address: int, strides: Sequence[int]) -> Frame:
-    # OpenCV inverts the scale that it is given, which can differ in the last bit.
-    steps = 1 / (place.fitted_width / place.width), 1 / (place.fitted_height / place.height)
-    return Frame(address, None, *strides, *place, *steps)
+class Pipeline(Backend):
+    """A subclass runs the network, and ends its constructor with `warm_up`."""
+
+    def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
+        self.stream, self.spec, self.batch = stream, spec, batch
+        self.device, self.gpu = f"cuda:{stream.device.ordinal}", stream.device.name
+        stream.device.load_kernels()
+        probabilities = [("float32", (len(spec.labels),))]
+        self._tables = detection_layouts(spec.max_detections) if spec.heads else probabilities
+        sizes = (4 * batch * math.prod(sides) for _, sides in self._tables)
+        *self._tables_at, size = accumulate((n + -n % ALIGNMENT for n in sizes), initial=0)
+        self._uploads = Stream(stream.device)
+        with stream.current():
+            values = batch * spec.channels * spec.height * spec.width
+            self.addresses = {INPUT: stream.allocate(4 * values)}
+            """Device memory by the name of the artifact's input or output."""
+            stream.fill(self.addresses[INPUT], 0, values)
+            self.addresses |= {name: stream.allocate(4 * batch) for name in THRESHOLD_INPUTS}
+            results = stream.allocate(size)
+            tables = (results + at for at in self._tables_at)
+            self.addresses |= zip(spec.outputs, tables, strict=True)
+            self._buffers = [
+                _Buffers(Staging(stream, spec, batch), stream.mirror(size, results), event)
+                for event in (stream.create_event(), stream.create_event())
+            ]
+        self._turns = cycle(self._buffers)
+        self._thresholds: Thresholds | None = None
+        self.graphs: dict[tuple[str, int], Graph] = {}
+        """By the name of the method that was recorded, and the batch size."""
+        self._queueing = threading.Lock()
+        self._closed = False
+
+    @abstractmethod
+    def enqueue_model(self, batch: int) -> None:
+        """Queue the work from the network's input to the artifact's outputs."""
+
+    def enqueue_network(self, batch: int) -> None:
+        """Queue as little more than the network as this back end can run."""
+        self.enqueue_model(batch)
+
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
+        """Return None if this back end's work can never be recorded."""
+        return self.stream.capture(enqueue)
+
+    def release_network(self) -> None:
+        """Drop whatever uses the stream or its memory."""
+
+    def warm_up(self) -> None:
+        """Record every graph now. During a capture, CUDA refuses to let any other thread of the
+        application synchronise the device, so none may happen once frames are flowing."""
+        try:
+            with self.stream.current():
+                self._set_thresholds(self.spec.thresholds)
+                for batch in sorted({*range(1, min(self.batch, SMALL_BATCH) + 1), self.batch}):
+                    if not self._record(self.enqueue_model, batch):
+                        break
+        except BaseException:
+            with suppress(YoloDeployError):  # It would only hide the cause.
+                self.close()
+            raise
+
+    def infer(self, images: Images, thresholds: Thresholds) -> Tables:
+        return self.submit(images, thresholds)()
+
+    def submit(self, images: Images, thresholds: Thresholds) -> Callable[[], Tables]:
+        return self._submit(images, thresholds, self.enqueue_model)
+
+    def stages(self, images: Sequence[Image]) -> Stages:
+        self.infer(images, self.spec.thresholds)
+        return Stages(
+            lambda: self._submit(images, self.spec.thresholds, None)(),
+            self.alone(self.enqueue_network, len(images)),
+            None,
+        )
+
+    def alone(self, enqueue: Callable[[int], None], batch: int) -> Callable[[], None]:
+        """Return a function that runs one part on the last batch's data, and waits for it."""
+        with self._queueing, self.stream.current():
+            self._record(enqueue, batch)
+
+        def run() -> None:
+            with self._queueing, self.stream.current():
+                self._require_open()
+                self._run(enqueue, batch)
+                self.stream.synchronize()
+
+        return run
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for lock in (*(buffers.lock for buffers in self._buffers), self._queueing):
+                stack.enter_context(lock)
+            if self._closed:
+                return
+            self._closed = True
+            stack.enter_context(self.stream.current())
+            # These run last, and in the reverse order, even if a batch in flight has failed.
+            stack.callback(self.stream.close)
+            stack.callback(self._uploads.close)
+            stack.callback(self.release_network)
+            while self.graphs:
+                stack.callback(self.graphs.popitem()[1].destroy)
+            self.stream.synchronize()
+            for buffers in self._buffers:
+                self._collect(buffers)
+
+    def _submit(
+        self, images: Images, thresholds: Thresholds, enqueue: Callable[[int], None] | None
+    ) -> Callable[[], Tables]:
+        buffers, job = next(self._turns), _Job(images)
+        with buffers.lock, self.stream.current():
+            self._require_open()
+            self._collect(buffers)
+            size = buffers.staging.fill(images)
+            with self._queueing:
+                try:
+                    self._set_thresholds(thresholds)
+                    self._upload_and_resize(images, buffers.staging.mirror, size)
+                    if enqueue:
+                        self._run(enqueue, len(images))
+                        self.stream.download(buffers.results, len(buffers.results.host))
+                    self.stream.record(buffers.done)
+                    buffers.job = job
+                except BaseException:
+                    # What was queued still reads the buffers, which the next batch will rewrite.
+                    self._uploads.synchronize()
+                    self.stream.synchronize()
+                    raise
+
+        def wait() -> Tables:
+            with buffers.lock:
+                if buffers.job is job:
+                    with self.stream.current():
+                        self._collect(buffers)
+            return job.tables
+
+        return wait
+
+    def _collect(self, buffers: _Buffers) -> None:
+        """Wait for the job that is using these buffers, if any, and give it its own results."""
+        if job := buffers.job:
+            call("cuEventSynchronize", buffers.done)
+            job.tables = [
+                np.ndarray((len(job.images), *sides), dtype, buffers.results.host, at).copy()
+                for (dtype, sides), at in zip(self._tables, self._tables_at, strict=True)
+            ]
+            buffers.job = None
+
+    def _set_thresholds(self, thresholds: Thresholds) -> None:
+        if thresholds != self._thresholds:
+            self._thresholds = None  # An interruption below must not pass for the old values.
+            for name, value in thresholds.as_inputs().items():
+                self.stream.fill(self.addresses[name], value, self.batch)
+            self._thresholds = thresholds
+
+    def _upload_and_resize(self, images: Images, staged: Mirror, size: int) -> None:
+        stream = self.stream
+        self._uploads.upload(staged, size)
+        for image in images:
+            if isinstance(image, DeviceImage):
+                stream.require_readable(image.address)
+                stream.wait_for(image.stream)
+        stream.wait_for(self._uploads.handle)
+        network_input = self.addresses[INPUT]
+        kernels.enqueue_resize(stream.launch, self.spec, len(images), staged.device, network_input)
+
+    def _run(self, enqueue: Callable[[int], None], batch: int) -> None:
+        if graph := self.graphs.get((enqueue.__name__, batch)):
+            graph.replay()
+        else:
+            enqueue(batch)
+
+    def _record(self, enqueue: Callable[[int], None], batch: int) -> bool:
+        """Return whether there is a graph."""
+        if (key := (enqueue.__name__, batch)) in self.graphs:
+            return True
+        # A plain run comes first: compiling, tuning and allocating cannot happen in a capture.
+        enqueue(batch)
+        self.stream.synchronize()
+        for _ in range(CAPTURE_ATTEMPTS):  # Another thread can spoil a capture by chance.
+            try:
+                with _undisturbed():
+                    if graph := self.capture(batch, partial(enqueue, batch)):
+                        self.graphs[key] = graph
+                return graph is not None
+            except YoloDeployError as error:
+                reason = str(error)
+        logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", reason)
+        return False
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise YoloDeployError("this model is closed.")
 
 
 @contextmanager
@@ -68,154 +274,6 @@ def _undisturbed() -> Iterator[None]:
                 gc.enable()
 
 
-class Pipeline(Backend):
-    """The upload holds thresholds, frame geometry and pixels, so no graph depends on them."""
-
-    def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
-        self.stream, self.spec, self.batch = stream, spec, batch
-        self.device, self.gpu = f"cuda:{stream.ordinal}", stream.device_name
-        *self._thresholds_at, self._frames_at, self._pixels_at = _aligned_offsets(
-            [4 * batch] * len(THRESHOLD_INPUTS) + [ctypes.sizeof(Frame) * batch]
-        )
-        probabilities = [("float32", (len(spec.labels),))]
-        self._tables = detection_layouts(spec.max_detections) if spec.heads else probabilities
-        *self._tables_at, table_bytes = _aligned_offsets(
-            [4 * batch * math.prod(sides) for _, sides in self._tables]
-        )
-        with stream.current():
-            self._staging = stream.mirror(self._pixels_at)
-            self._results = stream.mirror(table_bytes)
-            self.images = stream.allocate(4 * batch * spec.channels * spec.height * spec.width)
-        self._graphs: dict[Hashable, Graph] = {}
-        self._lock = threading.Lock()
-        self._closed = False
-
-    @abstractmethod
-    def enqueue_model(self, batch: int, addresses: Addresses) -> None:
-        """From the network's input to the artifact's outputs."""
-
-    def enqueue_network(self, batch: int, addresses: Addresses) -> None:
-        """As little more than the network as this back end can run."""
-        self.enqueue_model(batch, addresses)
-
-    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
-        return self.stream.capture(enqueue)
-
-    def release_network(self) -> None:
-        """Drop whatever uses the stream or its memory."""
-
-    def infer(self, images: Sequence[Image | DeviceImage], thresholds: Thresholds) -> Tables:
-        batch = len(images)
-        with self._turn():
-            size = self._stage(images, thresholds)
-            self._run(self._graph(batch, size, lambda: self._enqueue(batch, size)))
-            return self._read_tables(batch)
-
-    infer_from_device = infer
-
-    def stages(self, images: Sequence[Image]) -> Stages:
-        batch = len(images)
-        self.infer(images, self.spec.thresholds)
-
-        def prepare() -> None:
-            with self._turn():
-                size = self._stage(images, self.spec.thresholds)
-                enqueue = partial(self._enqueue_resize, batch, size)
-                self._run(self._graph(batch, ("prepare", size), enqueue))
-
-        return Stages(prepare, self.alone(batch, self.enqueue_network), None)
-
-    def alone(self, batch: int, enqueue: Callable[[int, Addresses], None]) -> Callable[[], None]:
-        def run() -> None:
-            with self._turn():
-                part = enqueue.__name__
-                self._run(self._graph(batch, part, lambda: enqueue(batch, self._addresses())))
-
-        return run
-
-    def close(self) -> None:
-        with self._lock, self.stream.current():
-            self._closed = True
-            self.drop_graphs()
-            self.release_network()
-            self.stream.close()
-
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock, self.stream.current():
-            if self._closed:
-                raise YoloDeployError("this model is closed.")
-            yield
-
-    def _stage(self, images: Sequence[Image | DeviceImage], thresholds: Thresholds) -> int:
-        """Fill the pinned buffer, and return how much of it to upload."""
-        images = [visible_part(image, self.spec) for image in images]
-        sizes = (0 if isinstance(image, DeviceImage) else image.size for image in images)
-        *starts, end = accumulate(sizes, initial=self._pixels_at)
-        size = _upload_size(end)
-        if size > len(self._staging.host):
-            # Allocated first, so that a frame too large for memory leaves a working pipeline.
-            old, self._staging = self._staging, self.stream.mirror(size)
-            self.drop_graphs()
-            self.stream.free(old)
-        host = self._staging.host
-        for at, value in zip(self._thresholds_at, thresholds.as_inputs().values(), strict=True):
-            host[at : at + 4 * len(images)].view(np.float32).fill(value)
-        frames = (Frame * len(images)).from_address(host.ctypes.data + self._frames_at)
-        for index, (image, start) in enumerate(zip(images, starts, strict=True)):
-            if isinstance(image, DeviceImage):
-                address, strides = image.address, image.strides
-                self.stream.require_readable(address)
-                self.stream.wait_for(image.stream)
-            else:
-                address, strides = self._staging.device + start, (3 * image.shape[1], 3, 1)
-                host[start : start + image.size].reshape(image.shape)[...] = image
-            frames[index] = describe_frame(Placement.of(image, self.spec), address, strides)
-        return size
-
-    def _addresses(self) -> Addresses:
-        thresholds = (self._staging.device + at for at in self._thresholds_at)
-        tables = (self._results.device + at for at in self._tables_at)
-        names = (INPUT, *THRESHOLD_INPUTS, *self.spec.outputs)
-        return dict(zip(names, (self.images, *thresholds, *tables), strict=True))
-
-    def _enqueue(self, batch: int, upload_size: int) -> None:
-        self._enqueue_resize(batch, upload_size)
-        self.enqueue_model(batch, self._addresses())
-        self.stream.download(self._results, len(self._results.host))
-
-    def _enqueue_resize(self, batch: int, upload_size: int) -> None:
-        stream, staged = self.stream, self._staging.device
-        stream.upload(self._staging, upload_size)
-        frames = staged + self._frames_at
-        kernels.enqueue_resize(stream.launch, self.spec, batch, frames, self.images)
-
-    def _graph(self, batch: int, part: Hashable, enqueue: Callable[[], None]) -> Graph:
-        if (graph := self._graphs.pop((batch, part), None)) is None:
-            # A plain run first: compiling, tuning and allocating cannot happen during a capture.
-            self._run(Graph(enqueue))
-            with _undisturbed():
-                graph = self.capture(batch, enqueue)
-        self._graphs[batch, part] = graph
-        if len(self._graphs) > MAX_GRAPHS:
-            self._graphs.pop(next(iter(self._graphs))).destroy()
-        return graph
-
-    def _run(self, graph: Graph) -> None:
-        graph.replay()
-        self.stream.synchronize()
-
-    def drop_graphs(self) -> None:
-        while self._graphs:
-            self._graphs.popitem()[1].destroy()
-
-    def _read_tables(self, batch: int) -> Tables:
-        return [
-            np.ndarray((batch, *sides), dtype, self._results.host, at).copy()
-            for (dtype, sides), at in zip(self._tables, self._tables_at, strict=True)
-        ]
-
-
 class RawHeadPipeline(Pipeline):
     """For a network that ends at its heads: our kernels follow it, as the plugins would."""
 
@@ -228,29 +286,30 @@ class RawHeadPipeline(Pipeline):
         self._decode, self._nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
         self.heads_are_half = bool(spec.heads) and spec.precision != "fp32"
         if not spec.heads:
-            self.heads = [self._addresses()[CLASSIFIER_OUTPUT]]
+            self.heads = [self.addresses[CLASSIFIER_OUTPUT]]
             return
         with stream.current():
             self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
             self._candidates = [*map(stream.allocate, kernels.box_table_bytes(batch, CANDIDATES))]
 
     @abstractmethod
-    def enqueue_network(self, batch: int, addresses: Addresses) -> None: ...
+    def enqueue_network(self, batch: int) -> None: ...
 
-    def enqueue_model(self, batch: int, addresses: Addresses) -> None:
-        self.enqueue_network(batch, addresses)
+    def enqueue_model(self, batch: int) -> None:
+        self.enqueue_network(batch)
         if self.spec.heads:
-            self.enqueue_tail(batch, addresses)
+            self.enqueue_tail(batch)
 
     def stages(self, images: Sequence[Image]) -> Stages:
-        tail = self.alone(len(images), self.enqueue_tail) if self.spec.heads else None
-        return super().stages(images)._replace(decode_nms=tail)
+        stages = super().stages(images)
+        tail = self.alone(self.enqueue_tail, len(images)) if self.spec.heads else None
+        return stages._replace(decode_nms=tail)
 
-    def enqueue_tail(self, batch: int, addresses: Addresses) -> None:
-        confidence, iou, agnostic = (addresses[name] for name in THRESHOLD_INPUTS)
+    def enqueue_tail(self, batch: int) -> None:
+        confidence, iou, agnostic = (self.addresses[name] for name in THRESHOLD_INPUTS)
         launch, heads = self.stream.launch, [(at, self.heads_are_half) for at in self.heads]
         kernels.enqueue_decode(
             launch, self._decode, batch, heads, confidence, self._workspace, self._candidates
         )
-        tables = [addresses[name] for name in DETECTION_OUTPUTS]
+        tables = [self.addresses[name] for name in DETECTION_OUTPUTS]
         kernels.enqueue_nms(launch, self._nms, batch, [*self._candidates, iou, agnostic], tables)

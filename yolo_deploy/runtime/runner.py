@@ -69,15 +69,24 @@ class Runner:
         thresholds: Thresholds,
         read: Callable[..., Result],
     ) -> Result | list[Result]:
-        """`read` takes an image, and its row of each of the back end's tables."""
-        backend, results = self.backend, list[Result]()
-        sources = images if isinstance(images, list | tuple) else [images]
-        for start in range(0, len(sources), backend.batch):
-            batch: list[Any] = [_pixels(one, rgb) for one in sources[start : start + backend.batch]]
-            on_device = any(isinstance(image, DeviceImage) for image in batch)
-            tables = (backend.infer_from_device if on_device else backend.infer)(batch, thresholds)
-            results += map(read, batch, *tables)
-        return results if sources is images else results[0]
+        """Each batch starts before the one ahead of it is awaited, so that a GPU is never idle."""
+        if not isinstance(images, list | tuple):
+            return self._submit([images], rgb, thresholds, read)()[0]
+        step, results = self.backend.batch, list[Result]()
+        ahead: Callable[[], list[Result]] = list
+        for start in range(0, len(images), step):
+            started = self._submit(images[start : start + step], rgb, thresholds, read)
+            results += ahead()
+            ahead = started
+        return results + ahead()
+
+    def _submit(
+        self, sources: Several, rgb: bool, thresholds: Thresholds, read: Callable[..., Result]
+    ) -> Callable[[], list[Result]]:
+        """Start one batch. `read` takes an image, and its row of each of the back end's tables."""
+        batch = [_pixels(source, rgb) for source in sources]
+        tables = self.backend.submit(batch, thresholds)
+        return lambda: [*map(read, batch, *tables())]
 
 
 def _pixels(source: ImageSource, rgb: bool) -> Image | DeviceImage:

@@ -27,7 +27,9 @@ class Frame:
     """Seconds since its source's first frame."""
 
 
-Detect = Callable[[list[Image]], list[Detections]]
+Pending = Callable[[], list[Detections]]
+Submit = Callable[[list[Image]], Pending]
+"""Starts a batch, and returns a function that waits for its boxes."""
 OnEnd = Callable[[Feed, BaseException | None], None]
 
 
@@ -40,9 +42,9 @@ class FrameStream(Iterator[Frame]):
     """It stops when it ends, fails, is closed or is dropped."""
 
     def __init__(
-        self, videos: Sequence[Video], detect: Detect, batch: int, on_end: OnEnd, reporter: Reporter
+        self, videos: Sequence[Video], submit: Submit, batch: int, on_end: OnEnd, reporter: Reporter
     ) -> None:
-        self._worker, self._on_end = _Worker(videos, detect, batch, reporter), on_end
+        self._worker, self._on_end = _Worker(videos, submit, batch, reporter), on_end
         self.sources = self._worker.feeds.feeds
         self._ready: Iterator[Frame | End] = iter(())
         self.close = weakref.finalize(self, self._worker.close)
@@ -76,10 +78,10 @@ class FrameStream(Iterator[Frame]):
 
 class _Worker:
     def __init__(
-        self, videos: Sequence[Video], detect: Detect, batch: int, reporter: Reporter
+        self, videos: Sequence[Video], submit: Submit, batch: int, reporter: Reporter
     ) -> None:
         self.feeds = Feeds(videos, 2 * -(-batch // len(videos)) + 1, reporter)
-        self._detect, self._batch = detect, batch
+        self._submit, self._batch = submit, batch
         self._results = queue.SimpleQueue[Any]()
         # A result that waits grows stale, so only files are worked more than one batch ahead.
         self._room = threading.Semaphore(2 if all(video.is_local_file for video in videos) else 1)
@@ -87,11 +89,19 @@ class _Worker:
         self._thread.start()
 
     def next_batch(self) -> list[Frame | End]:
-        result: list[Frame | End] | BaseException = self._results.get()
-        self._room.release()
+        """The wait for the GPU is here, so that the worker can meanwhile start the next batch."""
+        result: tuple[list[Picture | End], Pending] | BaseException = self._results.get()
         if isinstance(result, BaseException):
             raise result
-        return result
+        items, wait = result
+        # A live frame that queued behind this batch would grow stale, so it is taken afterwards.
+        is_live = any(feed.is_live for feed in self.feeds.feeds)
+        if not is_live:
+            self._room.release()
+        found = iter(wait())
+        if is_live:
+            self._room.release()
+        return [_frame(i, next(found)) if isinstance(i, Picture) else i for i in items]
 
     def close(self) -> None:
         self.feeds.stop()
@@ -103,13 +113,11 @@ class _Worker:
     def _run(self) -> None:
         try:
             while self._room.acquire() and (items := self.feeds.take(self._batch)):
-                found = iter(self._detect([i.image for i in items if isinstance(i, Picture)]))
-                self._results.put(
-                    [_frame(i, next(found)) if isinstance(i, Picture) else i for i in items]
-                )
+                images = [item.image for item in items if isinstance(item, Picture)]
+                self._results.put((items, self._submit(images) if images else list))
         except BaseException as error:  # It is raised again in the caller's thread.
             self._results.put(error)
-        self._results.put([])
+        self._results.put(([], list))
 
 
 def _frame(picture: Picture, found: Detections) -> Frame:

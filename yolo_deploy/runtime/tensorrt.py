@@ -1,6 +1,5 @@
 """An engine on classic TensorRT or TensorRT-RTX."""
 
-import logging
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,8 +15,8 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file
 from yolo_deploy.gpu.stream import Graph, Stream
 from yolo_deploy.runtime.contexts import Contexts
-from yolo_deploy.runtime.pipeline import Addresses, Pipeline
-from yolo_deploy.spec import INPUT, THRESHOLD_INPUTS
+from yolo_deploy.runtime.pipeline import Pipeline
+from yolo_deploy.spec import INPUT, THRESHOLD_INPUTS, index_labels
 
 
 def read_plan(path: Path) -> bytes:
@@ -78,11 +77,24 @@ class TensorRtEngine(Pipeline):
             self._tensors = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
             self.fixed_thresholds = THRESHOLD_INPUTS[0] not in self._tensors
             largest = engine.get_tensor_profile_shape(INPUT, 0)[2][0]
-            super().__init__(stream, description.spec, min(batch or largest, largest))
+            spec, labels = description.spec, None
+            if not (spec.heads or spec.labels):
+                # A classifier's output must be sized before its labels can be read.
+                spec = replace(
+                    spec, labels=index_labels(engine.get_tensor_shape(spec.outputs[0])[1])
+                )
+            super().__init__(stream, spec, min(batch or largest, largest))
             self._contexts = Contexts(self._library, engine, stream)
-            self._own_outputs: Addresses = {}
             if LABELS_OUTPUT in self._tensors:
-                self.spec = replace(self.spec, labels=self._read_labels())
+                label_bytes = 4 * engine.get_tensor_shape(LABELS_OUTPUT)[1]
+                labels = stream.mirror(label_bytes, stream.allocate(label_bytes * self.batch))
+                self.addresses[LABELS_OUTPUT] = labels.device
+            self.warm_up()
+            self._contexts.save_kernels()
+            if labels:
+                stream.download(labels, len(labels.host))
+                stream.synchronize()
+                self.spec = replace(self.spec, labels=unpack_labels(labels.host.tobytes()))
 
     def tensors(self) -> list[tuple[str, bool, str, list[int]]]:
         """The name of each input and output, whether it is an input, its type and its shape."""
@@ -97,35 +109,22 @@ class TensorRtEngine(Pipeline):
             for name in self._tensors
         ]
 
-    def enqueue_model(self, batch: int, addresses: Addresses) -> None:
-        context, addresses = self._contexts.for_batch(batch), addresses | self._own_outputs
+    def enqueue_model(self, batch: int) -> None:
+        context, addresses = self._contexts.for_batch(batch), self.addresses
         bound = all(context.set_tensor_address(name, addresses[name]) for name in self._tensors)
         if not (bound and context.execute_async_v3(self.stream.handle)):
             raise self._library.failure("run the engine")
 
-    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
         # Without plugins, NMS is a loop whose length the host must read from the GPU.
         if self.spec.heads and not self._has_plugins:
-            return Graph(enqueue)
-        context, reason = self._contexts.for_batch(batch), "TensorRT-RTX declines it"
-        if not self._library.is_rtx or context.is_stream_capturable(self.stream.handle):
-            try:
-                return self.stream.capture(enqueue)
-            except YoloDeployError as error:
-                reason = str(error)
-        logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", reason)
-        return Graph(enqueue)
+            return None
+        context = self._contexts.for_batch(batch)
+        if self._library.is_rtx and not context.is_stream_capturable(self.stream.handle):
+            raise YoloDeployError("TensorRT-RTX cannot record this engine.")
+        return self.stream.capture(enqueue)
 
     def release_network(self) -> None:
         # In this order: each must outlive the ones before it.
         self._contexts.release()
         self._engine = self._runtime = None
-
-    def _read_labels(self) -> tuple[str, ...]:
-        size = 4 * self._engine.get_tensor_shape(LABELS_OUTPUT)[1]
-        labels = self.stream.mirror(size * self.batch)
-        self._own_outputs[LABELS_OUTPUT] = labels.device
-        self.infer([np.zeros((1, 1, 3), np.uint8)], self.spec.thresholds)
-        self.stream.download(labels, size)
-        self.stream.synchronize()
-        return unpack_labels(labels.host[:size].tobytes())

@@ -3,3 +3,5 @@
 from pathlib import Path
 
 CHECKPOINT = Path(__file__).with_name("shapes.pt")
+ARTIFACT = CHECKPOINT.with_suffix(".onnx")
+"""Its FP16 export, so that `doctor` can try a GPU on a machine with no torch."""

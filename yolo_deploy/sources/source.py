@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from yolo_deploy.extras import require
+from yolo_deploy.graph.artifact import load_fp32_network
 from yolo_deploy.graph.int8 import Tuning
 from yolo_deploy.graph.topology import Array
+from yolo_deploy.runtime.probing import Probe, layer_probe
 from yolo_deploy.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -36,6 +38,28 @@ class Source(ABC):
     @abstractmethod
     def layers(self, pixels: Array) -> dict[str, Array]:
         """Each convolution's result for one image, in order, by the name of its ONNX node."""
+
+
+class ArtifactSource(Source):
+    """One of our own ONNX files, with FP32 arithmetic on whatever it has rounded."""
+
+    title = "ONNX Runtime"
+
+    def __init__(self, path: Path, spec: ModelSpec) -> None:
+        self.spec, self.files = spec, (path,)
+
+    @cached_property
+    def _model(self) -> ir.Model:
+        return self.network()
+
+    def network(self) -> ir.Model:
+        return load_fp32_network(self.files[0])[0]
+
+    def heads(self, pixels: Array) -> list[Array]:
+        return [*Probe(self._model, self.spec.network_outputs)(pixels).values()]
+
+    def layers(self, pixels: Array) -> dict[str, Array]:
+        return layer_probe(self._model)(pixels)
 
 
 class TorchSource(Source):

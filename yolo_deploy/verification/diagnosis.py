@@ -11,10 +11,10 @@ from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import Image
 from yolo_deploy.runtime.heads_cpu import CpuTail, decode_every_box
+from yolo_deploy.runtime.tolerances import TOLERANCES, head_error
 from yolo_deploy.spec import Head, ModelSpec, Precision, Thresholds
 from yolo_deploy.verification.layers import Divergence, first_divergence, signal_to_noise
 from yolo_deploy.verification.stages import Stage
-from yolo_deploy.verification.tolerances import TOLERANCES, head_error
 
 _SETTINGS = {
     "color": "the colour order",

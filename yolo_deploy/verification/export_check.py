@@ -11,10 +11,10 @@ from yolo_deploy.media.scenes import probe_input
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.probing import layer_probe
 from yolo_deploy.runtime.sessions import open_session, runtime_errors
+from yolo_deploy.runtime.tolerances import TOLERANCES, head_error
 from yolo_deploy.sources import Source
 from yolo_deploy.spec import INPUT, Precision
 from yolo_deploy.verification.layers import first_divergence, signal_to_noise
-from yolo_deploy.verification.tolerances import TOLERANCES, head_error
 
 # The source sees the middle one of three images alone, so any mixing within a batch shows.
 BATCH, COMPARED = 3, slice(1, 2)
@@ -62,7 +62,7 @@ class ExportCheck:
                 what = "overflows" if error == np.inf else f"is off by {error:.0%} of an output"
                 raise YoloDeployError(
                     f"in FP16, {self._name} {what}, so it was not written."
-                    f"{self._whereabouts(model, precision)} Export it in FP32."
+                    f"{self._whereabouts(model, precision)} Keep it in FP32."
                 )
 
     def _error(self, model: ir.Model, pixels: Array, compared: slice) -> float:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from yolo_deploy.graph.topology import Array
+from yolo_deploy.runtime.tolerances import TOLERANCES
 from yolo_deploy.spec import Precision
-from yolo_deploy.verification.tolerances import TOLERANCES
 
 
 @dataclass(frozen=True)

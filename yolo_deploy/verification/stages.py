@@ -2,21 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-
-import onnx_ir as ir
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu.device import open_device
-from yolo_deploy.graph.artifact import load_fp32_network
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.heads_cpu import HeadsCpu
 from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
-from yolo_deploy.runtime.probing import Probe, layer_probe
 from yolo_deploy.sources import SourceOptions, load_source, options_for, own_options
+from yolo_deploy.sources.source import ArtifactSource
 from yolo_deploy.spec import ModelSpec
 
 Layers = Callable[[Array], dict[str, Array]]
@@ -71,17 +67,8 @@ def _artifact(path: Path, device: str | None) -> Stage:
     if is_engine(path):
         return Stage(str(path), backend, None, None)
 
-    @cache
-    def network() -> ir.Model:
-        return load_fp32_network(path)[0]
-
-    def heads(pixels: Array) -> list[Array]:
-        return [*Probe(network(), backend.spec.network_outputs)(pixels).values()]
-
-    def layers(pixels: Array) -> dict[str, Array]:
-        return layer_probe(network())(pixels)
-
-    return Stage(str(path), backend, heads, layers)
+    source = ArtifactSource(path, backend.spec)
+    return Stage(str(path), backend, source.heads, source.layers)
 
 
 def _engine_layers(onnx: Path, device: str) -> Layers:

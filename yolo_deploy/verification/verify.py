@@ -13,11 +13,11 @@ from yolo_deploy.media.images import Image, read_image
 from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.classifier import Classifier
 from yolo_deploy.runtime.detector import Detector
+from yolo_deploy.runtime.tolerances import TOLERANCES, coarser
 from yolo_deploy.spec import Precision, Thresholds
 from yolo_deploy.verification import diagnosis
 from yolo_deploy.verification.matching import Matches
 from yolo_deploy.verification.stages import Stage
-from yolo_deploy.verification.tolerances import TOLERANCES, coarser
 
 _FEW = 20
 _GROSS_SNR = 4  # Decibels. Sound INT8 layers have dipped to 7.

@@ -1,0 +1,58 @@
+"""The host's time to stage a frame in pinned memory, beside a plain copy of that frame."""
+
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from yolo_deploy.bench.timing import measure
+from yolo_deploy.gpu.device import open_device
+from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.media.images import as_image
+from yolo_deploy.runtime.staging import Staging
+from yolo_deploy.spec import ModelSpec
+
+FRAMES, ROUNDS, SECONDS = 4, 5, 0.02
+SIZES = ((640, 480), (1920, 1080), (3840, 2160))
+NETWORKS = (
+    ModelSpec("416", 416, 416, (), ()),
+    ModelSpec("608", 608, 608, (), ()),
+    ModelSpec("640, letterbox", 640, 640, (), (), fit="rounded-letterbox"),
+)
+
+
+def compare(stream: Stream, spec: ModelSpec, width: int, height: int) -> str:
+    random, staging = np.random.default_rng(0), Staging(stream, spec, 1)
+    bgr, bgra = (
+        cycle(random.integers(0, 256, (FRAMES, height, width, channels), np.uint8))
+        for channels in (3, 4)
+    )
+    pinned = stream.mirror(height * width * 4).host
+
+    def copy(frames: Any) -> None:
+        frame = next(frames).reshape(-1)
+        pinned[: len(frame)] = frame
+
+    def stage(frames: Any, step: int = 1) -> None:
+        staging.fill([as_image(next(frames))[..., ::step]])
+
+    works = [partial(copy, bgr), partial(stage, bgr), partial(stage, bgr, -1)]
+    works += [partial(copy, bgra), partial(stage, bgra)]
+    turns = [[measure(work, SECONDS).p50 for work in works] for _ in range(ROUNDS)]
+    three, as_bgr, as_rgb, four, as_bgra = 1000 * np.median(turns, 0)
+    cases = (("BGR", as_bgr, three), ("RGB", as_rgb, three), ("BGRA", as_bgra, four))
+    cells = (f"{name} {us:.0f} us ({us / plain:.2f} of a copy)" for name, us, plain in cases)
+    return f"{width}x{height} for {spec.name}: {', '.join(cells)}"
+
+
+def main() -> None:
+    stream = Stream(open_device(0))
+    with stream.current():
+        for size in SIZES:
+            for spec in NETWORKS:
+                print(compare(stream, spec, *size), flush=True)
+
+
+if __name__ == "__main__":
+    main()

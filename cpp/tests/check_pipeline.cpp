@@ -1,0 +1,212 @@
+// The GPU pipeline, staging and kernel launches, with no TensorRT. tests/test_cpp_pipeline.py
+// builds this for a real GPU or the simulated one, gives it an image, and checks the printed boxes.
+//
+// The network is the identity: the three planes of its input are read as the six of a `new_coords`
+// head with one class, so the boxes depend on every step before and after it.
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <future>
+#include <iostream>
+#include <iterator>
+#include <thread>
+
+#include "fitting.h"
+#include "launch.h"
+#include "pipeline.h"
+#include "settings.h"
+
+namespace {
+
+using namespace yolo_deploy;
+using namespace yolo_deploy::detail;
+using Bytes = std::vector<unsigned char>;
+using Rows = std::vector<std::array<float, 5>>;
+
+constexpr int kSide = 32, kWidth = 150, kHeight = 200, kBatch = 10, kRows = 300;
+constexpr ThresholdValues kThresholds{0.3f, 0.45f, 0.0f};
+
+void expect(bool condition, const std::string& what) {
+    if (!condition) throw std::runtime_error(what);
+    std::cerr << "ok: " << what << '\n';
+}
+
+class Identity final : public GpuModel {
+public:
+    void enqueue(int batch, const Bindings& bindings, cudaStream_t stream) override {
+        ++calls;
+        const DecodeSettings head{
+            {kSide, kSide}, {1}, {kNewCoords}, {kSide, kSide / 2}, {1}, {3, 3}, {1}, {1}, {0}};
+        DecodeParameters decode = head.parameters();
+        decode.heads[0].values = bindings.input;
+        decode.batch = batch;
+        decode.confidence = bindings.thresholds[0];
+        decode.out = table({parts_[0].get(), parts_[1].get(), parts_[2].get(), parts_[3].get()});
+        NmsParameters nms = NmsSettings{{kSide, kSide}, {kRows}, {0.0f}}.parameters();
+        nms.candidates = decode.out;
+        nms.iou = bindings.thresholds[1];
+        nms.agnostic = bindings.thresholds[2];
+        const Candidates kept = table(bindings.outputs);
+        nms.counts = kept.counts, nms.boxes = kept.boxes;
+        nms.scores = kept.scores, nms.classes = kept.classes;
+        check(enqueue_decode(decode, workspace_.get(), stream), "decode");
+        if (calls == fails_at) throw Error("the network failed.");
+        check(enqueue_nms(nms, batch, stream), "suppress");
+        check(cudaMemcpyAsync(last_input.get(), bindings.input, kInputBytes, cudaMemcpyDeviceToHost,
+                              stream),
+              "download the input");
+    }
+
+    bool is_capturable(int, cudaStream_t) override { return true; }
+
+    static constexpr std::size_t kInputBytes = sizeof(float) * 3 * kSide * kSide;
+    const PinnedBytes last_input = allocate_pinned(kInputBytes);
+    int calls = 0, fails_at = 0;
+
+private:
+    static Candidates table(const std::array<void*, 4>& parts) {
+        return {static_cast<int*>(parts[0]), static_cast<Box*>(parts[1]),
+                static_cast<float*>(parts[2]), static_cast<int*>(parts[3])};
+    }
+    static DeviceBytes part() { return allocate(sizeof(Box) * kCandidates * kBatch); }
+
+    const DeviceBytes workspace_ = allocate(decode_workspace_bytes(kBatch));
+    const DeviceBytes parts_[4] = {part(), part(), part(), part()};
+};
+
+struct Fixture {
+    explicit Fixture(Fit fit = Fit::stretch, int fails_at = 0) {
+        spec.width = spec.height = kSide;
+        spec.fit = fit, spec.pixel_scale = 1 / 255.0f, spec.pad_value = 0.5f;
+        spec.max_detections = kRows, spec.thresholds = kThresholds;
+        const OnDevice current{0};
+        auto made = std::make_unique<Identity>();
+        (model = made.get())->fails_at = fails_at;
+        pipeline = std::make_unique<Pipeline>(spec, kBatch, 0, std::move(made));
+    }
+
+    std::vector<Rows> run(std::vector<Image> images, ThresholdValues thresholds = kThresholds) {
+        std::transform(images.begin(), images.end(), images.begin(), checked);
+        std::vector<Rows> found;
+        pipeline->run(images, thresholds, [&](const Tables& tables, int count) {
+            for (int image = 0; image < count; ++image) {
+                Rows& rows = found.emplace_back();
+                for (int i = 0; i < std::min(tables.counts[image], kRows); ++i) {
+                    const auto [left, top, right, bottom] = tables.boxes[image * kRows + i];
+                    rows.push_back({left, top, right, bottom, tables.scores[image * kRows + i]});
+                }
+            }
+        });
+        return found;
+    }
+
+    bool gives_the_pixels_of_the_cpu(const Image& image, const Image& on_host) {
+        std::vector<float> expected(spec.input_values());
+        fill_input(checked(on_host), spec, expected.data());
+        run({image});
+        return !std::memcmp(model->last_input.get(), expected.data(), Identity::kInputBytes);
+    }
+
+    Spec spec;
+    Identity* model;
+    std::unique_ptr<Pipeline> pipeline;
+};
+
+template <class Work>
+bool throws(const std::string& words, Work work) {
+    try {
+        work();
+    } catch (const Error& error) {
+        return std::string{error.what()}.find(words) != std::string::npos;
+    }
+    return false;
+}
+
+void check_formats(const Bytes& pixels) {
+    constexpr int kPitch = 3 * kWidth;
+    for (const Fit fit : {Fit::stretch, Fit::letterbox}) {
+        Fixture gpu{fit};
+        bool same = true;
+        for (const Pixel format : {Pixel::bgr8, Pixel::rgba8, Pixel::gray8, Pixel::nv12})
+            for (const int height : {2, 20, 32, 50, 96, 130}) {
+                const Image image{pixels.data(), 100, height, kPitch, format};
+                same = same && gpu.gives_the_pixels_of_the_cpu(image, image);
+            }
+        const Image bottom_up{&pixels[kPitch * (kHeight - 1)], kWidth, kHeight, -kPitch};
+        expect(same && gpu.gives_the_pixels_of_the_cpu(bottom_up, bottom_up), "every format");
+    }
+}
+
+void check_device_images(Fixture& gpu, const Bytes& pixels) {
+    const OnDevice current{0};
+    const Stream writer = make_stream();
+    const Mirror memory{pixels.size()};
+    for (const Pixel format : {Pixel::bgr8, Pixel::nv12}) {
+        std::rotate_copy(pixels.begin(), pixels.begin() + static_cast<int>(format), pixels.end(),
+                         memory.host.get());
+        check(cudaMemcpyAsync(memory.device.get(), memory.host.get(), memory.size,
+                              cudaMemcpyHostToDevice, writer.get()),
+              "upload");
+        Image image{memory.device.get(), kWidth, kHeight, 0, format, Memory::device};
+        image.stream = writer.get();
+        const Image on_host{memory.host.get(), kWidth, kHeight, 0, format};
+        expect(gpu.gives_the_pixels_of_the_cpu(image, on_host), "a device image");
+    }
+}
+
+void check_lists(Fixture& gpu, const Bytes& pixels) {
+    std::vector<Image> crops;
+    std::vector<Rows> expected;
+    for (int i = 0; i < 3 * kBatch + 3; ++i) {
+        crops.emplace_back(pixels.data(), 40 + 3 * i, 30 + 5 * i, 3 * kWidth);
+        expected.push_back(gpu.run({crops.back()})[0]);
+    }
+    const int calls = gpu.model->calls;
+    expect(Fixture{}.run(crops) == expected && gpu.run(crops) == expected, "four batches");
+    expect(gpu.model->calls == calls, "each batch replays a graph");
+    const std::vector<Image> nine(crops.begin(), crops.begin() + 9);
+    expect(gpu.run(nine).back() == expected[8], "a batch size that has no graph");
+    expect(gpu.run({crops[0]}, {1.0f, 0.45f, 0.0f})[0].empty(), "a threshold for one run");
+
+    Fixture fresh;
+    std::vector<Image> spoilt(kBatch + 1, crops[0]);
+    spoilt.back().memory = Memory::device;
+    expect(throws("not in CUDA's memory", [&] { fresh.run(spoilt); }), "a false device image");
+    fresh.model->fails_at = fresh.model->calls + 1;
+    expect(throws("failed", [&] { fresh.run({9, crops[0]}); }), "a network that fails");
+    expect(fresh.run(crops) == expected, "and the run after those");
+    expect(throws("failed", [] { Fixture{Fit::stretch, 1}; }), "a network that fails at once");
+    Fixture retried{Fit::stretch, 2};
+    const int after_start = retried.model->calls;
+    expect(retried.run({crops[0]})[0] == expected[0] && retried.model->calls == after_start,
+           "a capture that fails is tried again");
+
+    std::atomic<bool> is_running{true};
+    auto application = std::async(std::launch::async, [&] {
+        const OnDevice current{0};
+        bool works = true;
+        for (; is_running; std::this_thread::yield())
+            works &= cudaDeviceSynchronize() == cudaSuccess;
+        return works;
+    });
+    const bool same = gpu.run(crops) == expected;
+    is_running = false;
+    expect(application.get() && same, "another thread synchronises the device meanwhile");
+}
+
+}  // namespace
+
+int main() try {
+    const Bytes pixels{std::istreambuf_iterator<char>{std::cin}, {}};
+    expect(pixels.size() == 3 * kWidth * kHeight, "the input is a BGR image");
+    Fixture gpu;
+    const Rows found = gpu.run({{pixels.data(), kWidth, kHeight, 0}})[0];
+    for (const auto& row : found)
+        for (const float value : row) std::cout << value << ' ';
+    check_formats(pixels);
+    check_device_images(gpu, pixels);
+    check_lists(gpu, pixels);
+} catch (const std::exception& error) {
+    std::cerr << "failed: " << error.what() << '\n';
+    return 1;
+}
