@@ -12,7 +12,7 @@ demo: $(READY)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not long"
-	$(SIMULATED) -m "gpu and not hardware and not long"
+	$(SIMULATED) -m "gpu and not hardware and not long" --cov
 
 test-long: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m long

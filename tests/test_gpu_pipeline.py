@@ -22,6 +22,7 @@ from yolo_deploy.gpu import device, kernels
 from yolo_deploy.gpu.device import call, open_device
 from yolo_deploy.gpu.stream import Stream
 from yolo_deploy.runtime import pipeline
+from yolo_deploy.runtime.tensorrt import TensorRtEngine
 
 # ruff: noqa: F811 (the imported fixture is an argument)
 
@@ -205,11 +206,17 @@ def test_a_second_gpu_and_an_image_that_is_on_the_other(start, small, stream, tm
 
 
 @simulated
-def test_an_error_in_a_plugin_keeps_its_cause(start, small, monkeypatch):
+def test_an_error_in_a_plugin_keeps_its_cause_and_leaves_no_work_behind(
+    start, small, monkeypatch, driver_calls
+):
     def fail(*_):
         raise yd.YoloDeployError("the launch was refused.")
 
     start(small()).close()
     monkeypatch.setattr(kernels, "enqueue_nms", fail)
+    monkeypatch.setattr(
+        TensorRtEngine, "release_network", lambda _: driver_calls.append("release_network")
+    )
     with pytest.raises(yd.YoloDeployError, match="YoloNms failed: the launch was refused"):
         start(small())
+    assert driver_calls[driver_calls.index("release_network") - 1] == "cuStreamSynchronize"

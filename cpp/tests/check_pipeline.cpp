@@ -172,6 +172,7 @@ void check_lists(Fixture& gpu, const Bytes& pixels) {
     std::vector<Image> spoilt(kBatch + 1, crops[0]);
     spoilt.back().memory = Memory::device;
     expect(throws("not in CUDA's memory", [&] { fresh.run(spoilt); }), "a false device image");
+    expect(throws("not in CUDA's memory", [&] { Fixture{}.run(spoilt); }), "closing after that");
     fresh.model->fails_at = fresh.model->calls + 1;
     expect(throws("failed", [&] { fresh.run({9, crops[0]}); }), "a network that fails");
     expect(fresh.run(crops) == expected, "and the run after those");
@@ -200,6 +201,7 @@ int main() try {
     const Bytes pixels{std::istreambuf_iterator<char>{std::cin}, {}};
     expect(pixels.size() == 3 * kWidth * kHeight, "the input is a BGR image");
     Fixture gpu;
+    expect(gpu.model->last_input.get()[0] == 0, "the network has run once the pipeline is made");
     const Rows found = gpu.run({{pixels.data(), kWidth, kHeight, 0}})[0];
     for (const auto& row : found)
         for (const float value : row) std::cout << value << ' ';
