@@ -41,6 +41,8 @@ ENGINE_TESTS = tuple(
     f"tests/test_{name}.py" for name in ("gpu_engines", "verify", "inspect_and_doctor", "pitfalls")
 )
 TRAINED_TESTS = "tests/test_gpu_trained.py"
+# cuda-bindings probes for functions that an older driver lacks, and we check our own calls.
+SANITIZER = "compute-sanitizer --error-exitcode 1 --launch-timeout 0 --report-api-errors no".split()  # noqa: SIM905
 # A sanitizer is slow, so it gets one case of each path through the kernels.
 SANITIZED = (
     "(selects and some and (4097 or 65537)) or (every_kind and float16 and 0.6) or limit "
@@ -63,7 +65,7 @@ class Step:
     """A probe finds out what this machine has, so its failure is not the product's."""
 
 
-def probes(folder: Path) -> list[Step]:
+def probes() -> list[Step]:
     def probe(name: str, title: str, *command: object) -> Step:
         return Step(name, title, command, is_probe=True)
 
@@ -73,29 +75,28 @@ def probes(folder: Path) -> list[Step]:
     gpu = "from yolo_deploy.gpu.device import open_device as o; print(o(0).name)"
     torch = "import torch; torch.ones(1).cuda(); print(torch.__version__)"
     provider = "import yolo_deploy.runtime.onnx_cuda as o; o.require_cuda_provider()"
+    # A bare network, so that a fault in our plugins is not taken for a TensorRT that cannot run.
     engine = (
-        "import numpy, sys, yolo_deploy as yd, yolo_deploy.sample as sample; "
-        "detector = yd.Detector(yd.build(sample.ARTIFACT, output=sys.argv[1])); "
-        "detector(numpy.zeros((9, 9, 3), 'uint8')); print(detector.backend.version)"
+        "import numpy, yolo_deploy.gpu.device as d, yolo_deploy.runtime.engine_probe as e; "
+        "from yolo_deploy.sample import ARTIFACT; "
+        "e.engine_layers(ARTIFACT, numpy.zeros((1, 3, 192, 192), 'f'), d.open_device(0))"
     )
+    # Some virtual machines have the sanitizer, and do not let it use the GPU.
+    context = "import yolo_deploy.gpu.device as d, yolo_deploy.gpu.stream as s; "
+    context += "s.Stream(d.open_device(0))"
     return [
         probe("has-gpu", "An NVIDIA GPU", *python(gpu)),
         probe("has-torch", "PyTorch runs on it", *python(torch)),
         probe("has-onnxruntime", "ONNX Runtime has CUDA", *python(provider)),
-        probe(
-            "has-tensorrt",
-            "TensorRT builds and runs an engine",
-            *python(engine),
-            folder / "a.engine",
-        ),
-        probe("has-sanitizer", "compute-sanitizer", "compute-sanitizer", "--version"),
+        probe("has-tensorrt", "TensorRT builds and runs an engine", *python(engine)),
+        probe("has-sanitizer", "compute-sanitizer runs", *SANITIZER, *python(context)),
         probe("has-nvcc", "nvcc", "nvcc", "--version"),
     ]
 
 
 def stages(data: Path, backend: str, backends: Sequence[str]) -> list[list[Step]]:
     """The steps of a stage run side by side, so one that is timed has a stage to itself."""
-    cores, runs = os.cpu_count() or 1, [f"has-{backend}"]
+    cores, runs = min(len(os.sched_getaffinity(0)), 16), [f"has-{backend}"]
 
     def tests(marks: str, words: str, *files: str, share: int = 4) -> list[object]:
         workers = ("-n", max(cores // share, 1)) if importlib.util.find_spec("xdist") else ()
@@ -106,10 +107,8 @@ def stages(data: Path, backend: str, backends: Sequence[str]) -> list[list[Step]
         return Step(name, f"The pipeline around {title}", command, [f"has-{name}"])
 
     def sanitizer(tool: str) -> Step:
-        # cuda-bindings probes for functions that an older driver lacks. We check our own calls.
-        options = ["--error-exitcode", 1, "--launch-timeout", 0, "--report-api-errors", "no"]
-        command = ["compute-sanitizer", "--tool", tool, *options, *PYTEST, *KERNEL_TESTS]
-        command += ["-m", "kernel", "-k", SANITIZED]
+        command = [*SANITIZER, "--tool", tool, *PYTEST, *KERNEL_TESTS, "-m", "kernel"]
+        command += ["-k", SANITIZED]
         return Step(tool, f"compute-sanitizer's {tool}", command, ["has-sanitizer"])
 
     def peers(name: str, *model: object) -> list[Step]:
@@ -253,7 +252,7 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp())
     try:
         use_the_kit(folder)
-        run.side_by_side(probes(folder))
+        run.side_by_side(probes())
         backends = [
             name for name in ("tensorrt", "torch", "onnxruntime") if run.passed(f"has-{name}")
         ]

@@ -76,7 +76,8 @@ def _recorded(predict: Predict, spec: ModelSpec) -> Predict:
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         results = predict(pinned)
 
-    def replay(fitted: Tensor) -> tuple[Tensor, Tensor]:
+    # The graph reads the decoder's tables, which live only as long as `predict` does.
+    def replay(fitted: Tensor, _owner: Predict = predict) -> tuple[Tensor, Tensor]:
         pinned.numpy()[...] = fitted.numpy()
         graph.replay()
         return results

@@ -4,15 +4,19 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 
 import yolo_deploy as yd
 from tests.support.marks import on_gpu
 from tests.test_gpu_backends import DETECTOR, IMAGES, assert_as_on_the_cpu
+from yolo_deploy.building import build_file
 from yolo_deploy.engine import builder
 from yolo_deploy.errors import UnavailableError
 from yolo_deploy.gpu import device, kernels
+from yolo_deploy.progress import LogReporter
 from yolo_deploy.runtime import self_check
+from yolo_deploy.runtime.tensorrt import TensorRtEngine
 from yolo_deploy.sample import ARTIFACT
 
 pytestmark = [*on_gpu("tensorrt"), pytest.mark.usefixtures("tensorrt")]
@@ -58,7 +62,7 @@ def test_build_runs_the_engine_beside_the_cpu(run, options):
 
 
 def test_build_says_when_there_was_nothing_to_compare(run):
-    assert "finds a box" in run("build", ARTIFACT, "--fixed-thresholds", "--conf", 1).err
+    assert "has not been compared" in run("build", ARTIFACT, "--fixed-thresholds", "--conf", 1).err
 
 
 @pytest.mark.parametrize(
@@ -80,10 +84,34 @@ def test_an_engine_that_disagrees_is_not_written(run, tmp_path, monkeypatch, spo
     assert run("build", ARTIFACT, "--no-check", "-o", engine).status == 0
 
 
-def test_a_classifier_is_checked_too(small, run, monkeypatch):
-    assert "in 1 of 1 classifications" in run("build", small("classifier"), "--fp16").err
+def test_a_fault_that_only_a_large_batch_shows_is_found(run, monkeypatch):
+    def enqueue(launch, spec, batch, *others, real=kernels.enqueue_resize):
+        real(launch, spec, min(batch, 4), *others)
+
+    monkeypatch.setattr(kernels, "enqueue_resize", enqueue)
+    assert run("build", ARTIFACT, "--batch", 4).status == 0
+    assert "disagrees" in run("build", ARTIFACT, "--batch", 5).err
+
+
+def test_an_engine_with_fixed_thresholds_that_finds_nothing_is_refused(run, monkeypatch):
     monkeypatch.setattr(kernels, "enqueue_resize", lambda *_: None)
-    assert "a probability is off by" in run("build", small("classifier")).err
+    assert "the GPU misses" in run("build", ARTIFACT, "--no-plugins").err
+
+
+def test_an_engine_that_carries_its_plugins_is_checked_in_another_process(tmp_path):
+    options, gpu = builder.BuildOptions(check=False), device.open_device(0)
+    _, plan = build_file(ARTIFACT, tmp_path / "a.engine", options, LogReporter())
+    plan = replace(plan, embeds_plugins=True)
+    assert self_check.check_engine(plan, ARTIFACT, gpu).startswith("It agrees with the CPU")
+    with pytest.raises(yd.YoloDeployError, match=r"failed its check: .* does not load"):
+        self_check.check_engine(replace(plan, content=plan.content[:5000]), ARTIFACT, gpu)
+
+
+def test_a_classifier_is_checked_too(small, run, monkeypatch):
+    assert "in 8 of 8 classifications" in run("build", small("classifier"), "--fp16").err
+    # With so many classes, every probability is below the tolerance for a confident one.
+    monkeypatch.setattr(TensorRtEngine, "infer", lambda *_: [np.zeros((1, 900))])
+    assert "a probability is off by" in run("build", small("classifier", "fp16", classes=900)).err
 
 
 def test_build_says_that_it_cannot_check_without_onnx_runtime(small, run, monkeypatch):

@@ -76,8 +76,8 @@ def test_doctor_runs_the_sample_on_the_gpu_and_says_when_it_is_wrong(run, tensor
     works, detail = findings(run)[1][part]
     assert works and re.search(r"agrees with the CPU in \d\d of", detail)
     monkeypatch.setattr(kernels, "enqueue_resize", lambda *_: None)
-    works, detail = findings(run)[1][part]
-    assert not works and "disagrees" in detail
+    status, found = findings(run)
+    assert status == 1 and not found[part][0] and "disagrees" in found[part][1]
 
 
 def test_the_sample_that_doctor_runs_is_the_export_of_the_checkpoint(run, tmp_path):

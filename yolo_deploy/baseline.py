@@ -14,7 +14,7 @@ from yolo_deploy.graph.topology import Array
 from yolo_deploy.models.network import DarknetNetwork
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.heads_cpu import HeadsCpu
-from yolo_deploy.runtime.pipeline import RawHeadPipeline
+from yolo_deploy.runtime.pipeline import RawHeadPipeline, warn_of_no_graph
 from yolo_deploy.sources import Source, TorchSource
 from yolo_deploy.spec import INPUT, ModelSpec, Precision
 
@@ -99,7 +99,7 @@ class TorchCuda(RawHeadPipeline):
             for target, head in zip(self._heads, self._forward(batch), strict=True):
                 target[:batch].copy_(head)
 
-    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph:
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
         """PyTorch does the capture, because it must keep its intermediate tensors for the graph."""
         graph = torch.cuda.CUDAGraph()
         try:
@@ -109,9 +109,11 @@ class TorchCuda(RawHeadPipeline):
                 torch.cuda.graph(graph, self._pool, self._torch_stream, "thread_local"),
             ):
                 enqueue()
-        except RuntimeError as error:  # A user's forward may copy from the host, or wait for it.
-            self._pool = torch.cuda.graph_pool_handle()  # A failed capture spoils its pool.
-            raise YoloDeployError(str(error)) from error
+        except (RuntimeError, YoloDeployError) as error:
+            # A user's forward may copy from the host, or wait for it. It is not tried again, since
+            # each failed capture leaks PyTorch's memory.
+            warn_of_no_graph(error)
+            return None
         # PyTorch's own replay would spend longer choosing the stream than launching the graph.
         return Graph(self.stream.launcher(graph.raw_cuda_graph_exec()), graph.reset)
 

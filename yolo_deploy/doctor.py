@@ -9,7 +9,7 @@ from importlib import metadata
 from yolo_deploy.engine.builder import BuildOptions, build_plan
 from yolo_deploy.engine.library import Flavor, load_tensorrt
 from yolo_deploy.engine.tail import swap_tail
-from yolo_deploy.errors import UnavailableError
+from yolo_deploy.errors import UnavailableError, WrongResultError
 from yolo_deploy.extras import require
 from yolo_deploy.gpu.compiler import compile_kernels
 from yolo_deploy.gpu.device import call, first_device, open_device
@@ -34,6 +34,7 @@ class Finding:
     works: bool
     detail: str
     """Its version, or why it does not work and the command that installs it."""
+    gives_wrong_results: bool = False
 
 
 def examine() -> Iterator[Finding]:
@@ -56,7 +57,9 @@ def examine() -> Iterator[Finding]:
         try:
             yield Finding(part, True, check())
         except Exception as error:  # A broken install fails in ways of its own, and is the point.
-            yield Finding(part, False, str(error) or repr(error))
+            yield Finding(
+                part, False, str(error) or repr(error), isinstance(error, WrongResultError)
+            )
 
 
 def _installation() -> str:

@@ -38,6 +38,10 @@ class UnavailableError(YoloDeployError):
     """This machine lacks a package or a device."""
 
 
+class WrongResultError(YoloDeployError):
+    """A GPU back end runs, and does not give the CPU's results."""
+
+
 class Int8RefusedError(YoloDeployError):
     """INT8 cannot be shown to keep this model's accuracy."""
 

@@ -21,5 +21,6 @@ def doctor(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] 
             print(printable(line), flush=True)
     if as_json:
         print(json.dumps([*map(asdict, findings)], indent=2))
-    if not any(f.works for f in findings if f.part.startswith(("onnxruntime", "tensorrt"))):
+    can_run = any(f.works for f in findings if f.part.startswith(("onnxruntime", "tensorrt")))
+    if not can_run or any(finding.gives_wrong_results for finding in findings):
         raise Exit(1)

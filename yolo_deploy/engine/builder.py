@@ -83,13 +83,13 @@ def build_plan(
     notes = []
     try:
         content, loads_on = compile_network(model, description, options, device, onnx)
-    except _BuildError:
+    except _BuildError as error:
         if spec.precision != "int8":
             raise
         # On Jetson Orin, TensorRT 10.16 finds no kernel for Q/DQ with FP16 scales.
         to_fp32(model)
         content, loads_on = compile_network(model, description, options, device, onnx)
-        notes.append("This TensorRT cannot mix INT8 with FP16, so the other layers run in FP32.")
+        notes.append(f"It did not build with FP16, so the other layers run in FP32: {error}")
     if spec.precision == "int8" and choose_library(options.trt, device).is_rtx:
         notes.append("TensorRT-RTX may run INT8 no faster than FP16. Compare them with `bench`.")
     embeds_plugins = options.embed_plugins and description.plugins

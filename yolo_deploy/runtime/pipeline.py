@@ -106,7 +106,7 @@ class Pipeline(Backend):
         self.enqueue_model(batch)
 
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
-        """Return None if this back end's work can never be recorded."""
+        """Return None if the work can never be recorded, and raise an error to be asked again."""
         return self.stream.capture(enqueue)
 
     def release_network(self) -> None:
@@ -159,17 +159,19 @@ class Pipeline(Backend):
                 stack.enter_context(lock)
             if self._closed:
                 return
-            self._closed = True
             stack.enter_context(self.stream.current())
-            # These run last, and in the reverse order, even if a batch in flight has failed.
+            # Nothing is freed until the GPU is idle, which it also is once CUDA has failed.
+            with suppress(YoloDeployError):
+                self.stream.synchronize()
+                for buffers in self._buffers:
+                    self._collect(buffers)
+            self._closed = True
+            # These run in the reverse order, even if one of them fails.
             stack.callback(self.stream.close)
             stack.callback(self._uploads.close)
             stack.callback(self.release_network)
             while self.graphs:
                 stack.callback(self.graphs.popitem()[1].destroy)
-            self.stream.synchronize()
-            for buffers in self._buffers:
-                self._collect(buffers)
 
     def _submit(
         self, images: Images, thresholds: Thresholds, enqueue: Callable[[int], None] | None
@@ -197,6 +199,7 @@ class Pipeline(Backend):
         def wait() -> Tables:
             with buffers.lock:
                 if buffers.job is job:
+                    self._require_open()
                     with self.stream.current():
                         self._collect(buffers)
             return job.tables
@@ -252,12 +255,16 @@ class Pipeline(Backend):
                 return graph is not None
             except YoloDeployError as error:
                 reason = str(error)
-        logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", reason)
+        warn_of_no_graph(reason)
         return False
 
     def _require_open(self) -> None:
         if self._closed:
             raise YoloDeployError("this model is closed.")
+
+
+def warn_of_no_graph(reason: object) -> None:
+    logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", reason)
 
 
 @contextmanager

@@ -73,7 +73,7 @@ class Runner:
         if not isinstance(images, list | tuple):
             return self._submit([images], rgb, thresholds, read)()[0]
         step, results = self.backend.batch, list[Result]()
-        ahead: Callable[[], list[Result]] = list
+        ahead: Callable[[], list[Result]] = no_results
         for start in range(0, len(images), step):
             started = self._submit(images[start : start + step], rgb, thresholds, read)
             results += ahead()
@@ -87,6 +87,11 @@ class Runner:
         batch = [_pixels(source, rgb) for source in sources]
         tables = self.backend.submit(batch, thresholds)
         return lambda: [*map(read, batch, *tables())]
+
+
+def no_results() -> list[Any]:
+    """Takes the place of the wait for a batch, where there is no batch."""
+    return []
 
 
 def _pixels(source: ImageSource, rgb: bool) -> Image | DeviceImage:

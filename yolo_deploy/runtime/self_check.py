@@ -6,6 +6,8 @@ GPU's boxes must be one that the CPU predicts before NMS, and each box that the 
 the GPU's list or overlap one that is.
 """
 
+import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -15,8 +17,8 @@ import numpy as np
 
 from yolo_deploy.detections import pairwise_iou
 from yolo_deploy.engine.builder import Plan
-from yolo_deploy.errors import UnavailableError, YoloDeployError
-from yolo_deploy.gpu.device import Device
+from yolo_deploy.errors import UnavailableError, WrongResultError, YoloDeployError
+from yolo_deploy.gpu.device import Device, open_device
 from yolo_deploy.gpu.stream import Stream
 from yolo_deploy.graph.fixed_tail import CANDIDATES
 from yolo_deploy.graph.topology import Array
@@ -31,6 +33,7 @@ from yolo_deploy.runtime.tolerances import TOLERANCES, Tolerance
 from yolo_deploy.spec import ModelSpec, Thresholds
 
 _SCENES = 2
+_SCENES_AT_A_FIXED_CONFIDENCE = 8  # Few boxes of a generated scene reach a usual confidence.
 _WANTED_CANDIDATES = 50  # The confidence is lowered until an image has this many.
 _LOWEST_CONFIDENCE = 1e-4  # FP16 holds smaller probabilities with too few digits.
 _SUBPIXEL = 0.25  # A tiny box has a low IoU with itself after any rounding.
@@ -42,54 +45,78 @@ def check_engine(plan: Plan, onnx: Path, device: Device) -> str:
         onnxruntime()
     except UnavailableError as error:
         return f"The engine has not been compared with the CPU: {error}"
-    engine = TensorRtEngine(plan.content, onnx, Stream(device), _SCENES, plan.embeds_plugins)
-    with closing(engine):
-        scenes = [generated_scene(seed=seed) for seed in range(engine.batch)]
-        return require_cpu_results(engine, onnx, scenes)
+    if not plan.embeds_plugins:
+        return _check_plan(plan.content, onnx, device, trusted=False)
+    # TensorRT refuses a plugin library whose names this process may already have registered.
+    command = [sys.executable, "-m", __name__, str(onnx), str(device.ordinal)]
+    child = subprocess.run(command, input=plan.content, capture_output=True)
+    if child.returncode:
+        raise YoloDeployError(f"the engine failed its check: {child.stderr.decode().strip()}")
+    return child.stdout.decode().splitlines()[-1]
+
+
+def _check_plan(content: bytes | memoryview, onnx: Path, device: Device, trusted: bool) -> str:
+    with closing(TensorRtEngine(content, onnx, Stream(device), None, trusted)) as engine:
+        count = _SCENES_AT_A_FIXED_CONFIDENCE if engine.fixed_thresholds else _SCENES
+        return require_cpu_results(engine, onnx, [generated_scene(seed=n) for n in range(count)])
 
 
 def require_cpu_results(backend: Backend, onnx: Path, images: Sequence[Image]) -> str:
-    """The images are run as one batch. Returns a sentence on what was compared."""
-    spec, network = backend.spec, as_written(onnx).heads
+    """Return a sentence on what was compared.
+
+    The first image runs alone, and each of the others at the end of the largest batch.
+    """
+    spec, network, faults = backend.spec, as_written(onnx).heads, list[str | None]()
     tolerance = TOLERANCES[spec.precision]
-    heads = [network(network_input([image], spec)) for image in images]
-    if spec.heads:
-        compared, faults = _compare_boxes(backend, images, heads, tolerance)
-        things, allowed = "boxes", int((1 - tolerance.share) * compared) + tolerance.near_ties
-    else:
-        (found,) = backend.infer(images, spec.thresholds)
-        drifts = np.abs(found - np.concatenate([head for (head,) in heads])).max(1)
-        faults = [f"a probability is off by {d:.2g}" for d in drifts if not d <= tolerance.score]
-        things, compared, allowed = "classifications", len(images), 0
-    if len(faults) > min(allowed, compared // 2):
-        raise YoloDeployError(
+    for index, image in enumerate(images):
+        heads = network(network_input([image], spec))
+        batch = [*[images[0]] * (backend.batch - 1 if index else 0), image]
+        compare = _compare_boxes if spec.heads else _compare_probabilities
+        faults += compare(backend, batch, heads, tolerance)
+    wrong, things = [*filter(None, faults)], "boxes" if spec.heads else "classifications"
+    allowed = int((1 - tolerance.share) * len(faults)) + tolerance.near_ties if spec.heads else 0
+    if len(wrong) > min(allowed, len(faults) // 2):
+        raise WrongResultError(
             f"{backend.version} on {backend.gpu} disagrees with {onnx} on the CPU, in "
-            f"{len(faults)} of {compared} {things}: {faults[0]}. To find the layer at fault, run "
-            "`yolo-deploy build --no-check`, then `yolo-deploy verify` on the file and the engine."
+            f"{len(wrong)} of {len(faults)} {things}: {wrong[0]}. `yolo-deploy build --no-check` "
+            "writes an engine anyway, in which `yolo-deploy verify` can find the layer at fault."
         )
-    if not compared:
-        return "It runs, but neither it nor the CPU finds a box in the test images to compare."
-    return f"It agrees with the CPU in {compared - len(faults)} of {compared} {things}."
+    if not faults:
+        return (
+            "It runs, but has not been compared with the CPU, because no box in the test images is "
+            "clearly above its confidence. `yolo-deploy verify` compares them on your own images."
+        )
+    return f"It agrees with the CPU in {len(faults) - len(wrong)} of {len(faults)} {things}."
+
+
+def _compare_probabilities(
+    backend: Backend, batch: list[Image], heads: list[Array], tolerance: Tolerance
+) -> list[str | None]:
+    found, expected = backend.infer(batch, backend.spec.thresholds)[0][-1], heads[0][0]
+    error = np.abs(found - expected).max()
+    is_close = error <= _drift(expected.max(), tolerance)
+    return [None if is_close else f"a probability is off by {error:.2g}"]
 
 
 def _compare_boxes(
-    backend: Backend, images: Sequence[Image], heads: list[list[Array]], tolerance: Tolerance
-) -> tuple[int, list[str]]:
-    spec, thresholds = backend.spec, backend.spec.thresholds
-    references = [_Reference(own, spec, tolerance) for own in heads]
+    backend: Backend, batch: list[Image], heads: list[Array], tolerance: Tolerance
+) -> list[str | None]:
+    reference, thresholds = _Reference(heads, backend.spec, tolerance), backend.spec.thresholds
     if not backend.fixed_thresholds:
-        lowest = min(reference.nth_score(_WANTED_CANDIDATES) for reference in references)
-        confidence = min(max(0.9 * lowest, _LOWEST_CONFIDENCE), thresholds.confidence)
-        thresholds = replace(thresholds, confidence=confidence)
-    tables, faults = backend.infer(images, thresholds), list[str | None]()
-    for index, reference in enumerate(references):
-        faults += reference.faults(_rows(tables, index), thresholds)
-    return len(faults), [fault for fault in faults if fault]
+        confidence = max(0.9 * reference.nth_score(_WANTED_CANDIDATES), _LOWEST_CONFIDENCE)
+        thresholds = replace(thresholds, confidence=min(confidence, thresholds.confidence))
+    return reference.faults(_last_rows(backend.infer(batch, thresholds)), thresholds)
 
 
-def _rows(tables: Tables, index: int) -> list[Array]:
-    (count,), *parts = (table[index] for table in tables)
+def _last_rows(tables: Tables) -> list[Array]:
+    """Return the boxes, scores and classes of a batch's last image."""
+    (count,), *parts = (table[-1] for table in tables)
     return [part[:count] for part in parts]
+
+
+def _drift(score: Array | float, tolerance: Tolerance) -> Array:
+    """Rounding moves a logit by a like amount everywhere, and so moves a low score less."""
+    return np.asarray(tolerance.score * np.minimum(4 * score, 1))
 
 
 class _Reference:
@@ -111,16 +138,16 @@ class _Reference:
             None if self._predicts(*row) else f"the CPU has no {self._describe(*row)}"
             for row in zip(boxes, scores, classes, strict=True)
         ]
-        lowered = thresholds.confidence - float(self._drift(thresholds.confidence))
-        kept = _rows(self._tail(self._heads, replace(thresholds, confidence=lowered)), 0)
+        lowered = thresholds.confidence - float(_drift(thresholds.confidence, self._tolerance))
+        kept = _last_rows(self._tail(self._heads, replace(thresholds, confidence=lowered)))
         if (surplus := len(boxes) - 2 * len(kept[0])) > 2:
             faults += [f"NMS keeps {len(boxes)} boxes, and {len(kept[0])} on the CPU"] * surplus
         # The GPU may leave out what is below its threshold or past its limits.
-        is_full = len(scores) == self._spec.max_detections
-        cutoff = max(thresholds.confidence, self.nth_score(CANDIDATES), is_full and scores[-1])
+        last_row = scores[-1] if len(scores) == self._spec.max_detections else 0
+        cutoff = max(thresholds.confidence, self.nth_score(CANDIDATES), last_row)
         any_class = thresholds.agnostic or self._spec.best_class
         for box, score, class_id in zip(*kept, strict=True):
-            if (least := score - self._drift(score)) > cutoff:
+            if (least := score - _drift(score, self._tolerance)) > cutoff:
                 rivals = (scores >= least) & (any_class | (classes == class_id))
                 if not _are_near(boxes[rivals], box, thresholds.iou * self._tolerance.iou).any():
                     faults.append(f"the GPU misses the {self._describe(box, score, class_id)}")
@@ -130,11 +157,7 @@ class _Reference:
         if not 0 <= class_id < self._scores.shape[1]:
             return False
         own = self._scores[_are_near(self._boxes, box, self._tolerance.iou), class_id]
-        return bool((np.abs(own - score) <= self._drift(np.maximum(own, score))).any())
-
-    def _drift(self, score: Array | float) -> Array:
-        """Rounding moves a logit by a like amount everywhere, and so moves a low score less."""
-        return np.asarray(self._tolerance.score * np.minimum(4 * score, 1))
+        return bool((np.abs(own - score) <= _drift(np.maximum(own, score), self._tolerance)).any())
 
     def _describe(self, box: Array, score: float, class_id: int) -> str:
         corners = ", ".join(f"{side:.0f}" for side in box)
@@ -144,3 +167,12 @@ class _Reference:
 def _are_near(boxes: Array, box: Array, iou: float) -> Array:
     is_close = np.abs(boxes - box).max(1) <= _SUBPIXEL
     return np.asarray(is_close | (pairwise_iou(boxes, box[None])[:, 0] > iou))
+
+
+if __name__ == "__main__":
+    try:
+        # Its plugins are trusted, because it has just been built with the library that was named.
+        gpu = open_device(int(sys.argv[2]))
+        print(_check_plan(sys.stdin.buffer.read(), Path(sys.argv[1]), gpu, trusted=True))
+    except YoloDeployError as failure:
+        sys.exit(str(failure))

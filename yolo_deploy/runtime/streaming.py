@@ -12,6 +12,7 @@ from yolo_deploy.media.feeds import End, Feed, Feeds, Picture
 from yolo_deploy.media.images import Image
 from yolo_deploy.media.video import Video
 from yolo_deploy.progress import Reporter
+from yolo_deploy.runtime.runner import no_results
 
 _JOIN_SECONDS = 2.0
 
@@ -114,10 +115,10 @@ class _Worker:
         try:
             while self._room.acquire() and (items := self.feeds.take(self._batch)):
                 images = [item.image for item in items if isinstance(item, Picture)]
-                self._results.put((items, self._submit(images) if images else list))
+                self._results.put((items, self._submit(images) if images else no_results))
         except BaseException as error:  # It is raised again in the caller's thread.
             self._results.put(error)
-        self._results.put(([], list))
+        self._results.put(([], no_results))
 
 
 def _frame(picture: Picture, found: Detections) -> Frame:
