@@ -25,16 +25,7 @@ from benchmarks.gpu_kit import KIT
 ROOT = Path(__file__).parents[1]
 PYTHON = (sys.executable, "-u")
 COMMAND = (*PYTHON, "-m", "yolo_deploy")
-PYTEST = (
-    *PYTHON,
-    "-m",
-    "pytest",
-    "-q",
-    "--tb=short",
-    "--show-capture=no",
-    "-p",
-    "no:cacheprovider",
-)
+PYTEST = (*PYTHON, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
 KERNEL_TESTS = ("tests/test_kernels.py", "tests/test_decode_and_nms.py", "tests/test_staging.py")
 PIPELINE_TESTS = ("tests/test_gpu_backends.py", "tests/test_gpu_pipeline.py")
 ENGINE_TESTS = tuple(
@@ -42,7 +33,8 @@ ENGINE_TESTS = tuple(
 )
 TRAINED_TESTS = "tests/test_gpu_trained.py"
 # cuda-bindings probes for functions that an older driver lacks, and we check our own calls.
-SANITIZER = "compute-sanitizer --error-exitcode 1 --launch-timeout 0 --report-api-errors no".split()  # noqa: SIM905
+SANITIZER = ["compute-sanitizer", "--report-api-errors", "no"]
+SANITIZER += ["--error-exitcode", "1", "--launch-timeout", "0"]
 # A sanitizer is slow, so it gets one case of each path through the kernels.
 SANITIZED = (
     "(selects and some and (4097 or 65537)) or (every_kind and float16 and 0.6) or limit "

@@ -9,7 +9,7 @@ from typer import Option
 from yolo_deploy.cli import output as reporter
 from yolo_deploy.cli.bench import bench
 from yolo_deploy.cli.output import note, suggest, task
-from yolo_deploy.errors import UnavailableError
+from yolo_deploy.errors import YoloDeployError
 
 if TYPE_CHECKING:
     from yolo_deploy.spec import Precision
@@ -83,7 +83,8 @@ def _build(files: list[Path]) -> bool:
         for onnx in files:
             engine, plan = build_file(onnx, onnx.with_suffix(".engine"), BuildOptions(), reporter)
             note(f"{engine} loads in {plan.loads_on}.")
-    except UnavailableError as error:
+    except YoloDeployError as error:
+        # A TensorRT that is missing, or does not suit this GPU, must not end the demo.
         note(f"No engine was built: {error}")
         return False
     return True

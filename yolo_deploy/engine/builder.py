@@ -79,7 +79,7 @@ def build_plan(
     device: Device | None,
     onnx: Path,
 ) -> Plan:
-    """Build the graph from `swap_tail`, which is left as it was finally built."""
+    """Build the graph that `swap_tail` has made. A second attempt changes that graph in place."""
     notes = []
     try:
         content, loads_on = compile_network(model, description, options, device, onnx)

@@ -48,8 +48,9 @@ def check_engine(plan: Plan, onnx: Path, device: Device) -> str:
     if not plan.embeds_plugins:
         return _check_plan(plan.content, onnx, device, trusted=False)
     # TensorRT refuses a plugin library whose names this process may already have registered.
-    command = [sys.executable, "-m", __name__, str(onnx), str(device.ordinal)]
-    child = subprocess.run(command, input=plan.content, capture_output=True)
+    command = [sys.executable, "-m", __name__, str(onnx.absolute()), str(device.ordinal)]
+    folder = Path(__file__).parents[2]  # Python imports from there first, so it is not the user's.
+    child = subprocess.run(command, input=plan.content, capture_output=True, cwd=folder)
     if child.returncode:
         raise YoloDeployError(f"the engine failed its check: {child.stderr.decode().strip()}")
     return child.stdout.decode().splitlines()[-1]

@@ -80,9 +80,8 @@ class TensorRtEngine(Pipeline):
             spec, labels = description.spec, None
             if not (spec.heads or spec.labels):
                 # A classifier's output must be sized before its labels can be read.
-                spec = replace(
-                    spec, labels=index_labels(engine.get_tensor_shape(spec.outputs[0])[1])
-                )
+                classes = engine.get_tensor_shape(spec.outputs[0])[1]
+                spec = replace(spec, labels=index_labels(classes))
             super().__init__(stream, spec, min(batch or largest, largest))
             self._contexts = Contexts(self._library, engine, stream)
             if LABELS_OUTPUT in self._tensors:
