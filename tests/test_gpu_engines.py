@@ -164,3 +164,10 @@ def test_tensorrt_rtx_keeps_its_compiled_kernels_between_processes(small, tmp_pa
         with DETECTOR(engine) as detector:
             assert stored(tmp_path, "rtx-kernels") == [contexts]
             assert_as_on_the_cpu(small(), IMAGES[:3], detector(IMAGES[:3]))
+
+
+@pytest.mark.simulated
+def test_engines_that_differ_only_in_their_plans_do_not_share_compiled_kernels(small, tmp_path):
+    for batch in (1, 2):
+        yd.build(small(), trt="rtx", batch=batch, output=tmp_path / "a.engine")
+    assert sorted(stored(tmp_path, "rtx-kernels")) == [b"1", b"2"]

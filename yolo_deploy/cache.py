@@ -15,7 +15,9 @@ _DIGEST_BYTES = 32
 class CacheEntry:
     """A cache that is damaged or cannot be written costs time alone."""
 
-    def __init__(self, kind: str, settings: object, inputs: Iterable[bytes] = ()) -> None:
+    def __init__(
+        self, kind: str, settings: object, inputs: Iterable[bytes | memoryview] = ()
+    ) -> None:
         key = hashlib.sha256(ascii(settings).encode())
         for content in inputs:
             key.update(_digest(content))
@@ -45,5 +47,5 @@ def cached(kind: str, files: Iterable[Path], settings: object, make: Callable[[]
     return content
 
 
-def _digest(content: bytes) -> bytes:
+def _digest(content: bytes | memoryview) -> bytes:
     return hashlib.sha256(content).digest()

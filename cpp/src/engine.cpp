@@ -143,7 +143,7 @@ Engine::Engine(const std::string& plan, const std::string& file, const ModelOpti
         // By default the fast kernels arrive later, and a graph would keep the slow ones.
         config_->setDynamicShapesKernelSpecializationStrategy(
             trt::DynamicShapesKernelSpecializationStrategy::kEAGER);
-        cache_.emplace(*config_, engine_->getName() + std::to_string(device));
+        cache_.emplace(*config_, plan, device);
 #endif
         if (label_bytes) read_labels();
     } catch (...) {

@@ -15,13 +15,13 @@ namespace yolo_deploy::detail {
 
 class RtxCache {
 public:
-    // TensorRT looks up each kernel by its content, so engines that share a key do no harm.
-    RtxCache(nvinfer1::IRuntimeConfig& config, const std::string& key)
+    RtxCache(nvinfer1::IRuntimeConfig& config, const std::string& plan, int device)
         : cache_(config.createRuntimeCache()) {
         const char *base = std::getenv("XDG_CACHE_HOME"), *home = std::getenv("HOME");
         if (!cache_ || !((base && *base) || home)) return;
         path_ = base && *base ? std::string{base} : std::string{home} + "/.cache";
-        path_ /= "yolo-deploy/rtx-kernels/" + std::to_string(std::hash<std::string>{}(key));
+        path_ /= "yolo-deploy/rtx-kernels/" + std::to_string(std::hash<std::string>{}(plan)) +
+                 "-" + std::to_string(device);
         std::ifstream file{path_, std::ios::binary};
         const std::string stored{std::istreambuf_iterator<char>{file}, {}};
         // It ignores a cache that is damaged, or is from another driver or GPU.

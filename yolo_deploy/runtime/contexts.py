@@ -10,13 +10,15 @@ from yolo_deploy.gpu.stream import Stream
 class Contexts:
     """They never run at once, so they share one scratch buffer of ours."""
 
-    def __init__(self, library: TensorRt, engine: Any, stream: Stream) -> None:
+    def __init__(
+        self, library: TensorRt, engine: Any, plan: bytes | memoryview, stream: Stream
+    ) -> None:
         self._library, self._engine = library, engine
         self._scratch = (stream.allocate(size := engine.device_memory_size_v2), size)
         self._made: dict[int, Any] = {}
         self._jit_cache: Any = None
-        # TensorRT looks up each kernel by its content, so engines that share a key do no harm.
-        self._entry = CacheEntry("rtx-kernels", (library.name, stream.device.name, engine.name))
+        if library.is_rtx:
+            self._entry = CacheEntry("rtx-kernels", (library.name, stream.device.name), [plan])
         self._saved_contexts = 0
         self._setting = self._choose_setting()
 

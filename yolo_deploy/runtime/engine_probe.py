@@ -29,7 +29,7 @@ def engine_layers(onnx: Path, pixels: Array, device: Device) -> dict[str, Array]
     stream = Stream(device)
     with stream.current():
         library, _runtime, engine = deserialize(plan, onnx)
-        contexts = Contexts(library, engine, stream)
+        contexts = Contexts(library, engine, plan, stream)
         context = contexts.for_batch(1)
         mirrors, arrays = {}, {}
         for name in (INPUT, *tensors.values()):

@@ -83,7 +83,7 @@ class TensorRtEngine(Pipeline):
                 classes = engine.get_tensor_shape(spec.outputs[0])[1]
                 spec = replace(spec, labels=index_labels(classes))
             super().__init__(stream, spec, min(batch or largest, largest))
-            self._contexts = Contexts(self._library, engine, stream)
+            self._contexts = Contexts(self._library, engine, plan, stream)
             if LABELS_OUTPUT in self._tensors:
                 label_bytes = 4 * engine.get_tensor_shape(LABELS_OUTPUT)[1]
                 labels = stream.mirror(label_bytes, stream.allocate(label_bytes * self.batch))
