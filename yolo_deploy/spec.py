@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal, get_args
 
@@ -145,6 +146,8 @@ class ModelSpec:
     thresholds: Thresholds = Thresholds()
     scoring_thresholds: Thresholds = Thresholds(0.005, 0.45)
     """The thresholds at which this model's family reports AP."""
+    numbers_are_names: bool = False
+    """The labels 0, 1, 2... are real names, as a digit detector's are, and not placeholders."""
 
     def __post_init__(self) -> None:
         # A later version's task, head or fit is refused here by name, and never misread.
@@ -179,7 +182,12 @@ class ModelSpec:
 
     @property
     def has_names(self) -> bool:
-        return self.labels != index_labels(len(self.labels))
+        return self.numbers_are_names or self.labels != index_labels(len(self.labels))
+
+    def with_names(self, names: Sequence[str]) -> "ModelSpec":
+        """Return this spec with class names that its user or its source gave."""
+        labels = tuple(names)
+        return replace(self, labels=labels, numbers_are_names=labels == index_labels(len(labels)))
 
     @property
     def channels(self) -> int:
