@@ -95,7 +95,7 @@ def _onnxruntime_cpu() -> str:
 
 
 def _onnxruntime_cuda() -> str:
-    require_cuda_provider()
+    require_cuda_provider()  # Before the GPU is looked for, so that its advice is always given.
     return _beside_the_cpu(open_backend(ARTIFACT, "onnxruntime", "cuda", _SCENES))
 
 

@@ -79,9 +79,8 @@ def _library(architecture: int) -> Any:
 
 @cache
 def _kernel(architecture: int, name: str) -> Any:
-    return driver().CUfunction(
-        int(call("cuLibraryGetKernel", _library(architecture), name.encode()))
-    )
+    kernel = call("cuLibraryGetKernel", _library(architecture), name.encode())
+    return driver().CUfunction(int(kernel))
 
 
 @cache

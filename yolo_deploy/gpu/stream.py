@@ -21,13 +21,14 @@ class Mirror:
 
     host: NDArray[np.uint8]
     host_address: int
+    """Kept beside the array, since asking NumPy for it on every copy is slow."""
     device: int
 
 
 @dataclass(frozen=True)
 class Graph:
     replay: Callable[[], object]
-    destroy: Callable[[], object] = lambda: None
+    destroy: Callable[[], object]
 
 
 class Stream:

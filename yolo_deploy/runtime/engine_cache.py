@@ -14,7 +14,7 @@ from yolo_deploy.runtime.tensorrt import TensorRtEngine
 
 
 def cached_engine(onnx: Path, batch: int, device: Device) -> TensorRtEngine:
-    """An engine is kept only once it has given the CPU's results."""
+    """A new engine is checked against the CPU first, and is not kept if it disagrees."""
     model, spec = load_artifact(onnx)
     description = swap_tail(model, spec, use_plugins=True, fixed_thresholds=False)
     # The key is what TensorRT is given, so an upgrade that leaves that alone costs no build.

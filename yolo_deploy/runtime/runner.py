@@ -69,7 +69,7 @@ class Runner:
         thresholds: Thresholds,
         read: Callable[..., Result],
     ) -> Result | list[Result]:
-        """Each batch starts before the one ahead of it is awaited, so that a GPU is never idle."""
+        """Start each batch before waiting for the previous one, so that their work overlaps."""
         if not isinstance(images, list | tuple):
             return self._submit([images], rgb, thresholds, read)()[0]
         step, results = self.backend.batch, list[Result]()

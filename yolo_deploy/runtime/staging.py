@@ -39,10 +39,8 @@ class Staging:
             # room to spare keeps images of nearly one size from each growing it again.
             old, self.mirror = self.mirror, self._stream.mirror(size + size // 4)
             self._stream.free(old)
-        frames, at = (
-            (Frame * len(images)).from_address(self.mirror.host_address),
-            self._frames_bytes,
-        )
+        frames = (Frame * len(images)).from_address(self.mirror.host_address)
+        at = self._frames_bytes
         for index, layout in enumerate(layouts):
             frames[index] = layout.write(self.mirror.host[at:], self.mirror.device + at)
             at += layout.size
@@ -76,16 +74,16 @@ class _Layout:
 
 
 class _Lines:
-    """A host array as runs of adjacent bytes along its outermost axis, each copied by one memcpy.
+    """A host array as lines of adjacent bytes along its outermost axis, each copied whole.
 
-    The runs are rows for BGR, RGB, BGRA and crops of them, columns for a rotated view, and planes
+    The lines are rows for BGR, RGB, BGRA and crops of them, columns for a rotated view, and planes
     for a view of [channel, row, column].
     """
 
     def __init__(self, image: Image, read_rows: NDArray[np.intp]) -> None:
-        axis, self.origin, self._bytes = _runs_of(image)
+        axis, self.origin, self._bytes = _lines_of(image)
         if self._bytes.size > _MOST_BYTES_A_VALUE * image.size:
-            axis, self.origin, self._bytes = _runs_of(image := np.ascontiguousarray(image))
+            axis, self.origin, self._bytes = _lines_of(image := np.ascontiguousarray(image))
         count, pitch = self._bytes.shape
         # NumPy gathers without a second copy only from an array with no gaps, so a sampled row is
         # taken with the padding that follows it.
@@ -112,8 +110,8 @@ class _Lines:
             lines[-1, : source.shape[1]] = source[self.sampled[-1]]
 
 
-def _runs_of(image: Image) -> tuple[int, int, Bytes]:
-    """Return the outermost axis, where in its run the first value lies, and the runs as rows."""
+def _lines_of(image: Image) -> tuple[int, int, Bytes]:
+    """Return the outermost axis, the first value's offset in its line, and the lines' bytes."""
     if image.flags.c_contiguous:
         return 0, 0, image.reshape(len(image), -1)
     reaches = [(side - 1) * step for side, step in zip(image.shape, image.strides, strict=True)]
