@@ -11,7 +11,6 @@ import numpy as np
 from yolo_deploy.bench.timing import measure
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.device import open_device
-from yolo_deploy.gpu.parameters import CANDIDATES
 from yolo_deploy.gpu.stream import Stream
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.finding import images_under
@@ -63,12 +62,12 @@ class Batch:
         values = (confidence, spec.thresholds.iou, 0)
         least, *others = (put(stream, np.full(size, value, np.float32)) for value in values)
         workspace = stream.allocate(kernels.decode_workspace_bytes(size))
-        counts = stream.mirror(4 * size)
+        counts, rows = stream.mirror(4 * size), kernels.candidate_rows(spec)
         found = [
             counts.device,
-            *map(stream.allocate, kernels.box_table_bytes(size, CANDIDATES)[1:]),
+            *map(stream.allocate, kernels.box_table_bytes(size, rows)[1:]),
         ]
-        kept = [*map(stream.allocate, kernels.box_table_bytes(size, spec.max_detections))]
+        kept = [*map(stream.allocate, kernels.box_table_bytes(size, spec.rows))]
 
         def note(*launch: Any) -> None:
             self.launches.append(launch)
@@ -76,7 +75,7 @@ class Batch:
 
         decode = kernels.DecodeSettings.of(spec)
         kernels.enqueue_decode(note, decode, size, inputs, least, workspace, found)
-        kernels.enqueue_nms(note, kernels.NmsSettings.of(spec), size, [*found, *others], kept)
+        kernels.enqueue_nms(note, kernels.NmsSettings.of(spec), size, rows, [*found, *others], kept)
         stream.download(counts, 4 * size)
         stream.synchronize()
         self.candidates = int(counts.host.view(np.int32).mean())

@@ -63,7 +63,7 @@ def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: boo
         boxes, scores = step(torch.from_numpy(network_bytes(image, spec)))
         rows, classes = (scores > confidence).nonzero()[:MOST_CANDIDATES].T
         kept = batched_nms(boxes[rows], scores[rows, classes], classes, spec.thresholds.iou)
-        corners = boxes[rows[kept[: spec.max_detections]]].cpu().numpy()
+        corners = boxes[rows[kept[: spec.rows]]].cpu().numpy()
         return Placement.of(image, spec).to_source(corners)
 
     return detect

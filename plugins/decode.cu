@@ -64,15 +64,15 @@ __device__ void scan_tile(const DecodeParameters& p, int image, int tile, Visit 
         visit(own_best);
 }
 
-// Radix selection: the cut-off that the best kCandidates keys reach, found a byte at a time from
+// Radix selection: the cut-off that the best `count` keys reach, found a byte at a time from
 // the top. scan(visit) has the whole block call visit(key) for every key.
 template <class Scan>
-__device__ Key find_cutoff(Scan scan) {
+__device__ Key find_cutoff(Scan scan, int count) {
     __shared__ int histogram[256];
     __shared__ int chosen_byte, still_wanted;
     const int thread = threadIdx.x;
     Key cutoff = 0;
-    for (int shift = 56, wanted = kCandidates; wanted; shift -= 8) {
+    for (int shift = 56, wanted = count; wanted; shift -= 8) {
         if (thread < 256) histogram[thread] = 0;
         __syncthreads();
         scan([=](Key key) {
@@ -94,19 +94,17 @@ __device__ Key find_cutoff(Scan scan) {
     return cutoff;
 }
 
-// Writes the best kCandidates keys of a scan in no order, padded with zeros. The scan may read
-// the memory that they are written to.
+// Writes the best `rows` keys of a scan in no order, padded with zeros.
 template <class Scan>
-__device__ void keep_best(Scan scan, Key* out) {
-    __shared__ Key best[kCandidates];
+__device__ void keep_best(Scan scan, int rows, Key* out) {
     __shared__ int count;
     if (threadIdx.x == 0) count = 0;
-    const Key cutoff = find_cutoff(scan);
+    const Key cutoff = find_cutoff(scan, rows);
     scan([=](Key key) {
-        if (key >= cutoff) best[atomicAdd(&count, 1)] = key;
+        if (key >= cutoff) out[atomicAdd(&count, 1)] = key;
     });
     __syncthreads();
-    for (int i = threadIdx.x; i < kCandidates; i += kImageThreads) out[i] = i < count ? best[i] : 0;
+    for (int i = count + threadIdx.x; i < rows; i += kImageThreads) out[i] = 0;
 }
 
 // One block.
@@ -124,58 +122,68 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     });
 }
 
-// When the keys overflow their buffer, which of them fitted was a race. Each of kRescanBlocks
-// blocks (x) of the image (y) then reads a share of the heads again, and refills its part of the
-// buffer with that share's best. The best of the whole image must be among them.
+// When the keys overflow their buffer, which of them fitted was a race. Each block (x) of the
+// image (y) then reads a share of the heads again, and refills its part of the buffer with that
+// share's best. The best of the whole image must be among them.
 extern "C" __global__ void __launch_bounds__(kImageThreads)
     yolo_rescan(const __grid_constant__ DecodeParameters p) {
     const int image = blockIdx.y;
     if (p.key_counts[image] <= kKeyCapacity) return;
     const int tiles = (p.slot_count - 1) / (kImageThreads / kSlotThreads) + 1;
     const auto scan = [&](auto visit) {
-        for (int tile = blockIdx.x; tile < tiles; tile += kRescanBlocks)
+        for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x)
             scan_tile<kImageThreads>(p, image, tile, visit);
     };
-    keep_best(scan, keys_of(p, image) + blockIdx.x * kCandidates);
+    keep_best(scan, p.candidate_rows, keys_of(p, image) + blockIdx.x * p.candidate_rows);
 }
 
-// Moves the best kCandidates keys to the start of the buffer. A block for each image.
+// Moves the best keys to the start of the buffer. A block for each image.
 extern "C" __global__ void __launch_bounds__(kImageThreads)
     yolo_select(const __grid_constant__ DecodeParameters p) {
-    const int count = min(p.key_counts[blockIdx.x], kKeyCapacity);
-    if (count <= kCandidates) return;
+    const int found = p.key_counts[blockIdx.x], rows = p.candidate_rows;
+    const int count = found <= kKeyCapacity ? found : kKeyCapacity / rows * rows;
+    if (count <= rows) return;
     Key* keys = keys_of(p, blockIdx.x);
     const auto scan = [=](auto visit) {
-        for (int i = threadIdx.x; i < count; i += kImageThreads)
-            if (keys[i]) visit(keys[i]);
+        for (int start = 0; start < count; start += kImageThreads) {
+            const Key key = start + threadIdx.x < count ? keys[start + threadIdx.x] : 0;
+            __syncthreads();  // A key may be moved to any place that has been read.
+            if (key) visit(key);
+        }
     };
-    keep_best(scan, keys);
+    keep_best(scan, rows, keys);
 }
 
 // A candidate's row is the number of keys above its own, so the blocks need not cooperate. A block
 // for each kTileSlots candidates (x) of each image (y).
 extern "C" __global__ void __launch_bounds__(kTileThreads)
     yolo_sort(const __grid_constant__ DecodeParameters p) {
-    __shared__ Key keys[kCandidates];
+    constexpr int kShared = 4096;
+    __shared__ Key shared[kShared];
     __shared__ int ranks[kTileSlots];
     const int image = blockIdx.y, first = blockIdx.x * kTileSlots;
     const int column = threadIdx.x % kTileSlots, lane = threadIdx.x / kTileSlots;
-    const int count = min(p.key_counts[image], kCandidates);
+    const int count = min(p.key_counts[image], p.candidate_rows);
     if (first == 0 && threadIdx.x == 0) p.out.counts[image] = count;
     if (first >= count) return;
 
-    for (int i = threadIdx.x; i < count; i += kTileThreads) keys[i] = keys_of(p, image)[i];
     if (lane == 0) ranks[column] = 0;
-    __syncthreads();
+    const Key* keys = keys_of(p, image);
     const Key key = keys[min(first + column, count - 1)];
     int above = 0;
-    for (int i = lane; i < count; i += kSlotThreads) above += keys[i] > key;
+    for (int start = 0; start < count; start += kShared) {
+        const int size = min(kShared, count - start);
+        if (start) __syncthreads();
+        for (int i = threadIdx.x; i < size; i += kTileThreads) shared[i] = keys[start + i];
+        __syncthreads();
+        for (int i = lane; i < size; i += kSlotThreads) above += shared[i] > key;
+    }
     atomicAdd(&ranks[column], above);
     __syncthreads();
 
     if (first + column >= count) return;
     const unsigned position = ~static_cast<unsigned>(key);
-    const int row = image * kCandidates + ranks[column];
+    const int row = image * p.candidate_rows + ranks[column];
     if (lane < 4) {
         const Slot slot(p, image, position / p.class_count);
         reinterpret_cast<float*>(p.out.boxes + row)[lane] = slot.side(lane);

@@ -29,9 +29,9 @@ cudaError_t enqueue_decode(DecodeParameters p, void* workspace, cudaStream_t str
         int threads;
     } steps[] = {{yolo_clear, dim3(1), 32},
                  {yolo_collect, dim3(tiles(p.slot_count, kTileSlots), p.batch), kTileThreads},
-                 {yolo_rescan, dim3(kRescanBlocks, p.batch), kImageThreads},
+                 {yolo_rescan, dim3(kKeyCapacity / p.candidate_rows, p.batch), kImageThreads},
                  {yolo_select, dim3(p.batch), kImageThreads},
-                 {yolo_sort, dim3(kCandidates / kTileSlots, p.batch), kTileThreads}};
+                 {yolo_sort, dim3(tiles(p.candidate_rows, kTileSlots), p.batch), kTileThreads}};
     for (const auto& step : steps)
         if (const auto error = launch(step.kernel, step.blocks, step.threads, p, stream))
             return error;

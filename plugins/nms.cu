@@ -37,17 +37,20 @@ __device__ inline bool suppresses(const NmsParameters& p, const Box& a, const Bo
 // itself in parallel, which leaves a few bit operations to settle it in order.
 extern "C" __global__ void __launch_bounds__(kImageThreads)
     yolo_nms(const __grid_constant__ NmsParameters p) {
-    // The kept boxes, followed by the chunk.
-    __shared__ Box boxes[kMaxDetections + kChunk];
-    __shared__ int groups[kMaxDetections + kChunk];
-    __shared__ int kept_rows[kMaxDetections];
+    __shared__ Box chunk_boxes[kChunk];
+    __shared__ int chunk_classes[kChunk];
     // For each candidate: the better ones in its chunk that overlap it, and if a kept box does.
     __shared__ Mask rivals[kChunk], beaten[kChunk];
     __shared__ int kept_after_round;
 
     const int image = blockIdx.x, thread = threadIdx.x;
     const int bit = thread % kChunk, lane = thread / kChunk;
-    const int first_row = image * kCandidates, total = min(p.candidates.counts[image], kCandidates);
+    const int first_row = image * p.candidate_rows;
+    const int total = min(p.candidates.counts[image], p.candidate_rows);
+    // The boxes kept so far are read back from the outputs, since shared memory holds too few.
+    Box* const boxes = p.boxes + image * p.max_detections;
+    float* const scores = p.scores + image * p.max_detections;
+    int* const classes = p.classes + image * p.max_detections;
     const float limit = p.iou[image];
     const bool agnostic = p.agnostic[image] != 0.0f;
     int kept = 0;
@@ -55,19 +58,19 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     for (int start = 0; start < total && kept < p.max_detections; start += kChunk) {
         const int size = min(kChunk, total - start), row = first_row + start + min(bit, size - 1);
         const Box box = p.candidates.boxes[row];
-        const int group = agnostic ? 0 : p.candidates.classes[row];
-        if (lane == 0) boxes[kept + bit] = box, groups[kept + bit] = group;
+        const int class_id = p.candidates.classes[row];
+        if (lane == 0) chunk_boxes[bit] = box, chunk_classes[bit] = class_id;
         __syncthreads();
 
-        const auto loses_to = [&](int better) {
-            return groups[better] == group && suppresses(p, boxes[better], box, limit);
+        const auto loses_to = [&](const Box& better, int its_class) {
+            return (agnostic || its_class == class_id) && suppresses(p, better, box, limit);
         };
         bool is_beaten = bit >= size;
         for (int better = lane; better < kept && !is_beaten; better += kLanes)
-            is_beaten = loses_to(better);
+            is_beaten = loses_to(boxes[better], classes[better]);
         unsigned rival_bits = 0;
         for (int i = 0; i < 8 && 8 * lane + i < bit && !is_beaten; ++i)
-            rival_bits |= loses_to(kept + 8 * lane + i) << i;
+            rival_bits |= loses_to(chunk_boxes[8 * lane + i], chunk_classes[8 * lane + i]) << i;
         reinterpret_cast<unsigned char*>(&beaten[bit])[lane] = is_beaten;
         reinterpret_cast<unsigned char*>(&rivals[bit])[lane] = rival_bits;
         __syncthreads();
@@ -80,8 +83,8 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
             const int at = kept + __popcll(alive & ((Mask{1} << bit) - 1));
             if ((alive >> bit & 1) && at < p.max_detections) {
                 boxes[at] = box;
-                groups[at] = group;
-                kept_rows[at] = row;
+                scores[at] = p.candidates.scores[row];
+                classes[at] = class_id;
             }
             if (bit == 0) kept_after_round = min(kept + __popcll(alive), p.max_detections);
         }
@@ -90,11 +93,10 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     }
 
     if (thread == 0) p.counts[image] = kept;
-    for (int i = thread; i < p.max_detections; i += blockDim.x) {
-        const int row = image * p.max_detections + i;
-        p.boxes[row] = i < kept ? boxes[i] : Box{};
-        p.scores[row] = i < kept ? p.candidates.scores[kept_rows[i]] : 0.0f;
-        p.classes[row] = i < kept ? p.candidates.classes[kept_rows[i]] : 0;
+    for (int i = kept + thread; i < p.max_detections; i += blockDim.x) {
+        boxes[i] = Box{};
+        scores[i] = 0.0f;
+        classes[i] = total == p.candidate_rows && i == p.max_detections - 1 ? kMoreCandidates : 0;
     }
 }
 

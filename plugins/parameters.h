@@ -5,12 +5,12 @@ namespace yolo_deploy {
 
 constexpr int kMaxHeads = 8;
 constexpr int kMaxAnchors = 16;
-constexpr int kMaxDetections = 1024;
-constexpr int kCandidates = 4096;  // The best of each image reach NMS.
+constexpr int kMaxDetections = 65536;
+constexpr int kDefaultCandidates = 4096;  // For a YoloDecode that does not state their number.
+constexpr int kMoreCandidates = -1;  // See MORE_CANDIDATES in yolo_deploy/spec.py.
 // Past this many scores, selection reads the heads again. Engines store the workspace's size, so
 // this cannot grow.
 constexpr int kKeyCapacity = 65536;
-constexpr int kRescanBlocks = kKeyCapacity / kCandidates;
 constexpr int kTileThreads = 256;
 constexpr int kSlotThreads = 8;  // They share the work on one predicted box.
 constexpr int kTileSlots = kTileThreads / kSlotThreads;
@@ -34,7 +34,7 @@ struct Head {
     float anchors[2 * kMaxAnchors];
 };
 
-// Best first, kCandidates rows an image.
+// Best first, with `candidate_rows` rows an image.
 struct Candidates {
     int* counts;
     Box* boxes;
@@ -48,6 +48,7 @@ struct DecodeParameters {
     int input_width, input_height;
     int best_class;  // A box takes its best class alone.
     int batch;
+    int candidate_rows;  // This many of each image's best scores reach NMS.
     const float* confidence;  // One for each image.
     unsigned long long* keys;  // Workspace: kKeyCapacity an image.
     int* key_counts;  // Workspace: one for each image.
@@ -59,7 +60,7 @@ struct NmsParameters {
     const float* iou;
     const float* agnostic;
     int input_width, input_height;
-    int max_detections;
+    int candidate_rows, max_detections;
     float distance_exponent;  // Zero for plain IoU.
     int* counts;
     Box* boxes;

@@ -27,7 +27,7 @@ class Decode final : public Adapter<Decode, DecodeSettings> {
 public:
     using Adapter::Adapter;
 
-    int rows() const { return kCandidates; }
+    int rows() const { return parameters_.candidate_rows; }
     int inputs() const { return parameters_.head_count + 1; }
 
     bool accepts(int input, trt::DataType type) const {
@@ -72,6 +72,7 @@ public:
                     cudaStream_t stream) noexcept override {
         NmsParameters p = parameters_;
         p.candidates = table_at(const_cast<void* const*>(in));
+        p.candidate_rows = static_cast<int>(tensors[1].dims.d[1]);
         p.iou = static_cast<const float*>(in[kTableParts]);
         p.agnostic = static_cast<const float*>(in[kTableParts + 1]);
         const Candidates kept = table_at(out);

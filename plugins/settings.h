@@ -38,6 +38,7 @@ struct DecodeSettings {
     std::vector<int> input_size, classes, kinds, grids, anchor_counts;
     std::vector<float> anchors, scales_xy;
     std::vector<int> bins, best_class;
+    std::vector<int> candidates{kDefaultCandidates};
 
     template <class Visit>
     void for_each_field(Visit visit) {
@@ -50,6 +51,7 @@ struct DecodeSettings {
         visit("scales_xy", scales_xy);
         visit("bins", bins);
         visit("best_class", best_class);
+        visit("candidates", candidates);
     }
 
     // All but the addresses, the heads' types and the batch. Throws std::invalid_argument.
@@ -63,6 +65,7 @@ struct DecodeSettings {
         require_count("scales_xy", scales_xy, heads);
         require_range("bins", bins, heads, 1, 1 << 16);  // Four times it must fit an int.
         require_range("best_class", best_class, 1, 0, 1);
+        require_range("candidates", candidates, 1, 1, kKeyCapacity);
         std::size_t sides = 0;
         double scores = 0;
         for (std::size_t i = 0; i < heads; ++i) {
@@ -78,6 +81,7 @@ struct DecodeSettings {
         p.input_width = input_size[0];
         p.input_height = input_size[1];
         p.best_class = best_class[0];
+        p.candidate_rows = candidates[0];
         const float* anchor = anchors.data();
         for (std::size_t i = 0; i < heads; ++i) {
             Head& head = p.heads[i];
@@ -109,7 +113,7 @@ struct NmsSettings {
         visit("distance_exponent", distance_exponent);
     }
 
-    // All but the addresses. Throws std::invalid_argument.
+    // All but the addresses and the rows of its input. Throws std::invalid_argument.
     NmsParameters parameters() const {
         require_range("input_size", input_size, 2, 1);
         require_range("max_detections", max_detections, 1, 1, kMaxDetections);

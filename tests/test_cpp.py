@@ -274,11 +274,11 @@ def test_pitches_lists_threads_and_mistakes(small):
         ({"height": 1 << 40}, f"pixels a side; the limit is {limits.MAX_SIDE:,}"),
         ({"labels": [""] * 10_001}, f"10,001 classes; the limit is {limits.MAX_CLASSES:,}"),
         ({"labels": ["я" * 257]}, f"in a label; the limit is {limits.MAX_LABEL}"),
-        ({"max_detections": 1025}, f"detections; the limit is {limits.MAX_DETECTIONS:,}"),
+        ({"max_detections": 65537}, f"detections; the limit is {limits.MAX_DETECTIONS:,}"),
         ({"heads": [{}] * 9}, f"9 heads; the limit is {limits.MAX_HEADS}"),
         ({"heads": [{"anchors": [[1, 1]] * 17}]}, f"in a head; the limit is {limits.MAX_ANCHORS}"),
         ({"width": 8192, "height": 8192}, "an input that its description rules out"),
-        ({"max_detections": 1000}, "a det_boxes that its description rules out"),
+        ({"max_detections": 999}, "a det_boxes that its description rules out"),
         ({"labels": ["only"]}, "has a class, "),
     ],
 )

@@ -10,7 +10,7 @@ from tests.support import reference, tails
 from tests.support.boxes import assert_same_boxes, table_rows
 from tests.support.heads import HEAD_KINDS, blank_head, make_spec, planes, random_heads
 from tests.support.marks import on_gpu
-from yolo_deploy.gpu import parameters
+from yolo_deploy.gpu import kernels, parameters
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.stream import Stream
 from yolo_deploy.graph import fixed_tail
@@ -22,8 +22,6 @@ DEFAULT = Thresholds()
 class Tail:
     def __init__(self, name):
         self.name = name
-        limits = {"sparse": None, "fixed": fixed_tail.CANDIDATES}
-        self.candidate_limit = limits.get(name, parameters.CANDIDATES)
 
     def __call__(self, heads, spec, thresholds=DEFAULT):
         run = {"sparse": tails.run_sparse, "fixed": tails.run_fixed}.get(self.name)
@@ -32,10 +30,13 @@ class Tail:
         return table_rows(run(heads, spec, thresholds))
 
     def check(self, heads, spec, thresholds=DEFAULT):
-        found = self(heads, spec, thresholds)
+        found, limit = self(heads, spec, thresholds), None
+        if self.name != "sparse":
+            limit = (fixed_tail if self.name == "fixed" else kernels).candidate_rows(spec)
+            spec = spec.with_fixed_rows()
         for image, rows in enumerate(found):
             own_heads = [head[image] for head in heads]
-            expected = reference.detect(own_heads, spec, thresholds, self.candidate_limit)
+            expected = reference.detect(own_heads, spec, thresholds, limit)
             assert_same_boxes(rows, expected)
             assert (np.diff(rows[:, 4]) <= 0).all()
         return found
@@ -193,8 +194,8 @@ def test_values_that_are_not_finite_spoil_their_own_box_alone(tail, kind, poison
 @pytest.mark.parametrize("classes", [30, 400], ids=["past the sort", "past the key buffer"])
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_best_candidates_survive_an_overflow(tail, classes, tied):
-    spec = make_spec(classes=classes)
-    assert spec.slots * 30 > parameters.CANDIDATES
+    spec = make_spec(classes=classes, max_detections=300)
+    assert spec.slots * 30 > kernels.candidate_rows(spec)
     assert spec.slots * 400 > parameters.KEY_CAPACITY
     heads = random_heads(spec, batch=1)
     for head in heads if tied else []:
@@ -213,7 +214,7 @@ def test_a_distances_head_with_every_score_above_the_threshold(tail, best_class)
     assert len(tail.check(random_heads(spec, batch=1), spec, Thresholds(0.0, 0.45, True))[0])
 
 
-@pytest.mark.parametrize("limit", [1, 300, 1024])
+@pytest.mark.parametrize("limit", [1, 300, 1400])
 def test_detections_stop_at_the_limit(tail, limit):
     spec = make_spec(classes=8, max_detections=limit)
     assert len(tail.check(random_heads(spec, batch=1), spec, Thresholds(0, 1))[0]) == limit

@@ -37,7 +37,7 @@ def test_inspect_in_words(run, small):
         "96x64 rgb, 0 to 1, stretch",
         "yolo, 6x4 cells, anchors 23x17 37x48, scale_xy 1.1",
         "inputs images float32 [batch, 3, 64, 96] confidence float32 [1] (optional)",
-        "det_boxes float32 [batch, 300, 4]",
+        "det_boxes float32 [batch, rows, 4]",
         "INT8: 5 of 7 convolutions",
     ):
         assert fact in text

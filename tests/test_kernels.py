@@ -39,9 +39,9 @@ def test_python_mirrors_the_header(tmp_path):
         "kMaxHeads": limits.MAX_HEADS,
         "kMaxAnchors": limits.MAX_ANCHORS,
         "kMaxDetections": limits.MAX_DETECTIONS,
-        "kCandidates": parameters.CANDIDATES,
+        "kDefaultCandidates": parameters.DEFAULT_CANDIDATES,
+        "kMoreCandidates": limits.MORE_CANDIDATES,
         "kKeyCapacity": parameters.KEY_CAPACITY,
-        "kRescanBlocks": parameters.RESCAN_BLOCKS,
         "kTileSlots": parameters.TILE_SLOTS,
         "kTileThreads": parameters.TILE_THREADS,
         "kImageThreads": parameters.IMAGE_THREADS,
@@ -79,7 +79,7 @@ def test_no_kernel_computes_in_fp64(architecture):
 
 @pytest.mark.gpu
 @pytest.mark.kernel
-@pytest.mark.parametrize("count", [1, 4095, 4096, 4097, 20_000, 65_536, 65_537, 72_000])
+@pytest.mark.parametrize("count", [1, 4096, 4097, 15_999, 16_001, 65_536, 65_537, 72_000])
 @pytest.mark.parametrize("levels", [1, 7, 1 << 20], ids=["all tied", "some tied", "distinct"])
 def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
     spec, random = make_spec("new_coords", 400, grids=[(9, 5)]), np.random.default_rng(count)
@@ -91,9 +91,9 @@ def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
     with stream.current():
         mirrors = tails.run_decode(stream, [head], spec, Thresholds())
         found, boxes, found_scores, classes = (t[0] for t in tails.get_tables(stream, mirrors, 1))
-    expected = reference.candidates([head[0]], spec, 0.25)[: parameters.CANDIDATES]
+    expected = reference.candidates([head[0]], spec, 0.25)[: kernels.candidate_rows(spec)]
     kept = len(expected)
-    assert found[0] == kept == min(count, parameters.CANDIDATES)
+    assert found[0] == kept == min(count, 16_000)
     np.testing.assert_allclose(boxes[:kept], [box for box, _, _ in expected], atol=1e-3)
     assert found_scores[:kept].tolist() == [score for _, score, _ in expected]
     assert classes[:kept].tolist() == [class_id for _, _, class_id in expected]
@@ -102,15 +102,17 @@ def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
 @pytest.mark.gpu
 @pytest.mark.kernel
 @pytest.mark.parametrize("rows", [1, 20], ids=["in one share", "in every share"])
-def test_an_overflow_of_keys_keeps_the_best_wherever_they_lie(stream, rows):
-    spec = make_spec("new_coords", 1100, heads=(Head("new_coords", 64, 20, ((9.0, 9.0),)),))
+@pytest.mark.parametrize("limit", [100, 1000])
+def test_an_overflow_of_keys_keeps_the_best_wherever_they_lie(stream, rows, limit):
+    heads = (Head("new_coords", 64, 20, ((9.0, 9.0),)),)
+    spec = make_spec("new_coords", 1100, heads=heads, max_detections=limit)
     head = np.zeros((1, 5 + 1100, 20, 64), np.float32)
     head[:, 4, :rows] = 1
     head[:, 5:] = np.random.default_rng(0).uniform(0.3, 1, head[:, 5:].shape)
     with stream.current():
         mirrors = tails.run_decode(stream, [head], spec, Thresholds())
         scores = tails.get_tables(stream, mirrors, 1)[2][0]
-    best = np.sort(head[:, 5:, :rows], axis=None)[::-1][: parameters.CANDIDATES]
+    best = np.sort(head[:, 5:, :rows], axis=None)[::-1][: kernels.candidate_rows(spec)]
     np.testing.assert_array_equal(scores, best)
 
 

@@ -149,11 +149,12 @@ def test_one_call_can_ask_for_class_agnostic_nms(detector, small):
 
 def test_the_tail_without_plugins_keeps_the_best_of_more_boxes_than_it_compares():
     spec = make_spec(grids=[(20, 12), (20, 12)])
-    assert spec.slots > fixed_tail.CANDIDATES
+    limit = fixed_tail.candidate_rows(spec)
+    assert spec.slots > limit
     heads, thresholds = random_heads(spec, batch=1), Thresholds(0.05, 0.2, agnostic=True)
     (found,) = table_rows(tails.run_fixed(heads, spec, thresholds))
-    expected = reference.detect([h[0] for h in heads], spec, thresholds, fixed_tail.CANDIDATES)
-    assert 0 < len(expected) < spec.max_detections
+    expected = reference.detect([h[0] for h in heads], spec, thresholds, limit)
+    assert 0 < len(expected) < spec.rows
     assert_same_boxes(found, expected)
 
 

@@ -113,7 +113,7 @@ def test_the_same_fields_give_the_kernels_the_same_parameters(ask, kind):
         (DecodeSettings, {"anchor_counts": [17, 1]}, "anchor_counts cannot be 17"),
         (DecodeSettings, {"anchors": [1.0]}, "anchors has 1 values and needs 12"),
         (DecodeSettings, {"grids": [1 << 16] * 4}, "too many scores"),
-        (NmsSettings, {"max_detections": [1025]}, "max_detections cannot be 1025"),
+        (NmsSettings, {"max_detections": [65537]}, "max_detections cannot be 65537"),
     ],
 )
 def test_fields_that_would_overrun_the_kernels_are_refused(ask, settings, changes, message):

@@ -1,5 +1,6 @@
 """What is found in one image: boxes, or a class."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +16,17 @@ class Detections:
     """Left, top, right and bottom in the source image's pixels."""
     confidence: NDArray[np.float32]
     class_id: NDArray[np.int32]
+    truncated: bool = False
+    """Whether a limit on the number of boxes was reached, so that weaker ones may be missing."""
 
     def __len__(self) -> int:
         return len(self.confidence)
 
     def __getitem__(self, index: Any) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows])
+        return Detections(
+            self.xyxy[rows], self.confidence[rows], self.class_id[rows], self.truncated
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,15 @@ class Classification:
     @property
     def confidence(self) -> float:
         return float(self.probabilities.max())
+
+
+def stack_padded(tables: Sequence[NDArray[Any]], filler: object = 0) -> NDArray[Any]:
+    """Stack one table for each image, with `filler` after the rows of the shorter ones."""
+    first = tables[0]
+    stack = np.full((len(tables), max(map(len, tables)), *first.shape[1:]), filler, first.dtype)
+    for target, table in zip(stack, tables, strict=True):
+        target[: len(table)] = table
+    return stack
 
 
 def pairwise_iou(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:

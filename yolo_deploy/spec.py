@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from numbers import Integral
 from typing import Literal, get_args
 
 from yolo_deploy.errors import YoloDeployError, one_of
@@ -15,12 +16,19 @@ MAX_SIDE = 8192
 MAX_CLASSES = 10_000
 MAX_HEADS = 8
 MAX_ANCHORS = 16
-MAX_DETECTIONS = 1024
+MAX_DETECTIONS = 65_536
 MAX_BATCH = 1024
 MAX_LABEL = 256
 MAX_METADATA = 16 << 20
 
+DEFAULT_ROWS = 1000
+"""The boxes that outputs of fixed shape hold, unless the spec sets another limit."""
+MORE_CANDIDATES = -1
+"""The class in the last, unused row of an engine's outputs when NMS had no room for all of an
+image's candidates, so that the weakest boxes may be missing."""
+
 INPUT = "images"
+LIMIT_INPUT = "max_det"
 THRESHOLD_INPUTS = ("confidence", "iou", "agnostic")
 DETECTION_OUTPUTS = ("num_dets", "det_boxes", "det_scores", "det_classes")
 CLASSIFIER_OUTPUT = "probabilities"
@@ -67,6 +75,15 @@ def check_batch(batch: int) -> None:
         raise YoloDeployError(f"batch must be between 1 and {MAX_BATCH:,}, not {batch}.")
 
 
+def check_max_det(max_det: int | None) -> None:
+    if max_det is not None and not (
+        isinstance(max_det, Integral) and 1 <= max_det <= MAX_DETECTIONS
+    ):
+        raise YoloDeployError(
+            f"max_det must be a whole number from 1 to {MAX_DETECTIONS:,}, not {max_det}."
+        )
+
+
 @dataclass(frozen=True)
 class Head:
     """One raw output of the network, and how its values become boxes."""
@@ -105,19 +122,27 @@ class Thresholds:
     confidence: float = 0.25
     iou: float = 0.45
     agnostic: bool = False
+    max_det: int | None = None
+    """A caller's own limit on the boxes of one image. A model's is ModelSpec.max_detections."""
 
     def __post_init__(self) -> None:
         for name, value in (("confidence", self.confidence), ("iou", self.iou)):
             if not 0 <= value <= 1:
                 raise YoloDeployError(f"{name} must be between 0 and 1, not {value}.")
+        check_max_det(self.max_det)
 
     def override(
-        self, confidence: float | None, iou: float | None, agnostic: bool | None
+        self,
+        confidence: float | None,
+        iou: float | None,
+        agnostic: bool | None,
+        max_det: int | None = None,
     ) -> "Thresholds":
         return Thresholds(
             self.confidence if confidence is None else float(confidence),
             self.iou if iou is None else float(iou),
             self.agnostic if agnostic is None else bool(agnostic),
+            self.max_det if max_det is None else max_det,
         )
 
     def as_inputs(self) -> dict[str, float]:
@@ -142,7 +167,8 @@ class ModelSpec:
     """A box takes its best class alone, where Darknet reports it under each class that passes."""
     distance_exponent: float | None = None
     """NMS compares IoU - (d²/c²)^exponent with the threshold; None is plain IoU."""
-    max_detections: int = 300
+    max_detections: int | None = None
+    """The rows of the outputs. With None they grow to hold every box, except on a GPU."""
     thresholds: Thresholds = Thresholds()
     scoring_thresholds: Thresholds = Thresholds(0.005, 0.45)
     """The thresholds at which this model's family reports AP."""
@@ -174,7 +200,7 @@ class ModelSpec:
                 max((len(h.anchors) for h in self.heads), default=0),
                 MAX_ANCHORS,
             ),
-            ("detections", self.max_detections, MAX_DETECTIONS),
+            ("detections", self.rows, MAX_DETECTIONS),
             ("class scores", self.slots * len(self.labels), 2**31 - 1),
         ):
             if count > limit:
@@ -188,6 +214,24 @@ class ModelSpec:
         """Return this spec with class names that its user or its source gave."""
         labels = tuple(names)
         return replace(self, labels=labels, numbers_are_names=labels == index_labels(len(labels)))
+
+    @property
+    def rows(self) -> int:
+        """The rows of outputs whose shape is fixed, and the fewest of those that grow."""
+        return DEFAULT_ROWS if self.max_detections is None else self.max_detections
+
+    @property
+    def most_boxes(self) -> int:
+        """The most boxes that one image can give."""
+        return self.max_detections or MAX_DETECTIONS
+
+    def with_fixed_rows(self) -> "ModelSpec":
+        """Return this spec as a GPU runs it, where outputs cannot grow."""
+        return replace(self, max_detections=self.rows)
+
+    def with_room_for(self, max_det: int | None) -> "ModelSpec":
+        """Return this spec with outputs that hold at least this many boxes on every back end."""
+        return replace(self, max_detections=max_det) if (max_det or 0) > self.rows else self
 
     @property
     def channels(self) -> int:
@@ -211,6 +255,8 @@ class ModelSpec:
 
     def to_json(self) -> str:
         fields = {"format": FORMAT_VERSION, **asdict(self)}
+        for thresholds in (fields["thresholds"], fields["scoring_thresholds"]):
+            del thresholds["max_det"]
         text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
         return text.encode(errors="replace").decode()  # A file's name need not be valid text.
 
@@ -253,7 +299,7 @@ class ModelSpec:
 
 def _sound(spec: ModelSpec, needs_labels: bool) -> ModelSpec:
     """JSON can put any value in any field."""
-    counts = [spec.width, spec.height, spec.max_detections]
+    counts = [spec.width, spec.height, spec.rows]
     numbers = [spec.pixel_scale, spec.pad_value, spec.distance_exponent or 0]
     for head in spec.heads:
         counts += [head.grid_width, head.grid_height, head.bins, len(head.anchors)]

@@ -46,6 +46,7 @@ Arguments parse_arguments(const std::vector<std::string>& words) {
         else if (*word == "--trust-engine") given.options.trust_engine = true;
         else if (option == "--conf") given.thresholds.confidence = threshold();
         else if (option == "--iou") given.thresholds.iou = threshold();
+        else if (option == "--threads") given.options.threads = parse_number<int>(option, value());
         else if (option == "--device") given.options.device = gpu_ordinal(given.device = value());
         else throw UsageError("there is no option " + *word + ".");
     }

@@ -22,6 +22,7 @@ use `yolo-deploy detect --save`.
   --[no-]agnostic   Let boxes of different classes suppress each other.
   --json            Print one JSON line an image.
   --device cuda:N   The GPU for an engine.
+  --threads N       The CPU threads for an .onnx file.
   --trust-engine    Let an engine run the native code that it embeds.
 )";
 
@@ -36,7 +37,7 @@ int detect(const Arguments& given) {
                     ": here an .onnx file runs on the CPU, and an engine on a GPU.");
     yolo_deploy::Detector detector{model, given.thresholds};
 
-    std::size_t failures = 0;
+    std::size_t failures = 0, truncated = 0;
     for (auto path = paths.begin(); path != paths.end();) {
         std::vector<cv::Mat> decoded;
         std::vector<yolo_deploy::Image> images;
@@ -53,11 +54,17 @@ int detect(const Arguments& given) {
         }
         const auto found = detector.detect(images);
         for (std::size_t i = 0; i < found.size(); ++i) {
-            const Result result{names[i], images[i].width, images[i].height, found[i]};
+            const Result result{names[i], images[i].width, images[i].height, found[i],
+                                detector.truncated(i)};
+            truncated += result.truncated;
             std::cout << (given.json ? json_line : table)(result, model.labels()) << std::endl;
         }
         if (!std::cout) throw Error("the results cannot be written. Is the disk full?");
     }
+    if (truncated)
+        std::cerr << truncated << " of " << paths.size() << " images reached the limit on boxes, so "
+                  << "weaker ones may be missing. Raise it with --max-det in `yolo-deploy export` "
+                  << "or `build`.\n";
     if (failures)
         complain(std::to_string(failures) + " of " + std::to_string(paths.size()) +
                  " images failed.");

@@ -64,7 +64,8 @@ std::string json_line(const Result& result, const std::vector<std::string>& labe
     }
     return "{\"source\": " + json_string(result.source) +
            ", \"frame\": 0, \"width\": " + std::to_string(result.width) +
-           ", \"height\": " + std::to_string(result.height) + ", \"detections\": [" + boxes + "]}";
+           ", \"height\": " + std::to_string(result.height) +
+           (result.truncated ? ", \"truncated\": true" : "") + ", \"detections\": [" + boxes + "]}";
 }
 
 std::string table(const Result& result, const std::vector<std::string>& labels) {
@@ -72,6 +73,7 @@ std::string table(const Result& result, const std::vector<std::string>& labels) 
     std::string text = printable(result.source) + " (" + std::to_string(result.width) + "x" +
                        std::to_string(result.height) + "): ";
     text += (count ? std::to_string(count) : "no") + (count == 1 ? " object" : " objects");
+    if (result.truncated) text += ", which is the limit";
     if (count == 0) return text;
 
     std::vector<std::array<std::string, 6>> rows{

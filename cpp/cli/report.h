@@ -8,6 +8,7 @@ struct Result {
     std::string source;
     int width, height;
     yolo_deploy::Detections found;
+    bool truncated;
 };
 
 std::string json_line(const Result& result, const std::vector<std::string>& labels);

@@ -114,6 +114,9 @@ public:
     // Any number of images, of any sizes and formats.
     std::vector<Detections> detect(const std::vector<Image>& images,
                                    const Thresholds& thresholds = {});
+    // Whether this image of the last call reached the model's limit on boxes, so that weaker ones
+    // may be missing. `--max-det` sets that limit, in `yolo-deploy export` and `build`.
+    bool truncated(std::size_t image = 0) const;
 
 private:
     struct State;

@@ -34,8 +34,9 @@ ThresholdValues settle(const Thresholds& given, const ThresholdValues& defaults,
 Detections read_boxes(const detail::Tables& tables, int index, const Image& image,
                       const Network& network) {
     const detail::Spec& spec = network.spec;
+    // Outputs that grow come one image at a time.
     const int count = tables.counts[index], first = index * spec.max_detections;
-    if (count < 0 || count > spec.max_detections) throw ruled_out(network.source, "a box count");
+    if (count < 0 || count > spec.most_boxes()) throw ruled_out(network.source, "a box count");
     const Frame frame = detail::describe_frame(image, spec);
     Detections found;
     found.reserve(count);
@@ -51,12 +52,19 @@ Detections read_boxes(const detail::Tables& tables, int index, const Image& imag
     return found;
 }
 
+bool is_truncated(const detail::Tables& tables, int index, const detail::Spec& spec) {
+    const int rows = spec.max_detections;
+    return tables.counts[index] == spec.most_boxes() ||
+           (rows && tables.classes[(index + 1) * rows - 1] == kMoreCandidates);
+}
+
 }  // namespace
 
 struct Detector::State {
     std::shared_ptr<const Network> network;  // First, so that it outlives the runner.
     ThresholdValues thresholds;
     std::unique_ptr<detail::Runner> runner;
+    std::vector<bool> truncated{};
 };
 
 Detector::Detector(const Model& model, const Thresholds& thresholds) {
@@ -82,11 +90,20 @@ std::vector<Detections> Detector::detect(const std::vector<Image>& given,
     for (const Image& image : given) images.push_back(detail::checked(image));
 
     std::vector<Detections> found;
+    state_->truncated.clear();
     state_->runner->run(images, values, [&](const detail::Tables& tables, int count) {
-        for (int i = 0; i < count; ++i)
+        for (int i = 0; i < count; ++i) {
             found.push_back(read_boxes(tables, i, images[found.size()], network));
+            state_->truncated.push_back(is_truncated(tables, i, network.spec));
+        }
     });
     return found;
+}
+
+bool Detector::truncated(std::size_t image) const {
+    if (!state_ || image >= state_->truncated.size())
+        throw Error("the last call of detect() had no image " + std::to_string(image) + ".");
+    return state_->truncated[image];
 }
 
 }  // namespace yolo_deploy

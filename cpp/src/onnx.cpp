@@ -1,31 +1,19 @@
 // The artifact on ONNX Runtime's CPU kernels.
 #include <onnxruntime_cxx_api.h>
-#include <sched.h>
 
 #include <cstdlib>
-#include <thread>
 
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
 
+#include "cores.h"
 #include "fitting.h"
 #include "network.h"
 #include "onnx_file.h"
 
 namespace yolo_deploy::detail {
 namespace {
-
-// ONNX Runtime's default, 0, takes every core even from a process that is pinned to a few.
-int allowed_cores() {
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
-        CPU_COUNT(&allowed) != static_cast<int>(std::thread::hardware_concurrency()))
-        return CPU_COUNT(&allowed);
-#endif
-    return 0;
-}
 
 // Without VNNI, x86 sums pairs of uint8 x int8 products in 16 bits. uint8 weights avoid that.
 bool int8_products_saturate() {
@@ -43,7 +31,10 @@ Ort::Env& environment() {
     static Ort::Env* const only = [] {
         // Recent versions report to Microsoft by default, from the moment that they start.
         setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
-        return new Ort::Env{ORT_LOGGING_LEVEL_FATAL, "yolo_deploy"};
+        auto* const made = new Ort::Env{ORT_LOGGING_LEVEL_FATAL, "yolo_deploy"};
+        // On Windows it does not read that variable.
+        if (std::getenv("ORT_DISABLE_TELEMETRY") == std::string{"1"}) made->DisableTelemetryEvents();
+        return made;
     }();
     return *only;
 }
@@ -52,6 +43,7 @@ Ort::SessionOptions session_options(int threads) {
     Ort::SessionOptions options;
     // It throws its errors as well, and would warn that each threshold is an optional input.
     options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+    // ONNX Runtime's default, 0, takes every core even from a process that may use only a few.
     options.SetIntraOpNumThreads(threads ? threads : allowed_cores());
     // Workers that spin on after a run take cores from the resize and from the caller.
     options.AddConfigEntry("session.force_spinning_stop", "1");
@@ -110,8 +102,9 @@ private:
         fill_input(image, network_.spec, input_.data());
         try {
             infer(thresholds);
-            return {output<int>(0), reinterpret_cast<const Box*>(output<float>(1)),
-                    output<float>(2), output<int>(3)};
+            const int* count = output<int>(0, 0);
+            return {count, reinterpret_cast<const Box*>(output<float>(1, *count)),
+                    output<float>(2, *count), output<int>(3, *count)};
         } catch (const Ort::Exception& error) {
             throw runtime_failure(network_.source, error);
         }
@@ -132,10 +125,10 @@ private:
     }
 
     template <class Value>
-    const Value* output(int index) const {
+    const Value* output(int index, int boxes) const {
         const auto info = outputs_[index].GetTensorTypeAndShapeInfo();
         if (info.GetElementType() != Ort::TypeToTensorType<Value>::type ||
-            info.GetElementCount() != network_.spec.output_values()[index])
+            info.GetElementCount() != network_.spec.output_values(boxes)[index])
             throw ruled_out(network_.source, std::string{"a "} + kOutputs[index]);
         return outputs_[index].GetTensorData<Value>();
     }

@@ -109,7 +109,8 @@ Spec read_spec(const json& fields, const std::string& source) {
     // Wide bounds, which only keep the network's input finite.
     spec.pixel_scale = read.number("pixel_scale", 0, 65536);
     spec.pad_value = read.number("pad_value", -65536, 65536);
-    spec.max_detections = read.count("max_detections", "detections", kMaxDetections);
+    if (!fields.at("max_detections").is_null())
+        spec.max_detections = read.count("max_detections", "detections", kMaxDetections);
     spec.thresholds = {thresholds.number("confidence", 0, 1), thresholds.number("iou", 0, 1),
                        thresholds.fields.at("agnostic").get<bool>() ? 1.0f : 0.0f};
     return spec;

@@ -44,6 +44,7 @@ public:
         decode.out = table({parts_[0].get(), parts_[1].get(), parts_[2].get(), parts_[3].get()});
         NmsParameters nms = NmsSettings{{kSide, kSide}, {kRows}, {0.0f}}.parameters();
         nms.candidates = decode.out;
+        nms.candidate_rows = decode.candidate_rows;
         nms.iou = bindings.thresholds[1];
         nms.agnostic = bindings.thresholds[2];
         const Candidates kept = table(bindings.outputs);
@@ -68,7 +69,7 @@ private:
         return {static_cast<int*>(parts[0]), static_cast<Box*>(parts[1]),
                 static_cast<float*>(parts[2]), static_cast<int*>(parts[3])};
     }
-    static DeviceBytes part() { return allocate(sizeof(Box) * kCandidates * kBatch); }
+    static DeviceBytes part() { return allocate(sizeof(Box) * kDefaultCandidates * kBatch); }
 
     const DeviceBytes workspace_ = allocate(decode_workspace_bytes(kBatch));
     const DeviceBytes parts_[4] = {part(), part(), part(), part()};

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from yolo_deploy.spec import MORE_CANDIDATES
+
 
 def table_rows(tables):
     """Each image's rows from the four outputs, whose padding must be zero."""
     images = []
     for (count,), *parts in zip(*tables, strict=True):
         rows = np.column_stack(parts)
-        assert not rows[count:].any()
+        assert not rows[count:].ravel()[:-1].any()
+        assert count == len(rows) or rows[-1, -1] in (0, MORE_CANDIDATES)
         images.append(rows[:count])
     return images
 

@@ -5,7 +5,6 @@ import onnx_ir as ir
 
 from benchmarks.gpu_kernels import put
 from yolo_deploy.gpu import kernels
-from yolo_deploy.gpu.parameters import CANDIDATES
 from yolo_deploy.graph import IR_VERSION, OPSET
 from yolo_deploy.graph.building import FLOAT, extend
 from yolo_deploy.graph.fixed_tail import append_fixed_tail
@@ -23,7 +22,7 @@ def threshold_columns(thresholds, batch):
 
 
 def run_sparse(heads, spec, thresholds):
-    feeds = _head_feeds(heads, spec) | threshold_feeds(thresholds)
+    feeds = _head_feeds(heads, spec) | threshold_feeds(thresholds, spec)
     return open_session(tail_alone(spec), threads=1).run(None, feeds)
 
 
@@ -57,7 +56,9 @@ def run_decode(stream, heads, spec, thresholds):
     confidence = put(stream, threshold_columns(thresholds, batch)["confidence"])
     inputs = [(put(stream, head), head.dtype == np.float16) for head in heads]
     workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
-    found = [stream.mirror(size) for size in kernels.box_table_bytes(batch, CANDIDATES)]
+    found = [
+        stream.mirror(size) for size in kernels.box_table_bytes(batch, kernels.candidate_rows(spec))
+    ]
     settings, outputs = kernels.DecodeSettings.of(spec), [mirror.device for mirror in found]
     kernels.enqueue_decode(stream.launch, settings, batch, inputs, confidence, workspace, outputs)
     return found
@@ -68,7 +69,14 @@ def run_kernels(stream, heads, spec, thresholds):
     with stream.current():
         inputs = [mirror.device for mirror in run_decode(stream, heads, spec, thresholds)]
         inputs += [put(stream, c) for c in list(threshold_columns(thresholds, batch).values())[1:]]
-        tables = [stream.mirror(n) for n in kernels.box_table_bytes(batch, spec.max_detections)]
+        tables = [stream.mirror(n) for n in kernels.box_table_bytes(batch, spec.rows)]
         outputs = [table.device for table in tables]
-        kernels.enqueue_nms(stream.launch, kernels.NmsSettings.of(spec), batch, inputs, outputs)
+        kernels.enqueue_nms(
+            stream.launch,
+            kernels.NmsSettings.of(spec),
+            batch,
+            kernels.candidate_rows(spec),
+            inputs,
+            outputs,
+        )
         return get_tables(stream, tables, batch)

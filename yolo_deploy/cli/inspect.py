@@ -67,9 +67,10 @@ def _boxes(spec: "ModelSpec") -> list[str]:
         return f"confidence {thresholds.confidence:g}, {'no NMS' if thresholds.iou == 1 else nms}"
 
     distance = f" - (d²/c²)^{spec.distance_exponent:g}" if spec.distance_exponent else ""
+    limit = f"at most {spec.most_boxes:,}"
+    limit += "" if spec.max_detections else f" on a CPU and {spec.rows:,} on a GPU"
     return [
-        f"{'best class' if spec.best_class else 'multi-label'}, at most {spec.max_detections}, "
-        f"overlap by IoU{distance}",
+        f"{'best class' if spec.best_class else 'multi-label'}, {limit}, overlap by IoU{distance}",
         f"by default: {at(spec.thresholds)}",
         f"for AP: {at(spec.scoring_thresholds)}",
     ]

@@ -9,7 +9,6 @@ from yolo_deploy.engine.library import Flavor, TensorRt, installed_tensorrts, lo
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.device import current_device, first_device
-from yolo_deploy.gpu.parameters import CANDIDATES
 
 VERSION = "1"
 DECODE, NMS = "YoloDecode", "YoloNms"
@@ -98,7 +97,7 @@ def _creators(library: TensorRt) -> list[Any]:
         NAME, SETTINGS = DECODE, kernels.DecodeSettings
 
         def rows(self) -> int:
-            return CANDIDATES
+            return int(self.settings.candidates[0])
 
         def input_types(self, count: int) -> list[list[Any]]:
             return [[trt.float32, trt.float16]] * (count - 1) + [[trt.float32]]
@@ -127,7 +126,8 @@ def _creators(library: TensorRt) -> list[Any]:
             return [[dtype] for dtype in (*box_table_types, trt.float32, trt.float32)]
 
         def run(self, launch: Any, tensors: Any, inputs: Any, outputs: Any, _: int) -> None:
-            kernels.enqueue_nms(launch, self.settings, tensors[0].dims[0], inputs, outputs)
+            batch, rows = tensors[1].dims[0], tensors[1].dims[1]
+            kernels.enqueue_nms(launch, self.settings, batch, rows, inputs, outputs)
 
     class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc, name-defined]
         def __init__(self, plugin: Any) -> None:

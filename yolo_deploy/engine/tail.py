@@ -25,7 +25,7 @@ def swap_tail(
     model: ir.Model, spec: ModelSpec, use_plugins: bool, fixed_thresholds: bool
 ) -> EngineDescription:
     remove_tail(model, spec)
-    op = extend(model)
+    op, spec = extend(model), spec.with_fixed_rows()
     description = EngineDescription.that_fits(spec, use_plugins and bool(spec.heads))
 
     def for_each_image(row: Value) -> Value:

@@ -5,7 +5,7 @@ The fields of DecodeSettings and NmsSettings are the plugins' fields, so engines
 
 from collections.abc import Callable, Sequence
 from ctypes import Structure
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from math import ceil, prod
 from typing import get_args
@@ -15,6 +15,14 @@ from yolo_deploy.spec import HeadKind, ModelSpec, detection_layouts
 
 Launch = Callable[[str, tuple[int, int], int, Structure], None]
 """Takes a kernel's name, its blocks, the threads in each, and its parameters."""
+
+
+_CANDIDATES_A_BOX = 16  # An anchor-free head predicts each object from about ten cells.
+
+
+def candidate_rows(spec: ModelSpec) -> int:
+    """Return how many of an image's best scores reach NMS."""
+    return min(max(_CANDIDATES_A_BOX * spec.rows, c.DEFAULT_CANDIDATES), c.KEY_CAPACITY)
 
 
 def box_table_bytes(batch: int, rows: int) -> list[int]:
@@ -38,6 +46,8 @@ class DecodeSettings:
     scales_xy: list[float]
     bins: list[int]
     best_class: list[int]
+    candidates: list[int] = field(default_factory=lambda: [c.DEFAULT_CANDIDATES])
+    """Some stored engines lack this field."""
 
     @classmethod
     def of(cls, spec: ModelSpec) -> "DecodeSettings":
@@ -52,6 +62,7 @@ class DecodeSettings:
             scales_xy=[float(head.scale_xy) for head in heads],
             bins=[head.bins for head in heads],
             best_class=[int(spec.best_class)],
+            candidates=[candidate_rows(spec)],
         )
 
 
@@ -64,7 +75,7 @@ class NmsSettings:
     @classmethod
     def of(cls, spec: ModelSpec) -> "NmsSettings":
         exponent = float(spec.distance_exponent or 0)
-        return cls([spec.width, spec.height], [spec.max_detections], [exponent])
+        return cls([spec.width, spec.height], [spec.rows], [exponent])
 
 
 def enqueue_decode(
@@ -82,6 +93,7 @@ def enqueue_decode(
         class_count=settings.classes[0],
         best_class=settings.best_class[0],
         batch=batch,
+        candidate_rows=settings.candidates[0],
         confidence=confidence,
         keys=workspace,
         key_counts=workspace + 8 * c.KEY_CAPACITY * batch,
@@ -100,25 +112,27 @@ def enqueue_decode(
         p.slot_count += head.anchor_count * head.grid_width * head.grid_height
     launch("yolo_clear", (1, 1), 32, p)
     launch("yolo_collect", (ceil(p.slot_count / c.TILE_SLOTS), batch), c.TILE_THREADS, p)
-    launch("yolo_rescan", (c.RESCAN_BLOCKS, batch), c.IMAGE_THREADS, p)
+    launch("yolo_rescan", (c.KEY_CAPACITY // p.candidate_rows, batch), c.IMAGE_THREADS, p)
     launch("yolo_select", (batch, 1), c.IMAGE_THREADS, p)
-    launch("yolo_sort", (c.CANDIDATES // c.TILE_SLOTS, batch), c.TILE_THREADS, p)
+    launch("yolo_sort", (ceil(p.candidate_rows / c.TILE_SLOTS), batch), c.TILE_THREADS, p)
 
 
 def enqueue_nms(
     launch: Launch,
     settings: NmsSettings,
     batch: int,
+    rows: int,
     inputs: Sequence[int],
     detections: Sequence[int],
 ) -> None:
-    """`inputs` are decode's four outputs, then the IoU thresholds and the agnostic flags."""
+    """`inputs` are decode's four outputs of `rows` rows, then the `iou` and `agnostic` columns."""
     *candidates, iou, agnostic = inputs
     p = c.NmsParameters(
         c.Candidates(*candidates),
         iou,
         agnostic,
         *settings.input_size,
+        rows,
         *settings.max_detections,
         *settings.distance_exponent,
         *detections,

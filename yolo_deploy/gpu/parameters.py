@@ -5,9 +5,8 @@ from typing import Any
 
 from yolo_deploy.spec import MAX_ANCHORS, MAX_HEADS
 
-CANDIDATES = 4096
+DEFAULT_CANDIDATES = 4096
 KEY_CAPACITY = 65536
-RESCAN_BLOCKS = KEY_CAPACITY // CANDIDATES
 TILE_THREADS = 256
 TILE_SLOTS = 32
 IMAGE_THREADS = 512
@@ -34,7 +33,7 @@ class DecodeParameters(Structure):
     _fields_ = (
         ("heads", Head * MAX_HEADS),
         *_fields(c_int, "head_count slot_count class_count input_width input_height"),
-        *_fields(c_int, "best_class batch"),
+        *_fields(c_int, "best_class batch candidate_rows"),
         *_fields(c_void_p, "confidence keys key_counts"),
         ("out", Candidates),
     )
@@ -44,7 +43,7 @@ class NmsParameters(Structure):
     _fields_ = (
         ("candidates", Candidates),
         *_fields(c_void_p, "iou agnostic"),
-        *_fields(c_int, "input_width input_height max_detections"),
+        *_fields(c_int, "input_width input_height candidate_rows max_detections"),
         ("distance_exponent", c_float),
         *_fields(c_void_p, "counts boxes scores classes"),
     )

@@ -45,6 +45,11 @@ def columns(op: Op, x: Value, start: int, stop: int, step: int = 1) -> Value:
     return op.Slice(x, [start], [stop], [-1], [step])
 
 
+def positions(op: Op, mask: Value) -> Value:
+    """The flat indices at which the mask is true."""
+    return op.Squeeze(op.NonZero(op.Reshape(mask, [-1])), [0])
+
+
 def loop(
     op: Op,
     name: str,
@@ -74,9 +79,10 @@ def loop(
 
 
 def set_detection_outputs(model: ir.Model, spec: ModelSpec, results: Sequence[Value]) -> None:
-    layouts = detection_layouts(spec.max_detections)
+    layouts = detection_layouts(spec.rows)
     model.graph.outputs.clear()
     for value, name, (dtype, shape) in zip(results, DETECTION_OUTPUTS, layouts, strict=True):
         value.name, value.type = name, ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype)))
-        value.shape = ir.Shape(["batch", *shape])
+        grows = spec.max_detections is None and name != DETECTION_OUTPUTS[0]
+        value.shape = ir.Shape(["batch", *(("rows", *shape[1:]) if grows else shape)])
         model.graph.outputs.append(value)

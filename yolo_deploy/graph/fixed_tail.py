@@ -12,15 +12,21 @@ from yolo_deploy.graph.building import (
     INT32,
     Op,
     Value,
+    columns,
     constant,
     extend,
     loop,
     set_detection_outputs,
 )
 from yolo_deploy.graph.overlap import rival_groups, suppresses
-from yolo_deploy.spec import Head, ModelSpec
+from yolo_deploy.spec import MORE_CANDIDATES, Head, ModelSpec
 
-CANDIDATES = 1024  # Every pair of them is compared on every image.
+FEWEST_CANDIDATES = 1024  # Every pair of them is compared on every image.
+_LARGEST_TOP_K = 3840  # TensorRT's limit.
+
+
+def candidate_rows(spec: ModelSpec) -> int:
+    return min(max(FEWEST_CANDIDATES, spec.rows), _LARGEST_TOP_K)
 
 
 def append_fixed_tail(
@@ -28,7 +34,7 @@ def append_fixed_tail(
 ) -> None:
     confidence, iou, agnostic = thresholds
     boxes, scores = _decode_heads(op, model, spec, op.Unsqueeze(confidence, [2]))
-    count = min(CANDIDATES, spec.slots * len(spec.labels))
+    count = min(candidate_rows(spec), spec.slots * len(spec.labels))
     boxes, scores, classes = _best_candidates(op, boxes, scores, count, spec)
 
     groups = rival_groups(op, classes, agnostic)
@@ -44,7 +50,7 @@ def append_fixed_tail(
     alive = _settle(op, op.Cast(op.Greater(scores, 0.0), to=FLOAT), suppression, count)
 
     # Survivors first, in their present order.
-    shown = min(spec.max_detections, count)
+    shown = min(spec.rows, count)
     priority, order = op.TopK(op.Mul(alive, constant(op, count - rank)), [shown], _outputs=2)
     present = op.Greater(priority, 0.0)
     results = [
@@ -52,10 +58,15 @@ def append_fixed_tail(
         op.Where(present, op.GatherElements(scores, order, axis=1), 0.0),
         op.Where(present, op.GatherElements(classes, order, axis=1), 0),
     ]
-    if missing := spec.max_detections - shown:
+    if missing := spec.rows - shown:
         results = [op.Pad(result, [0, missing], None, [1]) for result in results]
     found = op.ReduceSum(op.Cast(present, to=INT32), [1])
-    set_detection_outputs(model, spec, [found, *results])
+    if count < spec.slots * len(spec.labels):
+        is_full = op.Greater(columns(op, scores, count - 1, count), 0.0)
+        is_flagged = op.And(is_full, op.Less(found, spec.rows))
+        flag_row = constant(op, np.eye(1, spec.rows, spec.rows - 1) * MORE_CANDIDATES, INT32)
+        results[2] = op.Add(results[2], op.Mul(op.Cast(is_flagged, to=INT32), flag_row))
+    set_detection_outputs(model, spec.with_fixed_rows(), [found, *results])
 
 
 def append_decode_alone(model: ir.Model, spec: ModelSpec) -> None:

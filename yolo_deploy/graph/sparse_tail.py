@@ -1,5 +1,7 @@
 """The artifact's own tail: exact decode and NMS whose work follows the number of candidates."""
 
+from itertools import starmap
+
 import numpy as np
 import onnx_ir as ir
 
@@ -14,21 +16,25 @@ from yolo_deploy.graph.building import (
     extend,
     heads_alone,
     loop,
+    positions,
     set_detection_outputs,
 )
-from yolo_deploy.graph.overlap import rival_groups, suppresses
-from yolo_deploy.spec import Head, ModelSpec
-
-CHUNK = 192  # Candidates a round. Pairs grow with its square, and rounds have a fixed cost.
+from yolo_deploy.graph.overlap import rival_groups
+from yolo_deploy.graph.sparse_nms import greedy_nms
+from yolo_deploy.spec import LIMIT_INPUT, MAX_DETECTIONS, Head, ModelSpec
 
 
 def append_sparse_tail(model: ir.Model, spec: ModelSpec) -> None:
     op = extend(model)
-    # An input with an initializer is optional, so the file runs on images alone.
-    confidence, iou, agnostic = (
-        op.builder.input(name, FLOAT, [1], const_value=ir.tensor([value], FLOAT, name))
-        for name, value in spec.thresholds.as_inputs().items()
-    )
+
+    def optional_input(name: str, default: float) -> Value:
+        """An input with an initializer is optional, so the file runs on images alone."""
+        return op.builder.input(name, FLOAT, [1], const_value=ir.tensor([default], FLOAT, name))
+
+    confidence, iou, agnostic = starmap(optional_input, spec.thresholds.as_inputs().items())
+    limit = constant(op, [spec.most_boxes], INT64)
+    if spec.max_detections is None:
+        limit = op.Min(limit, op.Cast(optional_input(LIMIT_INPUT, MAX_DETECTIONS), to=INT64))
     raw_heads = list(model.graph.outputs)
     planes = [
         decode.as_planes(op, raw, head, len(spec.labels))
@@ -36,35 +42,41 @@ def append_sparse_tail(model: ir.Model, spec: ModelSpec) -> None:
     ]
     heads = [_SparseHead(op, *pair, spec) for pair in zip(planes, spec.heads, strict=True)]
 
-    def one_image(op: Op, image: Value) -> list[Value]:
+    def one_image(op: Op, image: Value, *earlier: Value) -> list[Value]:
         found = zip(*(head.candidates(op, image, confidence) for head in heads), strict=True)
-        boxes, scores, classes = (op.Concat(*parts, axis=0) for parts in found)
+        boxes, scores, classes = tables = [op.Concat(*parts, axis=0) for parts in found]
         _, by_score = op.TopK(scores, op.Shape(scores), _outputs=2)
-        kept = _greedy_nms(op, by_score, boxes, rival_groups(op, classes, agnostic), iou, spec)
-        count = op.Shape(kept)
-        pads = op.Concat([0], op.Sub([spec.max_detections], count), axis=0)
-        padded = [op.Pad(op.Gather(x, kept), pads, None, [0]) for x in (boxes, scores, classes)]
-        return [op.Identity(True), op.Cast(count, to=INT32), *padded]
+        groups = rival_groups(op, classes, agnostic)
+        kept = greedy_nms(op, by_score, boxes, groups, iou, limit, spec)
+        joined = (
+            op.Concat(before, op.Gather(table, kept), axis=0)
+            for before, table in zip(earlier, tables, strict=True)
+        )
+        return [op.Identity(True), *joined, op.Shape(kept)]
 
+    # A loop cannot stack results of different lengths, so they are joined, and laid out after it.
     batch = op.Squeeze(op.Shape(raw_heads[0], end=1))
-    results = loop(op, "images", one_image, trips=batch, collected=[INT32, FLOAT, FLOAT, INT32])
-    set_detection_outputs(model, spec, results)
+    layouts = [(FLOAT, (0, 4)), (FLOAT, (0,)), (INT32, (0,))]
+    empty = [constant(op, np.zeros(shape), dtype) for dtype, shape in layouts]
+    *joined, counts = loop(op, "images", one_image, trips=batch, carried=empty, collected=[INT64])
+    rows = op.Max(op.ReduceMax(counts, keepdims=0), spec.rows)
+    is_used = op.Less(op.Range(0, rows, 1), counts)
+    places, shape = op.Transpose(op.NonZero(is_used)), op.Shape(is_used)
+    padded = [
+        op.ScatterND(
+            op.Expand(constant(op, 0, dtype), op.Concat(shape, op.Shape(table, start=1), axis=0)),
+            places,
+            table,
+        )
+        for table, (dtype, _) in zip(joined, layouts, strict=True)
+    ]
+    set_detection_outputs(model, spec, [op.Cast(counts, to=INT32), *padded])
 
 
 def tail_alone(spec: ModelSpec) -> ir.Model:
     """The tail as a model of its own, whose inputs are the FP32 heads."""
     append_sparse_tail(model := heads_alone(spec), spec)
     return model
-
-
-def _positions(op: Op, mask: Value) -> Value:
-    return op.Squeeze(op.NonZero(op.Reshape(mask, [-1])), [0])
-
-
-def _pairs(op: Op, mask: Value) -> tuple[Value, Value]:
-    """The rows and columns where a matrix is true."""
-    found = op.NonZero(mask)
-    return op.Gather(found, 0), op.Gather(found, 1)
 
 
 class _SparseHead:
@@ -82,7 +94,7 @@ class _SparseHead:
         if self.bound is None:
             slots = constant(op, np.arange(head.slots), INT64)
         else:
-            slots = _positions(op, op.Greater(op.Gather(self.bound, image), confidence))
+            slots = positions(op, op.Greater(op.Gather(self.bound, image), confidence))
         plane = op.Add(op.Mul(image, len(head.anchors)), op.Div(slots, cells))
         starts = op.Add(op.Mul(plane, self.width * cells), op.Mod(slots, cells))
         offsets = op.Add(op.Unsqueeze(starts, [1]), self.value_offsets)
@@ -91,50 +103,9 @@ class _SparseHead:
 
         boxes = decode.decode_boxes(op, rows, op.Gather(self.geometry, slots), head, self.spec)
         scores = decode.decode_scores(op, rows, head, self.spec)
-        passing = _positions(op, op.Greater(scores, confidence))
+        passing = positions(op, op.Greater(scores, confidence))
         row, classes = (f(passing, len(self.spec.labels)) for f in (op.Div, op.Mod))
         boxes, scores = op.Gather(boxes, row), op.Gather(op.Reshape(scores, [-1]), passing)
-        chosen = _positions(op, decode.all_finite(op, boxes))
+        chosen = positions(op, decode.all_finite(op, boxes))
         classes = op.Cast(classes, to=INT32)
         return op.Gather(boxes, chosen), op.Gather(scores, chosen), op.Gather(classes, chosen)
-
-
-def _greedy_nms(
-    op: Op, by_score: Value, boxes: Value, groups: Value, iou: Value, spec: ModelSpec
-) -> Value:
-    """The candidates that survive, best first. Each round adds a chunk to those already kept."""
-    total = op.Size(by_score)
-
-    def one_round(op: Op, turn: Value, kept: Value) -> list[Value]:
-        start = op.Mul(turn, CHUNK)
-        stop = op.Add(start, CHUNK)
-        chunk = op.Slice(by_score, op.Unsqueeze(start, [0]), op.Unsqueeze(stop, [0]))
-        contenders = op.Concat(kept, chunk, axis=0)
-        same_group = op.Equal(
-            op.Unsqueeze(op.Gather(groups, chunk), [1]), op.Gather(groups, contenders)
-        )
-        # The lower triangle leaves each of the chunk's boxes with those that rank above it.
-        worse, better = _pairs(op, op.Trilu(same_group, op.Sub(op.Size(kept), 1), upper=0))
-        worse = op.Add(worse, op.Size(kept))
-        own_boxes = op.Gather(boxes, contenders)
-        hits = _positions(
-            op, suppresses(op, op.Gather(own_boxes, better), op.Gather(own_boxes, worse), iou, spec)
-        )
-        alive = _settle(op, op.Shape(contenders), op.Gather(better, hits), op.Gather(worse, hits))
-        kept = op.Slice(op.Gather(contenders, _positions(op, alive)), [0], [spec.max_detections])
-        return [op.And(op.Less(stop, total), op.Less(op.Size(kept), spec.max_detections)), kept]
-
-    nothing = op.Slice(by_score, [0], [0])
-    return loop(op, "rounds", one_round, start_if=op.Greater(total, 0), carried=[nothing])
-
-
-def _settle(op: Op, shape: Value, better: Value, worse: Value) -> Value:
-    """A box lives unless a living, better one suppresses it: repeat until nothing changes."""
-    everyone = op.Expand(1.0, shape)
-
-    def update(op: Op, _: Value, alive: Value) -> list[Value]:
-        spared = op.Sub(1.0, op.GatherElements(alive, better))
-        now = op.ScatterElements(everyone, worse, spared, reduction="min")
-        return [op.Greater(op.ReduceL1(op.Sub(now, alive), keepdims=0), 0.0), now]
-
-    return loop(op, "settle", update, start_if=op.Greater(op.Size(worse), 0), carried=[everyone])

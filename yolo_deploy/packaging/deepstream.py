@@ -37,7 +37,7 @@ def deepstream_contents(kit: EngineKit) -> Contents:
         classes=len(labels),
         confidence=spec.thresholds.confidence,
         iou=spec.thresholds.iou,
-        max_detections=spec.max_detections,
+        max_detections=spec.rows,
     )
     files: Files = {
         "nvinfer.txt": config,

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
-from numpy.typing import NDArray
 
-from yolo_deploy.detections import Detections
+from yolo_deploy.detections import Detections, stack_padded
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import Image, decode_image
@@ -75,7 +74,9 @@ class TritonPythonModel:
         self._defaults = spec.thresholds
         self._labels = np.array([label.encode() for label in spec.labels], object)
         if engine := config["parameters"].get(ENGINE_PARAMETER):
-            backend = ServedEngine(engine["string_value"], spec, config["max_batch_size"])
+            backend = ServedEngine(
+                engine["string_value"], spec.with_fixed_rows(), config["max_batch_size"]
+            )
             self._detector = Detector(backend)
         else:
             self._detector = Detector(folder / ONNX_FILE)
@@ -121,18 +122,11 @@ class TritonPythonModel:
         found = [job.found for job in jobs]
         tables = (
             np.array([[len(one)] for one in found], np.int32),
-            _padded([one.xyxy for one in found], 0),
-            _padded([one.confidence for one in found], 0),
-            _padded([one.class_id for one in found], 0),
-            _padded([self._labels[one.class_id] for one in found], b""),
+            stack_padded([one.xyxy for one in found]),
+            stack_padded([one.confidence for one in found]),
+            stack_padded([one.class_id for one in found]),
+            stack_padded([self._labels[one.class_id] for one in found], b""),
             np.array([job.image.shape[1::-1] for job in jobs], np.int32),
         )
         names = (*DETECTION_OUTPUTS, LABELS, IMAGE_SIZE)
         return triton.InferenceResponse(output_tensors=list(map(triton.Tensor, names, tables)))
-
-
-def _padded(rows: Sequence[NDArray[Any]], filler: object) -> NDArray[Any]:
-    table = np.full((len(rows), max(map(len, rows)), *rows[0].shape[1:]), filler, rows[0].dtype)
-    for target, row in zip(table, rows, strict=True):
-        target[: len(row)] = row
-    return table

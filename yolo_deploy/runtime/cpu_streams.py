@@ -1,22 +1,17 @@
 """A batch on a CPU: its images run side by side, which uses cores better than sharing each one."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from yolo_deploy.cores import allowed_cores
+from yolo_deploy.detections import stack_padded
 from yolo_deploy.media.images import Image
 from yolo_deploy.runtime.backend import Stages, Tables
 
 Step = Callable[[Any], Any]
-
-
-def allowed_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class CpuStreams:
@@ -34,7 +29,11 @@ class CpuStreams:
             first, *others = self._map(partial(one, self.model), images)
         else:
             first, *others = map(partial(one, self._on_every_core()), images)
-        return [*map(np.concatenate, zip(first, *others, strict=True))] if others else first
+        if not others:
+            return first
+        return [
+            stack_padded([one[0] for one in alike]) for alike in zip(first, *others, strict=True)
+        ]
 
     def stages(
         self, images: Sequence[Image], prepare: Step, network: Step, tail: Step | None

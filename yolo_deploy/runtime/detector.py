@@ -1,5 +1,6 @@
 """Images in, boxes out."""
 
+import logging
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -18,7 +19,9 @@ from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.runtime.backend import Backend
 from yolo_deploy.runtime.runner import Runner, Several
 from yolo_deploy.runtime.streaming import FrameStream, OnEnd, raise_failure
-from yolo_deploy.spec import Thresholds
+from yolo_deploy.spec import MORE_CANDIDATES, Thresholds
+
+_MORE_BOXES = "For more, raise --max-det or max_det as you open an ONNX file or build an engine."
 
 
 class Detector(Runner):
@@ -27,6 +30,7 @@ class Detector(Runner):
     `backend` is "onnxruntime", "openvino" or "tensorrt"; `device` is "cpu", "cuda" or "cuda:N". A
     list runs `batch` images at a time: by default an engine's largest batch, and otherwise one.
     `threads` limits the CPU's. `trust_engine` lets an engine run the plugins that it carries.
+    `max_det` limits the boxes of one image, and makes room for that many.
     """
 
     task = "detect"
@@ -38,13 +42,15 @@ class Detector(Runner):
         confidence: float | None = None,
         iou: float | None = None,
         agnostic: bool | None = None,
+        max_det: int | None = None,
         backend: str | None = None,
         device: str | int | None = None,
         batch: int | None = None,
         threads: int | None = None,
         trust_engine: bool = False,
     ) -> None:
-        Thresholds().override(confidence, iou, agnostic)  # Refuses bad values before the slow part.
+        # This refuses bad values before the slow part.
+        Thresholds().override(confidence, iou, agnostic, max_det)
         super().__init__(
             artifact,
             backend=backend,
@@ -52,8 +58,10 @@ class Detector(Runner):
             batch=batch,
             threads=threads,
             trust_engine=trust_engine,
+            max_det=max_det,
         )
-        self.thresholds = self.spec.thresholds.override(confidence, iou, agnostic)
+        self._has_warned = False
+        self.thresholds = self.spec.thresholds.override(confidence, iou, agnostic, max_det)
         self._check(self.thresholds)
 
     @overload
@@ -64,6 +72,7 @@ class Detector(Runner):
         confidence: float | None = None,
         iou: float | None = None,
         agnostic: bool | None = None,
+        max_det: int | None = None,
         rgb: bool = False,
     ) -> Detections: ...
 
@@ -75,6 +84,7 @@ class Detector(Runner):
         confidence: float | None = None,
         iou: float | None = None,
         agnostic: bool | None = None,
+        max_det: int | None = None,
         rgb: bool = False,
     ) -> list[Detections]: ...
 
@@ -85,14 +95,15 @@ class Detector(Runner):
         confidence: float | None = None,
         iou: float | None = None,
         agnostic: bool | None = None,
+        max_det: int | None = None,
         rgb: bool = False,
     ) -> Detections | list[Detections]:
         """A path or a uint8 BGR array gives its detections; a list of them gives a list.
 
         The array may be on the model's GPU. `rgb` says that arrays have red first."""
-        thresholds = self.thresholds.override(confidence, iou, agnostic)
+        thresholds = self.thresholds.override(confidence, iou, agnostic, max_det)
         self._check(thresholds)
-        return self._for_each(images, rgb, thresholds, self._detections)
+        return self._for_each(images, rgb, thresholds, partial(self._detections, thresholds))
 
     def stream(
         self,
@@ -100,9 +111,10 @@ class Detector(Runner):
         confidence: float | None = None,
         iou: float | None = None,
         agnostic: bool | None = None,
+        max_det: int | None = None,
     ) -> FrameStream:
         """Each frame of video files, cameras, addresses or iterables of images, with its boxes."""
-        self._check(thresholds := self.thresholds.override(confidence, iou, agnostic))
+        self._check(thresholds := self.thresholds.override(confidence, iou, agnostic, max_det))
         if len(sources) == 1 and _are_videos(sources[0]):
             (sources,) = sources
         if not sources:
@@ -115,22 +127,45 @@ class Detector(Runner):
         self, videos: Sequence[Video], thresholds: Thresholds, on_end: OnEnd, reporter: Reporter
     ) -> FrameStream:
         """As `stream`, for a caller that has opened the sources and handles their failures."""
-        submit = partial(self._submit, rgb=False, thresholds=thresholds, read=self._detections)
+        read = partial(self._detections, thresholds)
+        submit = partial(self._submit, rgb=False, thresholds=thresholds, read=read)
         return FrameStream(videos, submit, self.backend.batch, on_end, reporter)
 
     def _check(self, thresholds: Thresholds) -> None:
-        if self.backend.fixed_thresholds and thresholds != (fixed := self.spec.thresholds):
+        fixed = self.spec.thresholds
+        if self.backend.fixed_thresholds and thresholds.as_inputs() != fixed.as_inputs():
             raise YoloDeployError(
                 f"this engine's thresholds are fixed at confidence {fixed.confidence} and IoU "
                 f"{fixed.iou}. To change them, build it with --no-fixed-thresholds."
             )
+        if (thresholds.max_det or 0) > self.spec.most_boxes:
+            raise YoloDeployError(
+                f"max_det is {thresholds.max_det:,}, and this model's outputs hold "
+                f"{self.spec.most_boxes:,} boxes. {_MORE_BOXES}"
+            )
 
     def _detections(
-        self, image: Image, count: Any, boxes: Any, scores: Any, classes: Any
+        self,
+        thresholds: Thresholds,
+        image: Image,
+        count: Any,
+        boxes: Any,
+        scores: Any,
+        classes: Any,
     ) -> Detections:
-        kept = slice(count.item())
-        xyxy = Placement.of(image, self.spec).to_source(boxes[kept])
-        return Detections(xyxy, scores[kept].copy(), classes[kept].copy())
+        limit = thresholds.max_det or self.spec.most_boxes
+        kept = min(count.item(), limit)
+        truncated = bool(kept == limit or classes[-1] == MORE_CANDIDATES)
+        # A caller who sets the limit for one call, as AP does, expects to reach it.
+        if truncated and not self._has_warned and thresholds.max_det == self.thresholds.max_det:
+            self._has_warned = True
+            logging.getLogger("yolo_deploy").warning(
+                "An image reached the limit with %d boxes, so weaker ones may be missing. %s",
+                kept,
+                _MORE_BOXES,
+            )
+        xyxy = Placement.of(image, self.spec).to_source(boxes[:kept])
+        return Detections(xyxy, scores[:kept].copy(), classes[:kept].copy(), truncated)
 
 
 def _are_videos(source: Any) -> bool:

@@ -42,10 +42,11 @@ class CpuTail:
     """Decode and NMS for FP32 heads that were computed elsewhere."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self._names, self._session = spec.head_names, open_session(tail_alone(spec), threads=1)
+        self._spec, self._session = spec, open_session(tail_alone(spec), threads=1)
 
     def __call__(self, heads: Iterable[object], thresholds: Thresholds) -> Tables:
-        feeds = dict(zip(self._names, heads, strict=True)) | threshold_feeds(thresholds)
+        feeds = dict(zip(self._spec.head_names, heads, strict=True))
+        feeds |= threshold_feeds(thresholds, self._spec)
         tables: Tables = self._session.run(None, feeds)
         return tables
 

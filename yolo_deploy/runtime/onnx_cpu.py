@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from yolo_deploy.cores import allowed_cores
 from yolo_deploy.graph.stored import StoredModel
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import Image
 from yolo_deploy.runtime.backend import Backend, Stages, Tables
-from yolo_deploy.runtime.cpu_streams import CpuStreams, allowed_cores
+from yolo_deploy.runtime.cpu_streams import CpuStreams
 from yolo_deploy.runtime.sessions import (
     onnxruntime,
     open_serialized,
@@ -17,17 +18,21 @@ from yolo_deploy.runtime.sessions import (
     runtime_errors,
     threshold_feeds,
 )
-from yolo_deploy.spec import INPUT, Thresholds
+from yolo_deploy.spec import INPUT, ModelSpec, Thresholds
 
 
 class OnnxCpu(Backend):
     name, device = "onnxruntime", "cpu"
 
-    def __init__(self, path: Path, batch: int, threads: int | None = None) -> None:
+    def __init__(
+        self, path: Path, batch: int, threads: int | None = None, max_det: int | None = None
+    ) -> None:
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
         self._path, self.batch, self._threads = path, batch, threads
         self.spec = (stored := StoredModel(path)).spec
-        content = stored.cpu_form() or _tuned(path)
+        if is_too_small := (max_det or 0) > self.spec.most_boxes:
+            self.spec = self.spec.with_room_for(max_det)
+        content = (not is_too_small and stored.cpu_form()) or _tuned(path, self.spec)
         del stored  # The runtime is about to make two more copies of the weights.
 
         is_int8 = self.spec.precision == "int8"
@@ -39,7 +44,7 @@ class OnnxCpu(Backend):
         self._streams = CpuStreams(batch, threads, open_for)
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
-        feeds = threshold_feeds(thresholds) if self.spec.heads else {}
+        feeds = threshold_feeds(thresholds, self.spec) if self.spec.heads else {}
 
         def one(session: Any, image: Image) -> Tables:
             pixels = {INPUT: network_input([image], self.spec)}
@@ -75,9 +80,14 @@ def _shared_threads(streams: int, threads: int | None) -> int | None:
     return (threads or allowed_cores()) - (streams - 1) if streams > 1 else threads
 
 
-def _tuned(path: Path) -> bytes:
-    from yolo_deploy.graph.artifact import load_artifact, serialize
+def _tuned(path: Path, spec: ModelSpec) -> bytes:
+    from yolo_deploy.graph.artifact import load_artifact, remove_tail, serialize
     from yolo_deploy.graph.cpu import tune_for_cpu
+    from yolo_deploy.graph.sparse_tail import append_sparse_tail
 
-    tune_for_cpu(model := load_artifact(path)[0])
+    model, stored = load_artifact(path)
+    if spec != stored:
+        remove_tail(model, stored)
+        append_sparse_tail(model, spec)
+    tune_for_cpu(model)
     return serialize(model)

@@ -47,6 +47,7 @@ def open_backend(
     batch: int | None,
     threads: int | None = None,
     trust_engine: bool = False,
+    max_det: int | None = None,
 ) -> Backend:
     require_runnable(path)
     if batch is not None:
@@ -70,7 +71,7 @@ def open_backend(
 
         return OpenVinoCpu(path, batch or 1, threads)
     if gpu is None:
-        return OnnxCpu(path, batch or 1, threads)
+        return OnnxCpu(path, batch or 1, threads, max_det)
 
     # These need the graph libraries, which are slow to import.
     from yolo_deploy.runtime.engine_cache import cached_engine

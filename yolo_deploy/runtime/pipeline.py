@@ -21,7 +21,6 @@ import numpy as np
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.gpu import kernels
 from yolo_deploy.gpu.device import call
-from yolo_deploy.gpu.parameters import CANDIDATES
 from yolo_deploy.gpu.stream import Graph, Mirror, Stream
 from yolo_deploy.media.device_images import DeviceImage
 from yolo_deploy.media.images import Image
@@ -69,11 +68,11 @@ class Pipeline(Backend):
     """A subclass runs the network, and ends its constructor with `warm_up`."""
 
     def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
-        self.stream, self.spec, self.batch = stream, spec, batch
+        self.stream, self.spec, self.batch = stream, spec.with_fixed_rows(), batch
         self.device, self.gpu = f"cuda:{stream.device.ordinal}", stream.device.name
         stream.device.load_kernels()
         probabilities = [("float32", (len(spec.labels),))]
-        self._tables = detection_layouts(spec.max_detections) if spec.heads else probabilities
+        self._tables = detection_layouts(spec.rows) if spec.heads else probabilities
         sizes = (4 * batch * math.prod(sides) for _, sides in self._tables)
         *self._tables_at, size = accumulate((n + -n % ALIGNMENT for n in sizes), initial=0)
         self._uploads = Stream(stream.device)
@@ -297,7 +296,8 @@ class RawHeadPipeline(Pipeline):
             return
         with stream.current():
             self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
-            self._candidates = [*map(stream.allocate, kernels.box_table_bytes(batch, CANDIDATES))]
+            sizes = kernels.box_table_bytes(batch, *self._decode.candidates)
+            self._candidates = [*map(stream.allocate, sizes)]
 
     @abstractmethod
     def enqueue_network(self, batch: int) -> None: ...
@@ -319,4 +319,5 @@ class RawHeadPipeline(Pipeline):
             launch, self._decode, batch, heads, confidence, self._workspace, self._candidates
         )
         tables = [self.addresses[name] for name in DETECTION_OUTPUTS]
-        kernels.enqueue_nms(launch, self._nms, batch, [*self._candidates, iou, agnostic], tables)
+        inputs, (rows,) = [*self._candidates, iou, agnostic], self._decode.candidates
+        kernels.enqueue_nms(launch, self._nms, batch, rows, inputs, tables)

@@ -9,7 +9,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
 from yolo_deploy.media.device_images import DeviceImage, device_image
 from yolo_deploy.media.images import Image, ImageSource, as_image
-from yolo_deploy.runtime.backend import Backend
+from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.handles import Handle
 from yolo_deploy.spec import Task, Thresholds
 
@@ -35,8 +35,11 @@ class Runner:
         batch: int | None = None,
         threads: int | None = None,
         trust_engine: bool = False,
+        max_det: int | None = None,
     ) -> None:
-        options = {"backend": backend, "device": device, "batch": batch}
+        if isinstance(artifact, Backend):
+            _require_opened_with(artifact, backend, device, batch, threads)
+        options = {"backend": backend, "device": device, "batch": batch, "max_det": max_det}
         self._handle: Handle | None = Handle(
             artifact if isinstance(artifact, Backend) else Path(artifact),
             options | {"threads": threads, "trust_engine": trust_engine},
@@ -87,6 +90,27 @@ class Runner:
         batch = [_pixels(source, rgb) for source in sources]
         tables = self.backend.submit(batch, thresholds)
         return lambda: [*map(read, batch, *tables())]
+
+
+def _require_opened_with(
+    opened: Backend,
+    name: str | None,
+    device: str | int | None,
+    batch: int | None,
+    threads: int | None,
+) -> None:
+    """A back end that is already open cannot obey options that differ from its own."""
+    for option, value, differs in (
+        ("backend", name, name != opened.name),
+        ("device", device, gpu_ordinal(device or 0) != gpu_ordinal(opened.device)),
+        ("batch", batch, batch != opened.batch),
+        ("threads", threads, True),
+    ):
+        if value is not None and differs:
+            raise YoloDeployError(
+                f"{option}={value!r} cannot apply to a back end that is already open. Leave it "
+                "out, or give the model's path in place of the back end."
+            )
 
 
 def no_results() -> list[Any]:

@@ -20,7 +20,7 @@ from yolo_deploy.engine.builder import Plan
 from yolo_deploy.errors import UnavailableError, WrongResultError, YoloDeployError
 from yolo_deploy.gpu.device import Device, open_device
 from yolo_deploy.gpu.stream import Stream
-from yolo_deploy.graph.fixed_tail import CANDIDATES
+from yolo_deploy.graph.fixed_tail import FEWEST_CANDIDATES
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.images import Image
@@ -144,8 +144,8 @@ class _Reference:
         if (surplus := len(boxes) - 2 * len(kept[0])) > 2:
             faults += [f"NMS keeps {len(boxes)} boxes, and {len(kept[0])} on the CPU"] * surplus
         # The GPU may leave out what is below its threshold or past its limits.
-        last_row = scores[-1] if len(scores) == self._spec.max_detections else 0
-        cutoff = max(thresholds.confidence, self.nth_score(CANDIDATES), last_row)
+        last_row = scores[-1] if len(scores) == self._spec.most_boxes else 0
+        cutoff = max(thresholds.confidence, self.nth_score(FEWEST_CANDIDATES), last_row)
         any_class = thresholds.agnostic or self._spec.best_class
         for box, score, class_id in zip(*kept, strict=True):
             if (least := score - _drift(score, self._tolerance)) > cutoff:

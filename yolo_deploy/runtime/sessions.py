@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_deploy.cores import allowed_cores
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.extras import require
 from yolo_deploy.graph import IR_VERSION, OPSET
 from yolo_deploy.graph.stored import model_type
-from yolo_deploy.runtime.cpu_streams import allowed_cores
-from yolo_deploy.spec import Thresholds
+from yolo_deploy.spec import LIMIT_INPUT, ModelSpec, Thresholds
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -28,7 +28,10 @@ _FATAL_ONLY = 4
 def onnxruntime(extra: str = "cpu") -> Any:
     # Its own default is to report to Microsoft.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    return require("onnxruntime", extra)
+    library = require("onnxruntime", extra)
+    if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # On Windows it does not read that variable.
+        library.disable_telemetry_events()
+    return library
 
 
 @contextmanager
@@ -104,9 +107,12 @@ def _largest_products() -> bytes:
 
 
 def _default_threads() -> int:
-    """ONNX Runtime's default, 0, takes every core even from a process that is pinned to a few."""
+    """ONNX Runtime's default, 0, takes every core even from a process that may use only a few."""
     return 0 if allowed_cores() == os.cpu_count() else allowed_cores()
 
 
-def threshold_feeds(thresholds: Thresholds) -> dict[str, NDArray[np.float32]]:
-    return {name: np.array([value], np.float32) for name, value in thresholds.as_inputs().items()}
+def threshold_feeds(thresholds: Thresholds, spec: ModelSpec) -> dict[str, NDArray[np.float32]]:
+    values = thresholds.as_inputs()
+    if thresholds.max_det and spec.max_detections is None:  # NMS can then stop early.
+        values[LIMIT_INPUT] = thresholds.max_det
+    return {name: np.array([value], np.float32) for name, value in values.items()}
