@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 SIMULATED := PYTHON=$(BIN)/python tests/simulated-gpu -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-long fuzz lint cpp cpp-sanitized triton gpu-check gpu-kit bench-peers bench-interfaces \
+.PHONY: demo test test-long fuzz lint cpp cpp-sanitized oldest triton gpu-check gpu-kit bench-peers bench-interfaces \
 	bench-scaling bench-training check-ultralytics sample
 
 demo: $(READY)
@@ -55,11 +55,26 @@ cpp-sanitized: cpp
 	$(CONFIGURE) -B build/cpp-sanitized -DYOLO_DEPLOY_SANITIZE=ON -DCMAKE_BUILD_TYPE=None
 	@MAKEFLAGS=-s cmake --build build/cpp-sanitized --parallel $(JOBS)
 
+# The oldest Python that we support. Give the path of your own to do without micromamba.
+OLD_PYTHON ?= build/python3.10/bin/python
+
+build/python3.10/bin/python:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/build/python3.10" --channel conda-forge python=3.10
+
+oldest: build/oldest/.ready
+
+# The oldest ONNX Runtime that must give Detector's boxes from our files.
+build/oldest/.ready: | $(OLD_PYTHON)
+	$(OLD_PYTHON) -m venv --clear build/oldest
+	build/oldest/bin/pip install --quiet "onnxruntime==1.20.*"
+	touch $@
+
 triton: build/triton/.ready
 
-# PyTriton's wheel has a real Triton server. It needs NumPy 1, so it has an environment of its own.
-build/triton/.ready: pyproject.toml
-	$(PYTHON) -m venv build/triton
+# PyTriton's wheel has a real Triton server. It needs NumPy 1 and an older Python, so it has an
+# environment of its own.
+build/triton/.ready: pyproject.toml | $(OLD_PYTHON)
+	$(OLD_PYTHON) -m venv --clear build/triton
 	build/triton/bin/pip install --quiet nvidia-pytriton==0.7.0 --editable ".[cpu]"
 	touch $@
 

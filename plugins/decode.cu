@@ -131,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     if (p.key_counts[image] <= kKeyCapacity) return;
     const int tiles = (p.slot_count - 1) / (kImageThreads / kSlotThreads) + 1;
     const auto scan = [&](auto visit) {
-        for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x)
+        for (int tile = blockIdx.x; tile < tiles; tile += kKeyCapacity / p.candidate_rows)
             scan_tile<kImageThreads>(p, image, tile, visit);
     };
     keep_best(scan, p.candidate_rows, keys_of(p, image) + blockIdx.x * p.candidate_rows);
@@ -146,7 +146,8 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     Key* keys = keys_of(p, blockIdx.x);
     const auto scan = [=](auto visit) {
         for (int start = 0; start < count; start += kImageThreads) {
-            const Key key = start + threadIdx.x < count ? keys[start + threadIdx.x] : 0;
+            const int i = start + threadIdx.x;
+            const Key key = i < count ? keys[i] : 0;
             __syncthreads();  // A key may be moved to any place that has been read.
             if (key) visit(key);
         }

@@ -34,14 +34,15 @@ def greedy_nms(
     ) -> list[Value]:
         # Each round goes over the kept boxes again, so the chunks must grow with them.
         stop = op.Add(start, op.Max(op.Shape(kept), [SMALLEST_CHUNK]))
-        contenders = op.Concat(kept, op.Slice(by_score, start, stop), axis=0)
+        # OpenVINO cannot compile these slices unless their axes are stated.
+        contenders = op.Concat(kept, op.Slice(by_score, start, stop, [0]), axis=0)
         own_boxes = op.Gather(boxes, contenders)
         better, worse = list_pairs(op, own_boxes, op.Gather(groups, contenders), op.Shape(kept))
         hits = positions(
             op, suppresses(op, op.Gather(own_boxes, better), op.Gather(own_boxes, worse), iou, spec)
         )
         alive = _settle(op, op.Shape(contenders), op.Gather(better, hits), op.Gather(worse, hits))
-        kept = op.Slice(op.Gather(contenders, positions(op, alive)), [0], limit)
+        kept = op.Slice(op.Gather(contenders, positions(op, alive)), [0], limit, [0])
         goes_on = op.And(op.Less(stop, total), op.Less(op.Shape(kept), limit))
         return [op.Squeeze(goes_on), stop, kept]
 
@@ -105,7 +106,7 @@ def _touching(op: Op, starts: Value, ends: Value) -> tuple[Value, Value]:
     points = op.Concat(op.Mul(starts, 2), op.Add(op.Mul(ends, 2), 1), axis=0)
     _, order = op.TopK(points, op.Shape(points), largest=0, _outputs=2)
     is_start = op.Less(order, count)
-    starts_so_far = op.ScatterElements(order, order, op.CumSum(op.Cast(is_start, to=INT64), 0))
+    starts_so_far = op.ScatterElements(points, order, op.CumSum(op.Cast(is_start, to=INT64), 0))
     # An interval touches each one that starts between its own start and its end.
     first = op.Slice(starts_so_far, [0], count)
     stop = op.Slice(starts_so_far, count, op.Shape(points))
@@ -126,11 +127,12 @@ def _ranges(op: Op, firsts: Value, lengths: Value) -> tuple[Value, Value]:
 
 def _settle(op: Op, shape: Value, better: Value, worse: Value) -> Value:
     """A box lives unless a living, better one suppresses it: repeat until nothing changes."""
-    everyone = op.Expand(1.0, shape)
 
     def update(op: Op, _: Value, alive: Value) -> list[Value]:
         spared = op.Sub(1.0, op.GatherElements(alive, better))
-        now = op.ScatterElements(everyone, worse, spared, reduction="min")
+        # OpenVINO scatters in place, so each turn needs ones of its own.
+        now = op.ScatterElements(op.Max(alive, 1.0), worse, spared, reduction="min")
         return [op.Greater(op.ReduceL1(op.Sub(now, alive), keepdims=0), 0.0), now]
 
+    everyone = op.Expand(1.0, shape)
     return loop(op, "settle", update, start_if=op.Greater(op.Size(worse), 0), carried=[everyone])

@@ -32,9 +32,9 @@ def append_sparse_tail(model: ir.Model, spec: ModelSpec) -> None:
         return op.builder.input(name, FLOAT, [1], const_value=ir.tensor([default], FLOAT, name))
 
     confidence, iou, agnostic = starmap(optional_input, spec.thresholds.as_inputs().items())
-    limit = constant(op, [spec.most_boxes], INT64)
+    limit = constant(op, [spec.most_boxes])
     if spec.max_detections is None:
-        limit = op.Min(limit, op.Cast(optional_input(LIMIT_INPUT, MAX_DETECTIONS), to=INT64))
+        limit = op.Min(limit, optional_input(LIMIT_INPUT, MAX_DETECTIONS))
     raw_heads = list(model.graph.outputs)
     planes = [
         decode.as_planes(op, raw, head, len(spec.labels))
@@ -47,7 +47,9 @@ def append_sparse_tail(model: ir.Model, spec: ModelSpec) -> None:
         boxes, scores, classes = tables = [op.Concat(*parts, axis=0) for parts in found]
         _, by_score = op.TopK(scores, op.Shape(scores), _outputs=2)
         groups = rival_groups(op, classes, agnostic)
-        kept = greedy_nms(op, by_score, boxes, groups, iou, limit, spec)
+        # OpenVINO crashes on a cast that it can fold into a loop's input, and cannot fold this.
+        most = op.Min(op.Shape(scores), op.Cast(limit, to=INT64))
+        kept = greedy_nms(op, by_score, boxes, groups, iou, most, spec)
         joined = (
             op.Concat(before, op.Gather(table, kept), axis=0)
             for before, table in zip(earlier, tables, strict=True)
@@ -56,19 +58,17 @@ def append_sparse_tail(model: ir.Model, spec: ModelSpec) -> None:
 
     # A loop cannot stack results of different lengths, so they are joined, and laid out after it.
     batch = op.Squeeze(op.Shape(raw_heads[0], end=1))
-    layouts = [(FLOAT, (0, 4)), (FLOAT, (0,)), (INT32, (0,))]
-    empty = [constant(op, np.zeros(shape), dtype) for dtype, shape in layouts]
+    zero_rows = [constant(op, [[0] * 4]), constant(op, [0]), constant(op, [0], INT32)]
+    # OpenVINO misreads the shape of a constant that is empty.
+    empty = [op.Slice(row, [0], [0], [0]) for row in zero_rows]
     *joined, counts = loop(op, "images", one_image, trips=batch, carried=empty, collected=[INT64])
     rows = op.Max(op.ReduceMax(counts, keepdims=0), spec.rows)
     is_used = op.Less(op.Range(0, rows, 1), counts)
     places, shape = op.Transpose(op.NonZero(is_used)), op.Shape(is_used)
+    shapes = (op.Concat(shape, [4], axis=0), shape, shape)
     padded = [
-        op.ScatterND(
-            op.Expand(constant(op, 0, dtype), op.Concat(shape, op.Shape(table, start=1), axis=0)),
-            places,
-            table,
-        )
-        for table, (dtype, _) in zip(joined, layouts, strict=True)
+        op.ScatterND(op.Expand(zeros, sides), places, table)
+        for zeros, sides, table in zip(zero_rows, shapes, joined, strict=True)
     ]
     set_detection_outputs(model, spec, [op.Cast(counts, to=INT32), *padded])
 
