@@ -79,10 +79,11 @@ def test_no_kernel_computes_in_fp64(architecture):
 
 @pytest.mark.gpu
 @pytest.mark.kernel
-@pytest.mark.parametrize("count", [1, 4096, 4097, 15_999, 16_001, 65_536, 65_537, 72_000])
+@pytest.mark.parametrize("count", [1, 4096, 4097, 4800, 4801, 20_000, 65_536, 65_537, 72_000])
 @pytest.mark.parametrize("levels", [1, 7, 1 << 20], ids=["all tied", "some tied", "distinct"])
 def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
-    spec, random = make_spec("new_coords", 400, grids=[(9, 5)]), np.random.default_rng(count)
+    spec = make_spec("new_coords", 400, grids=[(9, 5)], max_detections=300)
+    random = np.random.default_rng(count)
     (head,) = random_heads(spec, batch=1)
     scores = np.zeros(spec.slots * 400, np.float32)
     scores[:count] = 0.5 + random.integers(0, levels, count) / (1 << 21)
@@ -93,7 +94,7 @@ def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
         found, boxes, found_scores, classes = (t[0] for t in tails.get_tables(stream, mirrors, 1))
     expected = reference.candidates([head[0]], spec, 0.25)[: kernels.candidate_rows(spec)]
     kept = len(expected)
-    assert found[0] == kept == min(count, 16_000)
+    assert found[0] == kept == min(count, 4800)
     np.testing.assert_allclose(boxes[:kept], [box for box, _, _ in expected], atol=1e-3)
     assert found_scores[:kept].tolist() == [score for _, score, _ in expected]
     assert classes[:kept].tolist() == [class_id for _, _, class_id in expected]

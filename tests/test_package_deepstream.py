@@ -129,6 +129,7 @@ def test_the_parser(run, small):
     )
     assert parse(3)[0] == [inside, clipped]  # The third lies outside the input.
     assert parse(999)[0] == [inside, clipped, last]
+    assert ["reached the limit" in parse(count)[1].stderr for count in (3, 4)] == [False, True]
     assert parse(0)[0] == [] and parse(0)[1].returncode == 0
     _, failed = parse(3, "det_boxes")
     assert failed.returncode == 1 and "no output det_boxes" in failed.stderr

@@ -102,6 +102,7 @@ def check_a_request_of_several(port, model, detector, photos):
         labels = outputs["det_labels"][index, : len(rows)]
         assert labels.tolist() == [LABELS[int(class_id)] for class_id in rows[:, 5]]
     assert outputs["image_size"].tolist() == [[90, 260], [121, 237], [152, 214]]
+    assert outputs["truncated"].tolist() == [[False]] * 3
 
     status, error = triton.infer(port, model, images[:1], iou=[1.5])
     assert status == 400 and "between 0 and 1" in error

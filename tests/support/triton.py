@@ -10,7 +10,6 @@ import signal
 import socket
 import struct
 import subprocess
-import sysconfig
 import time
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
@@ -57,7 +56,7 @@ def serving(package, scratch, *options):
     environment = os.environ | {
         "PATH": f"{server / 'bin'}:{PYTHON.parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(installed),
-        "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),  # For libpython.
+        "LD_LIBRARY_PATH": str(PYTHON.resolve().parents[1] / "lib"),  # For libpython.
     }
     command = [
         *(package / "serve.sh", "cpu", f"--backend-directory={backend.parent}"),

@@ -8,7 +8,7 @@ from yolo_deploy.packaging.wheel import own_wheel
 from yolo_deploy.spec import THRESHOLD_INPUTS
 
 # What triton_model.py shares with these configs.
-IMAGE, IMAGE_SIZE, LABELS = "image", "image_size", "det_labels"
+IMAGE, IMAGE_SIZE, LABELS, TRUNCATED = "image", "image_size", "det_labels", "truncated"
 ENGINE_PARAMETER = "engine"
 SPEC_FILE, ONNX_FILE = "spec.json", "model.onnx"
 
@@ -20,6 +20,7 @@ _FRONT_OUTPUTS = [
     *detection_tensors(-1),
     Tensor(LABELS, "STRING", (-1,)),
     Tensor(IMAGE_SIZE, "INT32", (2,)),
+    Tensor(TRUNCATED, "BOOL", (1,)),
 ]
 
 # The models in front never wait to fill a batch: they take what has queued while they worked.

@@ -24,6 +24,7 @@ from yolo_deploy.packaging.triton import (
     LABELS,
     ONNX_FILE,
     SPEC_FILE,
+    TRUNCATED,
 )
 from yolo_deploy.runtime.backend import Backend, Stages, Tables
 from yolo_deploy.runtime.detector import Detector
@@ -127,6 +128,7 @@ class TritonPythonModel:
             stack_padded([one.class_id for one in found]),
             stack_padded([self._labels[one.class_id] for one in found], b""),
             np.array([job.image.shape[1::-1] for job in jobs], np.int32),
+            np.array([[one.truncated] for one in found]),
         )
-        names = (*DETECTION_OUTPUTS, LABELS, IMAGE_SIZE)
+        names = (*DETECTION_OUTPUTS, LABELS, IMAGE_SIZE, TRUNCATED)
         return triton.InferenceResponse(output_tensors=list(map(triton.Tensor, names, tables)))

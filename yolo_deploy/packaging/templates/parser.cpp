@@ -3,6 +3,7 @@
 #include <nvdsinfer_custom_impl.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
@@ -32,8 +33,16 @@ extern "C" bool NvDsInferParseYoloDeploy(const std::vector<NvDsInferLayerInfo>& 
     const auto* classes = find(layers, "det_classes", INT32);
     if (!count || !boxes || !scores || !classes) return false;
 
-    const int rows = std::min(*static_cast<const std::int32_t*>(count->buffer),
-                              static_cast<std::int32_t>(scores->inferDims.numElements));
+    const int room = static_cast<int>(scores->inferDims.numElements);
+    const int rows = std::min(*static_cast<const std::int32_t*>(count->buffer), room);
+    // The last row's class is negative when NMS had no room for all of the frame's candidates.
+    static std::atomic<bool> has_warned{false};
+    if ((rows == room || static_cast<const std::int32_t*>(classes->buffer)[room - 1] < 0) &&
+        !has_warned.exchange(true))
+        std::fprintf(stderr,
+                     "warning: a frame reached the limit with %d boxes, so weaker ones may be "
+                     "missing. Raise it with `yolo-deploy export --max-det`.\n",
+                     rows);
     const auto width = static_cast<float>(network.width);
     const auto height = static_cast<float>(network.height);
     for (int row = 0; row < rows; ++row) {
