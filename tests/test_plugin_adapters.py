@@ -99,7 +99,7 @@ def test_the_same_fields_give_the_kernels_the_same_parameters(ask, kind):
         launched[kernel] = parameters
 
     kernels.enqueue_decode(launch, decode, 0, [(0, False)] * len(spec.heads), 0, 0, [0] * 4)
-    kernels.enqueue_nms(launch, nms, 0, [0] * 6, [0] * 4)
+    kernels.enqueue_nms(launch, nms, 0, 0, [0] * 6, [0] * 4)
     for settings, expected in ((decode, launched["yolo_select"]), (nms, launched["yolo_nms"])):
         assert contents(type(expected).from_buffer_copy(ask(settings))) == contents(expected)
 
