@@ -5,8 +5,10 @@ import sys
 
 import cv2
 import pytest
+from PIL import Image
 
 import yolo_deploy as yd
+from yolo_deploy.cli import output
 from yolo_deploy.media.finding import COLOR_SUFFIXES
 from yolo_deploy.media.scenes import generated_scene
 
@@ -43,9 +45,8 @@ def test_detect_takes_folders_globs_and_files_in_order(run, small, photos, tmp_p
             }
         ],
     }
-    saved = sorted(path.name for path in (tmp_path / "out").iterdir())
-    assert saved == ["1-2.jpg", "1.jpg", "2 [b].PNG", "3.png"]
-    assert (cv2.imread("out/3.png") != cv2.imread(photos[3])).any()
+    assert sorted(tmp_path.glob("out/**/*.*")) == [tmp_path / "out" / name for name in photos]
+    assert (cv2.imread(f"out/{photos[3]}") != cv2.imread(photos[3])).any()
 
 
 def test_the_torch_backend_prints_the_same_table(run, small, photos):
@@ -60,20 +61,6 @@ def test_a_broken_image_is_reported_and_the_rest_are_done(run, small, photos, tm
     result = run("detect", small(), "a", "--json")
     assert (result.status, len(result.out.splitlines())) == (1, 2)
     assert r"a/1\x1b[31m.jpg is damaged" in result.err
-
-
-def test_saving_never_overwrites_a_source(run, small, photos, tmp_path):
-    before = (tmp_path / photos[0]).read_bytes()
-    assert "would overwrite a/1.jpg" in run("detect", small(), "a", "--save", "a").err
-    assert (tmp_path / photos[0]).read_bytes() == before
-
-
-def test_saving_replaces_its_own_results_and_no_other_file(run, small, photos, tmp_path):
-    before = (tmp_path / "b/1.jpg").read_bytes()
-    for _ in range(2):
-        assert run("detect", small(), "a/1.jpg", "--save", "b").status == 0
-    assert sorted(path.name for path in tmp_path.glob("b/*.jpg")) == ["1-2.jpg", "1.jpg"]
-    assert (tmp_path / "b/1.jpg").read_bytes() == before
 
 
 @pytest.mark.parametrize("suffix", COLOR_SUFFIXES)
@@ -107,6 +94,7 @@ def test_export_then_build_print_their_files(run, small, tensorrt, tmp_path):
         ("detect ONNX a --backend torch", "name its cfg"),
         ("detect ONNX a --backend tensorrt --device cpu", "needs a GPU"),
         ("detect ONNX a --save a/1.jpg", "Give --save a folder"),
+        ("detect ONNX a --overwrite", "Add --save"),
         ("bench ONNX --fp16", "is finished"),
         ("bench CFG --backend coreml", "not a back end"),
         ("bench CFG --batch 0", "between 1 and"),
@@ -124,6 +112,38 @@ def test_a_mistake_gives_a_message_and_no_traceback(run, small, photos, command,
     result = run(*(files.get(word, word) for word in command.split()))
     assert (result.status, result.out) == (1, "")
     assert message in result.err.partition("error: ")[2]
+
+
+def test_what_a_folder_holds_is_run_or_counted(run, small, photos, tmp_path):
+    shutil.copy("a/1.jpg", "b/2.jpe")
+    Image.open("a/1.jpg").save("b/3.gif")
+    for command, model in (("detect", small()), ("classify", small("classifier"))):
+        result = run(command, model, "a", "b", "--json")
+        sources = [json.loads(line)["source"] for line in result.out.splitlines()]
+        assert (result.status, sources[2:]) == (0, ["b/1.jpg", "b/2.jpe", "b/3.gif"])
+        assert "a: Passed over 2 files" in result.err and "notes.txt" in result.err
+        assert "b: Passed over 1 subfolder: deep. To search subfolders, give 'b/**'." in result.err
+    assert "Passed over" not in run("detect", small(), "b/**").err
+
+
+def test_a_suggested_command_has_the_platforms_quotes(monkeypatch, capsys):
+    words = (r"C:\m\a.onnx", r"C:\my models\it's.onnx", "a&b", "my folder\\")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        output.suggest(*words)
+    output.suggest("my model.onnx")
+    assert capsys.readouterr().err.splitlines() == [
+        r"""  yolo-deploy C:\m\a.onnx "C:\my models\it's.onnx" "a&b" "my folder\\" """.rstrip(),
+        "  yolo-deploy 'my model.onnx'",
+    ]
+
+
+def test_a_file_address_names_a_path(run, small, photos, tmp_path):
+    assert (
+        "error: C:/my clips/a.mp4 does" in run("detect", small(), "file:///C:/my%20clips/a.mp4").err
+    )
+    result = run("detect", small(), f"file://localhost{tmp_path}/a/2%20[b].PNG", "--json")
+    assert json.loads(result.out)["source"] == str(tmp_path / photos[1])
 
 
 def test_help_imports_nothing_heavy():

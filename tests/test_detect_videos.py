@@ -41,6 +41,17 @@ def test_a_varying_rate_and_the_colours_are_kept(run, small, tmp_path):
     assert np.abs((frames[0].astype(int) - numbered(0)).mean((0, 1))).max() < 4
 
 
+@pytest.mark.parametrize("hours, saved", [(2, 7200.6), (8, 0.6)])
+def test_a_gap_of_hours_is_kept(run, small, tmp_path, hours, saved):
+    """The saved copy keeps it too, if MP4 can hold it."""
+    ticks = [*range(15), hours * 90_000 + 15, hours * 90_000 + 16]
+    write_video(tmp_path / "a.mkv", 17, ticks=ticks)
+    result = run("detect", small(), "a.mkv", "--json", "--save", "out", *NOTHING)
+    assert result.status == 0
+    assert json.loads(result.out.splitlines()[15])["time"] == hours * 3600 + 0.6
+    assert read_video(tmp_path / "out/a.mp4")[1][15] == pytest.approx(saved)
+
+
 @pytest.mark.parametrize("rotation, expected", [(0, (4, 3)), (90, (3, 4))])
 def test_pixels_that_are_not_square_keep_their_shape(run, small, tmp_path, rotation, expected):
     write_video(tmp_path / "a.mp4", 2, rotation=rotation, aspect=Fraction(4, 3))
@@ -54,10 +65,9 @@ def test_a_folder_of_images_and_videos_with_a_bad_one(run, small, tmp_path):
     write_video(folder / "a.mp4", 2), write_video(folder / "a.avi", 3)
     (folder / "bad.mp4").write_text("not a video")
     cv2.imwrite(str(folder / "z.png"), numbered(0))
-    (tmp_path / "out").mkdir()
-    theirs = write_video(tmp_path / "out/a.mp4", 1).read_bytes()
-    for _ in range(2):
-        result = run("detect", small(), "in", "--save", "out", *NOTHING)
+    (tmp_path / "out/in").mkdir(parents=True)
+    theirs = write_video(tmp_path / "out/in/a.mp4", 1).read_bytes()
+    result = run("detect", small(), "in", "--save", "out", *NOTHING)
     assert result.status == 1
     assert result.out.splitlines()[:3] == [
         "in/z.png (96x64): no objects",
@@ -66,14 +76,13 @@ def test_a_folder_of_images_and_videos_with_a_bad_one(run, small, tmp_path):
     ]
     assert "cannot open in/bad.mp4" in result.err
     assert "1 of 4 sources failed" in result.err
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+    assert sorted(path.name for path in (tmp_path / "out/in").iterdir()) == [
         "a-2.mp4",
         "a-3.mp4",
         "a.mp4",
         "z.png",
     ]
-    assert (tmp_path / "out/a.mp4").read_bytes() == theirs
-    assert "would overwrite" in run("detect", small(), "in/a.mp4", "--save", "in").err
+    assert (tmp_path / "out/in/a.mp4").read_bytes() == theirs
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

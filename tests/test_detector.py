@@ -8,6 +8,7 @@ import pytest
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.heads import make_spec
+from tests.support.videos import write_video
 from yolo_deploy.media.fitting import Placement, network_input
 from yolo_deploy.media.images import read_image
 from yolo_deploy.media.scenes import generated_scene
@@ -32,7 +33,7 @@ PIXELS = {
     "reversed": (SCENE[..., ::-1], SCENE[..., ::-1].copy()),
     "column-major": (np.asfortranarray(SCENE), SCENE),
     "gray": (GRAY, np.dstack([GRAY] * 3)),
-    "alpha": (np.dstack([SCENE, GRAY]), SCENE),
+    "alpha": (np.dstack([SCENE, np.full_like(GRAY, 255)]), SCENE),
     "16-bit": (SCENE.astype(np.uint16) * 257, SCENE),
 }
 
@@ -70,16 +71,31 @@ def test_a_file_that_is_cut_short(tmp_path, suffix, share):
     [
         (None, "not NoneType"),
         (SCENE / 255, "not float64"),
-        (SCENE.transpose(2, 0, 1), r"not \(3, 120, 200\)"),
+        (SCENE.transpose(2, 0, 1), r"not \(3, 120, 200\)\. Its channels come first"),
         (SCENE[None], "as a list"),
         (SCENE[:0], "shape"),
         ("missing.jpg", "does not exist"),
+        (SCENE.astype(np.uint16) * 16, r"probably 10 or 12.* `\(image >> 4\)"),
+        ("rtsp://me:a b@127.0.0.1/key", "^rtsp://127.0.0.1 is an address, not an image"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_is_not_an_image(detector, image, message):
     with pytest.raises(yd.YoloDeployError, match=message):
         detector(image)
+
+
+def test_a_video_or_a_float_tiff_is_named_as_the_cause(detector, tmp_path):
+    with pytest.raises(yd.YoloDeployError, match=r"clip.mp4 is a video.*stream\(\)"):
+        detector(write_video(tmp_path / "clip.mp4", 1))
+    for pixels in (SCENE, GRAY):
+        cv2.imwrite(str(tmp_path / "a.tif"), np.float32(pixels / 255))
+        with pytest.raises(yd.YoloDeployError, match=r"a\.tif holds float32 samples"):
+            detector(tmp_path / "a.tif")
+
+
+def test_an_arrays_fourth_channel_is_ignored(detector):
+    assert_same(detector(np.dstack([SCENE, np.zeros_like(GRAY)])), detector(SCENE))
 
 
 def test_batches_and_threads_equal_single_runs(detector):

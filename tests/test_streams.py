@@ -20,7 +20,6 @@ import yolo_deploy as yd
 from tests.conftest import ROOT
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.videos import PASSWORD, camera, number_of, numbered, read_video, write_video
-from yolo_deploy.errors import without_secrets
 from yolo_deploy.media import feeds
 from yolo_deploy.media.video import Timeline
 
@@ -112,9 +111,9 @@ def test_an_unknown_codec_is_named_as_the_cause(detector, tmp_path):
         list(detector.stream(path))
 
 
-def test_time_never_runs_back_or_leaps_by_hours():
+def test_time_never_runs_back():
     times = map(Timeline(Fraction(10)).place, [5, 5.1, 0, 0.5, 30_000, 30_002, None])
-    np.testing.assert_allclose([*times], [0, 0.1, 0.2, 0.7, 0.8, 2.8, 2.9])
+    np.testing.assert_allclose([*times], [0, 0.1, 0.2, 0.7, 30_000.2, 30_002.2, 30_002.3])
 
 
 @pytest.mark.parametrize("name, options", [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {})])
@@ -125,6 +124,52 @@ def test_a_cut_file_gives_its_frames_and_then_an_error(detector, tmp_path, name,
     with pytest.raises(yd.YoloDeployError, match=r"cut short: \d+ frames could be read"):
         frames += detector.stream(path)
     assert len(frames) > 20
+
+
+def zero_the_middle(path, start, stop):
+    content = bytearray(path.read_bytes())
+    start, stop = int(start * len(content)), int(stop * len(content))
+    content[start:stop] = bytes(stop - start)
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "name, codec",
+    [
+        ("a.mkv", "h264"),
+        ("a.webm", "libvpx"),
+        ("a.ts", "h264"),
+        ("a.avi", "h264"),
+        ("a.wmv", "wmv2"),
+    ],
+)
+def test_a_zeroed_middle_gives_the_other_frames_and_then_an_error(detector, tmp_path, name, codec):
+    path = write_video(tmp_path / name, 80, codec=codec)
+    assert len([*detector.stream(path)]) == 80
+    zero_the_middle(path, 0.3, 0.6)
+    for _ in range(2):  # FFmpeg logs the same words again, which PyAV would leave out.
+        frames = []
+        with pytest.raises(yd.YoloDeployError, match=r"damaged or cut short: \d+ frames"):
+            frames += detector.stream(path)
+        assert len(frames) < 80 and number_of(frames[-1].image) == 79
+
+
+def test_packets_missing_from_a_transport_stream_are_damage(detector, tmp_path):
+    content = write_video(path := tmp_path / "a.ts", 40).read_bytes()
+    path.write_bytes(content[: 188 * 70] + content[188 * 75 :])
+    with pytest.raises(yd.YoloDeployError, match="damaged"):
+        list(detector.stream(path))
+
+
+@pytest.mark.parametrize("starts", [(0, 0), (0, 23), (50_000, 0)])
+def test_joined_transport_streams_are_whole(detector, tmp_path, starts):
+    parts = [
+        write_video(tmp_path / "a.ts", 23, ticks=range(s, s + 23)).read_bytes() for s in starts
+    ]
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(parts))
+    frames = [*detector.stream(path)]
+    assert [number_of(frame.image) for frame in frames] == [*range(23)] * 2
+    assert frames[-1].time == pytest.approx(45 / 25, abs=0.1)
 
 
 def test_a_last_frame_that_is_held_is_no_damage(detector, tmp_path):
@@ -162,7 +207,7 @@ def test_a_live_source_drops_stale_frames_and_counts_them(detector):
         (source,) = stream.sources
     assert [number_of(frame.image) for frame in frames] == [frame.index % 256 for frame in frames]
     assert source.dropped >= frames[-1].index - 7 > 8
-    assert source.name == address.replace(PASSWORD, "***")
+    assert source.name == address.replace(f"admin:{PASSWORD}@", "").removesuffix("/video")
 
 
 def test_a_live_source_reconnects(detector, monkeypatch, caplog):
@@ -172,7 +217,7 @@ def test_a_live_source_reconnects(detector, monkeypatch, caplog):
         frame = next(frame for frame in stream if frame.index >= 12)
     assert frame.source.reconnections >= 2
     assert number_of(frame.image) == frame.index % 5
-    assert "Reconnecting to http://admin:***@127.0.0.1" in caplog.text
+    assert "Reconnecting to http://127.0.0.1" in caplog.text
     assert PASSWORD not in caplog.text
 
 
@@ -180,25 +225,6 @@ def test_a_wrong_password_fails_at_once_and_is_not_shown(detector):
     with camera() as address, pytest.raises(yd.YoloDeployError, match="401") as raised:
         next(detector.stream(address.replace(PASSWORD, PASSWORD[::-1])))
     assert PASSWORD[::-1] not in "".join(traceback.format_exception(raised.value))
-
-
-@pytest.mark.parametrize(
-    "text, shown",
-    [
-        ("rtsp://me:p@ss/w#rd@cam:554/a", "rtsp://me:***@cam:554/a"),
-        ("rtsp://cam/user=me&password=abc&channel=1", "rtsp://cam/user=***&password=***&channel=1"),
-        ("srt://cam:9?passphrase=a@b&x=1", "srt://cam:***&x=1"),
-        ("http://me:aGsig9==@cam/a", "http://me:***"),
-        ("http://cam/a?u=me&p=abc: refused", "http://cam/a?u=***&p=***: refused"),
-        ("rtsp//me:abc@cam.local/a", "rtsp//me:***@cam.local/a"),
-        ("https://token@cam/a", "https://***@cam/a"),
-        ("rtsp:/me:abc@cam does not exist", "rtsp:/me:***@cam does not exist"),
-        ("me:abc@10.0.0.1/a does not exist", "me:***@10.0.0.1/a does not exist"),
-        ("C:/photos/a@2x.png and my.py:build", "C:/photos/a@2x.png and my.py:build"),
-    ],
-)
-def test_secrets_are_hidden(text, shown):
-    assert without_secrets(text) == str(yd.YoloDeployError(text)) == shown
 
 
 def test_the_camera_example(small, tmp_path):

@@ -1,30 +1,64 @@
 """The errors that a user can act on. Each message gives the cause and the remedy."""
 
 import re
+import shlex
+import sys
 import traceback
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
-from itertools import groupby
 from pathlib import Path
 
-# With a scheme, or a login that has lost it.
-_ADDRESS = re.compile(r"\b[a-z][a-z0-9+]+:/\S*[^\s:.,]|[^\s:/@]+:[^\s/\\]\S*@\S*[^\s:.,]", re.I)
-_LOGIN = re.compile(r"^(?:\w[\w+]*:/+)?(?:[^:/@]*:)?(.*)@")
-# Cameras take passwords under any name, in the path or the query. A channel's number may stay.
-_VALUE = re.compile(r"=(?!\d{1,2}(?:&|$))([^&]+)")
+# A scheme may have lost a slash, as it does in a Path, or its colon.
+_SCHEME = r"\b(?!file:)([a-z][a-z0-9+]+)://|\b((?:rt[sm]?p|http|ftp)s?|srt|udp|tcp)(?::[/\\]|//)"
+# Without a scheme, an address is known by its login, or by an IP address with a port.
+_NO_SCHEME = r"""(?<![^\s'"(=])(?=[^\s:/@'"(=]+:[^\s/\\]\S*@|\d+(?:\.\d+){3}:\d+[/?])"""
+_ADDRESS_START = re.compile(f"{_SCHEME}|{_NO_SCHEME}", re.I)
+_ADDRESS = re.compile(rf"""(?:{_ADDRESS_START.pattern})\S*[^\s:.,'")]""", re.I)
+_HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]*)(:\d{1,5})?")
+_END_OF_A_LOGIN = re.compile(r"#.*@|@(\d+(\.\d+){3}|\[|[\w.-]+:\d|[a-z][\w.-]*/)", re.I)
+# Messages tell users where to fetch a model's published weights, and need the whole link.
+_WEIGHTS_LINK = re.compile(r"https://[\w./-]+\.weights")
+
+
+def is_address(text: str) -> bool:
+    """Tell whether the text starts as a network address does, even a mistyped one."""
+    return bool(_ADDRESS_START.match(text))
+
+
+def host_of(address: str) -> str | None:
+    """Return an address's host and port, or None if they cannot be told from its login.
+
+    The host ends at the first /, ? or #. If a password holds one of those, what comes before it
+    looks like a host and is really a part of the login.
+    """
+    rest = _ADDRESS_START.sub("", address, count=1)
+    authority = re.split("[/?#]", rest)[0]
+    host, tail = authority.rpartition("@")[2], rest[len(authority) :]
+    is_user_name = ":" in host and not re.search(r"^localhost:|^\[|\..*:", host)
+    if "@" in tail and ("@" in authority or is_user_name or _END_OF_A_LOGIN.search(tail)):
+        return None
+    return host if _HOST.fullmatch(host) else None
+
+
+def public_name(source: object) -> str:
+    """Return a path as it is, and an address as its scheme, host and port alone.
+
+    Everything else in an address can be secret: cameras take passwords in the login, the path and
+    the query, and a stream key is just a part of the path.
+    """
+    text = str(source)
+    if not (start := _ADDRESS_START.search(text)):
+        return text
+    scheme, host = start[1] or start[2], host_of(text[start.start() :])
+    prefix = text[: start.start()] + (f"{scheme}://" if scheme else "")
+    return prefix + ("***" if host is None else host)
 
 
 def without_secrets(text: str) -> str:
-    """Of any address in it."""
-
-    def hide(address: re.Match[str]) -> str:
-        # Found before any is masked, since a password may hold = or @.
-        found = (*_LOGIN.finditer(address[0]), *_VALUE.finditer(address[0]))
-        secret = {at for match in found for at in range(*match.span(1))}
-        runs = groupby(enumerate(address[0]), lambda letter: letter[0] in secret)
-        return "".join("***" if hidden else "".join(c for _, c in run) for hidden, run in runs)
-
-    return _ADDRESS.sub(hide, text)
+    """Return the text with each address in it cut down to its scheme, host and port."""
+    return _ADDRESS.sub(
+        lambda found: found[0] if _WEIGHTS_LINK.fullmatch(found[0]) else public_name(found[0]), text
+    )
 
 
 class YoloDeployError(Exception):
@@ -44,6 +78,17 @@ class WrongResultError(YoloDeployError):
 
 class Int8RefusedError(YoloDeployError):
     """INT8 cannot be shown to keep this model's accuracy."""
+
+
+def shell_quoted(word: object) -> str:
+    """Return a word of a suggested command as it must be typed in this platform's shell."""
+    text = str(word)
+    if sys.platform != "win32":
+        return shlex.quote(text)
+    if re.fullmatch(r"[\w+=:./\\-]+", text):
+        return text
+    # cmd.exe knows only double quotes. Backslashes are doubled where a quote follows them.
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda m: 2 * m[1] + '\\"' * len(m[2]), text) + '"'
 
 
 def one_of(choices: Iterable[object]) -> str:

@@ -2,13 +2,15 @@
 
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from urllib.parse import unquote
 
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, public_name
 
 PathLike = str | os.PathLike[str]
 
@@ -43,12 +45,23 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "yolo-deploy", name)
 
 
+def local_path(source: PathLike) -> Path:
+    """Return the path that a file:// address names, and any other path as it is."""
+    if not (isinstance(source, str) and source.lower().startswith("file://")):
+        return Path(source)
+    path = re.sub("^localhost(?=/)", "", unquote(source[len("file://") :]))
+    if drive := re.match(r"/?([A-Za-z]:[/\\].*)", path):
+        return Path(drive[1])
+    is_on_a_server = sys.platform == "win32" and not path.startswith("/")
+    return Path(f"//{path}" if is_on_a_server else path)
+
+
 def existing_file(path: PathLike) -> Path:
     path = Path(path)
     if path.is_dir():
         raise YoloDeployError(f"{path} is a folder, and a file is needed here.")
     if not path.exists():
-        raise YoloDeployError(f"{path} does not exist. Check the path.")
+        raise YoloDeployError(f"{public_name(path)} does not exist. Check the path.")
     return path
 
 
@@ -66,6 +79,22 @@ def portable(written: object) -> str:
 def numbered_names(stem: str, suffix: str) -> Iterator[str]:
     yield stem + suffix
     yield from (f"{stem}-{number}{suffix}" for number in count(2))
+
+
+def numbered_paths(path: Path) -> Iterator[Path]:
+    return map(path.with_name, numbered_names(path.stem, path.suffix))
+
+
+def create_new(path: Path) -> Path:
+    """Create an empty file, with a number in its name if `path` is taken, and return its path.
+
+    The system checks and creates in one step, so two processes cannot choose the same name.
+    """
+    candidates = numbered_paths(path)
+    while True:
+        with suppress(FileExistsError):
+            (candidate := next(candidates)).touch(exist_ok=False)
+            return candidate
 
 
 def refuse_impostor(weights: Path) -> None:
@@ -105,6 +134,19 @@ def partial_in(folder: Path) -> Path:
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """A kill or a full disk leaves the old file, never half of the new one."""
     write_together({path: content})
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """As `write_atomically`, but a name that is taken gets a number, so nothing is replaced."""
+    partial = partial_in(path.parent)
+    try:
+        partial.write_bytes(content)
+        partial.replace(create_new(path))
+    except OSError as error:
+        raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_together(contents: Mapping[Path, bytes | memoryview]) -> None:

@@ -5,7 +5,8 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import av
 import cv2
@@ -28,10 +29,12 @@ def number_of(image):
     return int((image[4, 4:64:8, 1] > 127) @ (1 << np.arange(8)))
 
 
-def write_video(path, count, rate=25, ticks=None, rotation=0, hflip=False, options=None, aspect=1):
+def write_video(
+    path, count, rate=25, ticks=None, rotation=0, hflip=False, options=None, aspect=1, codec="h264"
+):
     """`ticks` are the frames' times, in frames at that rate."""
     with av.open(f"file:{path}", "w", options=options) as file:
-        stream = file.add_stream("libx264", rate, {"g": "10"})
+        stream = file.add_stream({"h264": "libx264"}.get(codec, codec), rate, {"g": "10"})
         file.metadata["title"] = "Cafe terrace"
         stream.codec_context.width, stream.codec_context.height = 96, 64
         stream.codec_context.sample_aspect_ratio = Fraction(aspect)
@@ -88,4 +91,23 @@ def camera(frames_a_connection=10**9):
             yield f"http://admin:{PASSWORD}@127.0.0.1:{server.server_port}/video"
         finally:
             stopped.set()
+            server.shutdown()
+
+
+@contextmanager
+def file_server(folder, tls=None):
+    """The address of a server of the folder's files, over TLS if an SSLContext is given."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        server.handle_error = lambda *_: None  # A client that distrusts it hangs up.
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        finally:
             server.shutdown()

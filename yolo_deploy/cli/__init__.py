@@ -2,6 +2,8 @@
 
 import io
 import sys
+from pathlib import Path
+from typing import NoReturn, cast
 
 import typer
 
@@ -19,7 +21,7 @@ from yolo_deploy.cli import (
     verify,
 )
 from yolo_deploy.cli.output import note
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, public_name, without_secrets
 
 app = typer.Typer(
     help="Take a trained YOLO to ONNX and TensorRT, with the source model's boxes.",
@@ -42,14 +44,32 @@ app.command()(doctor.doctor)
 app.command()(demo.demo)
 
 
+# Typer exports this class under no name, and its module differs between Typer's versions.
+_UsageError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For labels that the locale lacks.
     try:
-        app(prog_name="yolo-deploy")
+        # In its standalone mode, Typer would print usage errors with the user's addresses in them.
+        sys.exit(app(prog_name="yolo-deploy", standalone_mode=False) or 0)
+    except _UsageError as error:
+        error.show(text := io.StringIO())
+        _fail(text.getvalue().rstrip(), error.exit_code)
     except (YoloDeployError, OSError) as error:
-        note(f"error: {error}")
-        sys.exit(1)
+        _fail(f"error: {error}")
     except MemoryError:
-        note("error: out of memory. Try a smaller size or batch.")
-        sys.exit(1)
+        _fail("error: out of memory. Try a smaller size or batch.")
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    # An address may hold spaces, so only the arguments can tell where it ends in a message.
+    for argument in sorted(sys.argv[1:], key=len, reverse=True):
+        value = argument.partition("=")[2] if argument.startswith("--") else argument
+        if (name := public_name(value)) != value:
+            for spelling in (value, repr(value)[1:-1], str(Path(value))):
+                # Our own errors have already hidden the part before the first space.
+                message = message.replace(spelling, name).replace(without_secrets(spelling), name)
+    note(without_secrets(message))
+    sys.exit(status)

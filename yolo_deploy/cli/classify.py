@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from yolo_deploy.cli import options
-from yolo_deploy.cli.output import printable, table
-from yolo_deploy.cli.running import exit_on_failures, for_each_image, model_to_run
+from yolo_deploy.cli import options, output
+from yolo_deploy.cli.output import table
+from yolo_deploy.cli.running import (
+    BitDepth,
+    exit_on_failures,
+    for_each_image,
+    model_to_run,
+    page_title,
+)
 
 if TYPE_CHECKING:
     from yolo_deploy.detections import Classification
-    from yolo_deploy.media.images import Image
+    from yolo_deploy.media.images import Page
 
 
 def classify(
@@ -27,28 +33,29 @@ def classify(
     names: options.Names = None,
     spec: options.Spec = None,
     trust_engine: options.TrustEngine = False,
+    bit_depth: BitDepth = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON line an image.")] = False,
 ) -> None:
     """Name the likeliest classes of images."""
     from yolo_deploy.media.finding import find_images
     from yolo_deploy.runtime.classifier import Classifier
 
-    paths = find_images(sources)
+    paths = find_images(sources, reporter=output)
     model = model_to_run(artifact, backend, device, weights, names, spec)
     classifier = Classifier(model, backend=backend, device=device, trust_engine=trust_engine)
 
-    def report(path: Path, image: "Image", result: "Classification") -> None:
-        labels, (height, width) = classifier.labels, image.shape[:2]
+    def report(path: Path, page: "Page", result: "Classification") -> None:
+        labels, (height, width) = classifier.labels, page.image.shape[:2]
         best = [(i, labels[i], float(result.probabilities[i])) for i in result.top(top).tolist()]
         if as_json:
             classes = [{"confidence": round(p, 5), "class_id": i, "label": n} for i, n, p in best]
-            line = {"source": str(path), "frame": 0, "width": width, "height": height}
+            line = {"source": str(path), "frame": page.number, "width": width, "height": height}
             print(json.dumps(line | {"classes": classes}), flush=True)
         else:
             rows = [[f"  {label}", f"{probability:.3f}"] for _, label, probability in best]
-            print(printable(f"{path} ({width}x{height})"))
+            print(page_title(path, page))
             print(table(["  label", "confidence"], rows, text_columns=1), flush=True)
 
     with classifier:
-        failures = for_each_image("classifying", paths, classifier, report)
+        failures = for_each_image("classifying", paths, classifier, report, bit_depth)
     exit_on_failures(failures, len(paths), "images")

@@ -1,9 +1,7 @@
 """yolo-deploy detect"""
 
 import json
-import re
 from collections import Counter
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,11 +9,18 @@ from typer import Argument, Option
 
 from yolo_deploy.cli import options, output
 from yolo_deploy.cli.output import note, printable, table
-from yolo_deploy.cli.running import exit_on_failures, for_each_image, model_to_run
+from yolo_deploy.cli.running import (
+    BitDepth,
+    exit_on_failures,
+    for_each_image,
+    model_to_run,
+    page_title,
+)
+from yolo_deploy.errors import YoloDeployError
 
 if TYPE_CHECKING:
     from yolo_deploy.detections import Detections
-    from yolo_deploy.media.images import Image
+    from yolo_deploy.media.images import Image, Page
     from yolo_deploy.runtime.streaming import Frame
 
 _MOST_IN_A_BATCH = 16
@@ -41,10 +46,14 @@ def detect(
         Option(metavar="N", help="[default: an engine's largest; one a video or core]"),
     ] = None,
     trust_engine: options.TrustEngine = False,
+    bit_depth: BitDepth = None,
     as_json: Annotated[
         bool, Option("--json", help="Print one JSON line an image or frame.")
     ] = False,
     save: Annotated[Path | None, Option(metavar="DIR", help="Save annotated copies here.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Let --save replace files, instead of numbering its own.")
+    ] = False,
     font: Annotated[
         Path | None,
         Option(metavar="F.ttf", help="For the labels. [default: one with their letters]"),
@@ -52,26 +61,28 @@ def detect(
 ) -> None:
     """Find the objects in images, videos and live streams."""
     from yolo_deploy.cli.videos import detect_videos
-    from yolo_deploy.media.finding import SUFFIXES, VIDEO_SUFFIXES, find_images
-    from yolo_deploy.media.saving import destinations, save_annotated
+    from yolo_deploy.media.finding import SUFFIXES, VIDEO_SUFFIXES, find_images, root_of
+    from yolo_deploy.media.saving import ResultFolder
     from yolo_deploy.media.video_sources import as_video, is_stream
     from yolo_deploy.runtime.cpu_streams import allowed_cores
     from yolo_deploy.runtime.detector import Detector
     from yolo_deploy.runtime.opening import is_engine, is_on_cpu
 
-    paths, videos = [], []
+    if overwrite and not save:
+        raise YoloDeployError("--overwrite is for saved results. Add --save DIR.")
+    paths, videos, roots = [], [], []
     for source in sources:
         if is_stream(source):
             videos.append(as_video(source))
             continue
-        for path in find_images([source], SUFFIXES + VIDEO_SUFFIXES):
+        roots.append(root_of(source))
+        for path in find_images([source], SUFFIXES + VIDEO_SUFFIXES, output):
             if path.suffix.lower() in VIDEO_SUFFIXES:
                 videos.append(as_video(path))
             else:
                 paths.append(path)
-    video_names = [Path(v.name) if v.is_local_file else _file_name(v.name) for v in videos]
-    distinct = [*dict.fromkeys(paths)]
-    targets = destinations([*distinct, *video_names], save) if save else []
+    files = [*paths, *(video.path for video in videos if video.path)]
+    results = ResultFolder(save, roots, files, overwrite) if save else None
     if batch is None and videos and not is_engine(Path(artifact)):
         batch = min(len(videos), _MOST_IN_A_BATCH)
     elif batch is None and is_on_cpu(Path(artifact), backend, device):
@@ -86,22 +97,21 @@ def detect(
         batch=batch,
         trust_engine=trust_engine,
     )
-    labels, target_of = detector.labels, dict(zip(distinct, targets, strict=False))
-    annotate = None
+    labels, annotate = detector.labels, None
     if save:
         from yolo_deploy.media.drawing import Annotator
 
         annotate = Annotator(labels, output, font)
 
-    def report_image(path: Path, image: "Image", boxes: "Detections") -> None:
+    def report_image(path: Path, page: "Page", boxes: "Detections") -> None:
         text = (
-            _json_line(str(path), 0, image, boxes, labels)
+            _json_line(str(path), page.number, page.image, boxes, labels)
             if as_json
-            else _table(path, image, boxes, labels)
+            else _table(page_title(path, page), boxes, labels)
         )
         print(text, flush=True)
-        if annotate:
-            save_annotated(target_of[path], annotate(image, boxes))
+        if results and annotate:
+            results.save_image(path, page, annotate(page.image, boxes))
 
     def report_frame(frame: "Frame") -> None:
         name, boxes = frame.source.name, frame.detections
@@ -118,20 +128,12 @@ def detect(
             print(printable(f"{name}, frame {frame.index}: {objects or 'no objects'}"), flush=True)
 
     with detector:
-        failures = for_each_image("detecting", paths, detector, report_image)
-        if save and failures < len(paths):
+        failures = for_each_image("detecting", paths, detector, report_image, bit_depth)
+        if results and results.has_images:
             note(f"Annotated images are in {save}.")
         if videos:
-            failures += detect_videos(
-                videos, detector, targets[len(distinct) :], annotate, report_frame
-            )
+            failures += detect_videos(videos, detector, results, annotate, report_frame)
     exit_on_failures(failures, len(paths) + len(videos), "sources" if videos else "images")
-
-
-def _file_name(stream: str) -> Path:
-    """With the time in it, since a recording cannot be made again and must not be replaced."""
-    words = re.sub(r"\W+", "-", re.split(r"://|@", stream.partition("?")[0])[-1]).strip("-")[:80]
-    return Path(f"{'camera-' * words.isdecimal()}{words}-{datetime.now():%Y%m%d-%H%M%S}.mp4")
 
 
 def _rows(found: "Detections") -> "zip[tuple[list[float], float, int]]":
@@ -159,9 +161,9 @@ def _json_line(
     return json.dumps({"source": source, "frame": frame, **more, **size, "detections": detections})
 
 
-def _table(path: Path, image: "Image", found: "Detections", labels: tuple[str, ...]) -> str:
+def _table(title: str, found: "Detections", labels: tuple[str, ...]) -> str:
     count = {0: "no objects", 1: "1 object"}.get(len(found), f"{len(found)} objects")
-    title = printable(f"{path} ({image.shape[1]}x{image.shape[0]}): {count}")
+    title = f"{title}: {count}"
     rows = [
         [f"  {labels[class_id]}", f"{confidence:.3f}", *(f"{side:.0f}" for side in box)]
         for box, confidence, class_id in _rows(found)

@@ -1,12 +1,12 @@
 """Results go to standard output; notes and progress go to standard error."""
 
 import re
-import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
+from yolo_deploy.errors import shell_quoted
 from yolo_deploy.progress import Advance
 
 _LOG_SECONDS = 10
@@ -17,7 +17,7 @@ def note(text: str) -> None:
 
 
 def suggest(*command: object) -> None:
-    note(f"  yolo-deploy {shlex.join(map(str, command))}")
+    note(f"  yolo-deploy {' '.join(map(shell_quoted, command))}")
 
 
 def suggest_running(task: str, artifact: object) -> None:

@@ -3,18 +3,23 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit
+from typer import Exit, Option
 
 from yolo_deploy.cli import output
 from yolo_deploy.errors import YoloDeployError
 
 if TYPE_CHECKING:
-    from yolo_deploy.media.images import Image
+    from yolo_deploy.media.images import Page
     from yolo_deploy.runtime.backend import Backend
     from yolo_deploy.runtime.classifier import Classifier
     from yolo_deploy.runtime.detector import Detector
+
+BitDepth = Annotated[
+    int | None,
+    Option(metavar="N", min=8, max=16, help="The bits in use in 16-bit images that do not say."),
+]
 
 
 def model_to_run(
@@ -51,27 +56,37 @@ def for_each_image(
     title: str,
     paths: Sequence[Path],
     runner: "Detector | Classifier",
-    report: Callable[[Path, "Image", Any], None],
+    report: Callable[[Path, "Page", Any], None],
+    bit_depth: int | None,
 ) -> int:
-    """An image that fails is reported, and the rest are done. Returns how many failed."""
+    """Run every page of every file, and return how many files failed.
+
+    A file that fails is reported, and the rest are done.
+    """
     from yolo_deploy.media.batches import read_batches
 
-    failures = 0
+    unread, unsaved = 0, set[Path]()
     bar = output.task(title, len(paths)) if len(paths) > 1 else nullcontext(lambda _: None)
     with bar as advance:
-        for batch in read_batches(paths, runner.backend.batch):
+        for batch in read_batches(paths, runner.backend.batch, bit_depth):
             errors = list(batch.errors)
             results: list[Any] = runner(batch.images)
-            for path, image, result in zip(batch.paths, batch.images, results, strict=True):
+            for path, page, result in zip(batch.paths, batch.pages, results, strict=True):
                 try:
-                    report(path, image, result)
+                    report(path, page, result)
                 except YoloDeployError as error:
                     errors.append(error)
+                    unsaved.add(path)
             for problem in errors:
                 output.note(f"error: {problem}")
-            failures += len(errors)
-            advance(len(batch.paths) + len(batch.errors))
-    return failures
+            unread += len(batch.errors)
+            advance(len(batch.errors) + sum(page.number == page.total - 1 for page in batch.pages))
+    return unread + len(unsaved)
+
+
+def page_title(path: Path, page: "Page") -> str:
+    frame = f", frame {page.number}" if page.total > 1 else ""
+    return output.printable(f"{path}{frame} ({page.image.shape[1]}x{page.image.shape[0]})")
 
 
 def exit_on_failures(failures: int, total: int, things: str) -> None:

@@ -1,10 +1,12 @@
 """detect, on video files, cameras and addresses."""
 
+import re
 import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.feeds import Feed
 from yolo_deploy.media.images import Image
 from yolo_deploy.media.recording import Recording
+from yolo_deploy.media.saving import ResultFolder
 from yolo_deploy.media.video import Video
 from yolo_deploy.runtime.detector import Detector
 from yolo_deploy.runtime.streaming import Frame, FrameStream
@@ -24,20 +27,24 @@ from yolo_deploy.runtime.streaming import Frame, FrameStream
 def detect_videos(
     videos: Sequence[Video],
     detector: Detector,
-    targets: Sequence[Path],
+    results: ResultFolder | None,
     annotate: Callable[[Image, Detections], Image] | None,
     report: Callable[[Frame], None],
 ) -> int:
-    """Returns how many failed. With `annotate`, `targets` has a file for each video."""
+    """Run the videos side by side, and return how many failed."""
     recordings: dict[Feed, Recording] = {}
+    saved: dict[Feed, Path] = {}
+    signals: list[int] = []
     done, failures, start = Counter[Feed](), [], time.monotonic()
 
-    def close(feed: Feed, error: object = None, *_: object) -> None:
-        if feed in recordings:
-            recordings.pop(feed).close(is_finished=error is None)
+    def close(feed: Feed, error: object = None, *_: object, is_whole: bool = False) -> None:
+        if results and (recording := recordings.pop(feed, None)):
+            # A part of a video never replaces an earlier result, which may be the whole of it.
+            recording.close(is_finished=error is None, overwrite=results.overwrite and is_whole)
+            saved[feed] = recording.path
 
     def on_end(feed: Feed, error: BaseException | None) -> None:
-        close(feed)
+        close(feed, is_whole=error is None and not signals)
         if error:
             if not isinstance(error, YoloDeployError):
                 raise error
@@ -50,19 +57,27 @@ def detect_videos(
         signals = stack.enter_context(_stopping_on_signals(stack.enter_context(stream)))
         for frame in stream:
             report(frame)
-            if annotate:
+            if results and annotate:
                 if (feed := frame.source) not in recordings:
-                    recordings[feed] = Recording(
-                        targets[feed.position], videos[feed.position], frame.image
-                    )
+                    video = videos[feed.position]
+                    path = results.place(_file_name(video), video.path)
+                    recordings[feed] = Recording(path, video, frame.image)
                     stack.push(partial(close, feed))
                 recordings[feed].add(annotate(frame.image, frame.detections), frame.time)
             done[frame.source] += 1
             advance(1)
-    _summarize(done, targets, time.monotonic() - start)
+    _summarize(done, saved, time.monotonic() - start)
     if signals:
         raise Exit(128 + signals[0])
     return len(failures)
+
+
+def _file_name(video: Video) -> str:
+    """Name a recording after its file, or after its camera or host and the time."""
+    if video.path:
+        return f"{video.path.stem}.mp4"
+    words = re.sub(r"\W+", "-", video.name.rpartition("://")[2]).strip("-")[:80]
+    return f"{'camera-' * words.isdecimal()}{words}-{datetime.now():%Y%m%d-%H%M%S}.mp4"
 
 
 def _total(videos: Sequence[Video]) -> int | None:
@@ -97,12 +112,12 @@ def _stopping_on_signals(stream: FrameStream) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _summarize(done: Counter[Feed], targets: Sequence[Path], seconds: float) -> None:
+def _summarize(done: Counter[Feed], saved: dict[Feed, Path], seconds: float) -> None:
     for feed in sorted(done, key=lambda feed: feed.position):
         line = f"{feed.name}: {_count(done[feed], 'frame')}"
         if feed.is_live:
             line += f", {feed.dropped:,} dropped, {_count(feed.reconnections, 'reconnection')}"
-        output.note(f"{line}, saved as {targets[feed.position]}." if targets else f"{line}.")
+        output.note(f"{line}, saved as {saved[feed]}." if saved else f"{line}.")
     if done:
         output.note(
             f"{_count(done.total(), 'frame')} in {seconds:.1f} s: {done.total() / seconds:.1f} FPS."

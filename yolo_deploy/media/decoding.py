@@ -3,20 +3,24 @@
 Through PyAV, because OpenCV hides a damaged file's end and prints the passwords in addresses.
 """
 
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_deploy.errors import YoloDeployError, without_secrets
+from yolo_deploy.errors import YoloDeployError, public_name
 from yolo_deploy.extras import require
+from yolo_deploy.media import ffmpeg
+from yolo_deploy.media.damage import DamageCheck
 from yolo_deploy.media.images import Image
 from yolo_deploy.media.video import Timed, Timeline, Video
 
-TIMEOUT_SECONDS = 10.0
 _SMALL_FRAME = 1280 * 720
+_PLAYLISTS = ("hls", "dash")
 
 
 class _Orientation(NamedTuple):
@@ -39,28 +43,44 @@ class _Orientation(NamedTuple):
         return np.ascontiguousarray(image[:: self.row_step, :: self.column_step])
 
 
+class _Pace:
+    """Releases frames at their own rate.
+
+    A live playlist delivers seconds of video at once. Since a live source keeps only its newest
+    frame, nearly all of them would otherwise be dropped, however fast the model.
+    """
+
+    def __init__(self, rate: Fraction) -> None:
+        self._timeline, self._start = Timeline(rate, longest_gap=2), time.monotonic()
+
+    def wait_for(self, moment: float | None) -> None:
+        time.sleep(max(self._start + self._timeline.place(moment) - time.monotonic(), 0))
+
+
 class Encoded(Video):
     def __init__(self, source: Path | str) -> None:
-        self._av = require("av", "video")
-        self.is_local_file = isinstance(source, Path)
-        self._address = f"file:{source}" if self.is_local_file else str(source)
-        self.name = str(source)
-        if not self.is_local_file:
-            self.name = without_secrets(self.name.replace(" ", "%20"))
+        self._av, self._source = require("av", "video"), source
+        if isinstance(source, Path):
+            self.path, self.name = source, str(source)
+        else:
+            ffmpeg.check_address(source)
+            self.name = public_name(source)
 
     def count_frames(self) -> int | None:
         if not self.is_local_file:
             return None
-        with self._open() as container:
+        with ffmpeg.captured_errors() as log, self._open(log) as container:
             return int(container.streams.best("video").frames) or None
 
     def frames(self) -> Iterator[Timed]:
-        with self._open() as container:
+        with ffmpeg.captured_errors() as log, self._open(log) as container:
             stream = container.streams.best("video")
             if (codec := stream.codec_context) is None:
                 raise YoloDeployError(f"{self.name} uses a video codec that FFmpeg cannot decode.")
-            has_an_end = (container.duration or 0) > 0 or (container.size or 0) > 0
-            self.is_live = not (self.is_local_file or has_an_end)
+            is_playlist, was_live = container.format.name in _PLAYLISTS, self.is_live
+            self.is_live = not (self.is_local_file or self._has_an_end(container))
+            if is_playlist and was_live and not self.is_live:
+                return  # The broadcast is over, and reading on would replay it from its start.
             self.rate = Fraction(stream.guessed_rate or stream.average_rate or self.rate)
             # Threads gain little on small frames, and stall inference on the same cores.
             is_small = 0 < codec.width * codec.height <= _SMALL_FRAME
@@ -68,63 +88,72 @@ class Encoded(Video):
             # Decoding several frames at once would delay a live one.
             codec.thread_type = "SLICE" if self.is_live else "AUTO"
             converter, timeline = self._av.video.reformatter.VideoReformatter(), Timeline(self.rate)
-            orientation = None
+            orientation, pace = None, _Pace(self.rate)
             try:
-                for frame in self._decode(container, stream):
+                for frame in self._decode(container, stream, log):
                     if orientation is None:
                         orientation = _Orientation.of(frame)
                         aspect = Fraction(stream.sample_aspect_ratio or 1)
                         self.pixel_aspect = 1 / aspect if orientation.transposed else aspect
                     bgr = converter.reformat(frame, format="bgr24", threads=threads)
                     image = orientation.upright(bgr.to_ndarray())
+                    if is_playlist and self.is_live:
+                        pace.wait_for(frame.time)
                     yield image, None if self.is_live else timeline.place(frame.time)
             except self._av.FFmpegError as error:
-                raise self._failure("read", error) from None
+                raise self._failure("read", error, log) from None
+            finally:
+                # PyAV 17 frees a decoder while holding the GIL, which its threads need for
+                # logging. Waiting here until they are idle prevents a deadlock.
+                codec.flush_buffers()
 
-    def _decode(self, container: Any, stream: Any) -> Iterator[Any]:
-        """A file's damage is reported after every frame that can be read."""
-        count, is_damaged, end = 0, False, 0.0
-        for packet in container.demux():
-            # Sound counts too, since it may run on after the picture.
-            if (tick := packet.dts if packet.pts is None else packet.pts) is not None:
-                end = max(end, float((tick + (packet.duration or 0)) * packet.time_base))
-            if packet.stream.index != stream.index:
-                continue
+    def _has_an_end(self, container: Any) -> bool:
+        has_duration = (container.duration or 0) > 0
+        if container.format.name not in _PLAYLISTS:
+            return has_duration or (container.size or 0) > 0
+        # A playlist's size is that of its text, and one that is still growing may have a duration.
+        return has_duration and not ffmpeg.is_growing_playlist(str(self._source))
+
+    def _decode(self, container: Any, stream: Any, log: ffmpeg.Log) -> Iterator[Any]:
+        """Yield every frame that can be read, and then report a file's damage."""
+        count, check = 0, DamageCheck(container, log)
+        for packet in self._packets(container):
+            check.see_packet(packet, is_video := packet.stream.index == stream.index)
             try:
-                frames, is_spoiled = packet.decode(), packet.is_corrupt
+                frames = packet.decode() if is_video else []
             except self._av.InvalidDataError:
-                frames, is_spoiled = [], True
-            is_damaged |= is_spoiled and count > 0  # A capture may start between key frames.
-            count += len(frames)
-            yield from frames
-        # By time and not by count, since a trimmed file keeps frames that it does not show.
-        is_cut = 0 < end < 0.98 * (container.duration or 0) / self._av.time_base - 1
-        if not self.is_live and (is_damaged or is_cut or not count):
+                check.see_undecodable_packet()
+                continue
+            for frame in frames:
+                check.see_frame(frame)
+                count += 1
+                yield frame
+        if not self.is_live and (check.has_found_damage() or not count):
             raise YoloDeployError(
                 f"{self.name} is damaged or cut short: {count:,} frames could be read"
                 f"{f' of {stream.frames:,}' if stream.frames else ''}."
             )
 
-    def _open(self) -> Any:
-        # Over UDP, a busy reader loses packets and sees smeared frames.
-        options = {"rtsp_transport": "tcp"} if self._address.lower().startswith("rtsp") else {}
-        timeout = None if self.is_local_file else TIMEOUT_SECONDS
-        # Before 19, a tag that is not UTF-8 is an error by default. From 19, the option is gone.
-        major = int(self._av.__version__.split(".")[0])
-        tags = {"metadata_errors": "replace"} if major < 19 else {}
+    def _packets(self, container: Any) -> Iterator[Any]:
+        # The MPEG-TS demuxer asks to be called again while it searches for the end of damage.
+        while True:
+            with suppress(self._av.error.BlockingIOError):
+                yield from container.demux()
+                return
+
+    def _open(self, log: ffmpeg.Log) -> Any:
         try:
-            container = self._av.open(self._address, options=options, timeout=timeout, **tags)
+            container = ffmpeg.open_input(self._source, log)
         except self._av.FFmpegError as error:
             # Not chained, since PyAV's error holds the whole address.
-            raise self._failure("open", error) from None
+            raise self._failure("open", error, log) from None
         if not container.streams.video:
             container.close()
             raise YoloDeployError(f"{self.name} holds no video.")
         return container
 
-    def _failure(self, verb: str, error: Any) -> YoloDeployError:
-        reason = "no answer in time" if isinstance(error, self._av.ExitError) else error.strerror
-        advice = "Check the address and the login; if it is a file, download it first."
-        if self.is_local_file:
-            advice = "Is it a whole video file?"
-        return YoloDeployError(f"cannot {verb} {self.name}: {reason}. {advice}")
+    def _failure(self, verb: str, error: Any, log: ffmpeg.Log) -> YoloDeployError:
+        cause = f"{error.strerror}. Is it a whole video file?"
+        if not self.is_local_file:
+            cause = ffmpeg.network_failure(error, log)
+        return YoloDeployError(f"cannot {verb} {self.name}: {cause}")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.images import Image
-from yolo_deploy.media.video import Video
+from yolo_deploy.media.video import Video, name_apart
 from yolo_deploy.progress import Reporter
 
 MAX_OPEN_FILES = 16
@@ -45,6 +45,7 @@ class Feeds:
     """A file waits for its reader. A live source keeps its newest frame alone."""
 
     def __init__(self, videos: Sequence[Video], read_ahead: int, reporter: Reporter) -> None:
+        name_apart(videos)
         self.feeds = [Feed(video.name, position) for position, video in enumerate(videos)]
         self._videos = dict(zip(self.feeds, videos, strict=True))
         self._read_ahead, self._reporter = read_ahead, reporter

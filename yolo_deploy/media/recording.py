@@ -8,11 +8,12 @@ import cv2
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.extras import require
+from yolo_deploy.files import create_new
 from yolo_deploy.media.images import Image
-from yolo_deploy.media.saving import SIGNATURE, unfinished_name
 from yolo_deploy.media.video import Timeline, Video
 
 _TICK = Fraction(1, 90_000)
+_LONGEST_GAP = 6 * 3600  # Seconds. MP4 counts a frame's ticks in 31 bits, which is 6.6 hours.
 _BT601 = 6  # OpenCV converts by it, and players would guess BT.709 for a large picture.
 
 
@@ -21,7 +22,7 @@ class Recording:
 
     def __init__(self, path: Path, video: Video, first: Image) -> None:
         self._av, self.path, self._tick = require("av", "video"), path, -1
-        self._timeline, self._has_failed = Timeline(video.rate), False
+        self._timeline, self._has_failed = Timeline(video.rate, _LONGEST_GAP), False
         height, width = first.shape[:2]
         self._size = (width + width % 2, height + height % 2)  # Chroma comes in 2x2 blocks.
         options = {
@@ -29,8 +30,8 @@ class Recording:
             "frag_duration": "2000000",
             "flush_packets": "1",
         }
-        self._file = self._av.open(f"file:{unfinished_name(path)}", "w", "mp4", options)
-        self._file.metadata["comment"] = SIGNATURE.decode()
+        self._unfinished = create_new(path.with_name(f"{path.stem}.unfinished{path.suffix}"))
+        self._file = self._av.open(f"file:{self._unfinished}", "w", "mp4", options)
         settings = {"preset": "ultrafast", "crf": "23"}
         self._stream = stream = self._file.add_stream("libx264", video.rate, settings)
         codec = stream.codec_context
@@ -50,13 +51,16 @@ class Recording:
         frame.pts, frame.time_base = self._tick, _TICK
         self._encode(frame)
 
-    def close(self, is_finished: bool) -> None:
-        """What an error cut off does not take the place of an earlier result."""
+    def close(self, is_finished: bool, overwrite: bool = True) -> None:
+        """End the file, and give it its name if it is finished.
+
+        Without `overwrite`, a name that is taken gets a number, and `path` is updated to match.
+        """
         if self._has_failed:  # FFmpeg crashes if it is given more after its header has failed.
             return
         self._encode(None)
         if is_finished:
-            unfinished_name(self.path).replace(self.path)
+            self.path = self._unfinished.replace(self.path if overwrite else create_new(self.path))
 
     def _encode(self, frame: Any) -> None:
         try:
@@ -64,7 +68,7 @@ class Recording:
             if frame is None:
                 self._file.close()
         except self._av.FFmpegError as error:
-            self._has_failed, part = True, unfinished_name(self.path)
+            self._has_failed, part = True, self._unfinished
             if part.exists() and not part.stat().st_size:
                 part.unlink()
             kept = f" What was written is in {part}." if part.exists() else ""

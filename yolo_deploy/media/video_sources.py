@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import existing_file
+from yolo_deploy.files import existing_file, local_path
 from yolo_deploy.media.decoding import Encoded
-from yolo_deploy.media.video import Arrays, Camera, Video
+from yolo_deploy.media.finding import SUFFIXES
+from yolo_deploy.media.video import Arrays, Camera, ImageFile, Video
 
-_ADDRESS = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_ADDRESS = re.compile(r"(?!file:)[a-z][a-z0-9+]+://", re.IGNORECASE)
 _CAMERA = re.compile(r"\d{1,3}|/dev/(video\d+|v4l/.+)")
 
 
@@ -27,12 +27,11 @@ def is_stream(source: str) -> bool:
 def as_video(source: Any) -> Video:
     if isinstance(source, int):
         return Camera(str(source))
-    if isinstance(source, str) and source.startswith("file://"):
-        source = Path(unquote(source.removeprefix("file://")))
     if isinstance(source, str) and is_stream(source):
         return Encoded(source) if _ADDRESS.match(source) else Camera(source)
     if isinstance(source, str | os.PathLike):
-        return Encoded(existing_file(source))
+        path = existing_file(local_path(source))
+        return ImageFile(path) if path.suffix.lower() in SUFFIXES else Encoded(path)
     if isinstance(source, Iterable) and not (isinstance(source, np.ndarray) and source.ndim < 4):
         return Arrays(source)
     raise YoloDeployError(
