@@ -4,4 +4,5 @@
 #include <filesystem>
 #include <opencv2/core/mat.hpp>
 
+// Of a file with several frames it returns the first, and says so on standard error.
 cv::Mat read_image(const std::filesystem::path& path);
