@@ -141,6 +141,7 @@ def zero_the_middle(path, start, stop):
         ("a.ts", "h264"),
         ("a.avi", "h264"),
         ("a.wmv", "wmv2"),
+        ("a.flv", "h264"),
     ],
 )
 def test_a_zeroed_middle_gives_the_other_frames_and_then_an_error(detector, tmp_path, name, codec):

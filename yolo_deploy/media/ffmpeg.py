@@ -45,26 +45,31 @@ def captured_errors() -> AbstractContextManager[Log]:
 
 def open_input(source: Path | str, log: Log) -> Any:
     """Open a file or an address, and return PyAV's container. `log` is from `captured_errors`."""
-    av = require("av", "video")
-    # Before 19, a tag that is not UTF-8 is an error by default. From 19, the option is gone.
-    tags = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     # FFmpeg would take the earlier timestamps of a joined file for a leap of 26 hours.
     options = {"correct_ts_overflow": "0"}
     if isinstance(source, Path):
         # The MPEG-TS demuxer logs lost bytes only when it has to search further than this.
-        return av.open(f"file:{source}", options=options | {"resync_size": "376"}, **tags)
+        return _open(f"file:{source}", options | {"resync_size": "376"})
     options |= _tls_options()
     if source.lower().startswith("rtsp"):
         options["rtsp_transport"] = "tcp"  # Over UDP, a busy reader loses packets.
-    connect = partial(av.open, source, options=options, timeout=TIMEOUT_SECONDS, **tags)
     try:
-        return connect()
-    except av.FFmpegError:
+        return _open(source, options, timeout=TIMEOUT_SECONDS)
+    except require("av", "video").FFmpegError:
         if not (source.lower().startswith("http") and _certificate_problem(log)):
             raise
     # FFmpeg does not pass the trusted certificates on to a playlist's segments, so we open each.
     log.clear()
-    return connect(io_open=_Download)
+    return _open(source, options, timeout=TIMEOUT_SECONDS, io_open=_Download)
+
+
+def _open(address: str, options: dict[str, str], **more: Any) -> Any:
+    av = require("av", "video")
+    if int(av.__version__.split(".")[0]) >= 19:
+        return av.open(address, options=options, **more)
+    # Earlier versions crash if `options` is given for a format that finds its streams late, as
+    # FLV does. They also take a tag that is not UTF-8 for an error.
+    return av.open(address, container_options=options, metadata_errors="replace", **more)
 
 
 def is_growing_playlist(address: str, may_be_master: bool = True) -> bool:
@@ -82,6 +87,8 @@ def is_growing_playlist(address: str, may_be_master: bool = True) -> bool:
 def network_failure(error: Any, log: Log) -> str:
     """Return the cause and the remedy of PyAV's error, without the address that it holds."""
     if problem := _certificate_problem(log):
+        if (trusted := os.environ.get("SSL_CERT_FILE")) and not Path(trusted).is_file():
+            return f"SSL_CERT_FILE names {trusted}, which does not exist. Check the path."
         return (
             f"its TLS certificate is not trusted ({problem}). It must be current and name this "
             "host. To trust a camera's own certificate, set SSL_CERT_FILE to a PEM file of it."
@@ -116,9 +123,8 @@ class _Download:
     """The bytes at an address, as a file that FFmpeg fetches with our TLS options."""
 
     def __init__(self, address: str, _flags: int, options: dict[str, str]) -> None:
-        self._container = require("av", "video").open(
-            address, format="data", options=options | _tls_options(), timeout=TIMEOUT_SECONDS
-        )
+        options = options | _tls_options()
+        self._container = _open(address, options, format="data", timeout=TIMEOUT_SECONDS)
         self._packets, self._rest = self._container.demux(), b""
 
     def read(self, size: int) -> bytes:

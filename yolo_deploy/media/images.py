@@ -6,7 +6,6 @@ import os
 import struct
 from collections.abc import Iterator
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import cv2
@@ -57,9 +56,13 @@ def read_pages(path: PathLike, bit_depth: int | None = None) -> Iterator[Page]:
         bit_depth: How many bits of a 16-bit sample are used, for a file that does not say.
     """
     path = local_path(path)
-    if is_address(str(path)) and not path.exists():
-        raise YoloDeployError(f"{public_name(path)} is an address, not an image. {_USE_A_STREAM}")
-    if existing_file(path).suffix.lower() in VIDEO_SUFFIXES:
+    if not path.is_file():
+        if is_address(str(path)):
+            raise YoloDeployError(
+                f"{public_name(path)} is an address, not an image. {_USE_A_STREAM}"
+            )
+        existing_file(path)
+    if path.suffix.lower() in VIDEO_SUFFIXES:
         raise YoloDeployError(f"{path} is a video, not an image. {_USE_A_STREAM}")
     return _decode_pages(path.read_bytes(), path, bit_depth)
 
@@ -125,7 +128,7 @@ def _decode_pages(content: bytes, name: object, bit_depth: int | None) -> Iterat
     if not headers:
         raise _damaged(name)
     # A phone's JPEG holds further pictures too, but those are previews and depth maps.
-    is_stereo = Path(str(name)).suffix.lower() == ".mpo" and b"MPF\0" in content
+    is_stereo = str(name).lower().endswith(".mpo") and b"MPF\0" in content
     if plugin := "Mpo" if is_stereo else headers[0].pillow_format:
         yield from _decode_with_pillow(content, plugin, name, bit_depth)
         return
@@ -154,6 +157,8 @@ def _decode_with_opencv(
             f"{name} has a bit depth below 16, in a TIFF layout whose low bits cannot be read. "
             "Save it as a PNG, or with its channels interleaved."
         )
+    if pixels.dtype == np.uint8 and header.flags != cv2.IMREAD_UNCHANGED and not header.white:
+        return np.asarray(pixels, np.uint8)  # For an ordinary photo, OpenCV has done everything.
     return _finish(pixels, header, name, bit_depth)
 
 

@@ -51,7 +51,7 @@ def to_8_bits(pixels: NDArray[Any], white: int) -> Image:
     if white == 255 and pixels.dtype == np.uint8:
         return pixels
     if white == 65535:
-        return (pixels >> 8).astype(np.uint8)
+        return np.asarray(pixels >> 8, np.uint8)
     values = np.arange(65536)
     # Above 8 bits this is a shift, so it undoes every usual way of widening 8-bit samples.
     table = values * 256 // (white + 1) if white > 255 else values * 255 // white
@@ -67,7 +67,8 @@ def to_bgr(pixels: Image) -> Image:
 
 def over_black(bgra: Image) -> Image:
     """Blend onto black, since a transparent pixel still holds the colour that was erased."""
-    if cv2.extractChannel(bgra, 3).min() < 255:
+    # Read as one number, a pixel has alpha in its top byte, so this test copies nothing.
+    if np.ascontiguousarray(bgra).view("<u4").min() < 0xFF000000:
         bgra = np.asarray(cv2.cvtColor(bgra, cv2.COLOR_RGBA2mRGBA), np.uint8)
     return np.asarray(cv2.cvtColor(bgra, cv2.COLOR_BGRA2BGR), np.uint8)
 
