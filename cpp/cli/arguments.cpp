@@ -1,9 +1,11 @@
 #include "arguments.h"
 
 #include <algorithm>
+#include <iostream>
 #include <sstream>
 
 #include "files.h"
+#include "report.h"
 
 namespace fs = std::filesystem;
 
@@ -87,11 +89,18 @@ std::vector<fs::path> find_images(const std::vector<std::string>& sources) {
         }
         const auto first = static_cast<std::ptrdiff_t>(found.size());
         std::error_code error;
-        for (const fs::path& path : fs::directory_iterator{source, error})
-            if (has_image_name(path) && !is_folder(path)) found.push_back(tidy(path));
+        std::size_t subfolders = 0, other_files = 0;
+        for (const fs::path& path : fs::directory_iterator{source, error}) {
+            if (is_folder(path)) ++subfolders;
+            else if (has_image_name(path)) found.push_back(tidy(path));
+            else ++other_files;
+        }
         if (error) throw yolo_deploy::detail::unreadable(source, error);
         if (found.begin() + first == found.end())
             throw yolo_deploy::Error(source + " holds no images. Its subfolders are not searched.");
+        if (subfolders || other_files)
+            std::cerr << printable(source) << ": Passed over " << subfolders << " subfolder(s), and "
+                      << other_files << " file(s) that are hidden or not named as images.\n";
         std::sort(found.begin() + first, found.end());
     }
     return found;

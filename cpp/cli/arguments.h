@@ -4,7 +4,7 @@
 #include <yolo_deploy.hpp>
 
 constexpr const char* kImageSuffixes =
-    ".bmp, .jpeg, .jpg, .png, .ppm, .tif, .tiff, .webp, .jfif, .pgm";
+    ".bmp, .jpeg, .jpg, .png, .ppm, .tif, .tiff, .webp, .jfif, .jpe, .gif, .avif, .pgm";
 
 struct UsageError : yolo_deploy::Error {
     using Error::Error;
