@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import yolo_deploy as yd
-from tests.support.datasets import write_every_format, write_scenes
+from tests.support.datasets import spec_with, write_every_format, write_scenes
 from yolo_deploy.bench.accuracy import score
-from yolo_deploy.datasets import calibration_images, load_dataset
+from yolo_deploy.datasets import calibration_set, load_dataset
 from yolo_deploy.datasets.classes import match_classes
 
 NAMES = ["no", "007", "R&D 犬"]
@@ -24,6 +24,10 @@ def root(tmp_path):
 @pytest.fixture
 def files(root):
     return write_every_format(root, write_scenes(root / "images", 3), BOXES, NAMES)
+
+
+def calibration_images(path):
+    return [sample.path for sample in calibration_set(path).samples]
 
 
 def assert_reads_as_written(path):
@@ -137,13 +141,6 @@ def test_coco_with_the_folders_of_a_labelling_server(files):
     assert_reads_as_written(files["coco"])
 
 
-def test_a_class_in_two_spellings_is_not_half_scored(files, root):
-    xml = root / "Annotations/scene 2.xml"
-    xml.write_text(xml.read_text("utf-8").replace("007", "No"), "utf-8")
-    with pytest.raises(yd.YoloDeployError, match="both 'no' and 'No'"):
-        match_classes(NAMES, load_dataset(files["voc"]))
-
-
 def test_a_voc_list_of_names_with_spaces(files, root):
     xml = (root / "Annotations/scene 0.xml").rename(root / "Annotations/scene 0.XML")
     xml.write_text(f'\n<?xml version="1.0"?>{xml.read_text("utf-8")}', "utf-8")
@@ -234,7 +231,7 @@ def test_voc_lists_difficult_objects_and_parts(data, tmp_path):
 
 def test_voc_has_no_order_for_a_model_without_names(files):
     with pytest.raises(yd.YoloDeployError, match="Give the model --names"):
-        match_classes(["0", "1", "2"], load_dataset(files["voc"]))
+        match_classes(spec_with(3), load_dataset(files["voc"]))
 
 
 def test_a_missing_split_is_not_taken_from_the_working_folder(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
+from tests.support.datasets import spec_with
 from yolo_deploy import Detections, YoloDeployError
 from yolo_deploy.datasets import Dataset, load_dataset
 from yolo_deploy.datasets.classes import match_classes
@@ -110,6 +111,8 @@ def test_no_detections_score_zero(tmp_path):
     [
         ("annotations/instances_val2017.json", "val2017"),
         ("annotations/instances_val2017.json", "images/val2017"),
+        ("annotations/custom_val.json", "val2017"),
+        ("annotations/instances_my_val.json", "images/my_val"),
         ("valid/_annotations.coco.JSON", "valid"),
     ],
 )
@@ -146,13 +149,10 @@ def test_an_image_of_another_size_than_its_labels(tmp_path):
 
 def test_classes_match_by_name_or_by_order(tmp_path):
     dataset = Dataset(tmp_path, ("person", "motorcycle", "dining table"), ())
-    assert match_classes(["diningtable", "fox", "Person", "motorbike"], dataset) == {
-        0: 2,
-        2: 0,
-        3: 1,
-    }
-    assert match_classes(["0", "1", "2"], dataset) == {0: 0, 1: 1, 2: 2}
+    spec = spec_with(["diningtable", "fox", "Person", "motorbike"])
+    assert match_classes(spec, dataset) == {0: 2, 2: 0, 3: 1}
+    assert match_classes(spec_with(3), dataset) == {0: 0, 1: 1, 2: 2}
     with pytest.raises(YoloDeployError, match="2 unnamed classes"):
-        match_classes(["0", "1"], dataset)
+        match_classes(spec_with(2), dataset)
     with pytest.raises(YoloDeployError, match="share no name"):
-        match_classes(["a", "b", "c"], dataset)
+        match_classes(spec_with("abc"), dataset)

@@ -1,12 +1,18 @@
 """One set of labels, written in each format that we read."""
 
 import json
+import struct
+from dataclasses import replace
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import cv2
+import numpy as np
 
 from yolo_deploy.media.scenes import generated_scene
+from yolo_deploy.spec import ModelSpec, index_labels
+
+CELL = 8
 
 
 def write_scenes(folder, count, width=120, height=80):
@@ -67,3 +73,44 @@ def label_with(detector, root, count=4):
         for found in detector(images)
     ]
     return write_every_format(root, images, boxes, list(detector.labels))
+
+
+def spec_with(names):
+    """A model's description with these class names, or with none if `names` is a count."""
+    spec = ModelSpec("model", 32, 32, (), ())
+    if isinstance(names, int):
+        return replace(spec, labels=index_labels(names))
+    return spec.with_names(names)
+
+
+def write_exact_model(folder, classes=1, side=32):
+    """Write a network that boxes each white cell of an image exactly, as its first class."""
+    filters = 5 + classes
+    (cfg := Path(folder, "exact.cfg")).write_text(
+        f"[net]\nwidth={side}\nheight={side}\nchannels=3\n"
+        f"[convolutional]\nfilters={filters}\nsize={CELL}\nstride={CELL}\nactivation=linear\n"
+        f"[yolo]\nmask=0\nanchors={CELL},{CELL}\nclasses={classes}\nnum=1\n"
+    )
+    bias = np.float32([0, 0, 0, 0, -10, 10, *[-10] * (classes - 1)])
+    kernel = np.zeros((filters, 3 * CELL**2), np.float32)
+    kernel[4] = 20 / kernel.shape[1]
+    header = struct.pack("<3iq", 0, 2, 0, 0)
+    cfg.with_suffix(".weights").write_bytes(header + bias.tobytes() + kernel.tobytes())
+    return cfg
+
+
+def write_cells(root, classes, names, side=32):
+    """Write images for that network in every format. `classes` lists each image's objects."""
+    (root / "images").mkdir(parents=True)
+    images, boxes = [root / f"images/{index}.png" for index in range(len(classes))], []
+    for path, own in zip(images, classes, strict=True):
+        image = np.zeros((side, side, 3), np.uint8)
+        corners = [divmod(cell, side // CELL) for cell in range(len(own))]
+        corners = [(CELL * column, CELL * row) for row, column in corners]
+        for x, y in corners:
+            image[y : y + CELL, x : x + CELL] = 255
+        cv2.imwrite(str(path), image)
+        boxes.append(
+            [(c, x, y, x + CELL, y + CELL) for c, (x, y) in zip(own, corners, strict=True)]
+        )
+    return write_every_format(root, images, boxes, names)

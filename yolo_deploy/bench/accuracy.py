@@ -16,7 +16,7 @@ from yolo_deploy.runtime.detector import Detector
 
 def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: None) -> Scores:
     """At the thresholds that the model's family is scored at."""
-    classes = match_classes(detector.labels, dataset)
+    classes = match_classes(detector.spec, dataset)
     step, thresholds = detector.backend.batch, asdict(detector.spec.scoring_thresholds)
     found: list[Detections] = []
     truths: list[list[Truth]] = []
@@ -31,7 +31,7 @@ def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: Non
 
 def top_accuracy(classifier: Classifier, dataset: Dataset, advance: Advance) -> dict[str, float]:
     """From 0 to 100, over the images whose class the model has. It chooses among all its own."""
-    classes, step = match_classes(classifier.labels, dataset), classifier.backend.batch
+    classes, step = match_classes(classifier.spec, dataset), classifier.backend.batch
     known = set(classes.values())
     samples = [sample for sample in dataset.samples if sample.objects[0].class_id in known]
     advance(len(dataset.samples) - len(samples))

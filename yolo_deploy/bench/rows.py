@@ -55,6 +55,8 @@ class Row:
     top1: float | None = None
     top5: float | None = None
     top_images: int | None = None
+    ap_max_det: int | None = None
+    """COCO's maxDets, which is raised from 100 for a dataset with crowded images."""
 
     @property
     def metric(self) -> str:
@@ -125,6 +127,7 @@ def measure_row(
         **overall,
         ap_confidence=spec.scoring_thresholds.confidence,
         ap_iou=spec.scoring_thresholds.iou,
+        ap_max_det=scores.max_det,
         ap_images=len(dataset.samples),
         ap_classes=len(scores.by_class),
         ap_by_class={dataset.classes[index]: ap for index, ap in scores.by_class.items()},

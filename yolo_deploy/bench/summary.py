@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from yolo_deploy.bench.rows import Row
-from yolo_deploy.datasets.scoring import METRICS
+from yolo_deploy.datasets.scoring import COCO_MAX_DET, METRICS, max_det_sentence
 
 TEXT_COLUMNS = 5
 
@@ -36,7 +36,7 @@ def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
 
 
 def method(rows: Sequence[Row]) -> list[str]:
-    sentences = _by_model(rows, _timing) + _by_model(rows, _scoring)
+    sentences = _by_model(rows, _timing) + _by_model(rows, _scoring) + _by_model(rows, _crowds)
     if any(row.emulated for row in rows):
         sentences.append("Emulated rows round as their precision does, but lack its speed.")
     if any(row.backend == "tensorrt" and row.result == "boxes" for row in rows):
@@ -57,6 +57,11 @@ def _scoring(row: Row) -> str:
             f"{row.ap_confidence} and IoU {row.ap_iou}."
         )
     return f"Accuracy is on {row.top_images} images." if row.top_images else ""
+
+
+def _crowds(row: Row) -> str:
+    max_det = row.ap_max_det or COCO_MAX_DET
+    return max_det_sentence(max_det) if max_det > COCO_MAX_DET else ""
 
 
 def _by_model(rows: Sequence[Row], sentence: Callable[[Row], str]) -> list[str]:

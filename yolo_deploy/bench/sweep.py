@@ -15,9 +15,10 @@ from yolo_deploy.bench.plan import BACKENDS, Plan
 from yolo_deploy.bench.rows import Row, can_be_scored, measure_row
 from yolo_deploy.bench.variants import Variant, variant_name
 from yolo_deploy.datasets import Dataset, dataset_for
-from yolo_deploy.datasets.classes import match_classes
+from yolo_deploy.datasets.classes import match_classes, unmatched_classes
 from yolo_deploy.datasets.dataset import Sample
 from yolo_deploy.datasets.scoring import evaluator
+from yolo_deploy.datasets.summary import summarize
 from yolo_deploy.errors import Int8RefusedError, UnavailableError, YoloDeployError, some_of
 from yolo_deploy.exporter import artifact_name
 from yolo_deploy.files import numbered_names, write_atomically
@@ -47,11 +48,12 @@ class Sweep:
         variants = [variant for model in plan.models for variant in self._variants(model)]
         self._targets = _targets(plan)
         samples: Sequence[Sample] = self.dataset.samples if self.dataset else ()
+        classes = self.dataset and self.dataset.classes
         images = [*(sample.path for sample in samples), *(self._int8.images if self._int8 else ())]
         self.inputs += images
         gpu = first_device()
         machine = (platform.node(), processor(), gpu and gpu.name)
-        self.journal = Journal(plan, samples, file_states(self.inputs), machine)
+        self.journal = Journal(plan, samples, classes, file_states(self.inputs), machine)
         self._all = [
             replace(variant, folder=self.journal.folder / str(index))
             for index, variant in enumerate(variants)
@@ -142,6 +144,8 @@ class Sweep:
         if not self._task:
             self._task = spec.task
             self.dataset = dataset_for(spec.task, self.plan.data) if self.plan.data else None
+            if self.dataset:
+                self._note(summarize(self.dataset, "Data"))
             if self.dataset and spec.heads:
                 evaluator()
         if spec.task != self._task:
@@ -149,21 +153,29 @@ class Sweep:
                 "detectors and classifiers have no measure in common. Bench apart."
             )
         if self.dataset:
-            match_classes(spec.labels, self.dataset)
+            self._match_classes(spec, self.dataset)
+
+    def _match_classes(self, spec: ModelSpec, dataset: Dataset) -> None:
+        """Refuse a model that cannot be scored, and note the classes that its score leaves out."""
+        matched = match_classes(spec, dataset)
+        if dataset.has_names and not spec.has_names:
+            self._note(f"{spec.name} has no class names, so it takes the dataset's in their order.")
+        lacking = unmatched_classes(dataset, matched)
+        if lacking and spec.task == "classify":
+            self._note(f"{len(lacking)} folders are not classes of {spec.name}: {some_of(lacking)}")
+        elif lacking:
+            self._note(
+                f"{spec.name} lacks {len(lacking)} of the labelled classes, which are left out of "
+                f"its AP: {some_of(lacking)}"
+            )
+        left = [label for index, label in enumerate(spec.labels) if index not in matched]
+        if left and spec.task == "detect":
+            self._note(f"{len(left)} classes are not in the dataset or AP: {some_of(left)}")
 
     def _measure(self, runner: Detector | Classifier) -> Row:
         backend, spec, dataset = runner.backend, runner.spec, self.dataset
-        if dataset and isinstance(runner, Classifier):
-            matched = match_classes(spec.labels, dataset)
-            if others := sorted(dataset.present_classes.difference(matched.values())):
-                names = some_of(dataset.classes[index] for index in others)
-                self._note(f"{len(others)} folders are not classes of {spec.name}: {names}")
-        elif dataset and isinstance(runner, Detector):
-            if not can_be_scored(runner):
-                self._note(f"{spec.name} has no AP: its thresholds are fixed at others than AP's.")
-            matched = match_classes(spec.labels, dataset)
-            if left := [label for index, label in enumerate(spec.labels) if index not in matched]:
-                self._note(f"{len(left)} classes are not in the dataset or AP: {some_of(left)}")
+        if dataset and isinstance(runner, Detector) and not can_be_scored(runner):
+            self._note(f"{spec.name} has no AP: its thresholds are fixed at others than AP's.")
         title = f"{spec.name} {spec.width}x{spec.height} {spec.precision} on {backend.name}"
         with self._reporter.task(title, len(dataset.samples) if dataset else None) as advance:
             return measure_row(runner, dataset, self.plan.seconds, advance)

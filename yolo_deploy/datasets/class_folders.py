@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from yolo_deploy.datasets.dataset import Dataset, Sample, Split
+from yolo_deploy.datasets.paths import split_folder
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.finding import images_under
-
-_SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test")}
 
 
 def read_class_folders(path: Path, split: Split = "val") -> Dataset:
@@ -17,9 +16,9 @@ def read_class_folders(path: Path, split: Split = "val") -> Dataset:
         )
     folders = _folders(path)
     # train/ and val/ would otherwise pass for two classes.
-    for part in (split, "val", "train"):
-        if found := _split_folder(path, part):
-            return read_class_folders(found)
+    found = _split_folder(path, split) or _split_folder(path, "val") or _split_folder(path, "train")
+    if found:
+        return read_class_folders(found)
     samples = tuple(
         Sample.of_class(image, class_id)
         for class_id, folder in enumerate(folders)
@@ -27,17 +26,17 @@ def read_class_folders(path: Path, split: Split = "val") -> Dataset:
     )
     if not samples:
         raise YoloDeployError(f"{path} needs a folder for each class, with that class's images.")
-    return Dataset(
-        path, tuple(folder.name for folder in folders), samples, classes_are_ordered=False
-    )
+    classes = tuple(folder.name for folder in folders)
+    return Dataset(path, classes, samples, classes_are_ordered=False, task="classify")
 
 
 def has_split_folders(path: Path) -> bool:
-    return all(_split_folder(path, split) for split in _SPLITS)
+    return bool(_split_folder(path, "train") and _split_folder(path, "val"))
 
 
-def _split_folder(path: Path, split: str) -> Path | None:
-    return next((path / name for name in _SPLITS[split] if _folders(path / name)), None)
+def _split_folder(path: Path, split: Split) -> Path | None:
+    # A folder named train that holds images, and no folders, is a class.
+    return folder if (folder := split_folder(path, split)) and _folders(folder) else None
 
 
 def _folders(path: Path) -> list[Path]:

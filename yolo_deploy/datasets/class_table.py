@@ -29,7 +29,6 @@ def read_class_table(path: Path) -> Dataset:
     if not rows:
         raise YoloDeployError(f"{path} lists no images. Each line needs a path and a class.")
     names: dict[str, str] = {}
-    spellings: dict[str, str] = {}
     for line, cells in rows:
         images = [cell for cell in cells if _is_image(cell)]
         others = [c for i, c in enumerate(cells) if c and not _is_image(c) and column in (None, i)]
@@ -38,17 +37,17 @@ def read_class_table(path: Path) -> Dataset:
                 f"{path}, line {line}: expected an image's path and its class, found "
                 f"{', '.join(cells)[:80]!r}. With more columns, a header must call one `label`."
             )
-        name = spellings.setdefault(normalize("NFKC", others[0]).casefold(), others[0])
+        name = normalize("NFC", others[0])
         if names.setdefault(portable(images[0]), name) != name:
             raise YoloDeployError(f"{path}, line {line}: {images[0]} already has another class.")
     classes = tuple(sorted(set(names.values())))
     if numbered := all(name.isdecimal() and str(int(name[:4])) == name for name in classes):
         classes = index_labels(max(map(int, classes)) + 1)
     here, class_ids = path.absolute().parent, {name: i for i, name in enumerate(classes)}
-    folders = (here / path.stem, here, here / "images", *working_folder(path))
-    files = named_images(path, [*names], folders, "Its paths start from its own folder.")
+    places = ([here / path.stem], [here, here / "images"], working_folder(path))
+    files = named_images(path, [*names], places, "Its paths start from its own folder.")
     samples = map(Sample.of_class, files, (class_ids[name] for name in names.values()))
-    return Dataset(path, classes, tuple(samples), classes_are_ordered=numbered)
+    return Dataset(path, classes, tuple(samples), classes_are_ordered=numbered, task="classify")
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:

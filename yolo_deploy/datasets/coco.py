@@ -1,5 +1,6 @@
 """COCO's JSON annotations."""
 
+import glob
 import json
 import math
 from pathlib import Path
@@ -80,9 +81,21 @@ def _size(image: Any) -> tuple[int, int] | None:
 
 
 def _image_files(path: Path, names: list[str]) -> list[Path]:
-    """Beside the file, or as COCO lays them out: annotations/instances_val2017.json, val2017/."""
-    here, split = path.absolute().parent, path.stem.rpartition("_")[2]
-    folders = [here / split, here / "images" / split, here, here / "images", here / "data"]
-    folders += [here.parent / split, here.parent / "images" / split, here.parent / "images"]
+    """Look beside the file first, and then beside its folder, where COCO keeps val2017/."""
+    here, words = path.absolute().parent, path.stem.split("_")
+    # CVAT's instances_my_val.json belongs to my_val/, even if there is a val/ too.
+    splits = ["_".join(words[start:]) for start in range(len(words))]
+
+    def named_for_split(base: Path) -> list[list[Path]]:
+        exact = [[base / split, base / "images" / split] for split in splits]
+        # DETR's tutorials pair custom_val.json with val2017/.
+        return [*exact, sorted(base.glob(f"{glob.escape(words[-1])}20[0-9][0-9]"))]
+
+    places = [
+        *named_for_split(here),
+        [here, here / "images", here / "data"],
+        *named_for_split(here.parent),
+        [here.parent / "images"],
+    ]
     advice = "Put the images beside that file, or in a folder named images beside it."
-    return named_images(path, names, folders, advice)
+    return named_images(path, names, places, advice)

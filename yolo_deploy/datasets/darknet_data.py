@@ -1,12 +1,13 @@
 """Darknet's .data file, with its lists of images and its names."""
 
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from yolo_deploy.datasets.dataset import Dataset, Split
 from yolo_deploy.datasets.paths import listed_images, locate, working_folder
 from yolo_deploy.datasets.yolo_text import label_images
 from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import portable
 from yolo_deploy.text_files import read_lines, read_names, small_file
 
 
@@ -24,7 +25,7 @@ def _settings(path: Path) -> dict[str, str]:
     return settings
 
 
-def read_darknet_data(path: Path, split: Split) -> Dataset:
+def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
     settings = _settings(path)
     listing = "train" if split != "val" and "train" in settings else "valid"
     for key in (listing, "names"):
@@ -32,11 +33,14 @@ def read_darknet_data(path: Path, split: Split) -> Dataset:
             raise YoloDeployError(f"{path} has no {key}= line.")
     # Darknet's paths start from where it was run, which is usually the folder above this file.
     here = path.absolute().parent
-    bases = [here, here.parent, *working_folder(path)]
-    names = read_names(locate(settings["names"], bases, path))
+    far = [here.parent, *working_folder(path)]
+    # The names are kept beside this file, so their path tells what its folder used to be called.
+    former_names = [PurePosixPath(portable(settings["names"])).parent.name]
+    names = read_names(locate(settings["names"], path, [here], far, former_names))
     if settings.get("classes", str(len(names))) != str(len(names)):
         raise YoloDeployError(
             f"{path} says classes={settings['classes']} but {settings['names']} has {len(names)}."
         )
-    images = listed_images(locate(settings[listing], bases, path), bases)
-    return label_images(path, names, images, split)
+    found = locate(settings[listing], path, [here], far, former_names)
+    images = listed_images(found, here, far, former_names)
+    return label_images(path, names, {found: images}, with_labels)

@@ -1,5 +1,6 @@
 """The one shape that every dataset format is read into."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,9 +8,9 @@ from typing import Literal
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.media.images import Image, read_image
+from yolo_deploy.spec import Task
 
-Split = Literal["train", "val", "calibration"]
-"""Calibration takes the training images, where there are some, without their labels."""
+Split = Literal["train", "val"]
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,15 @@ class Dataset:
     """False where the format has names alone, so a model's indices mean nothing to it."""
     parents: frozenset[int] = frozenset()
     """Classes that other classes are kinds of."""
+    has_names: bool = True
+    """False if the dataset gives only a count of classes, which are then called 0, 1, 2..."""
+    task: Task = "detect"
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the labels were read."""
+
+    @classmethod
+    def unlabelled(cls, source: Path, images: Iterable[Path]) -> "Dataset":
+        return cls(source, (), tuple(Sample(image, []) for image in images))
 
     def __post_init__(self) -> None:
         if missing := [sample.path for sample in self.samples if not sample.path.is_file()]:
@@ -74,3 +84,15 @@ class Dataset:
     @cached_property
     def present_classes(self) -> set[int]:
         return {truth.class_id for sample in self.samples for truth in sample.objects}
+
+    @property
+    def real_classes(self) -> list[int]:
+        """All classes but parents with no objects, such as the project's name from Roboflow."""
+        return sorted({*range(len(self.classes))} - (self.parents - self.present_classes))
+
+
+def missing_labels_note(images: Sequence[Path]) -> tuple[str, ...]:
+    """Return a note about images that have no label file, for `Dataset.notes`."""
+    if not images:
+        return ()
+    return (f"Images with no label file are backgrounds: {len(images):,}, such as {images[0]}",)

@@ -1,19 +1,23 @@
 """COCO's average precision."""
 
-import contextlib
-import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_deploy.datasets.dataset import Truth
+from yolo_deploy.datasets.crowds import OBJECTS_IN_A_PART, split_crowd
+from yolo_deploy.datasets.dataset import Dataset, Truth
 from yolo_deploy.detections import Detections
 from yolo_deploy.extras import require
 
 METRICS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
+COCO_MAX_DET = 100
+"""COCO's maxDets: how many detections of one class in one image count towards AP."""
+
+# False positives rank among the true ones, so an image needs more detections than it has objects.
+_DETECTIONS_PER_OBJECT = 3
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Scores:
 
     overall: dict[str, float | None]
     by_class: dict[int, float]
+    max_det: int
+    """The maxDets that these scores were computed with."""
 
     @property
     def ap(self) -> float:
@@ -32,28 +38,99 @@ def evaluator() -> Any:
     return require("hotcoco", "bench")
 
 
-def average_precision(
-    found: Sequence[Detections], truths: Sequence[Sequence[Truth]], classes: dict[int, int]
-) -> Scores:
-    """One entry of each for each image. `classes` maps the model's to those that are scored."""
-    coco, scored = evaluator(), sorted(set(classes.values()))
-    truth = coco.COCO(_as_coco(truths, scored))
-    evaluation = coco.COCOeval(truth, truth.load_res(_result_rows(found, classes)), "bbox")
-    evaluation.evaluate()
-    evaluation.accumulate()
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation.summarize()
-    overall = zip(METRICS, evaluation.stats, strict=False)
-    # Its axes are overlap, recall, class, object size and the cap on detections.
-    by_class = np.asarray(evaluation.eval["precision"])[:, :, :, 0, -1].mean((0, 1))
-    return Scores(
-        {name: None if score < 0 else 100 * float(score) for name, score in overall},
-        {c: 100 * score for c, score in zip(scored, by_class.tolist(), strict=True) if score >= 0},
+def detections_needed(dataset: Dataset) -> int:
+    """Return how many detections a detector must keep in each image to be scored on a dataset.
+
+    This is YOLO's usual 300, or more if some image has over 100 objects.
+    """
+    most = _most_objects(sample.objects for sample in dataset.samples)
+    return _DETECTIONS_PER_OBJECT * max(most, COCO_MAX_DET)
+
+
+def max_det_for(truths: Iterable[Sequence[Truth]]) -> int:
+    """Return maxDets for these images' objects: COCO's, unless an image has more than that."""
+    most = _most_objects(truths)
+    return COCO_MAX_DET if most <= COCO_MAX_DET else _DETECTIONS_PER_OBJECT * most
+
+
+def max_det_sentence(max_det: int) -> str:
+    return (
+        f"An image has over {COCO_MAX_DET} objects, so AP counts up to {max_det:,} detections of a "
+        f"class in each image (maxDets), in place of COCO's {COCO_MAX_DET}."
     )
 
 
+def average_precision(
+    found: Sequence[Detections], truths: Sequence[Sequence[Truth]], classes: dict[int, int]
+) -> Scores:
+    """Score each image's detections against its objects.
+
+    `classes` maps the model's classes to the dataset's. Other classes are not scored.
+    """
+    coco, scored = evaluator(), set(classes.values())
+    truths = [[truth for truth in objects if truth.class_id in scored] for objects in truths]
+    max_det = max_det_for(truths)
+    tables = [_result_rows(detections, classes) for detections in found]
+    if max_det > COCO_MAX_DET:
+        tables, truths = _in_parts(tables, truths, max_det)
+    rows = np.concatenate([np.insert(table, 0, i, axis=1) for i, table in enumerate(tables)])
+    truth = coco.COCO(_as_coco(truths, sorted(scored)))
+    evaluation = coco.COCOeval(truth, truth.load_res(rows), "bbox")
+    evaluation.params.maxDets = [max_det]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    # The axes are IoU threshold (0.5 to 0.95), recall, class and object size (all first).
+    precision = np.asarray(evaluation.eval["precision"])[..., -1]
+    any_size, *by_size = np.moveaxis(precision, -1, 0)
+    overall = map(_percent, (any_size, any_size[0], any_size[5], *by_size))
+    by_class = zip(sorted(scored), map(_percent, np.moveaxis(any_size, -1, 0)), strict=True)
+    return Scores(
+        dict(zip(METRICS, overall, strict=True)),
+        {class_id: score for class_id, score in by_class if score is not None},
+        max_det,
+    )
+
+
+def _most_objects(truths: Iterable[Sequence[Truth]]) -> int:
+    return max(map(len, truths), default=0)
+
+
+def _percent(precision: NDArray[Any]) -> float | None:
+    """Return the mean precision. The evaluator writes -1 where there are no objects."""
+    known = precision[precision >= 0]
+    return 100 * float(known.mean()) if known.size else None
+
+
+def _in_parts(
+    tables: Sequence[NDArray[Any]], truths: Sequence[Sequence[Truth]], max_det: int
+) -> tuple[list[NDArray[Any]], list[Sequence[Truth]]]:
+    """Replace each crowded image by several small ones that give the same AP."""
+    # COCO breaks ties of score by the order of images, which ranks in place of scores preserve.
+    scores = np.concatenate([table[:, 4] for table in tables])
+    ranks = np.argsort(np.argsort(-scores, kind="stable"))
+    starts = np.cumsum([len(table) for table in tables[:-1]], dtype=int)
+    new_tables, new_truths = list[NDArray[Any]](), list[Sequence[Truth]]()
+    for table, own_ranks, objects in zip(tables, np.split(ranks, starts), truths, strict=True):
+        table[:, 4] = 1 - own_ranks / max(len(ranks), 1)
+        if len(objects) <= OBJECTS_IN_A_PART:
+            new_tables.append(table)
+            new_truths.append(objects)
+            continue
+        # maxDets limits the whole image, so it is applied before the split.
+        table = table[np.argsort(own_ranks)]
+        by_class = (np.flatnonzero(table[:, 5] == class_id) for class_id in np.unique(table[:, 5]))
+        table = table[[row for rows in by_class for row in rows[:max_det]]]
+        boxes, are_crowds = ([t.xywh for t in objects], [t.is_crowd for t in objects])
+        of_objects, of_rows = split_crowd(
+            np.array(boxes, float), np.array(are_crowds), table[:, :4]
+        )
+        for part in np.union1d(of_objects, of_rows):
+            new_tables.append(table[of_rows == part])
+            new_truths.append([objects[i] for i in np.flatnonzero(of_objects == part)])
+    return new_tables, new_truths
+
+
 def _as_coco(truths: Sequence[Sequence[Truth]], scored: list[int]) -> dict[str, Any]:
-    wanted = set(scored)
     objects = [
         {
             "image_id": image_id,
@@ -64,7 +141,6 @@ def _as_coco(truths: Sequence[Sequence[Truth]], scored: list[int]) -> dict[str, 
         }
         for image_id, in_image in enumerate(truths)
         for truth in in_image
-        if truth.class_id in wanted
     ]
     return {
         "images": [{"id": i, "width": 0, "height": 0} for i in range(len(truths))],
@@ -73,13 +149,9 @@ def _as_coco(truths: Sequence[Sequence[Truth]], scored: list[int]) -> dict[str, 
     }
 
 
-def _result_rows(found: Sequence[Detections], classes: dict[int, int]) -> NDArray[Any]:
-    """Image, left, top, width, height, score and class."""
-    tables = []
-    for image_id, detections in enumerate(found):
-        class_ids = [classes.get(class_id, -1) for class_id in detections.class_id.tolist()]
-        corner, opposite = np.split(detections.xyxy.astype(float), 2, axis=1)
-        image_ids, size = np.full(len(corner), image_id), opposite - corner
-        tables.append(np.column_stack([image_ids, corner, size, detections.confidence, class_ids]))
-    rows = np.concatenate(tables)
+def _result_rows(detections: Detections, classes: dict[int, int]) -> NDArray[Any]:
+    """Return rows of left, top, width, height, score and the dataset's class."""
+    class_ids = [classes.get(class_id, -1) for class_id in detections.class_id.tolist()]
+    corner, opposite = np.split(detections.xyxy.astype(float), 2, axis=1)
+    rows = np.column_stack([corner, opposite - corner, detections.confidence, class_ids])
     return np.asarray(rows[rows[:, -1] >= 0])

@@ -1,18 +1,26 @@
 """Pascal VOC: an XML file for each image."""
 
 import math
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
-from yolo_deploy.datasets.dataset import Dataset, Sample, Truth
+from yolo_deploy.datasets.dataset import Dataset, Sample, Truth, missing_labels_note
 from yolo_deploy.datasets.spelling import folded, on_disk
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import portable
 from yolo_deploy.media.finding import files_under, images_under
 from yolo_deploy.text_files import read_lines
+
+# FiftyOne keeps the XML files in labels/ and the images in data/.
+_XML_FOLDERS = ("Annotations", "labels")
+_IMAGE_FOLDERS = ("JPEGImages", "images", "data")
+# What tools write in <difficult> in place of 0 and 1.
+_FLAGS = dict.fromkeys(("false", "no", "none", "unspecified", "unknown"), False)
+_FLAGS |= dict.fromkeys(("true", "yes"), True)
 
 
 def is_voc(path: Path) -> bool:
@@ -20,33 +28,44 @@ def is_voc(path: Path) -> bool:
 
 
 def read_voc(path: Path) -> Dataset:
-    """A folder with Annotations/ or with XML beside its images, or a list in its ImageSets/."""
+    """Read a VOC folder, or a list in its ImageSets/. An image with no XML file is a background."""
     root = path.absolute()
     if path.is_dir():
         files = _xml_files(root)
-        root = root.parent if root.name.lower() == "annotations" else root
+        root = root.parent if root.name.lower() in map(str.lower, _XML_FOLDERS) else root
     else:
         root = next(folder for folder in root.parents if folder.name == "ImageSets").parent
-        by_stem = _by_stem(_xml_files(root))
-        files = [_listed_file(line, by_stem, path) for line in read_lines(path)]
-    folders = [
-        folder for name in ("JPEGImages", "images") if (folder := on_disk(root / name)).is_dir()
-    ]
-    images = _by_stem(images_under(folders[0] if folders else root))
+        files = _xml_files(root)
+    named = (images_under(on_disk(root / name)) for name in _IMAGE_FOLDERS)
+    in_own_folder = next(filter(None, named), [])
+    images = in_own_folder or images_under(root)
+    by_stem = _by_stem(images)
+    if not path.is_dir():
+        files, images = _listed(path, _by_stem(files), by_stem)
     classes: dict[str, int] = {}
-    samples = tuple(_sample(file, images, classes) for file in files)
+    samples = [_sample(file, by_stem, classes) for file in files]
     labelled_by: dict[Path, Path] = {}
     for file, sample in zip(files, samples, strict=True):
         if (first := labelled_by.setdefault(sample.path, file)) != file:
             raise YoloDeployError(f"{first} and {file} both label {sample.path}. Move one of them.")
     if not classes:
         raise YoloDeployError(f"{path} has no objects.")
-    return Dataset(path, tuple(classes), samples, classes_are_ordered=False)
+    if path.is_dir() and not in_own_folder:
+        # Other folders of the dataset may hold masks or drawn results.
+        folders = {image.parent for image in labelled_by}
+        images = [image for image in images if not folders.isdisjoint(image.parents)]
+    # A copy of a labelled image under the same name, such as its mask, is no background.
+    stems = {(image.parent, image.stem) for image in labelled_by}
+    backgrounds = [image for image in images if (image.parent, image.stem) not in stems]
+    samples += [Sample(image, []) for image in backgrounds]
+    notes = missing_labels_note(backgrounds)
+    return Dataset(path, tuple(classes), tuple(samples), classes_are_ordered=False, notes=notes)
 
 
 def _xml_files(folder: Path) -> list[Path]:
-    if files := files_under(on_disk(folder / "Annotations"), (".xml",)):
-        return files
+    for name in _XML_FOLDERS:
+        if files := files_under(on_disk(folder / name), (".xml",)):
+            return files
     # With none at its top, a folder holds several splits, or is no dataset.
     return files_under(folder, (".xml",)) if any(folder.glob("[!.]*.[xX][mM][lL]")) else []
 
@@ -58,9 +77,31 @@ def _by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
     return groups
 
 
-def _listed_file(line: str, by_stem: dict[str, list[Path]], listing: Path) -> Path:
+def _listed(
+    listing: Path, xml_files: dict[str, list[Path]], images: dict[str, list[Path]]
+) -> tuple[list[Path], list[Path]]:
+    """Return the XML files that a list names, and the images in it that have none."""
+    files, backgrounds = dict[Path, None](), dict[Path, None]()
+    for line in read_lines(listing):
+        if file := _listed_file(line, xml_files, listing):
+            files[file] = None
+        elif image := _listed_file(line, images, listing):
+            backgrounds[image] = None
+        else:
+            raise YoloDeployError(f"{listing} lists {line}, which has no XML file and no image.")
+    # An XML file under a wrong name would turn its image into a background.
+    strays = [found[0] for stem, found in xml_files.items() if stem not in images]
+    if backgrounds and (strays := [file for file in strays if file not in files]):
+        raise YoloDeployError(
+            f"{next(iter(backgrounds))} has no XML file, and {len(strays):,} XML files match no "
+            f"image, such as {strays[0]}. Give each its image's name, or remove it."
+        )
+    return [*files], [*backgrounds]
+
+
+def _listed_file(line: str, by_stem: dict[str, list[Path]], listing: Path) -> Path | None:
     """A name may hold spaces. In one class's list, a flag follows it."""
-    for stem in (line, line.rsplit(maxsplit=1)[0], Path(portable(line)).stem):
+    for stem in (line, re.sub(r"\s+(-1|0|1)$", "", line), Path(portable(line)).stem):
         found = by_stem.get(folded(stem), [])
         found = [file for file in found if file.parent.name.lower() == "annotations"] or found
         found = [file for file in found if file.stem == stem] or found
@@ -70,7 +111,7 @@ def _listed_file(line: str, by_stem: dict[str, list[Path]], listing: Path) -> Pa
             )
         if found:
             return found[0]
-    raise YoloDeployError(f"{listing} lists {line}, which has no XML file in Annotations.")
+    return None
 
 
 def _image_of(xml: Path, stated: Path, images: dict[str, list[Path]]) -> Path:
@@ -112,7 +153,8 @@ def _sample(path: Path, images: dict[str, list[Path]], classes: dict[str, int]) 
         if not name or right < left or bottom < top:
             raise YoloDeployError(f"{path}: each object needs a name, and each min below its max.")
         box = (left, top, right - left, bottom - top)
-        difficult = bool(number(element, "difficult", "0"))
+        word = (element.findtext("difficult") or "").strip().lower()
+        difficult = _FLAGS[word] if word in _FLAGS else bool(number(element, "difficult", "0"))
         objects.append(Truth(classes.setdefault(name, len(classes)), box, is_crowd=difficult))
     width, height = (int(number(root, f"size/{side}", "0")) for side in ("width", "height"))
     return Sample(image, objects, (width, height) if width and height else None)

@@ -68,7 +68,7 @@ def load_trained(content: dict[str, Any], path: Path, options: SourceOptions) ->
         laid_out = describe(architecture := resized(architecture, options.size))
         spec = replace(spec, width=laid_out.width, height=laid_out.height, heads=laid_out.heads)
     if options.names:
-        spec = replace(spec, labels=read_labels(options.names, len(spec.labels), path))
+        spec = spec.with_names(read_labels(options.names, len(spec.labels), path))
     return Trained(DarknetModel(architecture, weights, spec, (path, *options.files)), tuning)
 
 

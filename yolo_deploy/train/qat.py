@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from yolo_deploy.darknet.model import DarknetModel, describe
-from yolo_deploy.datasets import calibration_images
-from yolo_deploy.datasets.dataset import Sample
+from yolo_deploy.datasets import calibration_set
+from yolo_deploy.datasets.dataset import Sample, Split
+from yolo_deploy.datasets.summary import summarize
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.graph.artifact import serialize, strip
 from yolo_deploy.graph.int8 import Tuning
@@ -36,7 +38,7 @@ from yolo_deploy.train.predictions import predictions
 from yolo_deploy.train.processes import Processes
 from yolo_deploy.train.recipe import Recipe
 from yolo_deploy.train.rounded_network import RoundedNetwork
-from yolo_deploy.train.splits import hold_out
+from yolo_deploy.train.splits import hold_out, note_overlap
 from yolo_deploy.train.start import Start
 
 # Beside the recipe's rate. Weights must move slowly: each one that changes level is new noise.
@@ -51,13 +53,12 @@ class QuantizationAware(Lesson):
     ) -> None:
         self._teacher = _teacher(job, start)
         spec, source = self._teacher.spec, darknet_source(self._teacher)
-        train: Sequence[Sample] = [Sample(path, []) for path in calibration_images(job.data)]
+        train = _images(job.data, "train", reporter)
         if job.val:
-            val = calibration_images(job.val)
+            note_overlap(train, val := _images(job.val, "val", reporter), reporter)
         else:
-            train, held_out = hold_out(train, job.data, reporter)
-            val = [sample.path for sample in held_out]
-        self.scored = [Sample(path, []) for path in even_sample(val)]
+            train, val = hold_out(train, job.data, reporter)
+        self.scored = [Sample(path, []) for path in even_sample([sample.path for sample in val])]
         examples = load_examples(train, {}, spec, reporter, self.scored)
         with reporter.task(f"exporting {spec.name}", None):
             standardize(network := source.network(), spec)
@@ -133,6 +134,13 @@ class QuantizationAware(Lesson):
             drops = {str(form): judge.ap_drop(calibration.kernels, form) for form in FORMS}
         advance(len(self.scored))
         return {f"estimated {'AP' if spec.heads else 'top-1'} drop": max(drops.values()), **drops}
+
+
+def _images(path: Path, split: Split, reporter: Reporter) -> Sequence[Sample]:
+    """Return a split's images without their labels, since the teacher takes the place of those."""
+    dataset = calibration_set(path, split)
+    reporter.note(summarize(dataset, "Training data" if split == "train" else "Validation data"))
+    return [Sample(sample.path, []) for sample in dataset.samples]
 
 
 def _teacher(job: Job, start: Start) -> DarknetModel:

@@ -7,28 +7,40 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_deploy.datasets import Dataset, both_splits, dataset_for
-from yolo_deploy.datasets.classes import match_classes, match_names
+from yolo_deploy.datasets import Dataset, dataset_for, has_both_splits
+from yolo_deploy.datasets.classes import (
+    match_classes,
+    match_names,
+    takes_names,
+    unmatched_classes,
+)
 from yolo_deploy.datasets.dataset import Sample
+from yolo_deploy.datasets.scoring import COCO_MAX_DET, max_det_for, max_det_sentence
+from yolo_deploy.datasets.summary import summarize
 from yolo_deploy.errors import YoloDeployError, some_of, suggestion
 from yolo_deploy.progress import Reporter
-from yolo_deploy.spec import Task, index_labels
+from yolo_deploy.spec import ModelSpec, Task
 from yolo_deploy.train.job import Job
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 1000
 
 
 def load_splits(job: Job, task: Task, reporter: Reporter) -> tuple[Dataset, Dataset]:
-    first, second = both_splits(task, job.data) or (job.data, None)
-    train = dataset_for(task, first, "train")
-    if not (second := job.val or second):
+    train = dataset_for(task, job.data, "train")
+    reporter.note(summarize(train, "Training data"))
+    if not (job.val or has_both_splits(task, job.data)):
         kept, held_out = hold_out(train.samples, job.data, reporter)
         return replace(train, samples=kept), replace(train, samples=held_out)
-    val = dataset_for(task, second, "val")
-    trained_on = {sample.path.resolve() for sample in train.samples}
-    if shared := sum(sample.path.resolve() in trained_on for sample in val.samples):
-        reporter.note(f"{shared} validation images are also trained on, which flatters the score.")
+    val = dataset_for(task, job.val or job.data, "val")
+    reporter.note(summarize(val, "Validation data"))
+    note_overlap(train.samples, val.samples, reporter)
     return train, val
+
+
+def note_overlap(train: Sequence[Sample], val: Sequence[Sample], reporter: Reporter) -> None:
+    trained_on = {sample.path.resolve() for sample in train}
+    if shared := sum(sample.path.resolve() in trained_on for sample in val):
+        reporter.note(f"{shared} validation images are also trained on, which flatters the score.")
 
 
 def hold_out(
@@ -46,15 +58,28 @@ def hold_out(
 
 
 def named(dataset: Dataset, names: tuple[str, ...]) -> Dataset:
-    """A dataset that has numbers for classes takes the user's names."""
-    has_numbers = dataset.classes == index_labels(len(names))
-    return replace(dataset, classes=names) if has_numbers else dataset
+    """Give a dataset whose classes are only indices the user's names for them."""
+    if not takes_names(dataset, names):
+        return dataset
+    return replace(dataset, classes=names, has_names=True)
 
 
-def in_classes(val: Dataset, labels: tuple[str, ...], task: Task) -> Dataset:
-    """With the model's classes for its own, and without the objects of any other."""
-    by_name = {} if val.classes == labels else match_names(labels, val)
-    own = {theirs: ours for ours, theirs in (by_name or match_classes(labels, val)).items()}
+def in_classes(val: Dataset, train: Dataset, spec: ModelSpec, reporter: Reporter) -> Dataset:
+    """Return the validation set with the model's classes, and without the objects of any other."""
+    # With no names on one side, the two splits share their order, whatever --classes takes of it.
+    classes = tuple(train.classes[index] for index in train.real_classes)
+    is_comparable = val.classes_are_ordered and len(val.classes) == len(classes)
+    if takes_names(val, classes) or (is_comparable and not train.has_names):
+        val = replace(val, classes=classes, has_names=train.has_names)
+    labels = spec.labels
+    by_name = val.has_names == train.has_names and val.classes != labels
+    matches = (by_name and match_names(labels, val)) or match_classes(spec, val)
+    if lacking := unmatched_classes(val, matches):
+        reporter.note(
+            f"The model lacks {len(lacking)} of the validation set's labelled classes, which are "
+            f"left out of its score: {some_of(lacking)}"
+        )
+    own = {theirs: ours for ours, theirs in matches.items()}
     samples = [
         replace(
             s,
@@ -64,15 +89,16 @@ def in_classes(val: Dataset, labels: tuple[str, ...], task: Task) -> Dataset:
     ]
     if not any(sample.objects for sample in samples):
         raise YoloDeployError(f"the validation images of {val.source} have no {some_of(labels)}.")
-    kept = tuple(sample for sample in samples if sample.objects or task == "detect")
-    return Dataset(val.source, labels, kept)
+    if (max_det := max_det_for(sample.objects for sample in samples)) > COCO_MAX_DET:
+        reporter.note(max_det_sentence(max_det))
+    kept = tuple(sample for sample in samples if sample.objects or spec.task == "detect")
+    return Dataset(val.source, labels, kept, has_names=train.has_names, task=spec.task)
 
 
 def chosen_classes(dataset: Dataset, wanted: str | None, names: Sequence[str]) -> list[int]:
     """The dataset's classes that the model is to have, in the model's order."""
     if wanted is None:
-        # Roboflow's exports start with the project's name, as a parent that has no objects.
-        real = sorted({*range(len(dataset.classes))} - (dataset.parents - dataset.present_classes))
+        real = dataset.real_classes
         if dataset.classes_are_ordered:
             return real
         # Where the format has no order, a trained model's classes keep theirs.

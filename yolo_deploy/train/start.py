@@ -39,6 +39,8 @@ class Start:
     names: tuple[str, ...]
     """Empty if there are none."""
     is_unfinished: bool = False
+    has_names: bool = True
+    """False if `names` are only the numbers of a checkpoint that was trained with no names."""
 
     @property
     def is_whole(self) -> bool:
@@ -90,6 +92,7 @@ def _from_checkpoint(job: Job, names: tuple[str, ...]) -> Start:
         weights,
         names or model.spec.labels,
         "training" in content,
+        has_names=bool(names) or model.spec.has_names,
     )
 
 

@@ -46,14 +46,15 @@ class Supervised(Lesson):
             raise YoloDeployError(f"{before.name} mixes kinds of head, so it cannot be trained.")
         train, val = load_splits(job, before.task, reporter)
         # Names that came with trained weights need not be those of a dataset that has none.
-        if job.names or not start.is_whole:
+        if start.has_names and (job.names or not start.is_whole):
             train, val = named(train, start.names), named(val, start.names)
         chosen = chosen_classes(train, job.classes, start.names)
         labels = tuple(train.classes[index] for index in chosen)
-        self._val = in_classes(val, labels, before.task)
-        kept = _inherited(start, replace(train, classes=labels, samples=()), job, reporter)
+        kept = _inherited(start, Dataset(train.source, labels, ()), job, reporter)
         architecture, weights = adapted(start, len(labels), kept)
-        spec = replace(describe(architecture), labels=labels)
+        spec = describe(architecture)
+        spec = spec.with_names(labels) if train.has_names else replace(spec, labels=labels)
+        self._val = in_classes(val, train, spec, reporter)
 
         classes = {index: position for position, index in enumerate(chosen)}
         samples = [s for s in train.samples if spec.heads or s.objects[0].class_id in classes]
