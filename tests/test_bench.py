@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import pytest
@@ -137,6 +138,21 @@ def test_the_report_never_replaces_the_dataset(run, cfg, labelled):
 def test_the_report_replaces_no_stranger_beside_it(run, cfg, tmp_path):
     (tmp_path / "train.json").write_text("{}")
     assert "would replace train.json" in run("bench", cfg, "--report", "train.html").err
+
+
+def test_the_report_replaces_only_its_page_and_its_own_unchanged_files(run, small):
+    command = ("bench", small(), "--backend", "onnxruntime", *QUICK, "--report", "results.html")
+    (page := Path("results.html")).write_text("the user's page")
+    (table := Path("results.csv")).write_text("the user's table")
+    assert "would replace results.csv" in run(*command).err
+    assert (page.read_text(), table.read_text()) == ("the user's page", "the user's table")
+    table.unlink()
+    assert [run(*command).status for _ in range(2)] == [0, 0]
+    table.write_bytes(edited := table.read_bytes() + b"the user's remark")
+    assert "would replace results.csv" in run(*command).err
+    with pytest.raises(yd.YoloDeployError, match=r"would replace results\.csv"):
+        write_report(page, [row(50, 30)], Need(), None)
+    assert table.read_bytes() == edited
 
 
 def test_a_refused_int8_export_costs_no_other_row(run, cfg, scenes):

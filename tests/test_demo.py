@@ -29,3 +29,18 @@ def test_the_sample_finds_unseen_shapes_and_keeps_its_ap_in_int8(run, tensorrt):
     np.testing.assert_allclose(others, fp32["ap"], atol=0.5)
     assert len([*folder.glob("*.engine")]) == 3
     assert cv2.imread(str(folder / "detections.png")).shape == (384, 3 * 384, 3)
+
+
+def test_the_demo_replaces_no_file(run, monkeypatch):
+    def stop(*_):
+        raise yd.YoloDeployError("the scenes are enough for this test.")
+
+    monkeypatch.setattr("yolo_deploy.cli.demo._export", stop)
+    monkeypatch.setattr("yolo_deploy.cli.demo.SCORED_SCENES", 1)
+    monkeypatch.setattr("yolo_deploy.cli.demo.CALIBRATION_SCENES", 1)
+    Path("scenes").mkdir()
+    (theirs := Path("scenes/data.yaml")).write_text("the user's own")
+    for folder in ("demo-2", "demo-3"):
+        assert f"this run writes to {folder}" in run("demo", "-o", ".").err
+        assert Path(folder, "scenes/data.yaml").exists()
+    assert theirs.read_text() == "the user's own"

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import hashlib
 import io
 import json
 import platform
@@ -28,16 +29,33 @@ def check_report(page: Path, inputs: Sequence[Path]) -> None:
         raise YoloDeployError(f"the report is a web page, so {page} must end in .html.")
     for path in (page, *map(page.with_suffix, _SUFFIXES)):
         output_file(path, inputs)
-        # With no page beside it, the file is not an earlier report's.
-        if path.exists() and not page.exists():
-            raise YoloDeployError(f"the report would replace {path}. Give --report another name.")
+    _refuse_to_replace_others(page)
 
 
 def write_report(page: Path, rows: Sequence[Row], need: Need, chosen: int | None) -> None:
     contents = (chart(rows, chosen, "png"), as_json(rows).encode(), _as_csv(rows))
     beside = dict(zip(map(page.with_suffix, _SUFFIXES), contents, strict=True))
-    # The page first, since it is what marks the others as a report's.
-    write_together({page: _as_html(rows, need, chosen).encode(errors="replace"), **beside})
+    html = _as_html(rows, need, chosen, " ".join(map(_digest, contents)))
+    _refuse_to_replace_others(page)  # A sweep can take hours, and a file may have appeared since.
+    write_together({page: html.encode(errors="replace"), **beside})
+
+
+def _refuse_to_replace_others(page: Path) -> None:
+    """Allow only those files beside the page that are exactly as an earlier report wrote them.
+
+    The user named the page but not them. An earlier report's page lists their checksums.
+    """
+    earlier = page.read_bytes() if page.is_file() else b""
+    for path in map(page.with_suffix, _SUFFIXES):
+        if path.exists() and _digest(path.read_bytes()).encode() not in earlier:
+            raise YoloDeployError(
+                f"the report would replace {path}, which is not an unchanged file of an earlier "
+                "report. Move it, or give --report another name."
+            )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def as_json(rows: Sequence[Row]) -> str:
@@ -61,7 +79,7 @@ def _as_csv(rows: Sequence[Row]) -> bytes:
     return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark to read UTF-8.
 
 
-def _as_html(rows: Sequence[Row], need: Need, chosen: int | None) -> str:
+def _as_html(rows: Sequence[Row], need: Need, chosen: int | None, digests: str) -> str:
     environment = require("jinja2", "bench").Environment(autoescape=True)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     header, lines = summary.cells(rows)
@@ -69,6 +87,7 @@ def _as_html(rows: Sequence[Row], need: Need, chosen: int | None) -> str:
     stages = [[row.prepare_ms, row.network_ms, row.decode_nms_ms or 0.0][:shown] for row in rows]
     page: str = template.render(
         rows=rows,
+        digests=digests,
         names=[summary.describe(row) for row in rows],
         chart=base64.b64encode(chart(rows, chosen, "svg")).decode(),
         header=header,

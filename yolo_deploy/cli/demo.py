@@ -1,6 +1,7 @@
 """yolo-deploy demo"""
 
 import random
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from yolo_deploy.cli import output as reporter
 from yolo_deploy.cli.bench import bench
 from yolo_deploy.cli.output import note, suggest, task
 from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.files import writable_folder
 
 if TYPE_CHECKING:
     from yolo_deploy.spec import Precision
@@ -23,6 +25,7 @@ VARIANTS: tuple[tuple[int, "Precision"], ...] = (
     (256, "fp32"),
 )
 _WITH_ENGINES = 3
+_WRITTEN = ("scenes", "shapes-*", "report.*", "detections.png")
 
 
 def demo(
@@ -41,6 +44,7 @@ def demo(
     from yolo_deploy.gpu.device import first_device
     from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 
+    output = _unused_folder(output)
     seed = random.randrange(1_000_000) if seed is None else seed
     note(f"The sample is a small YOLOv4 that finds six shapes. These scenes have seed {seed}.")
     with task("drawing scenes"):
@@ -60,6 +64,17 @@ def demo(
     note(f"The INT8 model's boxes are drawn in {picture}.")
     note("\nFor your own model:")
     suggest("export", "my.cfg", "--weights", "my.weights", "--names", "my.names", "--fp16")
+
+
+def _unused_folder(output: Path) -> Path:
+    """Return `output`, or a new folder in it if the demo would replace a file there."""
+    writable_folder(output, "Give -o another folder.")
+    folder, numbers = output, count(2)
+    while any(any(folder.glob(pattern)) for pattern in _WRITTEN):
+        folder = output / f"demo-{next(numbers)}"
+    if folder != output:
+        note(f"{output} already has files with the demo's names, so this run writes to {folder}.")
+    return folder
 
 
 def _export(size: int, precision: "Precision", data: Path, folder: Path) -> Path:
