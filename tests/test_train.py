@@ -219,6 +219,9 @@ def test_a_datasets_own_split_is_used(run, blocks):
     for data, count in (("voc", 3), ("voc/obj.data", 2)):
         result = run("train", "small.cfg", "--data", data, "--epochs", 1, "-o", f"run{count}")
         assert f"on {count} images" in result.err and "held out" not in result.err
+        counts = f"{count} images, {2 * count} boxes and 0 backgrounds"
+        assert f"Training data: {counts} in {Path('voc/images').resolve()}" in result.err
+        assert "Validation data: " in result.err
 
 
 def test_classes_that_are_numbers_can_be_chosen_and_reordered(train, blocks):
@@ -226,9 +229,9 @@ def test_classes_that_are_numbers_can_be_chosen_and_reordered(train, blocks):
     Path("n.yaml").write_text(f"val: {blocks['voc'] / 'images'}\nnc: 3\n")
     train(*data, "--classes", "0", "-o", "one")
     train(*data, "--classes", "2,0,1", "--epochs", 6, *BY_HEART, "--batch", 2)
-    scores = score(yd.Detector(yd.export("run/best.pt")), load_dataset("n.yaml"))
+    scores = score(detector := yd.Detector(yd.export("run/best.pt")), load_dataset("n.yaml"))
     assert scores.ap == pytest.approx(max(float(row["AP"]) for row in history()[1:]), abs=0.01)
-    assert match_classes(("2", "0", "1"), load_dataset("n.yaml")) == {0: 2, 1: 0, 2: 1}
+    assert match_classes(detector.spec, load_dataset("n.yaml")) == {0: 2, 1: 0, 2: 1}
 
 
 def test_a_parent_category_is_no_class(train, blocks):
@@ -297,6 +300,49 @@ def test_no_earlier_result_is_replaced(train):
     Path("theirs").mkdir()
     torch.save({"model": torch.ones(1)}, "theirs/last.pt")
     assert "not from a run of `train`" in train("-o", "theirs", status=1).err
+
+
+def test_a_second_run_is_refused_while_the_first_is_under_way_or_interrupted(train, monkeypatch):
+    refusals = []
+
+    def start_others_and_stop(*_):
+        patch.undo()
+        refusals.extend(train(*extra, status=1).err for extra in (["--seed", 1], ["--resume"]))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(optimizing.Optimizing, "step", start_others_and_stop)
+        train(status=130)
+    assert "last.pt exists" in refusals[0]
+    assert "another run of `train` is using run" in refusals[1]
+    before = Path("run/last.pt").read_bytes()
+    assert "add --resume" in train("--seed", 1, status=1).err
+    assert Path("run/last.pt").read_bytes() == before
+    assert "Resuming after epoch 0" in train("--resume").err
+
+
+def test_of_two_runs_that_start_together_one_is_refused(train, monkeypatch):
+    """The second starts before the first has written any file."""
+    refusals = []
+
+    def start_another(*_):
+        patch.undo()
+        refusals.append(train("--seed", 1, status=1).err)
+        return {"AP": 0.0, "AP50": 0.0}
+
+    with monkeypatch.context() as patch:
+        patch.setattr("yolo_deploy.train.loop.Supervised.scores", start_another)
+        train()
+    assert "another run of `train` is using run" in refusals[0]
+
+
+def test_a_run_does_not_resume_on_an_image_that_changed_and_kept_its_length(train, blocks):
+    shutil.copytree(blocks["voc"], "mine")
+    (png := Path("mine/images/0.png")).unlink()
+    cv2.imwrite(bitmap := str(png.with_suffix(".bmp")), np.zeros((64, 96, 3), np.uint8))
+    train("--data", "mine/data.yaml")
+    cv2.imwrite(bitmap, np.ones((64, 96, 3), np.uint8))
+    assert "a change in the images" in train("--data", "mine/data.yaml", "--resume", status=1).err
 
 
 @pytest.mark.parametrize(

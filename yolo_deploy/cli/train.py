@@ -1,5 +1,6 @@
 """yolo-deploy train"""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -89,9 +90,9 @@ def train(
     if model and data:
         start: dict[str, Any] = given | {"pretrained": pretrained, "recipe": recipe}
         job = Job(model, data, epochs or EPOCHS, changes=settings, qat=qat, seed=seed, **start)
-    with joined(device) as processes:
+    with joined(device) as processes, closing(RunFolder(output)) as folder:
         own = LogReporter() if processes.rank else reporter
-        run = Run(job, RunFolder(output), resume, processes, own)
+        run = Run(job, folder, resume, processes, own)
         try:
             run.train(workers)
         except KeyboardInterrupt:

@@ -45,17 +45,19 @@ class Run:
         reporter: Reporter,
     ) -> None:
         self._folder, self._processes, self._reporter = folder, processes, reporter
-        saved = processes.from_first(folder.saved_run) if resume else None
+        saved = processes.from_first(folder.reopen) if resume else None
         if not (job := job or (Job.from_json(saved["job"]) if saved else None)):
             raise YoloDeployError(f"{folder.path} has no last.pt, so there is nothing to resume.")
         if not saved:
-            processes.from_first(folder.claim)
+            processes.from_first(folder.require_unused)
         self.job, self._lesson = job, _lesson(job, processes, reporter)
         self._optimizing = Optimizing(self._lesson, processes)
         self._settings = self._describe()
         self.history = History([], self._lesson.lower_is_better)
         if saved:
             self._restore(saved)
+        else:  # Only now, so that a mistake in the job leaves no folder behind.
+            processes.from_first(folder.claim)
 
     def train(self, workers: int | None) -> None:
         batches, history, device = self._lesson.batches, self.history, self._processes.device
@@ -131,6 +133,7 @@ class Run:
             "the classes": model.spec.labels,
             "the training data": _digest(example.sample for example in batches.examples),
             "the validation data": _digest(self._lesson.scored),
+            "the images": _checksum([*(e.sample for e in batches.examples), *self._lesson.scored]),
             "the teacher": [zlib.crc32(array.tobytes()) for array in teacher],
         }
 
@@ -149,6 +152,14 @@ def _digest(samples: Iterable[Sample]) -> str:
     """Without folders or dates, so that a dataset may move."""
     facts = [(sample.path.name, sample.path.stat().st_size, sample.objects) for sample in samples]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _checksum(samples: Iterable[Sample]) -> int:
+    """Return a checksum of the image files, which can change and keep their names and lengths."""
+    checksum = 0
+    for sample in samples:
+        checksum = zlib.crc32(sample.path.read_bytes(), checksum)
+    return checksum
 
 
 def _lesson(job: Job, processes: Processes, reporter: Reporter) -> Lesson:

@@ -2,26 +2,31 @@
 
 import csv
 import io
-from dataclasses import dataclass
+import os
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from yolo_deploy.darknet.cfg_writer import cfg_text
 from yolo_deploy.darknet.weights import weights_bytes
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import write_atomically, write_together
+from yolo_deploy.files import writable_folder, write_atomically, write_together
 from yolo_deploy.models.unpickling import read_checkpoint
 from yolo_deploy.sources.trained import Trained, check_format, checkpoint_bytes, is_trained
 from yolo_deploy.train.history import History
 from yolo_deploy.train.pictures import progress_plot
 
-_RESULTS = ("best.pt", "best.cfg", "best.weights", "best.names")
-_RECORDS = ("last.pt", "history.csv", "progress.png", "batch.jpg")
+_FILES = (
+    *("best.pt", "best.cfg", "best.weights", "best.names"),
+    *("last.pt", "history.csv", "progress.png", "batch.jpg"),
+)
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = FileLock(path / ".train.lock")
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -35,16 +40,37 @@ class RunFolder:
         run: dict[str, Any] = content["training"]
         return run
 
-    def claim(self) -> None:
-        """For a new run. One of ours that never finished an epoch has nothing to lose."""
+    def require_unused(self) -> None:
+        """Refuse a folder in which a new run would replace any file."""
         if self.path.exists() and not self.path.is_dir():
             raise YoloDeployError(f"{self.path} is a file, and -o needs a folder.")
-        is_ours = (self / "last.pt").exists()
-        for name in _RESULTS if is_ours else (*_RESULTS, *_RECORDS):
-            if (self / name).exists():
-                resume = ", or add --resume to carry on with that run" if is_ours else ""
-                raise YoloDeployError(f"{self / name} exists. Choose another folder{resume}.")
-        self.saved_run()
+        if taken := [name for name in _FILES if os.path.lexists(self / name)]:
+            resume = ", or add --resume to carry on with that run" if self.saved_run() else ""
+            raise YoloDeployError(f"{self / taken[0]} exists. Choose another folder{resume}.")
+
+    def claim(self) -> None:
+        """Take the folder for a new run."""
+        self._take()
+        self.require_unused()
+
+    def reopen(self) -> dict[str, Any] | None:
+        """Take the folder to resume its run, and return that run's state if there is one."""
+        if (self / "last.pt").exists():
+            self._take()
+        return self.saved_run()
+
+    def _take(self) -> None:
+        """Keep other runs out until `close`. The system drops the lock of a killed process."""
+        writable_folder(self.path, "Give -o another folder.")
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise YoloDeployError(
+                f"another run of `train` is using {self.path}. Choose another folder, or stop it."
+            ) from None
+
+    def close(self) -> None:
+        self._lock.release(force=True)
 
     def save_best(self, trained: Trained) -> None:
         files: dict[str, bytes | memoryview] = {"best.pt": checkpoint_bytes(trained.content())}
@@ -59,7 +85,6 @@ class RunFolder:
         write_together({self / name: content for name, content in files.items()})
 
     def save_last(self, trained: Trained, run: dict[str, Any]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
         write_atomically(self / "last.pt", checkpoint_bytes(trained.content() | {"training": run}))
 
     def save_history(self, history: History) -> None:
