@@ -181,6 +181,17 @@ def test_an_export_inside_an_older_one_never_reads_the_older(lay_out, dots, own_
         load_dataset("old/new/data.yaml")
 
 
+@pytest.mark.parametrize("prefix, message", [("", "cannot find"), ("data/", "ambiguous")])
+def test_a_darknet_dataset_inside_an_older_one_never_reads_the_older(lay_out, prefix, message):
+    texts = {"valid.txt": "images/0.png", "obj.names": "cat\ndog"}
+    old = "data" if prefix else "."
+    lay_out({f"{old}/images": "images labels"}, {f"{old}/{n}": t for n, t in texts.items()})
+    data = f"names={prefix}obj.names\nvalid={prefix}valid.txt"
+    lay_out({}, {"new/obj.names": "cat\ndog", "new/obj.data": data})
+    with pytest.raises(yd.YoloDeployError, match=message):
+        load_dataset("new/obj.data")
+
+
 @pytest.mark.parametrize("name", ["yaml", "darknet"])
 @pytest.mark.parametrize("wrong", ["labels/1.png.txt", "labels/01.txt", "images/1_jpg.txt"])
 def test_a_label_file_that_matches_no_image_is_refused(files, name, wrong):

@@ -34,13 +34,16 @@ def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
     # Darknet's paths start from where it was run, which is usually the folder above this file.
     here = path.absolute().parent
     far = [here.parent, *working_folder(path)]
+    names_path = PurePosixPath(portable(settings["names"]))
+    starts_here = not Path(names_path).is_absolute() and (here / names_path).exists()
     # The names are kept beside this file, so their path tells what its folder used to be called.
-    former_names = [PurePosixPath(portable(settings["names"])).parent.name]
+    former_names = [names_path.parent.name]
     names = read_names(locate(settings["names"], path, [here], far, former_names))
     if settings.get("classes", str(len(names))) != str(len(names)):
         raise YoloDeployError(
             f"{path} says classes={settings['classes']} but {settings['names']} has {len(names)}."
         )
-    found = locate(settings[listing], path, [here], far, former_names)
+    # If the names are found from this folder, a list outside it belongs to another dataset.
+    found = locate(settings[listing], path, [here], [] if starts_here else far, former_names)
     images = listed_images(found, here, far, former_names)
     return label_images(path, names, {found: images}, with_labels)

@@ -58,12 +58,12 @@ def locate(
         former_names: What the dataset's folder is known to have been called before it moved.
     """
     path, what = PurePosixPath(portable(written)), f"{written}, which {named_in} names,"
-    for bases in (near, far):
-        if found := only_one((base / path for base in bases), what):
-            return found
+    if found := only_one((base / path for base in near), what):
+        return found
     # A folder keeps its parent's name too, or valid/images could match another split's images.
     keep = 1 if path.suffix else 2
-    if found := only_one(moved(path, near, keep, former_names), what):
+    guesses = [*(base / path for base in far), *moved(path, near, keep, former_names)]
+    if found := only_one(guesses, what):
         return found
     raise not_found(written, named_in, near[0])
 

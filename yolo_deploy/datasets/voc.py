@@ -15,9 +15,7 @@ from yolo_deploy.files import portable
 from yolo_deploy.media.finding import files_under, images_under
 from yolo_deploy.text_files import read_lines
 
-# FiftyOne keeps the XML files in labels/ and the images in data/.
 _XML_FOLDERS = ("Annotations", "labels")
-_IMAGE_FOLDERS = ("JPEGImages", "images", "data")
 # What tools write in <difficult> in place of 0 and 1.
 _FLAGS = dict.fromkeys(("false", "no", "none", "unspecified", "unknown"), False)
 _FLAGS |= dict.fromkeys(("true", "yes"), True)
@@ -36,7 +34,9 @@ def read_voc(path: Path) -> Dataset:
     else:
         root = next(folder for folder in root.parents if folder.name == "ImageSets").parent
         files = _xml_files(root)
-    named = (images_under(on_disk(root / name)) for name in _IMAGE_FOLDERS)
+    # FiftyOne keeps the images in data/, and the XML files in labels/.
+    names = ["JPEGImages", "images", *(["data"] if (root / "labels").is_dir() else [])]
+    named = (images_under(on_disk(root / name)) for name in names)
     in_own_folder = next(filter(None, named), [])
     images = in_own_folder or images_under(root)
     by_stem = _by_stem(images)
