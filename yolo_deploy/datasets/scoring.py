@@ -126,7 +126,7 @@ def _in_parts(
         )
         for part in np.union1d(of_objects, of_rows):
             new_tables.append(table[of_rows == part])
-            new_truths.append([objects[i] for i in np.flatnonzero(of_objects == part)])
+            new_truths.append([objects[i] for i in np.flatnonzero(of_objects == part).tolist()])
     return new_tables, new_truths
 
 

@@ -31,5 +31,5 @@ class CpuMish(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.dtype == torch.float16:  # The squared exponential would overflow.
             return nn.functional.mish(x)
-        result: Tensor = _Mish.apply(x)  # type: ignore[no-untyped-call]
+        result: Tensor = _Mish.apply(x)
         return result

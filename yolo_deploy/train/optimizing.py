@@ -48,7 +48,7 @@ class Optimizing:
         # Only the 16-bit kernels are faster with channels last.
         is_mixed = self._type != torch.float32
         self._layout = torch.channels_last if is_mixed else torch.contiguous_format
-        self._model.to(memory_format=self._layout)  # type: ignore[call-overload]
+        self._model.to(memory_format=self._layout)
         self._joined = DistributedDataParallel(self._model) if processes.count > 1 else None
         self.averaged = copy.deepcopy(self._model).requires_grad_(False)
         groups = lesson.parameter_groups()

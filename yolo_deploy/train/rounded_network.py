@@ -110,7 +110,7 @@ class RoundedNetwork(nn.Module):
                 return values[name]
             if name not in rounded:
                 step, *limits = self._levels(name, form)
-                rounded[name] = _Round.apply(  # type: ignore[no-untyped-call]
+                rounded[name] = _Round.apply(
                     values[name], step * widening[self._group[name]], *limits
                 )
             return rounded[name]
