@@ -88,7 +88,7 @@ def ap_of(worker: Worker, spec: ModelSpec, dataset: Dataset) -> float:
         for sample, (boxes, scores, ids) in zip(dataset.samples, answer["found"], strict=True)
     ]
     truths = [sample.objects for sample in dataset.samples]
-    return average_precision(found, truths, match_classes(spec.labels, dataset)).ap
+    return average_precision(found, truths, match_classes(spec, dataset)).ap
 
 
 def measure(model: Model, dataset: Dataset, given: argparse.Namespace) -> list[dict[str, Any]]:

@@ -90,6 +90,7 @@ def test_a_model_trained_with_no_names_has_none(run, tmp_path):
         ("12x", "012", True, {0: 1, 1: 2}),
         ("xy", "01", True, {0: 0, 1: 1}),
         ("12x", "012", False, {0: 0, 1: 1, 2: 2}),
+        ("120", "012", False, {0: 0, 1: 1, 2: 2}),
         (2, "10", True, {0: 0, 1: 1}),
     ],
 )

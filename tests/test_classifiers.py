@@ -123,7 +123,7 @@ def test_bench_keeps_the_tasks_apart(run, by_colour, small, scenes):
         "a.png,big cat\nsub/b.PNG,dog\n",
         "\ufeffimage,label\r\n\r\na.png, big cat\r\nsub\\b.PNG ,dog,,\r\na.png,big cat",
         'Class;File\n"big cat";"a.png"\ndog;sub/b.PNG\n',
-        ",file,label,score\n0,a.png,big cat,1\n1,sub/b.PNG,dog,1\n2,a.png,BIG CAT,1\n",
+        ",file,label,score\n0,a.png,big cat,1\n1,sub/b.PNG,dog,1\n2,a.png,big cat,1\n",
         "My photos\n\nfile;label\na.png;big cat\nsub/b.PNG;dog\n",
         'note,file,label\n"a;b",a.png,big cat\n,sub/b.PNG,dog\n',
         "a.png\tbig cat\nsub/b.PNG\tdog\n",

@@ -267,3 +267,10 @@ def test_bench_prints_what_it_read(run, files, tmp_path):
     assert "Images with no label file are backgrounds: 1, such as" in result.err
     assert "Repeated boxes count once: 1 are left out, as in 0.png" in result.err
     assert json.loads(result.out)[0]["ap_images"] == 3
+
+
+def test_calibration_prints_what_it_read(run, small, tmp_path):
+    data = write_cells(tmp_path, [[0, 0]] * 7 + [[]], ["cell"])["yaml"]
+    options = ("--int8", "--calib", data, "--max-ap-drop", 100)
+    counts = f"8 images, 14 boxes and 1 background in {tmp_path.resolve() / 'images'}"
+    assert f"Calibration data: {counts}" in run("export", small().with_suffix(".cfg"), *options).err

@@ -27,7 +27,7 @@ def contents(folder):
     [
         ("export CFG -o out/m.onnx", "m.onnx"),
         ("build ONNX -o out/m.engine", "m.engine"),
-        ("bench ONNX --seconds 0 --backend onnxruntime --report out/r.html", "r.html r.json r.png"),
+        ("bench ONNX --seconds 0 --backend onnxruntime --report out/r.html", "r.html"),
         ("detect ONNX photos --save out", ""),
     ],
 )

@@ -213,7 +213,7 @@ class ModelSpec:
     def with_names(self, names: Sequence[str]) -> "ModelSpec":
         """Return this spec with class names that its user or its source gave."""
         labels = tuple(names)
-        return replace(self, labels=labels, numbers_are_names=labels == index_labels(len(labels)))
+        return replace(self, labels=labels, numbers_are_names=all(map(str.isdecimal, labels)))
 
     @property
     def rows(self) -> int:

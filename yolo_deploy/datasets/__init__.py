@@ -19,7 +19,6 @@ from yolo_deploy.media.finding import images_under
 
 __all__ = [
     "Dataset",
-    "calibration_images",
     "calibration_set",
     "dataset_for",
     "has_both_splits",
@@ -94,10 +93,6 @@ def calibration_set(path: PathLike, split: Split = "train") -> Dataset:
     if not (images := images_under(folder)):
         raise YoloDeployError(f"{path} holds no images to calibrate with.")
     return Dataset.unlabelled(path, images)
-
-
-def calibration_images(path: PathLike) -> list[Path]:
-    return [sample.path for sample in calibration_set(path).samples]
 
 
 def _is_table(path: Path) -> bool:

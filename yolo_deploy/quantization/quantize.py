@@ -27,6 +27,7 @@ def quantize(
     tuned: Calibration | None,
     reporter: Reporter,
 ) -> Evidence:
+    reporter.note(request.summary)
     convs = topology.convolutions(network)
     total_work = sum(map(multiplications, network.graph))
     work = quantizable_layers(network)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from yolo_deploy.datasets import calibration_images
+from yolo_deploy.datasets import calibration_set
+from yolo_deploy.datasets.summary import summarize
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike
 from yolo_deploy.quantization.inputs import even_sample
@@ -16,6 +17,8 @@ MIN_IMAGES = 8
 class Int8Request:
     images: tuple[Path, ...]
     max_ap_drop: float
+    summary: str
+    """The folder that the images are in, and their counts."""
 
 
 def int8_request(
@@ -34,9 +37,10 @@ def int8_request(
         raise YoloDeployError(
             f"--max-ap-drop is in points of AP, above 0 and to 100, not {budget}."
         )
-    images = calibration_images(calib)
+    dataset = calibration_set(calib)
+    images = [sample.path for sample in dataset.samples]
     if len(images) < MIN_IMAGES:
         raise YoloDeployError(
             f"{calib} has {len(images)} images. Calibration needs {MIN_IMAGES}, and 64 are better."
         )
-    return Int8Request(even_sample(images), budget)
+    return Int8Request(even_sample(images), budget, summarize(dataset, "Calibration data"))
