@@ -24,7 +24,7 @@ def ours(job: Job, batch: int) -> tuple[str, Detect]:
     detector = yd.Detector(job["file"], backend=job["backend"], batch=batch)
 
     def detect(images: list[Any], confidence: float, iou: float) -> list[Found]:
-        found = detector(images, confidence=confidence, iou=iou)
+        found = detector(images, confidence=confidence, iou=iou, max_det=MOST_BOXES)
         return [(one.xyxy, one.confidence, one.class_id) for one in found]
 
     return detector.backend.version, detect

@@ -1,5 +1,6 @@
 """Each command's time and peak memory at a usual size of input, and at ten times that."""
 
+import math
 import os
 import subprocess
 import sys
@@ -13,7 +14,7 @@ Command = tuple[object, ...]
 _DISTINCT_SCENES = 50
 
 
-def scenes(count: int, more_boxes: int = 1) -> None:
+def scenes(count: int) -> None:
     from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 
     write_dataset(Path(), unseen_seeds(0, _DISTINCT_SCENES), [])
@@ -21,7 +22,7 @@ def scenes(count: int, more_boxes: int = 1) -> None:
     for number in range(count):
         scene = Path(f"train/{number % _DISTINCT_SCENES:04}.jpg")
         Path(f"val/{number}.jpg").hardlink_to(scene)
-        Path(f"val/{number}.txt").write_text(scene.with_suffix(".txt").read_text() * more_boxes)
+        Path(f"val/{number}.txt").write_text(scene.with_suffix(".txt").read_text())
     Path("data.yaml").write_text(
         Path("data.yaml").read_text().replace("train: train", "train: val")
     )
@@ -58,8 +59,13 @@ def network(layers: int, classes: int) -> None:
     write_weights(cfg.with_suffix(".weights"), random_weights(read_cfg(cfg)))
 
 
-def crowded_scenes(times: int) -> None:
-    scenes(500, times)
+def crowded_image(objects: int) -> None:
+    """The image and the network's input grow too, so that half of their cells hold an object."""
+    from benchmarks.crowds import write_cell_finder, write_crowd
+
+    cells = math.ceil(math.sqrt(2 * objects))
+    write_crowd(Path(), cells, objects)
+    run(("export", write_cell_finder(Path(), cells), "-o", "m.onnx"))
 
 
 def deep_network(layers: int) -> None:
@@ -82,7 +88,16 @@ def cases(model: Path, source: Path) -> dict[str, tuple[Callable[[int], None], i
         ),
         "`verify`, images": (scenes, 100, ("verify", source, model, "val")),
         "`bench`, images": (scenes, 500, bench),
-        "`bench`, tens of labelled boxes an image": (crowded_scenes, 1, bench),
+        "`detect`, objects in one image": (
+            crowded_image,
+            2000,
+            ("detect", "m.onnx", "crowd.png", "--json"),
+        ),
+        "`bench`, objects in one image": (
+            crowded_image,
+            2000,
+            ("bench", "m.onnx", "--data", "crowd.json", *bench[4:]),
+        ),
         "`train`, images": (scenes, 200, train),
         "`export`, layers": (deep_network, 200, ("export", "m.cfg")),
         "`export`, classes": (wide_network, 1000, ("export", "m.cfg")),

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import yolo_deploy as yd
+from benchmarks.crowds import crowd, write_cell_finder, write_crowd
 from tests.support import reference, tails
 from tests.support.boxes import assert_same_boxes, table_rows
-from tests.support.crowds import by_position, crowd, write_cell_finder
 from tests.support.heads import blank_head, make_spec, planes, random_heads
 from tests.support.marks import on_gpu
 from yolo_deploy.gpu.device import open_device
@@ -24,6 +24,11 @@ from yolo_deploy.spec import MORE_CANDIDATES, Head, Thresholds
 CELLS = 56
 IMAGE, CORNERS = crowd(CELLS, 2000)
 SPARSE = crowd(CELLS, 7)[0]
+
+
+def by_position(xyxy):
+    corners = np.round(xyxy)
+    return corners[np.lexsort(corners.T[:2])]
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +99,14 @@ def test_detect_prints_every_box_or_says_that_it_reached_the_limit(finder, run):
     assert (len(line["detections"]), line["truncated"]) == (9, True)
     result = run("detect", finder(), "crowd.png", "--max-det", 9)
     assert "9 objects, which is the limit" in result.out
+
+
+@pytest.mark.parametrize("options", [{}, {"max_det": 300}])
+def test_an_exact_model_scores_100_on_a_crowd(finder, run, tmp_path, options):
+    labels = write_crowd(tmp_path, CELLS, 2000)
+    command = ("--data", labels, "--backend", "onnxruntime", "--seconds", 0, "--json")
+    (row,) = json.loads(run("bench", finder(**options), *command).out)
+    assert (round(row["ap"], 3), row["ap_max_det"]) == (100, 6000)
 
 
 @pytest.mark.gpu

@@ -16,15 +16,18 @@ from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.heads_cpu import HeadsCpu
 from yolo_deploy.runtime.pipeline import RawHeadPipeline, warn_of_no_graph
 from yolo_deploy.sources import Source, TorchSource
-from yolo_deploy.spec import INPUT, ModelSpec, Precision
+from yolo_deploy.spec import INPUT, ModelSpec, Precision, check_batch
 
 
-def open_torch(source: Source, precision: Precision, device: str, batch: int) -> Backend:
+def open_torch(
+    source: Source, precision: Precision, device: str, batch: int, max_det: int | None = None
+) -> Backend:
     """The source's module is converted in place, so the source serves for nothing else after."""
     if not isinstance(source, TorchSource):
         raise UnavailableError(f"{source.files[0]} holds no PyTorch model.")
-    spec, ordinal = replace(source.spec, precision=precision), gpu_ordinal(device)
-    if ordinal is None:
+    check_batch(batch)
+    spec = replace(source.spec, precision=precision).with_room_for(max_det)
+    if (ordinal := gpu_ordinal(device)) is None:
         return TorchCpu(source.module, spec, batch)
     gpu = open_device(ordinal)
     if not torch.cuda.is_available():
@@ -72,7 +75,7 @@ class TorchCuda(RawHeadPipeline):
         self._layout = _fastest_layout(network)
         with stream.current():
             self._network = network.to(self.device, self._type)
-            self._network.to(memory_format=self._layout)  # type: ignore[call-overload]
+            self._network.to(memory_format=self._layout)
             shape = (batch, spec.channels, spec.height, spec.width)
             self._input = self._view(self.addresses[INPUT], shape)
             # Graphs never run at once, so one pool holds the intermediate tensors of them all.

@@ -14,6 +14,11 @@ def allowed_cores() -> int:
     return min([pinned or 1, *cpu_quotas(Path("/"))])
 
 
+def default_threads() -> int:
+    """Return the threads to ask of a library: 0, its own choice, if it may use every core."""
+    return 0 if allowed_cores() == os.cpu_count() else allowed_cores()
+
+
 @cache
 def cpu_quotas(root: Path) -> list[int]:
     """Return the quota of each control group that holds this process, rounded up to whole cores.

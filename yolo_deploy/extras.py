@@ -1,12 +1,11 @@
 """Optional dependencies: a missing one gives the command that installs it."""
 
 import json
-import shlex
 import sys
 from importlib import import_module
 from typing import Any
 
-from yolo_deploy.errors import UnavailableError
+from yolo_deploy.errors import UnavailableError, shell_quoted
 
 
 def install_command(extra: str) -> str:
@@ -15,7 +14,7 @@ def install_command(extra: str) -> str:
     installed = next(iter(metadata.distributions(name="yolo-deploy")), None)
     if installed and "dir_info" not in json.loads(installed.read_text("direct_url.json") or "{}"):
         # With this Python, which has the package: any other would look its name up in an index.
-        return f'`{shlex.quote(sys.executable)} -m pip install "yolo-deploy[{extra}]"`'
+        return f'`{shell_quoted(sys.executable)} -m pip install "yolo-deploy[{extra}]"`'
     return f'`pip install ".[{extra}]"` in the yolo-deploy checkout'
 
 

@@ -1,5 +1,6 @@
 """A detector's AP on a dataset, and a classifier's top-1 and top-5."""
 
+import logging
 from dataclasses import asdict
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from yolo_deploy.datasets import Dataset
 from yolo_deploy.datasets.classes import match_classes
 from yolo_deploy.datasets.dataset import Truth
-from yolo_deploy.datasets.scoring import Scores, average_precision
+from yolo_deploy.datasets.scoring import Scores, average_precision, detections_needed
 from yolo_deploy.detections import Detections
 from yolo_deploy.progress import Advance
 from yolo_deploy.runtime.classifier import Classifier
@@ -17,7 +18,16 @@ from yolo_deploy.runtime.detector import Detector
 def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: None) -> Scores:
     """At the thresholds that the model's family is scored at."""
     classes = match_classes(detector.spec, dataset)
-    step, thresholds = detector.backend.batch, asdict(detector.spec.scoring_thresholds)
+    step, spec, needed = detector.backend.batch, detector.spec, detections_needed(dataset)
+    thresholds = asdict(spec.scoring_thresholds) | {"max_det": min(needed, spec.most_boxes)}
+    if spec.most_boxes < needed:
+        logging.getLogger("yolo_deploy").warning(
+            "%s gives at most %d boxes an image, which may lower its AP on this dataset. Build it "
+            "with --max-det %d.",
+            spec.name,
+            spec.most_boxes,
+            needed,
+        )
     found: list[Detections] = []
     truths: list[list[Truth]] = []
     for start in range(0, len(dataset.samples), step):

@@ -4,7 +4,7 @@ import platform
 import re
 from pathlib import Path
 
-from yolo_deploy.runtime.cpu_streams import allowed_cores
+from yolo_deploy.cores import allowed_cores
 
 
 def processor() -> str:

@@ -17,7 +17,7 @@ from yolo_deploy.bench.variants import Variant, variant_name
 from yolo_deploy.datasets import Dataset, dataset_for
 from yolo_deploy.datasets.classes import match_classes, unmatched_classes
 from yolo_deploy.datasets.dataset import Sample
-from yolo_deploy.datasets.scoring import evaluator
+from yolo_deploy.datasets.scoring import detections_needed, evaluator
 from yolo_deploy.datasets.summary import summarize
 from yolo_deploy.errors import Int8RefusedError, UnavailableError, YoloDeployError, some_of
 from yolo_deploy.exporter import artifact_name
@@ -68,13 +68,14 @@ class Sweep:
             self._note(f"Carrying on from {done} rows that an interrupted run measured.")
         reasons: dict[str, str] = {}
         refused: set[Path] = set()
+        max_det = detections_needed(self.dataset) if self.dataset else None
         for variant, (name, device), batch in product(self._all, self._targets, self.plan.batches):
             key = f"{variant.folder.name} {name} {device} {batch}"
             if variant.folder in refused:
                 continue
             if key not in self.journal.rows:
                 try:
-                    backend = variant.open(name, device, batch, self._reporter)
+                    backend = variant.open(name, device, batch, max_det, self._reporter)
                 except Int8RefusedError as error:
                     self._note(f"{variant.name} is left out: {error}")
                     refused.add(variant.folder)

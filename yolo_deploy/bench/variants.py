@@ -7,6 +7,7 @@ from pathlib import Path
 from yolo_deploy.errors import UnavailableError, YoloDeployError
 from yolo_deploy.exporter import artifact_name, export_model
 from yolo_deploy.extras import require
+from yolo_deploy.graph.stored import StoredModel
 from yolo_deploy.progress import Reporter
 from yolo_deploy.quantization.request import Int8Request
 from yolo_deploy.runtime.backend import Backend
@@ -33,35 +34,34 @@ class Variant:
             return [onnx]
         return [onnx, self.folder / f"{onnx.stem}-batch{batch}.engine"]
 
-    def open(self, name: str, device: str, batch: int, reporter: Reporter) -> Backend:
+    def open(
+        self, name: str, device: str, batch: int, max_det: int | None, reporter: Reporter
+    ) -> Backend:
+        """`max_det` is the number of boxes in an image that the back end must have room for."""
         source = self.source
         if isinstance(source, Path) and is_engine(source) and name != "tensorrt":
             raise UnavailableError(f"{source} is an engine, which only TensorRT runs.")
         if name == "torch":
-            return self._open_torch(device, batch)
+            return self._open_torch(device, batch, max_det)
         gpu = require_device(name, device)  # Before an export that might then serve nothing.
         onnx, *engines = self.files(name, batch)
         if not (isinstance(source, Path) or onnx.exists()):
             export_model(source(), self.precision, onnx, self.int8, reporter)
         if not engines:
-            backend = open_backend(onnx, name, device, batch)
-        else:
-            from yolo_deploy.building import build_file
-            from yolo_deploy.engine.builder import BuildOptions
+            return open_backend(onnx, name, device, batch, max_det=max_det)
+        from yolo_deploy.building import build_file
+        from yolo_deploy.engine.builder import BuildOptions
 
-            try:
-                if not engines[0].exists():
-                    build_file(onnx, engines[0], BuildOptions(batch), reporter, gpu)
-                backend = open_backend(engines[0], name, device, batch)
-            except YoloDeployError as error:
-                # A TensorRT that does not suit this GPU must not cost the other rows.
-                raise UnavailableError(str(error)) from error
-        if backend.batch < batch:
-            backend.close()
-            raise UnavailableError(f"{source} takes batches up to {backend.batch}, not {batch}.")
-        return backend
+        try:
+            if not engines[0].exists():
+                rows = StoredModel(onnx).spec.with_room_for(max_det).rows
+                build_file(onnx, engines[0], BuildOptions(batch, max_det=rows), reporter, gpu)
+            return open_backend(engines[0], name, device, batch)
+        except YoloDeployError as error:
+            # A TensorRT that does not suit this GPU must not cost the other rows.
+            raise UnavailableError(str(error)) from error
 
-    def _open_torch(self, device: str, batch: int) -> Backend:
+    def _open_torch(self, device: str, batch: int, max_det: int | None) -> Backend:
         if isinstance(self.source, Path):
             raise UnavailableError(
                 f"{self.source} holds no PyTorch model. Name its source as well."
@@ -71,7 +71,7 @@ class Variant:
         require("torch", "export")
         from yolo_deploy.baseline import open_torch
 
-        return open_torch(self.source(), self.precision, device, batch)
+        return open_torch(self.source(), self.precision, device, batch, max_det)
 
 
 def variant_name(model: Source, precision: Precision) -> str:

@@ -1,6 +1,7 @@
 """The command line. Commands import their work when they run, so that --help is instant."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import NoReturn, cast
@@ -21,6 +22,7 @@ from yolo_deploy.cli import (
     verify,
 )
 from yolo_deploy.cli.output import note
+from yolo_deploy.cores import default_threads
 from yolo_deploy.errors import YoloDeployError, public_name, without_secrets
 
 app = typer.Typer(
@@ -51,6 +53,8 @@ _UsageError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For labels that the locale lacks.
+    if threads := default_threads():  # PyTorch would take every core of a container's host.
+        os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     try:
         # In its standalone mode, Typer would print usage errors with the user's addresses in them.
         sys.exit(app(prog_name="yolo-deploy", standalone_mode=False) or 0)

@@ -12,7 +12,7 @@ from yolo_deploy.cli.running import (
     BitDepth,
     exit_on_failures,
     for_each_image,
-    model_to_run,
+    open_model,
     page_title,
 )
 
@@ -32,6 +32,7 @@ def classify(
     weights: options.Weights = None,
     names: options.Names = None,
     spec: options.Spec = None,
+    threads: options.Threads = None,
     trust_engine: options.TrustEngine = False,
     bit_depth: BitDepth = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON line an image.")] = False,
@@ -41,8 +42,17 @@ def classify(
     from yolo_deploy.runtime.classifier import Classifier
 
     paths = find_images(sources, reporter=output)
-    model = model_to_run(artifact, backend, device, weights, names, spec)
-    classifier = Classifier(model, backend=backend, device=device, trust_engine=trust_engine)
+    classifier = open_model(
+        Classifier,
+        artifact,
+        weights,
+        names,
+        spec,
+        backend=backend,
+        device=device,
+        threads=threads,
+        trust_engine=trust_engine,
+    )
 
     def report(path: Path, page: "Page", result: "Classification") -> None:
         labels, (height, width) = classifier.labels, page.image.shape[:2]

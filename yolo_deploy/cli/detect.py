@@ -13,7 +13,7 @@ from yolo_deploy.cli.running import (
     BitDepth,
     exit_on_failures,
     for_each_image,
-    model_to_run,
+    open_model,
     page_title,
 )
 from yolo_deploy.errors import YoloDeployError
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from yolo_deploy.runtime.streaming import Frame
 
 _MOST_IN_A_BATCH = 16
+_AT_THE_LIMIT = ", which is the limit"
 
 
 def detect(
@@ -36,6 +37,7 @@ def detect(
     confidence: options.Confidence = None,
     iou: options.Iou = None,
     agnostic: options.Agnostic = None,
+    max_det: options.MaxDet = None,
     backend: options.Backend = None,
     device: options.Device = None,
     weights: options.Weights = None,
@@ -45,6 +47,7 @@ def detect(
         int | None,
         Option(metavar="N", help="[default: an engine's largest; one a video or core]"),
     ] = None,
+    threads: options.Threads = None,
     trust_engine: options.TrustEngine = False,
     bit_depth: BitDepth = None,
     as_json: Annotated[
@@ -61,10 +64,10 @@ def detect(
 ) -> None:
     """Find the objects in images, videos and live streams."""
     from yolo_deploy.cli.videos import detect_videos
+    from yolo_deploy.cores import allowed_cores
     from yolo_deploy.media.finding import SUFFIXES, VIDEO_SUFFIXES, find_images, root_of
     from yolo_deploy.media.saving import ResultFolder
     from yolo_deploy.media.video_sources import as_video, is_stream
-    from yolo_deploy.runtime.cpu_streams import allowed_cores
     from yolo_deploy.runtime.detector import Detector
     from yolo_deploy.runtime.opening import is_engine, is_on_cpu
 
@@ -86,9 +89,15 @@ def detect(
     if batch is None and videos and not is_engine(Path(artifact)):
         batch = min(len(videos), _MOST_IN_A_BATCH)
     elif batch is None and is_on_cpu(Path(artifact), backend, device):
-        batch = max(min(allowed_cores(), len(paths) // 4, _MOST_IN_A_BATCH), 1)
-    detector = Detector(
-        model_to_run(artifact, backend, device, weights, names, spec),
+        batch = max(min(threads or allowed_cores(), len(paths) // 4, _MOST_IN_A_BATCH), 1)
+    detector = open_model(
+        Detector,
+        artifact,
+        weights,
+        names,
+        spec,
+        max_det=max_det,
+        threads=threads,
         confidence=confidence,
         iou=iou,
         agnostic=agnostic,
@@ -125,7 +134,8 @@ def detect(
         else:
             counts = Counter(labels[class_id] for class_id in boxes.class_id.tolist())
             objects = ", ".join(f"{count} {label}" for label, count in counts.items())
-            print(printable(f"{name}, frame {frame.index}: {objects or 'no objects'}"), flush=True)
+            objects = (objects or "no objects") + _AT_THE_LIMIT * boxes.truncated
+            print(printable(f"{name}, frame {frame.index}: {objects}"), flush=True)
 
     with detector:
         failures = for_each_image("detecting", paths, detector, report_image, bit_depth)
@@ -158,12 +168,14 @@ def _json_line(
         for box, confidence, class_id in _rows(found)
     ]
     size = {"width": image.shape[1], "height": image.shape[0]}
-    return json.dumps({"source": source, "frame": frame, **more, **size, "detections": detections})
+    line = {"source": source, "frame": frame, **more, **size}
+    flag = {"truncated": True} if found.truncated else {}
+    return json.dumps({**line, **flag, "detections": detections})
 
 
 def _table(title: str, found: "Detections", labels: tuple[str, ...]) -> str:
     count = {0: "no objects", 1: "1 object"}.get(len(found), f"{len(found)} objects")
-    title = f"{title}: {count}"
+    title = f"{title}: {count}{_AT_THE_LIMIT * found.truncated}"
     rows = [
         [f"  {labels[class_id]}", f"{confidence:.3f}", *(f"{side:.0f}" for side in box)]
         for box, confidence, class_id in _rows(found)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from yolo_deploy.spec import MAX_DETECTIONS
+
 Weights = Annotated[
     Path | None,
     Option(metavar="FILE", help="A .weights file, or a checkpoint for FILE.py:FUNCTION."),
@@ -41,6 +43,19 @@ Iou = Annotated[
 Agnostic = Annotated[
     bool | None,
     Option(help="Let boxes of different classes suppress each other. [default: the model's]"),
+]
+MaxDet = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        min=1,
+        max=MAX_DETECTIONS,
+        help="The most boxes in an image. [default: all on a CPU, and 1,000 on a GPU]",
+    ),
+]
+Threads = Annotated[
+    int | None,
+    Option(metavar="N", min=1, help="The network's CPU threads. [default: one for each core]"),
 ]
 Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda or cuda:N.")]
 Calib = Annotated[

@@ -1,6 +1,5 @@
 """yolo-deploy package"""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from typer import Argument, Option
 
 from yolo_deploy.cli import options
 from yolo_deploy.cli.output import note, task
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, shell_quoted
 
 
 def package(
@@ -47,5 +46,5 @@ def package(
     for warning in contents.warnings:
         note(f"warning: {warning}")
     note("Next:")
-    for step in (f"cd {shlex.quote(str(folder.absolute()))}", *contents.steps):
+    for step in (f"cd {shell_quoted(str(folder.absolute()))}", *contents.steps):
         note(f"  {step}")

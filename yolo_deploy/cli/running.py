@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Exit, Option
 
@@ -12,9 +12,10 @@ from yolo_deploy.errors import YoloDeployError
 
 if TYPE_CHECKING:
     from yolo_deploy.media.images import Page
-    from yolo_deploy.runtime.backend import Backend
     from yolo_deploy.runtime.classifier import Classifier
     from yolo_deploy.runtime.detector import Detector
+
+Opened = TypeVar("Opened", "Detector", "Classifier")
 
 BitDepth = Annotated[
     int | None,
@@ -22,20 +23,21 @@ BitDepth = Annotated[
 ]
 
 
-def model_to_run(
+def open_model(
+    kind: type[Opened],
     model: str,
-    backend: str | None,
-    device: str | None,
     weights: Path | None,
     names: Path | None,
     spec: Path | None,
-) -> "Path | Backend":
-    if backend != "torch":
+    **options: Any,
+) -> Opened:
+    """Open a Detector or a Classifier with its own `options`, on any back end."""
+    if options["backend"] != "torch":
         if weights or names or spec:
             raise YoloDeployError(
                 "--weights, --names and --spec are for --backend torch; an artifact has them all."
             )
-        return Path(model)
+        return kind(Path(model), **options)
     from yolo_deploy.engine import ENGINE_SUFFIXES
     from yolo_deploy.extras import require
     from yolo_deploy.sources import SourceOptions, load_source
@@ -46,10 +48,14 @@ def model_to_run(
         )
     with output.results_only():
         source = load_source(model, SourceOptions(weights, names, spec=spec), output)
-    require("torch", "export")
+    torch = require("torch", "export")
     from yolo_deploy.baseline import open_torch
 
-    return open_torch(source, "fp32", device or "cpu", 1)
+    if threads := options.pop("threads"):
+        torch.set_num_threads(threads)
+    batch = 1 if options.get("batch") is None else options["batch"]
+    backend = open_torch(source, "fp32", options["device"] or "cpu", batch, options.get("max_det"))
+    return kind(backend, **options)
 
 
 def for_each_image(

@@ -11,6 +11,7 @@ from yolo_deploy.datasets.crowds import OBJECTS_IN_A_PART, split_crowd
 from yolo_deploy.datasets.dataset import Dataset, Truth
 from yolo_deploy.detections import Detections
 from yolo_deploy.extras import require
+from yolo_deploy.spec import MAX_DETECTIONS
 
 METRICS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 COCO_MAX_DET = 100
@@ -44,7 +45,7 @@ def detections_needed(dataset: Dataset) -> int:
     This is YOLO's usual 300, or more if some image has over 100 objects.
     """
     most = _most_objects(sample.objects for sample in dataset.samples)
-    return _DETECTIONS_PER_OBJECT * max(most, COCO_MAX_DET)
+    return min(_DETECTIONS_PER_OBJECT * max(most, COCO_MAX_DET), MAX_DETECTIONS)
 
 
 def max_det_for(truths: Iterable[Sequence[Truth]]) -> int:

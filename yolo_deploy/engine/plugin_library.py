@@ -1,13 +1,12 @@
 """The C++ plugins, which an engine can be built with and can carry inside it."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import Any
 
 from yolo_deploy.engine.library import TensorRt
 from yolo_deploy.engine.plugins import DECODE, NMS, VERSION
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import YoloDeployError, shell_quoted
 from yolo_deploy.files import PathLike, existing_file, shipped_folder
 
 FILE_NAME = "libyolo_deploy_plugins.so"
@@ -28,7 +27,7 @@ def find_plugin_library(given: PathLike | None) -> Path:
             return folder / FILE_NAME
     raise YoloDeployError(
         f"{FILE_NAME} was not found. Build it with nvcc and TensorRT's headers:\n"
-        f"  cmake -S {shlex.quote(str(sources))} -B DIR -DTENSORRT_ROOT=SDK && cmake --build DIR\n"
+        f"  cmake -S {shell_quoted(str(sources))} -B DIR -DTENSORRT_ROOT=SDK && cmake --build DIR\n"
         f"Then pass --plugin-library DIR/{FILE_NAME}."
     )
 

@@ -84,5 +84,5 @@ def set_detection_outputs(model: ir.Model, spec: ModelSpec, results: Sequence[Va
     for value, name, (dtype, shape) in zip(results, DETECTION_OUTPUTS, layouts, strict=True):
         value.name, value.type = name, ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype)))
         grows = spec.max_detections is None and name != DETECTION_OUTPUTS[0]
-        value.shape = ir.Shape(["batch", *(("rows", *shape[1:]) if grows else shape)])
+        value.shape = ir.Shape(["batch", "rows" if grows else shape[0], *shape[1:]])
         model.graph.outputs.append(value)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from yolo_deploy.cores import default_threads
 from yolo_deploy.errors import YoloDeployError, public_name
 from yolo_deploy.extras import require
 from yolo_deploy.media import ffmpeg
@@ -84,7 +85,7 @@ class Encoded(Video):
             self.rate = Fraction(stream.guessed_rate or stream.average_rate or self.rate)
             # Threads gain little on small frames, and stall inference on the same cores.
             is_small = 0 < codec.width * codec.height <= _SMALL_FRAME
-            codec.thread_count = threads = 1 if is_small else 0  # Zero is one for each core.
+            codec.thread_count = threads = 1 if is_small else default_threads()
             # Decoding several frames at once would delay a live one.
             codec.thread_type = "SLICE" if self.is_live else "AUTO"
             converter, timeline = self._av.video.reformatter.VideoReformatter(), Timeline(self.rate)

@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 
+from yolo_deploy.cores import default_threads
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.extras import require
 from yolo_deploy.files import create_new
@@ -39,7 +40,7 @@ class Recording:
         stream.time_base = codec.time_base = _TICK
         codec.colorspace = _BT601
         codec.sample_aspect_ratio = video.pixel_aspect
-        codec.thread_type = "AUTO"
+        codec.thread_type, codec.thread_count = "AUTO", default_threads()
 
     def add(self, image: Image, seconds: float) -> None:
         """Frames keep their own times, so dropped ones and a varying rate play true."""

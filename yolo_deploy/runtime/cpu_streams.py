@@ -26,14 +26,12 @@ class CpuStreams:
     def run(self, one: Callable[[Any, Image], Tables], images: Sequence[Image]) -> Tables:
         """Too few images to fill the streams take turns on every core instead."""
         if len(images) >= self.count > 1:
-            first, *others = self._map(partial(one, self.model), images)
+            results: list[Tables] = self._map(partial(one, self.model), images)
         else:
-            first, *others = map(partial(one, self._on_every_core()), images)
-        if not others:
-            return first
-        return [
-            stack_padded([one[0] for one in alike]) for alike in zip(first, *others, strict=True)
-        ]
+            results = [*map(partial(one, self._on_every_core()), images)]
+        if len(results) == 1:
+            return results[0]
+        return [stack_padded([one[0] for one in alike]) for alike in zip(*results, strict=True)]
 
     def stages(
         self, images: Sequence[Image], prepare: Step, network: Step, tail: Step | None

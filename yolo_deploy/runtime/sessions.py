@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_deploy.cores import allowed_cores
+from yolo_deploy.cores import default_threads
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.extras import require
 from yolo_deploy.graph import IR_VERSION, OPSET
@@ -58,7 +58,7 @@ def open_serialized(
     unsigned_weights = has_integer_kernels and int8_products_saturate()
     options = onnxruntime().SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = threads or _default_threads()
+    options.intra_op_num_threads = threads or default_threads()
     # Workers that spin on after a run take cores from the resize and from the caller.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Our own pass chooses the integer kernels, so any Q/DQ that is left is to be simulated.
@@ -104,11 +104,6 @@ def _largest_products() -> bytes:
     }
     model = model_type()(ir_version=IR_VERSION, opset_import=[{"version": OPSET}], graph=graph)
     return bytes(model.SerializeToString())
-
-
-def _default_threads() -> int:
-    """ONNX Runtime's default, 0, takes every core even from a process that may use only a few."""
-    return 0 if allowed_cores() == os.cpu_count() else allowed_cores()
 
 
 def threshold_feeds(thresholds: Thresholds, spec: ModelSpec) -> dict[str, NDArray[np.float32]]:

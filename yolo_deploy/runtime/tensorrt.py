@@ -11,7 +11,7 @@ import numpy as np
 from yolo_deploy.engine.description import LABELS_OUTPUT, EngineDescription, unpack_labels
 from yolo_deploy.engine.library import TensorRt, installed_tensorrts
 from yolo_deploy.engine.plugins import register_with
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.errors import UnavailableError, YoloDeployError
 from yolo_deploy.files import existing_file
 from yolo_deploy.gpu.stream import Graph, Stream
 from yolo_deploy.runtime.contexts import Contexts
@@ -77,12 +77,17 @@ class TensorRtEngine(Pipeline):
             self._tensors = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
             self.fixed_thresholds = THRESHOLD_INPUTS[0] not in self._tensors
             largest = engine.get_tensor_profile_shape(INPUT, 0)[2][0]
+            if batch and batch > largest:
+                raise UnavailableError(
+                    f"{source} takes batches up to {largest}, not {batch}. Build it with a larger "
+                    "--batch."
+                )
             spec, labels = description.spec, None
             if not (spec.heads or spec.labels):
                 # A classifier's output must be sized before its labels can be read.
                 classes = engine.get_tensor_shape(spec.outputs[0])[1]
                 spec = replace(spec, labels=index_labels(classes))
-            super().__init__(stream, spec, min(batch or largest, largest))
+            super().__init__(stream, spec, batch or largest)
             self._contexts = Contexts(self._library, engine, plan, stream)
             if LABELS_OUTPUT in self._tensors:
                 label_bytes = 4 * engine.get_tensor_shape(LABELS_OUTPUT)[1]

@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
+from yolo_deploy.cores import allowed_cores
 from yolo_deploy.darknet.cfg_writer import cfg_text
 from yolo_deploy.datasets.dataset import Sample
 from yolo_deploy.errors import YoloDeployError, some_of
 from yolo_deploy.files import write_atomically
 from yolo_deploy.media.drawing import Annotator
 from yolo_deploy.progress import Reporter
-from yolo_deploy.runtime.cpu_streams import allowed_cores
 from yolo_deploy.train.history import Epoch, History
 from yolo_deploy.train.job import Job
 from yolo_deploy.train.lesson import Lesson
