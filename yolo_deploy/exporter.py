@@ -13,6 +13,7 @@ from yolo_deploy.files import PathLike, output_file, write_atomically
 from yolo_deploy.graph.artifact import serialize, stamp
 from yolo_deploy.graph.cpu import store_cpu_form
 from yolo_deploy.graph.fp16 import fp32_output, to_fp16
+from yolo_deploy.graph.gpu import tune_for_gpu
 from yolo_deploy.graph.int8 import Tuning
 from yolo_deploy.graph.sparse_tail import append_sparse_tail
 from yolo_deploy.graph.standard_form import standardize
@@ -80,7 +81,10 @@ def export_model(
         evidence = quantize(model, spec, int8, tuning.calibration if tuning else None, reporter)
         model.metadata_props[EVIDENCE_KEY] = json.dumps(asdict(evidence))
         reporter.note("\n".join(evidence.lines()))
-    if precision != "fp32":
+        # On a GPU its float layers will run in FP16, so an overflow there is looked for now.
+        tune_for_gpu(on_a_gpu := model.clone(), spec)
+        check.rounded(on_a_gpu, precision)
+    if precision == "fp16":
         to_fp16(model)
     if spec.heads:
         append_sparse_tail(model, spec)
@@ -89,7 +93,7 @@ def export_model(
     stamp(model, spec)
     if precision == "fp32":
         check.in_fp32(model)
-    else:
+    elif precision == "fp16":
         check.rounded(model, precision)
     store_cpu_form(model)
     write_atomically(path, serialize(model))

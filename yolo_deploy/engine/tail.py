@@ -18,6 +18,7 @@ from yolo_deploy.graph.building import (
     set_detection_outputs,
 )
 from yolo_deploy.graph.fixed_tail import append_fixed_tail
+from yolo_deploy.graph.gpu import tune_for_gpu
 from yolo_deploy.spec import ModelSpec
 
 
@@ -25,6 +26,7 @@ def swap_tail(
     model: ir.Model, spec: ModelSpec, use_plugins: bool, fixed_thresholds: bool
 ) -> EngineDescription:
     remove_tail(model, spec)
+    tune_for_gpu(model, spec)
     op = extend(model)
     description = EngineDescription.that_fits(spec, use_plugins and bool(spec.heads))
 

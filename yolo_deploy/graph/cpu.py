@@ -1,4 +1,4 @@
-"""Tune a graph for ONNX Runtime's CPU kernels. The file's graph keeps the form TensorRT likes."""
+"""Tune a graph for ONNX Runtime's CPU kernels. The file's own graph suits any runtime."""
 
 import base64
 

@@ -1,4 +1,14 @@
-"""INT8 as TensorRT wants it: symmetric Q/DQ before each chosen convolution, weights per channel."""
+"""INT8 as Q/DQ nodes: symmetric, before each chosen convolution, with weight scales per channel.
+
+The file states the 256 levels as uint8 around a zero point of 128, with FP32 scales, because that
+is the form that stock runtimes get right on every CPU:
+
+- Given int8 weights, they choose kernels whose sums saturate on x86 processors without VNNI.
+- Given int8 activations, OpenVINO 2026.5 gets concatenations wrong.
+- Given FP16 scales, older ONNX Runtimes lower the scores, and newer ones may not load the file.
+
+A back end that needs int8 restates the same levels with `set_integer_types`.
+"""
 
 import json
 from collections.abc import Collection
@@ -12,7 +22,10 @@ from yolo_deploy.graph import pointwise, topology
 from yolo_deploy.graph.topology import Array, name_of
 
 RANGES_KEY = "yolo_deploy.cpu_ranges"
-OPSET = 19  # The first with FP16 Q/DQ.
+SIGNED, UNSIGNED = ir.DataType.INT8, ir.DataType.UINT8
+SIGN_BIT = np.uint8(128)
+"""Flipping this bit turns an int8 level into the uint8 one that is 128 higher, and back."""
+_CAPPED = "/capped"
 _SMALLEST_SCALE = 2.0**-24  # FP16's.
 
 
@@ -83,16 +96,28 @@ def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibratio
                 node.replace_input_with(index, rounded[value])
     graph.sort()
     common.RemoveUnusedNodesPass()(model)
-    graph.opset_imports[""] = OPSET
+    set_integer_types(model, activations=UNSIGNED, weights=UNSIGNED)
     model.metadata_props[RANGES_KEY] = json.dumps(calibration.ranges)
 
 
-def unsigned_activations(model: ir.Model) -> None:
-    """The same levels, as uint8 around 128. OpenVINO 2026.5 gets signed concatenations wrong."""
+def remove_caps(model: ir.Model) -> None:
+    """Remove the Min nodes that only stock OpenVINO needs, so that our back ends can fuse there."""
     for node in model.graph:
-        if node.op_type == "QuantizeLinear" and (zero := node.inputs[2]):
-            zero.const_value = ir.tensor(np.array(128, np.uint8), name=zero.name)
-            zero.type = node.outputs[0].type = ir.TensorType(ir.DataType.UINT8)
+        if node.op_type == "Min" and name_of(node.outputs[0]).endswith(_CAPPED):
+            node.outputs[0].replace_all_uses_with(topology.computed_inputs(node)[0])
+    common.RemoveUnusedNodesPass()(model)
+
+
+def set_integer_types(model: ir.Model, *, activations: ir.DataType, weights: ir.DataType) -> None:
+    """Restate the Q/DQ nodes' levels as int8 or uint8. The values stay the same."""
+    for node in model.graph:
+        if node.op_type == "DequantizeLinear":
+            dtype = activations if topology.producer_of(node.inputs[0]) else weights
+            for value in filter(None, node.inputs[::2]):  # The levels and their zero point.
+                if value.const_value is not None and value.const_value.dtype != dtype:
+                    flipped = np.asarray(topology.array_of(value).view(np.uint8) ^ SIGN_BIT)
+                    value.const_value = ir.tensor(flipped.view(dtype.numpy()), name=value.name)
+                value.type = ir.TensorType(dtype)
 
 
 def scale_for(peak: Array | float) -> Array:
@@ -111,12 +136,28 @@ def _parameters(graph: ir.Graph, name: str, scale: Array) -> list[ir.Value]:
 
 def _round_activation(graph: ir.Graph, value: ir.Value, peak: float) -> ir.Value:
     name = name_of(value)
-    parameters = _parameters(graph, name, scale_for(peak))
+    parameters = _parameters(graph, name, scale := scale_for(peak))
+    if _has_no_activation(value):
+        # Where a convolution leads straight to its rounding and the batch is dynamic, OpenVINO
+        # 2026.5 may give every channel the first one's bias. This Min keeps the two apart, and
+        # changes no result. A Clip would not do, because OpenVINO folds it away.
+        limit = topology.add_constant(graph, f"{name}/limit", 127 * scale)
+        capped = ir.val(f"{name}{_CAPPED}", ir.DataType.FLOAT, value.shape)
+        graph.append(ir.node("Min", [value, limit], outputs=[capped]))
+        value = capped
     integers = ir.val(f"{name}/int8", ir.DataType.INT8, value.shape)
     result = ir.val(f"{name}/rounded", ir.DataType.FLOAT, value.shape)
     graph.append(ir.node("QuantizeLinear", [value, *parameters], outputs=[integers]))
     graph.append(ir.node("DequantizeLinear", [integers, *parameters], outputs=[result]))
     return result
+
+
+def _has_no_activation(value: ir.Value) -> bool:
+    """Whether it is a convolution's own output, or a concatenation that holds one."""
+    node = value.producer()
+    if node and node.op_type == "Concat":
+        return any(map(_has_no_activation, topology.computed_inputs(node)))
+    return node is not None and node.op_type == "Conv"
 
 
 def _use_kernel(graph: ir.Graph, conv: ir.Node, kernel: Kernel) -> None:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from yolo_deploy.graph import pointwise, topology
-from yolo_deploy.graph.int8 import RANGES_KEY
+from yolo_deploy.graph.int8 import RANGES_KEY, SIGN_BIT, SIGNED, remove_caps
 from yolo_deploy.graph.topology import Array, array_of, name_of, producer_of
 
 CONTRIB = "com.microsoft"
@@ -30,6 +30,7 @@ def use_integer_kernels(model: ir.Model) -> None:
     """For a graph whose float tensors are FP32."""
     if RANGES_KEY not in model.metadata_props:
         return
+    remove_caps(model)
     graph = model.graph
     for node in graph:
         if node.op_type == "QuantizeLinear":
@@ -73,17 +74,27 @@ class _Lowering:
         if result not in self._integers:
             dequantize = producer_of(weights)
             assert x is not None and dequantize is not None
-            kernel, scale, zero = dequantize.inputs
+            kernel, scale = dequantize.inputs[:2]
             steps = array_of(bias) / (array_of(scale).astype(float) * self.parameters(x)[0])
             self._integers[result] = self.add(
                 "QLinearConv",
                 *self._operand(x),
-                *(kernel, scale, zero),
+                *(self._signed(kernel), scale, np.zeros_like(array_of(scale), np.int8)),
                 *self.parameters(result),
                 np.rint(steps).astype(np.int32),
                 **conv.attributes,
             )
         return self._integers[result]
+
+    def _signed(self, kernel: ir.Value | None) -> ir.Value | None:
+        """Return the weights as int8, with which the kernels are twice as fast on most CPUs.
+
+        Nodes convert them, so that the stored CPU form needs no copy of the weights. The runtime
+        evaluates those nodes once, as it loads.
+        """
+        if array_of(kernel).dtype == np.int8:
+            return kernel
+        return self.add("Cast", self.add("BitwiseXor", kernel, SIGN_BIT), to=SIGNED.value)
 
     def _operand(self, value: ir.Value) -> tuple[Any, ...]:
         return self._integer(value), *self.parameters(value)

@@ -104,7 +104,7 @@ class Judge:
         model = self._network.clone()
         if layers:
             insert_qdq(model, layers, self._calibration)
-        # TensorRT's arithmetic is what the Q/DQ nodes say, which ONNX Runtime then simulates.
+        # TensorRT's form is the file's own graph, whose Q/DQ nodes ONNX Runtime simulates here.
         (tune_for_cpu if form == "CPU" else algebraic_mish)(model)
         return model
 

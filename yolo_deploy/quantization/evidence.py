@@ -26,7 +26,7 @@ class Evidence:
         lines = [
             f"INT8: {quantized} of {self.convolutions} convolutions, "
             f"{self.share_of_operations:.0%} of the operations.",
-            f"Left in FP16: {', '.join(self.left_out)}.",
+            f"Left in float: {', '.join(self.left_out)}.",
             f"Against FP32's {self.objects} {found} in {self.images} images, "
             f"with a budget of {self.budget:g} {self.metric}:"
             if self.objects

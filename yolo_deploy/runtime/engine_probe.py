@@ -8,8 +8,9 @@ import numpy as np
 from yolo_deploy.engine.builder import BuildOptions, compile_network
 from yolo_deploy.gpu.device import Device
 from yolo_deploy.gpu.stream import Stream
-from yolo_deploy.graph.artifact import load_artifact
+from yolo_deploy.graph.artifact import load_artifact, remove_tail
 from yolo_deploy.graph.cutting import cut_at
+from yolo_deploy.graph.gpu import tune_for_gpu
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.runtime.contexts import Contexts
 from yolo_deploy.runtime.probing import layer_tensors
@@ -19,7 +20,9 @@ from yolo_deploy.spec import INPUT
 
 def build_probe(onnx: Path, device: Device | None) -> tuple[memoryview, dict[str, str]]:
     """The engine, and its output for each layer."""
-    model, _ = load_artifact(onnx)
+    model, spec = load_artifact(onnx)
+    remove_tail(model, spec)
+    tune_for_gpu(model, spec)
     cut_at(model, (tensors := layer_tensors(model)).values())
     return compile_network(model, None, BuildOptions(), device, onnx)[0], tensors
 

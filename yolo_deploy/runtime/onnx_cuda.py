@@ -13,6 +13,7 @@ from yolo_deploy.errors import UnavailableError
 from yolo_deploy.extras import install_command
 from yolo_deploy.gpu.stream import Graph, Stream
 from yolo_deploy.graph.artifact import load_artifact, remove_tail
+from yolo_deploy.graph.gpu import tune_for_gpu
 from yolo_deploy.runtime.pipeline import RawHeadPipeline
 from yolo_deploy.runtime.sessions import onnxruntime, open_session
 from yolo_deploy.spec import INPUT
@@ -48,6 +49,7 @@ class OnnxCuda(RawHeadPipeline):
         model, spec = load_artifact(path)
         super().__init__(stream, spec, batch)
         remove_tail(model, spec)
+        tune_for_gpu(model, spec)
         self._type = np.dtype(np.float16 if self.heads_are_half else np.float32)
         with stream.current():
             self._session = open_cuda_session(
