@@ -17,12 +17,15 @@ from yolo_deploy.bench.accuracy import score
 from yolo_deploy.darknet.model import load_darknet
 from yolo_deploy.darknet.weights import write_weights
 from yolo_deploy.datasets import load_dataset
+from yolo_deploy.engine.tail import swap_tail
 from yolo_deploy.graph import topology
-from yolo_deploy.graph.artifact import load_artifact, remove_tail
+from yolo_deploy.graph.artifact import load_artifact, remove_tail, serialize
 from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.graph.fp16 import to_fp32
+from yolo_deploy.graph.stored import StoredModel
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.scenes import generated_scene
+from yolo_deploy.quantization.damage import Judge
 from yolo_deploy.quantization.equalization import equalize
 from yolo_deploy.quantization.evidence import EVIDENCE_KEY, Evidence
 from yolo_deploy.quantization.request import int8_request
@@ -57,10 +60,11 @@ def test_both_forms_stay_close_to_fp32(small, kind, form):
     assert 0 < np.sqrt(np.mean((found - expected) ** 2)) < 0.03
 
 
-def test_the_file_has_the_form_that_tensorrt_asks_for(small):
-    path = small("yolo", "int8")
-    onnx.checker.check_model(path, full_check=True)
-    model, _ = network(path, lambda _: None)
+def test_tensorrt_is_given_the_form_that_it_asks_for(small):
+    model, spec = load_artifact(small("yolo", "int8"))
+    swap_tail(model, spec, use_plugins=False, fixed_thresholds=True)
+    onnx.checker.check_model(serialize(model), full_check=True)
+    remove_tail(model, spec)
     convs = topology.convolutions(model)
     for name, node in convs.items():
         readers = [value.producer() for value in node.inputs[:2]]
@@ -83,14 +87,40 @@ def test_the_file_has_the_form_that_tensorrt_asks_for(small):
     assert "DequantizeLinear" in [value.producer().op_type for value in residual.inputs]
 
 
-def test_stock_onnxruntime_runs_the_file(small, fp16_rounding):
-    spec = load_artifact(small())[1]
-    feeds = {"images": network_input(SCENES, spec), "confidence": np.float32([0.01])}
-    found, expected = (
-        onnxruntime.InferenceSession(small("yolo", precision)).run(["det_scores"], feeds)[0]
-        for precision in ("int8", "fp32")
-    )
-    np.testing.assert_allclose(found[:, :5], expected[:, :5], atol=0.01)
+def test_the_file_has_unsigned_levels_and_no_fp16(small):
+    onnx.checker.check_model(path := small("yolo", "int8"), full_check=True)
+    graph = load_artifact(path)[0].graph
+    assert ir.DataType.FLOAT16 not in {value.dtype for value in graph.initializers.values()}
+    zeros = [node.inputs[2] for node in graph if node.op_type == "DequantizeLinear"]
+    assert {int(zero) for value in zeros for zero in topology.array_of(value).flat} == {128}
+
+
+def test_the_evidence_is_measured_on_the_graph_that_is_written(scenes, tmp_path, monkeypatch):
+    judged, runnable = {}, Judge.runnable
+
+    def remember(judge, layers, form):
+        model = runnable(judge, layers, form)
+        if layers:
+            judged[form] = model.clone()
+        return model
+
+    monkeypatch.setattr(Judge, "runnable", remember)
+    options = {"precision": "int8", "calib": scenes, "max_ap_drop": 100}
+    path = yd.export(write_model(tmp_path, mobile_cfg()), output=tmp_path / "a.onnx", **options)
+    for form, prepare in (("TensorRT", to_fp32), ("CPU", tune_for_cpu)):
+        written, spec = network(path, prepare)
+        np.testing.assert_array_equal(heads(written, spec), heads(judged[form], spec))
+
+
+def test_the_cpu_form_has_signed_weights_once_it_is_loaded(small, tmp_path):
+    """Unsigned ones would give the same results at half the speed."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+    onnxruntime.InferenceSession(StoredModel(small("yolo", "int8")).cpu_form(), options)
+    graph = ir.load(tmp_path / "loaded.onnx").graph
+    kernels = [node.inputs[3] for node in graph if node.op_type == "QLinearConv"]
+    assert {topology.array_of(kernel).dtype.name for kernel in kernels} == {"int8"}
 
 
 def test_the_cpu_form_stays_in_integers_through_every_activation(small):
