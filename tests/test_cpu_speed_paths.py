@@ -22,8 +22,7 @@ from yolo_deploy.graph.cpu import tune_for_cpu
 from yolo_deploy.graph.stored import CPU_FORM_KEY, StoredModel
 from yolo_deploy.media.fitting import fits_in_bytes, network_bytes, network_input
 from yolo_deploy.media.scenes import generated_scene, probe_input
-from yolo_deploy.runtime import openvino
-from yolo_deploy.runtime.sessions import int8_products_saturate, open_serialized, open_session
+from yolo_deploy.runtime.sessions import open_serialized, open_session
 from yolo_deploy.sample import CHECKPOINT
 from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 
@@ -146,16 +145,13 @@ def test_openvino_keeps_a_trained_models_ap_in_16_and_8_bits(tmp_path):
     fp16 = yd.export(CHECKPOINT, precision="fp16", output=tmp_path / "a.onnx")
     int8 = yd.export(CHECKPOINT, precision="int8", calib=data, output=tmp_path / "b.onnx")
     expected = score(yd.Detector(fp16), dataset).ap
-    for path in (fp16,) if int8_products_saturate() else (fp16, int8):
+    for path in (fp16, int8):
         assert score(yd.Detector(path, backend="openvino"), dataset).ap > expected - 0.5
 
 
-def test_openvino_refuses_what_it_would_get_wrong(small, monkeypatch):
+def test_openvino_refuses_a_gpu(small):
     with pytest.raises(yd.YoloDeployError, match="openvino runs on the CPU"):
         yd.Detector(small(), backend="openvino", device="cuda")
-    monkeypatch.setattr(openvino, "int8_products_saturate", lambda: True)
-    with pytest.raises(yd.YoloDeployError, match="no VNNI"):
-        yd.Detector(small("yolo", "int8"), backend="openvino")
 
 
 def test_openvino_never_loads_its_telemetry(small, tmp_path):

@@ -28,6 +28,10 @@ def test_the_artifact_detects(has_its_cpu_form, monkeypatch):
     assert_finds_the_blocks(STORED / "int8-1.onnx")
 
 
+def test_the_artifact_detects_on_openvino():
+    assert_finds_the_blocks(STORED / "int8-1.onnx", backend="openvino")
+
+
 def test_the_artifact_shows_its_evidence_and_builds(run, tensorrt):
     found = json.loads(run("inspect", STORED / "int8-1.onnx", "--json").out)
     assert (found["spec"]["precision"], found["int8"]["images"]) == ("int8", 12)

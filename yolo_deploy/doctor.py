@@ -18,7 +18,6 @@ from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.runtime.backend import Backend
 from yolo_deploy.runtime.onnx_cuda import require_cuda_provider
 from yolo_deploy.runtime.opening import open_backend
-from yolo_deploy.runtime.openvino import openvino
 from yolo_deploy.runtime.self_check import require_cpu_results
 from yolo_deploy.runtime.tensorrt import TensorRtEngine
 from yolo_deploy.sample import ARTIFACT, CHECKPOINT
@@ -106,8 +105,7 @@ def _beside_the_cpu(backend: Backend) -> str:
 
 
 def _openvino() -> str:
-    openvino().Core().get_property("CPU", "FULL_DEVICE_NAME")
-    return f"OpenVINO {metadata.version('openvino')}"
+    return _beside_the_cpu(open_backend(ARTIFACT, "openvino", "cpu", _SCENES))
 
 
 def _gpu() -> str:

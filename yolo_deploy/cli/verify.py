@@ -24,6 +24,14 @@ def verify(
     family: options.Family = None,
     confidence: options.Confidence = None,
     iou: options.Iou = None,
+    backend: Annotated[
+        str | None,
+        Option(
+            metavar="B",
+            help="What runs the .onnx file, or the second of two: onnxruntime, openvino or "
+            "tensorrt. [default: onnxruntime]",
+        ),
+    ] = None,
     device: options.Device = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -36,10 +44,11 @@ def verify(
     paths = find_images(sources)
     with output.results_only():
         given = SourceOptions(weights, names, size, spec, family)
-        stages = open_stages((first, second), given, device, output)
+        stages = open_stages((first, second), given, backend, device, output)
         leader = next((stage for stage in stages if stage.backend.fixed_thresholds), stages[0])
         thresholds = leader.spec.thresholds.override(confidence, iou, None)
         verdict = compare(*stages, paths, thresholds, output)
+    first, second = (stage.name for stage in stages)
     text = json.dumps(asdict(verdict), indent=2) if as_json else _in_words(verdict, first, second)
     print(output.printable(text))
     for problem in verdict.unread:

@@ -2,25 +2,34 @@
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from yolo_deploy.errors import UnavailableError, YoloDeployError
+import onnx_ir as ir
+
+from yolo_deploy.cache import cached
+from yolo_deploy.errors import WrongResultError, YoloDeployError
 from yolo_deploy.extras import require
 from yolo_deploy.graph.artifact import load_fp32_network, serialize
-from yolo_deploy.graph.int8 import unsigned_activations
+from yolo_deploy.graph.cutting import cut_at
+from yolo_deploy.graph.int8 import SIGNED, UNSIGNED, remove_caps, set_integer_types
 from yolo_deploy.graph.topology import Array
 from yolo_deploy.media.fitting import fits_in_bytes, network_bytes, network_input
 from yolo_deploy.media.images import Image
+from yolo_deploy.media.scenes import generated_scene
+from yolo_deploy.progress import LogReporter
 from yolo_deploy.runtime.backend import Backend, Stages, Tables
 from yolo_deploy.runtime.cpu_streams import CpuStreams
 from yolo_deploy.runtime.heads_cpu import CpuTail
+from yolo_deploy.runtime.probing import layer_tensors
+from yolo_deploy.runtime.self_check import require_cpu_results
 from yolo_deploy.runtime.sessions import int8_products_saturate
 from yolo_deploy.spec import ModelSpec, Thresholds
 
 _CONVERTER = "openvino.tools.ovc"
+_SCENES = 2
 
 
 def openvino() -> Any:
@@ -35,22 +44,28 @@ def openvino() -> Any:
 
 
 class OpenVinoCpu(Backend):
+    """An FP16 or INT8 file runs in the CPU's 16-bit type and integer kernels, where it has them.
+
+    Export checks neither, and bf16 is coarser than FP16. So the results are first compared with
+    ONNX Runtime's, as a new engine's are, and a model that fails runs in FP32 arithmetic instead.
+    """
+
     name, device = "openvino", "cpu"
 
     def __init__(self, path: Path, batch: int, threads: int | None = None) -> None:
-        self.version = f"OpenVINO {openvino().__version__.partition('-')[0]}"
-        (model, self.spec), self.batch = load_fp32_network(path), batch
-        if self.spec.precision == "int8" and int8_products_saturate():
-            raise UnavailableError(
-                "this CPU has no VNNI, so OpenVINO's INT8 sums could overflow. Use onnxruntime."
-            )
-        unsigned_activations(model)
-        content, self._takes_bytes = serialize(model), fits_in_bytes(self.spec)
-        self._streams = CpuStreams(batch, threads, partial(_Network, content, self.spec, threads))
-        floats = self._streams.model.floats
-        self.version += f" ({floats})"
-        self.has_16_bit_floats = floats != "f32"
+        self._library = f"OpenVINO {openvino().__version__.partition('-')[0]}"
+        self._path, self.batch, self._threads = path, batch, threads
+        model, self.spec = load_fp32_network(path)
+        self._takes_bytes = fits_in_bytes(self.spec)
         self._tail = CpuTail(self.spec) if self.spec.heads else None
+        self._start(model, exact=self.spec.precision == "fp32")
+        if (self.has_16_bit_floats or self._uses_integers) and not self._passes_its_check():
+            LogReporter().note(
+                f"{self.version} changes the results of {self.spec.name} by more than "
+                f"{self.spec.precision.upper()} allows, so the network will run in FP32."
+            )
+            self.close()
+            self._start(model, exact=True)
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Tables:
         def one(network: _Network, image: Image) -> Tables:
@@ -66,6 +81,55 @@ class OpenVinoCpu(Backend):
     def close(self) -> None:
         self._streams.close()
 
+    def heads(self, pixels: Array) -> list[Array]:
+        """Return the raw heads for one prepared image."""
+        return self._probe(load_fp32_network(self._path)[0], pixels)
+
+    def layers(self, pixels: Array) -> dict[str, Array]:
+        """Return each convolution's result for one prepared image, by the name of its node."""
+        model = load_fp32_network(self._path)[0]
+        cut_at(model, (tensors := layer_tensors(model)).values())
+        return dict(zip(tensors, self._probe(model, pixels), strict=True))
+
+    def _probe(self, model: ir.Model, pixels: Array) -> list[Array]:
+        network = self._compiler(model, takes_bytes=False)(1)
+        return [result.copy() for result in network(pixels)]
+
+    def _start(self, model: ir.Model, exact: bool) -> None:
+        self._exact = exact
+        self._uses_integers = (
+            self.spec.precision == "int8" and not exact and not int8_products_saturate()
+        )
+        compiler = self._compiler(model, self._takes_bytes)
+        self._streams = CpuStreams(self.batch, self._threads, compiler)
+        floats = self._streams.model.floats
+        self.version, self.has_16_bit_floats = f"{self._library} ({floats})", floats != "f32"
+
+    def _compiler(self, model: ir.Model, takes_bytes: bool) -> Callable[[int], "_Network"]:
+        """Return a function that compiles the model for a number of streams."""
+        if self.spec.precision == "int8":
+            remove_caps(model)
+            # OpenVINO has integer kernels for int8 weights, and computes uint8 ones in float.
+            weights = SIGNED if self._uses_integers else UNSIGNED
+            set_integer_types(model, activations=UNSIGNED, weights=weights)
+        content = serialize(model)
+        return partial(_Network, content, self.spec, takes_bytes, self._exact, self._threads)
+
+    def _passes_its_check(self) -> bool:
+        """The verdict is cached, because the comparison takes longer than the rest of a start."""
+
+        def compare() -> bytes:
+            scenes = [generated_scene(seed=seed) for seed in range(_SCENES)]
+            try:
+                require_cpu_results(self, self._path, scenes)
+            except WrongResultError:
+                return b"fails"
+            return b"passes"
+
+        processor = openvino().Core().get_property("CPU", "FULL_DEVICE_NAME")
+        settings = (self.version, processor, self._uses_integers)
+        return cached("openvino-checks", [self._path], settings, compare) == b"passes"
+
     def _pixels(self, image: Image) -> Array:
         if self._takes_bytes:
             return network_bytes(image, self.spec)[None]
@@ -73,19 +137,27 @@ class OpenVinoCpu(Backend):
 
 
 class _Network:
-    def __init__(self, content: bytes, spec: ModelSpec, threads: int | None, streams: int) -> None:
+    def __init__(
+        self,
+        content: bytes,
+        spec: ModelSpec,
+        takes_bytes: bool,
+        exact: bool,
+        threads: int | None,
+        streams: int,
+    ) -> None:
         settings: dict[str, object] = {
             "NUM_STREAMS": streams,
             "INFERENCE_NUM_THREADS": threads or 0,
         }
         # Pinning would put every open model, and every process, on the same first cores.
         settings["ENABLE_CPU_PINNING"] = False
-        if spec.precision == "fp32":  # Otherwise it takes the CPU's 16-bit type, if there is one.
+        if exact:  # Otherwise it takes the CPU's 16-bit type, if there is one.
             settings["INFERENCE_PRECISION_HINT"] = "f32"
         try:
             network = (core := openvino().Core()).read_model(content)
             network.reshape([1, spec.channels, spec.height, spec.width])
-            network = _taking_bytes(network, spec) if fits_in_bytes(spec) else network
+            network = _taking_bytes(network, spec) if takes_bytes else network
             self._compiled = core.compile_model(network, "CPU", settings)
         except RuntimeError as error:
             raise YoloDeployError(f"OpenVINO cannot run {spec.name}: {error}".strip()) from error

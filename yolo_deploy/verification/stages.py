@@ -11,6 +11,7 @@ from yolo_deploy.progress import Reporter
 from yolo_deploy.runtime.backend import Backend, gpu_ordinal
 from yolo_deploy.runtime.heads_cpu import HeadsCpu
 from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
+from yolo_deploy.runtime.openvino import OpenVinoCpu
 from yolo_deploy.sources import SourceOptions, load_source, options_for, own_options
 from yolo_deploy.sources.source import ArtifactSource
 from yolo_deploy.spec import ModelSpec
@@ -32,26 +33,41 @@ class Stage:
 
 
 def open_stages(
-    names: tuple[str, str], options: SourceOptions, device: str | None, reporter: Reporter
+    names: tuple[str, str],
+    options: SourceOptions,
+    backend: str | None,
+    device: str | None,
+    reporter: Reporter,
 ) -> tuple[Stage, Stage]:
-    paths = {name: Path(name) for name in names if is_artifact(Path(name))}
-    if len(paths) == len(set(names)):
+    """Open both stages.
+
+    `backend` runs the last of them that is an exported ONNX file. The other keeps its usual back
+    end, so that one file can be compared with itself on two.
+    """
+    paths = {side: Path(name) for side, name in enumerate(names) if is_artifact(Path(name))}
+    onnx_sides = [side for side, path in paths.items() if not is_engine(path)]
+    if backend and not onnx_sides:
+        raise YoloDeployError(
+            f"--backend chooses what runs an exported .onnx file, and neither {names[0]} nor "
+            f"{names[1]} is one."
+        )
+    if len(paths) == len(names):
         options.allow("finished files", ())
-    opened = {name: _artifact(path, device) for name, path in paths.items()}
+    opened = {
+        side: _artifact(path, backend if [side] == onnx_sides[-1:] else None, device)
+        for side, path in paths.items()
+    }
     # A source takes the size of the stage that is less free to change it.
-    for name in sorted(
-        {*names} - {*paths}, key=lambda n: ("family" not in options_for(n), names.index(n))
-    ):
-        own = own_options(name, names, options)
+    for side in sorted({0, 1} - {*paths}, key=lambda n: ("family" not in options_for(names[n]), n)):
+        own = own_options(names[side], names, options)
         if opened and not own.size:
             settled = next(iter(opened.values())).spec
             own = own._replace(size=(settled.width, settled.height))
-        opened[name] = _source(name, own, reporter)
-    first, second = (opened[name] for name in names)
-    for stage, other in ((first, second), (second, first)):
-        onnx = paths.get(other.name)
-        if stage.layers is None and onnx and not is_engine(onnx):
-            stage.layers = _engine_layers(onnx, stage.backend.device)
+        opened[side] = _source(names[side], own, reporter)
+    first, second = opened[0], opened[1]
+    for stage in (first, second):
+        if stage.layers is None and onnx_sides:
+            stage.layers = _engine_layers(paths[onnx_sides[-1]], stage.backend.device)
     if first.spec.task != second.spec.task:
         raise YoloDeployError(f"of {' and '.join(names)}, one is a classifier and one a detector.")
     return first, second
@@ -62,13 +78,15 @@ def _source(name: str, options: SourceOptions, reporter: Reporter) -> Stage:
     return Stage(name, HeadsCpu(source.heads, source.spec, 1), source.heads, source.layers)
 
 
-def _artifact(path: Path, device: str | None) -> Stage:
-    backend = open_backend(path, None, device, 1)
-    if is_engine(path):
-        return Stage(str(path), backend, None, None)
-
+def _artifact(path: Path, backend_name: str | None, device: str | None) -> Stage:
+    backend = open_backend(path, backend_name, device, 1)
+    name = f"{path} on {backend_name}" if backend_name else str(path)
+    if backend.name == "tensorrt":
+        return Stage(name, backend, None, None)
+    if isinstance(backend, OpenVinoCpu):
+        return Stage(name, backend, backend.heads, backend.layers)
     source = ArtifactSource(path, backend.spec)
-    return Stage(str(path), backend, source.heads, source.layers)
+    return Stage(name, backend, source.heads, source.layers)
 
 
 def _engine_layers(onnx: Path, device: str) -> Layers:
