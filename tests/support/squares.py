@@ -33,11 +33,12 @@ def write_images(folder):
 
 
 def write_trained_model(folder, activation, first_activation):
-    """Return the cfg, with weights beside it. It has a shortcut, a concatenation and a pool."""
+    """Return the cfg, with weights beside it. It has one of YOLOv4's CSP blocks and a pool."""
     text = f"[net]\nwidth={SIDE}\nheight={SIDE}\nchannels=3\n"
     text += conv(16, 3, 2, first_activation) + conv(16, 3, 2, activation)
-    text += conv(16, 1, 1, activation) + conv(16, 3, 1, "linear") + "[shortcut]\nfrom=1\n"
-    text += "[route]\nlayers=-1,2\n[maxpool]\nsize=2\nstride=2\n"
+    text += conv(8, 1, 1, activation) + "[route]\nlayers=1\n"
+    text += conv(16, 1, 1, "linear") + "[shortcut]\nfrom=1\n" + conv(8, 1, 1, activation)
+    text += "[route]\nlayers=-1,2\n" + conv(16, 1, 1, activation) + "[maxpool]\nsize=2\nstride=2\n"
     text += conv(32, 2, 2, activation).replace("pad=1", "pad=0") + conv(8, 1, 1, "linear", 0)
     cfg = folder / "squares.cfg"
     cfg.write_text(f"{text}[yolo]\nclasses=3\nnum=1\nanchors={SQUARE},{SQUARE}\n")
