@@ -200,6 +200,14 @@ def test_an_engine_agrees_with_its_onnx_file(verify, small, tensorrt, tmp_path, 
     assert (verdict["layers_compared"], verdict["first_diverging_layer"]) == (7, None)
 
 
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+def test_a_file_on_tensorrt_agrees_with_itself_on_onnxruntime(verify, small, tensorrt):
+    verdict = verify(small(), small(), "--backend", "tensorrt")
+    assert verdict["agree"]
+    assert verdict["matched"] > 100
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_an_export_that_disagrees_with_its_source_fails(small, tmp_path, monkeypatch, precision):
     cfg, standardize = small().with_suffix(".cfg"), exporter.standardize

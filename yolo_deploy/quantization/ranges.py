@@ -48,7 +48,7 @@ def _error(members: list[_Member], step: float, lowest: int, highest: int) -> fl
     total = 0.0
     for histogram, seen, exact in members:
         rounded = np.clip(np.rint(histogram.values / step), lowest, highest) * step
-        total += histogram.counts @ np.abs(seen(rounded) - exact) ** POWER
+        total += float(histogram.counts @ np.abs(seen(rounded) - exact) ** POWER)
     return total
 
 
