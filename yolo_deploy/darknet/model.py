@@ -46,14 +46,15 @@ def load_darknet(
         architecture = resized(architecture, size)
     spec = describe(architecture)
     if names:
-        spec = replace(spec, labels=read_labels(names, len(spec.labels), architecture.name))
+        spec = spec.with_names(read_labels(names, len(spec.labels), architecture.name))
     if not weights:
         if cfg:
             raise YoloDeployError(
                 f"There is no {cfg.stem}.weights beside {cfg}. Give the file with --weights."
             )
         weights = official_weights(architecture, reporter or LogReporter())
-        spec = spec if names else replace(spec, labels=OFFICIAL[str(model)].labels or spec.labels)
+        if not names and (labels := OFFICIAL[str(model)].labels):
+            spec = spec.with_names(labels)
     files = tuple(Path(file) for file in (cfg, weights, names) if file)
     return DarknetModel(architecture, read_weights(Path(weights), architecture), spec, files)
 

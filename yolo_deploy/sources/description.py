@@ -77,6 +77,8 @@ def read_description(
     own_keys = _KEYS_OF_KIND.get(kind, ["anchor_unit"])
     settings.allow(_CLASSIFIER_KEYS if task == "classify" else _DETECTOR_KEYS + own_keys)
     spec = _input_spec(settings, name, task, _labels(settings, folder, names), size)
+    if names or settings.get("names") is not None:
+        spec = spec.with_names(spec.labels)
     mean, std = (tuple(settings.numbers(key, spec.channels)) for key in ("mean", "std"))
     if not all(std):
         raise settings.error("std", "must not be zero")
@@ -128,13 +130,18 @@ def _labels(settings: Settings, folder: Path, names: PathLike | None) -> tuple[s
         if "classes" not in settings:
             raise YoloDeployError(f"{settings.source} needs names: or classes:, or give --names.")
         return index_labels(settings.count("classes", MAX_CLASSES))
-    elif isinstance(written, list | tuple) and written and all(isinstance(n, str) for n in written):
-        labels = tuple(label.strip() for label in written)
+    elif isinstance(written, list | tuple) and written and all(map(_is_name, written)):
+        labels = tuple(str(label).strip() for label in written)
     else:
         raise settings.error("names", "must be a list of names, or the path of a file of them")
     if settings.count("classes", MAX_CLASSES, len(labels)) != len(labels):
         raise settings.error("classes", f"disagrees with the {len(labels)} names")
     return labels
+
+
+def _is_name(value: object) -> bool:
+    """A digit detector's names arrive as integers when they are written without quotes."""
+    return isinstance(value, str) or type(value) is int
 
 
 def _head(settings: Settings, kind: HeadKind, unit: str, spec: ModelSpec) -> Head:

@@ -1,5 +1,6 @@
 """The conventions of each family of modern detectors, as its makers' own predictor has them."""
 
+import re
 from dataclasses import dataclass, replace
 
 from yolo_deploy.errors import YoloDeployError, one_of
@@ -11,6 +12,7 @@ from yolo_deploy.spec import (
     HeadKind,
     ModelSpec,
     Thresholds,
+    index_labels,
     nearest_size,
 )
 
@@ -31,12 +33,13 @@ class Family:
     fit: Fit = "rounded-letterbox"
 
     def describe(
-        self, name: str, size: tuple[int, int], labels: tuple[str, ...], heads: tuple[Head, ...]
+        self, name: str, size: tuple[int, int], classes: int, heads: tuple[Head, ...]
     ) -> ModelSpec:
+        """Return the spec of a model of this family, with no class names yet."""
         return ModelSpec(
             name,
             *size,
-            labels,
+            index_labels(classes),
             heads,
             color=self.color,
             pixel_scale=self.pixel_scale,
@@ -109,8 +112,16 @@ def require_multiple(width: int, height: int, stride: int, model: object) -> Non
         )
 
 
-def labels_from(names: object) -> tuple[str, ...]:
-    """Ultralytics keeps them as a list, or as a dictionary by index."""
-    if isinstance(names, dict):
-        names = [names.get(index, names.get(str(index), index)) for index in range(len(names))]
-    return tuple(map(str, names)) if isinstance(names, list | tuple) else ()
+def class_names(stored: object, was_trained: bool) -> tuple[str, ...]:
+    """Return the class names that a file stores as a list or as a dictionary by index.
+
+    The result is empty if the exporter made the names up. Ultralytics writes class0 or class_0 when
+    it has none, and numbers the classes of a model that has not yet seen a dataset. In a trained
+    model, plain numbers came from the dataset, as a digit detector's do.
+    """
+    if isinstance(stored, dict):
+        stored = [stored.get(index, stored.get(str(index), index)) for index in range(len(stored))]
+    names = tuple(map(str, stored)) if isinstance(stored, list | tuple) else ()
+    prefix = "class_?" if was_trained else "(class_?)?"
+    is_made_up = all(re.fullmatch(f"{prefix}{index}", name) for index, name in enumerate(names))
+    return () if is_made_up else names

@@ -27,7 +27,7 @@ from yolo_deploy.sources.foreign_file import ForeignFile
 from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.predictions import as_rows, decode_agrees, with_anchors_of
 from yolo_deploy.sources.source import Source
-from yolo_deploy.spec import MAX_ANCHORS, Head, ModelSpec, index_labels, parse_size
+from yolo_deploy.spec import MAX_ANCHORS, Head, ModelSpec, parse_size
 from yolo_deploy.text_files import read_labels
 
 _NMS_OPERATORS = {"NonMaxSuppression", "EfficientNMS_TRT"}
@@ -72,7 +72,7 @@ def load_foreign(path: Path, options: SourceOptions, reporter: Reporter) -> Onnx
     elif "TopK" in operators:
         spec = _prove_nms_free(file, fixed, levels, spec)
     if options.names:
-        spec = replace(spec, labels=read_labels(options.names, len(spec.labels), path))
+        spec = spec.with_names(read_labels(options.names, len(spec.labels), path))
     spec = families.at_size(spec, *(size or own_size))
     source = OnnxSource(file, levels, spec, (path, *options.files))
     if size not in (None, own_size) and not _takes_its_size(source):
@@ -91,9 +91,9 @@ def _identify(
     if ranks[:2] == [3, 4]:  # The second output holds the masks' prototypes.
         families.require_detection("segment", file.path)
     branches = {len(level.channels) for level in levels}
-    if branches == {3} and file.labels and named is not families.FAMILIES["yolox"]:
+    if branches == {3} and file.has_metadata and named is not families.FAMILIES["yolox"]:
         extra = levels[0].channels[-1]
-        is_pose = extra > 1 and levels[0].channels[1] == len(file.labels)
+        is_pose = extra > 1 and len(file.labels) in (0, levels[0].channels[1])
         families.require_detection("pose" if is_pose else "obb", file.path)
     fitting = [name for name, known in families.FAMILIES.items() if branches == {known.branches}]
     if not fitting:
@@ -102,7 +102,7 @@ def _identify(
         raise YoloDeployError(
             f"{file.path} has no {named.title} heads. They look like --family {fitting[0]}."
         )
-    if not (named or file.labels):
+    if not (named or file.has_metadata):
         raise YoloDeployError(
             f"{file.path} does not say what it is, and families differ in their preprocessing. "
             f"Give --family: its heads look like those of {one_of(fitting[:2])}."
@@ -135,15 +135,15 @@ def _describe(
             f"{file.path} names {len(file.labels)} classes, but its heads have {classes}. It is "
             "not a plain detector, or its metadata belongs to another model."
         )
-    labels = file.labels or index_labels(classes)
     heads = tuple(
         Head("yolov5", *grid, ((1.0, 1.0),) * anchors, scale_xy=2.0)
         if family.kind == "yolov5"
         else Head(family.kind, *grid, ((size[0] / grid[0], size[1] / grid[1]),), bins=bins)
         for grid, _, _ in levels
     )
-    spec = family.describe(file.path.stem, size, labels, heads)
-    if {sum(level.channels) for level in levels} != {anchors * heads[0].values(len(labels))}:
+    spec = family.describe(file.path.stem, size, classes, heads)
+    spec = spec.with_names(file.labels) if file.labels else spec
+    if {sum(level.channels) for level in levels} != {anchors * heads[0].values(classes)}:
         raise _unknown(file.path)
     return replace(spec, color="gray") if file.channels == 1 else spec
 

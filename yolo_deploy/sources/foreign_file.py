@@ -44,8 +44,13 @@ class ForeignFile:
             side if isinstance(side, int) and side > 0 else 0 for side in shape
         )
         self._batch = batch or 1
-        self.labels = families.labels_from(self._literal("names"))
-        """Empty if it has none."""
+        # Ultralytics' description says "trained on" and the dataset, if there was one.
+        about = metadata.get("description", "")
+        was_trained = not about.startswith("Ultralytics") or "trained on" in about
+        self.labels = families.class_names(self._literal("names"), was_trained)
+        """The class names, which are empty if the file has no real ones."""
+        self.has_metadata = "names" in metadata
+        """The exporters of Ultralytics, YOLOv5 and YOLOv9 write metadata, and the others do not."""
         adopt.tidy(self._model)
 
     def own_size(self, asked: tuple[int, int] | None) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from yolo_deploy.sources import families
 from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.predictions import as_rows, decode_agrees
 from yolo_deploy.sources.source import TorchSource
-from yolo_deploy.spec import Head, ModelSpec, index_labels, parse_size
+from yolo_deploy.spec import Head, ModelSpec, parse_size
 from yolo_deploy.text_files import read_labels
 
 _TASKS = {"Segmentation": "segment", "Pose": "pose", "OBB": "obb", "Classification": "classify"}
@@ -36,7 +36,8 @@ def load_ultralytics(checkpoint: Any, path: Path, options: SourceOptions) -> Tor
         ) from error
     model = revive(saved, _layer_class, path).float().eval().requires_grad_(False)
     arguments = checkpoint.get("train_args")
-    trained_at = arguments.get("imgsz") if isinstance(arguments, dict) else None
+    arguments = arguments if isinstance(arguments, dict) else {}
+    trained_at = arguments.get("imgsz")
     size = parse_size(
         options.size or (trained_at if isinstance(trained_at, int) else families.USUAL_SIDE)
     )
@@ -50,8 +51,11 @@ def load_ultralytics(checkpoint: Any, path: Path, options: SourceOptions) -> Tor
             "the ONNX file that it exports instead."
         ) from error
     spec = wrapped.spec
+    names = families.class_names(getattr(model, "names", None), bool(arguments.get("data")))
     if options.names:
-        spec = replace(spec, labels=read_labels(options.names, len(spec.labels), path))
+        spec = spec.with_names(read_labels(options.names, len(spec.labels), path))
+    elif len(names) == len(spec.labels):
+        spec = spec.with_names(names)
     return TorchSource(lambda: wrapped, spec, (path, *options.files))
 
 
@@ -128,7 +132,6 @@ def _describe(model: Any, path: Path, size: tuple[int, int]) -> ModelSpec:
         Head("distances", size[0] // s, size[1] // s, ((float(s), float(s)),), bins=detect.reg_max)
         for s in strides
     )
-    labels = families.labels_from(getattr(model, "names", None)) or index_labels(detect.nc)
-    spec = families.ULTRALYTICS.describe(path.stem, size, labels, heads)
+    spec = families.ULTRALYTICS.describe(path.stem, size, detect.nc, heads)
     is_gray = next(model.parameters()).shape[1] == 1
     return replace(spec, color="gray") if is_gray else spec
