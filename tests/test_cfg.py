@@ -42,6 +42,17 @@ SAVED_AS = {
     "aliases": CLEAN.replace("[convolutional]", "[conv]").replace("[net]", "[network]"),
     "training keys": CLEAN.replace("num=3", "num=3\njitter=.3\niou_loss=ciou\nstopbackward=8"),
     "features switched off": CLEAN.replace("pad=1", "pad=1\ndilation=1\nantialiasing=0"),
+    "more features switched off": CLEAN.replace("pad=1", "pad=1\ncbn=0\nsway=0\nscale=1.0"),
+    "training keys in other sections": CLEAN.replace("num=3", "num=3\nflip=1\nmosaic=1").replace(
+        "batch=64", "random=1\njitter=.3"
+    ),
+    "keys left from a [region]": CLEAN.replace("num=3", "num=3\ncoords=4\nsoftmax=1"),
+    "padding for pad": CLEAN.replace("size=3\nstride=2\npad=1", "size=3\nstride=2\npadding=1"),
+    "pad, which overrides padding": CLEAN.replace("pad=1", "pad=1\npadding=7"),
+    "a stride for each axis": CLEAN.replace("stride=2\npad", "stride_x=2\nstride_y=2\npad"),
+    "dilation of one pixel": CLEAN.replace("size=1\n", "size=1\ndilation=3\n"),
+    "silu for swish": CLEAN.replace("swish", "silu"),
+    "cbn for batch_normalize": CLEAN.replace("batch_normalize", "cbn"),
 }
 
 
@@ -56,8 +67,13 @@ def test_a_file_as_people_save_it_gives_the_clean_model(read, form):
         ("activation=mish", "activation=gelu", "activation=gelu is not supported"),
         ("activation=mish", "activation=Mish", "Supported: linear, leaky"),
         ("[upsample]", "[lstm]", r"\[lstm\] is not a supported layer"),
-        ("pad=1", "dilation=2", "dilation=2 is not supported.* would give another model"),
-        ("pad=1", "antialiasing=1", "antialiasing=1 is not supported"),
+        ("pad=1", "dilation=2", "dilation=2 needs an odd size and pad=1"),
+        ("pad=1", "antialiasing=1", "antialiasing=1 is not supported.* would give another model"),
+        ("size=2", "padding=3\nsize=2", "whole windows of size 2 outside"),
+        ("stride=2", "strde=2", "Did you mean stride.* Darknet ignores this line"),
+        ("scale_x_y=1.1", "scale-x-y=1.1", "Did you mean scale_x_y"),
+        ("scale_x_y=1.1", "letter_box=1", "Check its spelling and its section"),
+        ("batch=64", "quantized=1", "quantized=1 is not supported"),
         ("from=-3", "weights_type=per_channel\nfrom=-3", "weights_type=per_channel"),
         ("batch=64", "letterbox=1", "Did you mean letter_box"),
         ("nms_kind=greedynms", "nms_kind=softnms", "nms_kind=softnms"),
@@ -70,13 +86,27 @@ def test_a_file_as_people_save_it_gives_the_clean_model(read, form):
         ("group_id=1", "group_id=2", "below groups=2"),
         ("mask=1,2", "mask=2,3", "past the 3 pairs"),
         ("37,48", "37", "pairs of a width and a height"),
-        ("pad=1", "pad 1", "expected a .section. or key=value"),
+        *(
+            ("pad=1", broken, "expected a .section. or key=value")
+            for broken in ("pad 1", "pad", "strde: 2", "activation-relu", "[yolo", "yolo]", "4, 5")
+        ),
     ],
 )
 def test_a_refusal_names_the_line(read, old, new, message):
     line = CLEAN[: CLEAN.index(old)].count("\n") + 1
     with pytest.raises(YoloDeployError, match=f"my-tiny.cfg, line {line}: .*{message}"):
         read(CLEAN.replace(old, new, 1))
+
+
+@pytest.mark.parametrize(
+    "line", ["Training", "=======", "// stride=2", "size of the input", "batch 64", "satuation=2"]
+)
+def test_a_line_that_cannot_change_a_box_gets_a_note(read, line):
+    architecture, spec = read(CLEAN.replace("batch=64", line))
+    assert (architecture, spec) == read(CLEAN)
+    assert architecture.notes == (
+        f"my-tiny.cfg, line 2: {line!r} is ignored, as it is in Darknet.",
+    )
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,18 @@ def test_weights_for_another_class_count_give_the_count(tmp_path, kind, hint):
         load_darknet(write_model(tmp_path, small_cfg(kind)), other)
 
 
+def test_a_variance_just_below_zero_is_a_dead_channel(cfg):
+    def heads_with(variance):
+        weights[0]["variance"][0] = variance
+        write_weights(cfg.with_suffix(".weights"), weights)
+        return load_source(cfg).heads(np.ones((1, 3, 64, 96), np.float32))
+
+    weights = load_darknet(cfg).weights
+    np.testing.assert_equal(heads_with(-7e-44), heads_with(0))
+    with pytest.raises(YoloDeployError, match="impossible values in the variance of layer 0"):
+        heads_with(-1e-5)
+
+
 def test_too_many_parameters_are_refused_before_reading(cfg):
     cfg.write_text(small_cfg().replace("filters=16", "filters=50000", 2))
     with pytest.raises(YoloDeployError, match="parameters; the limit is 500,000,000"):

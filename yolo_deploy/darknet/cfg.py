@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import cast, get_args
 
 from yolo_deploy.darknet import layers as dn
-from yolo_deploy.darknet.keys import refuse_unread_keys
+from yolo_deploy.darknet.keys import check_unread_lines
 from yolo_deploy.darknet.sections import Section, parse_sections, read_cfg_text
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.spec import MAX_ANCHORS, HeadKind
 
 MAX_LAYERS = 2000
+MAX_NOTES = 10
 GREEDY_NMS_EXPONENT = 0.6
 
 _ALIASES = {
@@ -21,6 +22,7 @@ _ALIASES = {
     "avg": "avgpool",
     "soft": "softmax",
 }
+_PORTS_ACTIVATIONS = ("silu", "h_swish")
 
 
 def read_cfg(path: Path) -> dn.Architecture:
@@ -42,24 +44,22 @@ def parse_cfg(text: str, path: Path) -> dn.Architecture:
         letterbox=net.flag("letter_box"),
         layers=tuple(replace(_layer(s, index), line=s.line) for index, s in enumerate(rest)),
     )
-    for section in sections:
-        refuse_unread_keys(section)
-    return architecture
+    notes = [note for section in sections for note in check_unread_lines(section)]
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES:] = [f"{path.name}: {len(notes) - MAX_NOTES:,} more lines are ignored."]
+    notes += [
+        f"{path.name}: activation={name} is computed as the PyTorch ports compute it. Darknet "
+        "itself uses ReLU in its place, so write relu if Darknet trained these weights."
+        for name in _PORTS_ACTIVATIONS
+        if any(section.values.get("activation") == name for section in rest)
+    ]
+    return replace(architecture, notes=tuple(notes))
 
 
 def _layer(section: Section, index: int) -> dn.Layer:
     match section.name:
         case "convolutional":
-            size = section.integer("size", 1)
-            return dn.Convolution(
-                filters=section.integer("filters", 1),
-                size=size,
-                stride=section.integer("stride", 1),
-                padding=size // 2 if section.flag("pad") else 0,
-                activation=_activation(section, "logistic"),
-                batch_normalize=section.flag("batch_normalize"),
-                groups=section.integer("groups", 1),
-            )
+            return _convolution(section)
         case "local":
             size, padding = section.integer("size", 1), section.integer("pad", 0, minimum=0)
             if padding and size != 2 * padding + 1:
@@ -69,10 +69,7 @@ def _layer(section: Section, index: int) -> dn.Layer:
         case "connected":
             return dn.Connected(section.integer("output", 1), _activation(section, "logistic"))
         case "maxpool":
-            stride = section.integer("stride", 1)
-            size = section.integer("size", stride)
-            _expect(section, padding=(size - 1, size - 1))
-            return dn.MaxPool(size, stride)
+            return _max_pool(section)
         case "avgpool":
             return dn.GlobalAveragePool()
         case "upsample":
@@ -114,8 +111,54 @@ def _layer(section: Section, index: int) -> dn.Layer:
     )
 
 
+def _convolution(section: Section) -> dn.Convolution:
+    size, padding = section.integer("size", 1), section.integer("padding", 0, minimum=0)
+    if section.flag("pad"):
+        padding = size // 2
+    dilation = section.integer("dilation", 1)
+    if size == 1:
+        dilation = 1
+    # Darknet sizes the output as if there were no dilation, and scrambles it if that is wrong.
+    if dilation > 1 and 2 * padding != size - 1:
+        raise section.error(
+            "dilation", f"dilation={dilation} needs an odd size and pad=1, as it does in Darknet."
+        )
+    stride, stride_y = _strides(section)
+    return dn.Convolution(
+        filters=section.integer("filters", 1),
+        size=size,
+        stride=stride,
+        stride_y=stride_y,
+        padding=padding,
+        activation=_activation(section, "logistic"),
+        # Cross mini-batch normalization differs from batch norm only in training.
+        batch_normalize=section.flag("batch_normalize") | section.flag("cbn"),
+        groups=section.integer("groups", 1),
+        dilation=dilation,
+    )
+
+
+def _max_pool(section: Section) -> dn.MaxPool:
+    size = section.integer("size", section.integer("stride", 1))
+    padding = section.integer("padding", size - 1, minimum=0)
+    if padding > 2 * (size - 1):
+        raise section.error(
+            "padding", f"padding={padding} puts whole windows of size {size} outside the input."
+        )
+    stride, stride_y = _strides(section)
+    return dn.MaxPool(size, stride, None if padding == size - 1 else padding, stride_y=stride_y)
+
+
+def _strides(section: Section) -> tuple[int, int | None]:
+    """Return the horizontal stride, and the vertical one if it differs."""
+    stride = section.integer("stride", 1)
+    across, down = section.integer("stride_x", stride), section.integer("stride_y", stride)
+    return across, None if down == across else down
+
+
 def _activation(section: Section, default: dn.Activation) -> dn.Activation:
-    return cast(dn.Activation, section.choice("activation", default, get_args(dn.Activation)))
+    name = section.choice("activation", default, (*get_args(dn.Activation), "silu"))
+    return "swish" if name == "silu" else cast(dn.Activation, name)
 
 
 def _sources(section: Section, key: str, index: int) -> tuple[int, ...]:

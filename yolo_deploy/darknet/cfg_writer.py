@@ -32,20 +32,23 @@ def _section(layer: dn.Layer, index: int, anchors: list[_Anchor]) -> _Section:
     sources = _listed(source - index for source in getattr(layer, "sources", ()))
     match layer:
         case dn.Convolution() | dn.Local():
-            shape = {"filters": layer.filters, "size": layer.size, "stride": layer.stride}
+            shape = {"filters": layer.filters, "size": layer.size, **_strides(layer)}
             if isinstance(layer, dn.Local):
                 return "local", {**shape, "pad": layer.padding, "activation": layer.activation}
+            is_half = layer.padding == layer.size // 2
             return "convolutional", {
                 "batch_normalize": 1 if layer.batch_normalize else None,
                 **shape,
-                "pad": int(layer.padding == layer.size // 2),
+                "pad": int(is_half),
+                "padding": None if is_half else layer.padding or None,
+                "dilation": layer.dilation if layer.dilation > 1 else None,
                 "groups": layer.groups if layer.groups > 1 else None,
                 "activation": layer.activation,
             }
         case dn.Connected():
             return "connected", {"output": layer.outputs, "activation": layer.activation}
         case dn.MaxPool():
-            return "maxpool", {"size": layer.size, "stride": layer.stride}
+            return "maxpool", {"size": layer.size, **_strides(layer), "padding": layer.padding}
         case dn.Upsample() | dn.Reorg() | dn.SpaceToDepth():
             names = {dn.Upsample: "upsample", dn.Reorg: "reorg", dn.SpaceToDepth: "reorg3d"}
             return names[type(layer)], {"stride": layer.stride}
@@ -60,6 +63,11 @@ def _section(layer: dn.Layer, index: int, anchors: list[_Anchor]) -> _Section:
             return _head(layer, anchors)
     plain = {dn.GlobalAveragePool: "avgpool", dn.Dropout: "dropout", dn.Softmax: "softmax"}
     return plain[type(layer)], {}
+
+
+def _strides(layer: dn.Layer) -> dict[str, int]:
+    down, across = dn.strides(layer)
+    return {"stride": across} if down == across else {"stride_x": across, "stride_y": down}
 
 
 def _head(head: dn.DetectionHead, anchors: list[_Anchor]) -> _Section:

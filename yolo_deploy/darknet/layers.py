@@ -5,7 +5,7 @@ from typing import Literal
 
 from yolo_deploy.spec import HeadKind
 
-Activation = Literal["linear", "leaky", "logistic", "mish", "relu", "relu6", "swish"]
+Activation = Literal["linear", "leaky", "logistic", "mish", "relu", "relu6", "swish", "h_swish"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,15 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Convolution(Layer):
+class Window(Layer):
+    """A layer that slides a window over its input, with `stride` along both axes by default."""
+
+    stride_y: int | None = field(default=None, kw_only=True)
+    """The vertical stride, where it differs. `stride` is then the horizontal one."""
+
+
+@dataclass(frozen=True)
+class Convolution(Window):
     filters: int
     size: int
     stride: int
@@ -23,6 +31,8 @@ class Convolution(Layer):
     activation: Activation
     batch_normalize: bool
     groups: int = 1
+    dilation: int = 1
+    """As in Darknet, it multiplies the padding too, so it does not change the output's shape."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +53,15 @@ class Connected(Layer):
 
 
 @dataclass(frozen=True)
-class MaxPool(Layer):
+class MaxPool(Window):
     size: int
     stride: int
+    padding: int | None = None
+    """The total along each axis, where it is not Darknet's default of size - 1."""
+
+    @property
+    def total_padding(self) -> int:
+        return self.size - 1 if self.padding is None else self.padding
 
 
 @dataclass(frozen=True)
@@ -113,6 +129,12 @@ class DetectionHead(Layer):
     """The grid of [detection], whose input is flat."""
 
 
+def strides(layer: Layer) -> tuple[int, int]:
+    """Return a layer's vertical and horizontal stride, which are 1 if it has none."""
+    stride: int = getattr(layer, "stride", 1)
+    return getattr(layer, "stride_y", None) or stride, stride
+
+
 @dataclass(frozen=True)
 class Architecture:
     name: str = field(compare=False)
@@ -121,6 +143,8 @@ class Architecture:
     layers: tuple[Layer, ...]
     channels: int = 3
     letterbox: bool = False
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What the user should be told about the cfg, such as the lines that were ignored."""
 
     @property
     def heads(self) -> dict[int, DetectionHead]:

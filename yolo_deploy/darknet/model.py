@@ -35,9 +35,12 @@ def load_darknet(
     size: Size | None = None,
     reporter: Reporter | None = None,
 ) -> DarknetModel:
+    reporter = reporter or LogReporter()
     cfg = None if str(model) in BUILT_IN else Path(model)
     if cfg:
         architecture = read_cfg(cfg)
+        for note in architecture.notes:
+            reporter.note(note)
         weights, names = weights or beside(cfg, ".weights"), names or beside(cfg, ".names")
     else:
         make = BUILT_IN[str(model)]
@@ -52,7 +55,7 @@ def load_darknet(
             raise YoloDeployError(
                 f"There is no {cfg.stem}.weights beside {cfg}. Give the file with --weights."
             )
-        weights = official_weights(architecture, reporter or LogReporter())
+        weights = official_weights(architecture, reporter)
         if not names and (labels := OFFICIAL[str(model)].labels):
             spec = spec.with_names(labels)
     files = tuple(Path(file) for file in (cfg, weights, names) if file)

@@ -18,9 +18,12 @@ class Section:
     values: dict[str, str] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)
     asked_for: set[str] = field(default_factory=set)
+    stray_lines: dict[int, str] = field(default_factory=dict)
+    """The lines that are not key=value, by their number."""
 
-    def error(self, key: str | None, problem: str) -> YoloDeployError:
-        line = self.lines.get(key or "", self.line)
+    def error(self, place: str | int | None, problem: str) -> YoloDeployError:
+        """Return an error at a key, at a line number, or else at the start of the section."""
+        line = place if isinstance(place, int) else self.lines.get(place or "", self.line)
         return YoloDeployError(f"{self.file}, line {line}: {problem}")
 
     def text(self, key: str, default: object = None) -> str:
@@ -83,17 +86,20 @@ def read_cfg_text(path: Path) -> str:
 def parse_sections(text: str, path: Path) -> list[Section]:
     sections: list[Section] = []
     for number, written in enumerate(text.split("\n"), 1):
-        line = re.sub(r"\s|[#;].*", "", written)
+        uncommented = re.sub(r"[#;].*", "", written).strip()
+        line = re.sub(r"\s", "", uncommented)
         if header := re.fullmatch(r"\[(\w+)\]", line):
             sections.append(Section(path.name, header[1], number))
-        elif sections and (setting := re.fullmatch(r"(\w+)=(.*)", line)):
+        elif sections and (setting := re.fullmatch(r"(\w[^=]*)=(.*)", line)):
             key, value = setting.groups()
             # As in Darknet, an empty value is absent and the first duplicate wins.
             if value and key not in sections[-1].values:
                 sections[-1].values[key], sections[-1].lines[key] = value, number
+        elif line and sections:
+            sections[-1].stray_lines[number] = uncommented
         elif line:
-            expected = "a [section] or key=value" if sections else "[net], in UTF-8 text"
             raise YoloDeployError(
-                f"{path.name}, line {number}: expected {expected}, found {written.strip()[:40]!r}."
+                f"{path.name}, line {number}: expected [net], in UTF-8 text, found "
+                f"{written.strip()[:40]!r}."
             )
     return sections

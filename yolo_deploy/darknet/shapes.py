@@ -1,5 +1,6 @@
 """The shape of each layer's output, which is also the check that a layer list holds together."""
 
+import math
 from typing import NamedTuple
 
 from yolo_deploy.darknet import layers as dn
@@ -40,7 +41,8 @@ def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
     for index, layer in enumerate(architecture.layers):
         try:
             _refuse_reading_a_head(architecture, index)
-            if max(getattr(layer, "size", 1), getattr(layer, "stride", 1)) > MAX_SIDE:
+            span = getattr(layer, "size", 1) * getattr(layer, "dilation", 1)
+            if max(span, *dn.strides(layer)) > MAX_SIDE:
                 raise _MismatchError(f"the limit for a size or a stride is {MAX_SIDE:,}.")
             outputs.append(_output(layer, outputs[-1] if outputs else image, outputs))
             if outputs[-1].values > MAX_VALUES:
@@ -68,14 +70,11 @@ def _output(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
                 raise _MismatchError(
                     f"groups={groups} must divide {x.channels} inputs and {layer.filters} filters."
                 )
-            sides = [(n + 2 * layer.padding - layer.size) // layer.stride + 1 for n in x[1:]]
-            if min(sides) < 1:
-                raise _GridMismatchError(f"a kernel of size {layer.size} does not fit in {x}.")
-            return Shape(layer.filters, *sides)
+            return Shape(layer.filters, *_window_positions(layer, x, 2 * layer.padding))
         case dn.Connected():
             return Shape(layer.outputs, 1, 1)
         case dn.MaxPool():
-            return Shape(x.channels, *((n - 1) // layer.stride + 1 for n in x[1:]))
+            return Shape(x.channels, *_window_positions(layer, x, layer.total_padding))
         case dn.GlobalAveragePool():
             return Shape(x.channels, 1, 1)
         case dn.Upsample():
@@ -110,6 +109,16 @@ def _output(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
     return x
 
 
+def _window_positions(
+    layer: dn.Convolution | dn.Local | dn.MaxPool, x: Shape, total_padding: int
+) -> list[int]:
+    """Return the height and width of the layer's output."""
+    if min(x[1:]) + total_padding < layer.size:
+        raise _GridMismatchError(f"a kernel of size {layer.size} does not fit in {x}.")
+    axes = zip(x[1:], dn.strides(layer), strict=True)
+    return [(side + total_padding - layer.size) // stride + 1 for side, stride in axes]
+
+
 def _refuse_reading_a_head(architecture: dn.Architecture, index: int) -> None:
     """In Darknet a head passes on half-decoded values, which our networks never compute."""
     layer = architecture.layers[index]
@@ -128,16 +137,20 @@ def _same_grid(shapes: list[Shape]) -> None:
 
 
 def layer_strides(architecture: dn.Architecture) -> list[int]:
-    """The input pixels to one step of each layer's output."""
-    strides = [1]
+    """Return the input pixels to one step of each layer's output.
+
+    Where the two axes differ, this is the least number that is a multiple of both.
+    """
+    strides = [(1, 1)]
     for layer in architecture.layers:
+        (down, across), (own_down, own_across) = strides[-1], dn.strides(layer)
         if isinstance(layer, dn.Route):
             strides.append(strides[layer.sources[0] + 1])
         elif isinstance(layer, dn.Upsample):
-            strides.append(max(strides[-1] // layer.stride, 1))
+            strides.append((max(down // own_down, 1), max(across // own_across, 1)))
         else:
-            strides.append(strides[-1] * getattr(layer, "stride", 1))
-    return strides[1:]
+            strides.append((down * own_down, across * own_across))
+    return [math.lcm(*pair) for pair in strides[1:]]
 
 
 def _size_advice(architecture: dn.Architecture) -> str:

@@ -14,6 +14,7 @@ from yolo_deploy.darknet.shapes import head_values, layer_shapes
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file, refuse_impostor, write_atomically
 
+BATCH_NORM_EPSILON = 1e-5
 MAX_PARAMETERS = 500_000_000  # In FP32 this nearly fills the 2 GiB of an ONNX file.
 
 Weights = list[dict[str, NDArray[np.float32]]]
@@ -98,7 +99,9 @@ def split_weights(
         weights.append({})
         for name, shape in shapes.items():
             array, values = np.split(values, [math.prod(shape)])
-            if not np.isfinite(array).all() or (name == "variance" and array.min() < 0):
+            # Rounding leaves some dead channels a variance just below zero, which epsilon covers.
+            has_no_root = name == "variance" and array.min() <= np.float32(-BATCH_NORM_EPSILON)
+            if has_no_root or not np.isfinite(array).all():
                 raise YoloDeployError(
                     f"{path} has impossible values in the {name} of layer {index}. Training "
                     "diverged, or the file is damaged or belongs to another cfg."

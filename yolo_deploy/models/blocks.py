@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from yolo_deploy.darknet import layers as dn
 from yolo_deploy.darknet.shapes import Shape
-
-BATCH_NORM_EPSILON = 1e-5
+from yolo_deploy.darknet.weights import BATCH_NORM_EPSILON
 
 _ACTIVATIONS: dict[dn.Activation, Callable[[], nn.Module]] = {
     "linear": nn.Identity,
@@ -20,6 +19,7 @@ _ACTIVATIONS: dict[dn.Activation, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "relu6": nn.ReLU6,
     "swish": nn.SiLU,
+    "h_swish": nn.Hardswish,
 }
 
 
@@ -34,8 +34,9 @@ class Convolution(nn.Module):
             x.channels,
             layer.filters,
             layer.size,
-            layer.stride,
-            layer.padding,
+            dn.strides(layer),
+            layer.padding * layer.dilation,
+            layer.dilation,
             groups=layer.groups,
             bias=not layer.batch_normalize,
         )
@@ -104,20 +105,25 @@ class Local(nn.Module):
 
 
 class MaxPool(nn.Module):
-    """Darknet pads size - 1 in all, with the odd pixel at the bottom and right."""
+    """Darknet puts half of the padding before each axis, and the rest after it."""
 
     def __init__(self, layer: dn.MaxPool, x: Shape) -> None:
         super().__init__()
-        self.layer = layer
-        last_window_overhangs = any((side - 1) % layer.stride == 0 for side in x[1:])
-        self.needs_odd_pixel = layer.size % 2 == 0 and last_window_overhangs
+        self.size, self.strides = layer.size, dn.strides(layer)
+        before = layer.total_padding // 2
+        # PyTorch pads both ends alike, and by half a window at most.
+        self.padding = min(before, layer.size // 2)
+        self.extra_padding: list[int] = []
+        for side, stride in zip(x[:0:-1], self.strides[::-1], strict=True):
+            never_read = (side + layer.total_padding - layer.size) % stride
+            after = layer.total_padding - before - never_read
+            self.extra_padding += [before - self.padding, max(after - self.padding, 0)]
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.needs_odd_pixel:
+        if any(self.extra_padding):
             # A copy of the edge cannot change a maximum, and unlike -inf it is a real value.
-            x = functional.pad(x, [0, 1, 0, 1], mode="replicate")
-        size = self.layer.size
-        return functional.max_pool2d(x, size, self.layer.stride, (size - 1) // 2)
+            x = functional.pad(x, self.extra_padding, mode="replicate")
+        return functional.max_pool2d(x, self.size, self.strides, self.padding)
 
 
 class Rearrange(nn.Module):
