@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from yolo_deploy.progress import Reporter
 MIRROR_VARIABLE = "YOLO_DEPLOY_MIRROR"
 _MEGABYTE = 10**6
 _HEADER_BYTES = (16, 20)
+_PAUSES = (0, 0.5, 2)  # The seconds to wait before each round of attempts.
 
 _VOC = (
     "aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,motorbike,"
@@ -34,32 +36,46 @@ _COCO = (
 
 
 class Release(NamedTuple):
-    url: str
+    urls: tuple[str, ...]
+    """The addresses that have served this file, in the order in which they are tried."""
     classes: str = ""
     sha1: str | None = None
     """Where none is published, the exact size is the check."""
+
+    @property
+    def url(self) -> str:
+        return self.urls[0]
 
     @property
     def labels(self) -> tuple[str, ...]:
         return tuple(filter(None, self.classes.split(",")))
 
 
-_REDMON = "https://pjreddie.com/media/files"
-_BOCHKOVSKIY = "https://github.com/AlexeyAB/darknet/releases/download/yolov4"
+def _redmon(file: str) -> tuple[str, ...]:
+    return f"https://data.pjreddie.com/files/{file}", f"https://pjreddie.com/media/files/{file}"
+
+
+def _bochkovskiy(file: str, first_release: str) -> tuple[str, ...]:
+    releases = "https://github.com/AlexeyAB/darknet/releases/download"
+    return f"{releases}/yolov4/{file}", f"{releases}/{first_release}/{file}"
+
+
 OFFICIAL = {
-    "yolov1": Release(f"{_REDMON}/yolov1/yolov1.weights", _VOC),
-    "yolov1-tiny": Release(f"{_REDMON}/yolov1/tiny-yolov1.weights", _VOC),
-    "darknet53": Release(f"{_REDMON}/darknet53.weights"),
-    "yolov3": Release(
-        f"{_REDMON}/yolov3.weights", _COCO, "520878f12e97cf820529daea502acca380f1cb8e"
-    ),
-    "yolov3-spp": Release(f"{_REDMON}/yolov3-spp.weights", _COCO),
-    "yolov3-tiny": Release(f"{_REDMON}/yolov3-tiny.weights", _COCO),
+    "yolov1": Release(_redmon("yolov1/yolov1.weights"), _VOC),
+    "yolov1-tiny": Release(_redmon("yolov1/tiny-yolov1.weights"), _VOC),
+    "darknet53": Release(_redmon("darknet53.weights")),
+    "yolov3": Release(_redmon("yolov3.weights"), _COCO, "520878f12e97cf820529daea502acca380f1cb8e"),
+    "yolov3-spp": Release(_redmon("yolov3-spp.weights"), _COCO),
+    "yolov3-tiny": Release(_redmon("yolov3-tiny.weights"), _COCO),
     "yolov4": Release(
-        f"{_BOCHKOVSKIY}/yolov4.weights", _COCO, "0143deb6c46fcc7f74dd35bf3c14edc3784e99ee"
+        _bochkovskiy("yolov4.weights", "darknet_yolo_v3_optimal"),
+        _COCO,
+        "0143deb6c46fcc7f74dd35bf3c14edc3784e99ee",
     ),
     "yolov4-tiny": Release(
-        f"{_BOCHKOVSKIY}/yolov4-tiny.weights", _COCO, "451caaab22fb9831aa1a5ee9b5ba74a35ffa5dcb"
+        _bochkovskiy("yolov4-tiny.weights", "darknet_yolo_v4_pre"),
+        _COCO,
+        "451caaab22fb9831aa1a5ee9b5ba74a35ffa5dcb",
     ),
 }
 
@@ -76,21 +92,38 @@ def official_weights(architecture: Architecture, reporter: Reporter) -> Path:
     release, pooch = OFFICIAL[name], require("pooch", "export")
     file_name = release.url.rpartition("/")[2]
     mirror = os.environ.get(MIRROR_VARIABLE)
-    url = f"{mirror.rstrip('/')}/{file_name}" if mirror else release.url
+    urls = (f"{mirror.rstrip('/')}/{file_name}",) if mirror else release.urls
     path = cache_folder("weights") / file_name
     # Its log would repeat the progress bar, and ask the user to note a checksum.
     pooch.get_logger().setLevel(logging.WARNING)
-    try:
-        known_hash = release.sha1 and f"sha1:{release.sha1}"
-        downloader = _downloader(pooch, file_name, 4 * values, reporter)
-        pooch.retrieve(url, known_hash, file_name, path.parent, downloader=downloader)
-    except (OSError, ValueError) as error:  # The errors of requests are OSErrors.
-        stale = f" The copy in {path.parent} has the wrong checksum." if path.exists() else ""
-        raise YoloDeployError(
-            f"cannot download the weights of {name}: {_cause(error)}.{stale}\n"
-            f"Fetch {release.url} yourself and save it as {path}, or give it with --weights."
-        ) from error
-    return path
+    known_hash = release.sha1 and f"sha1:{release.sha1}"
+    downloader = _downloader(pooch, file_name, 4 * values, reporter)
+    failures: dict[str, Exception] = {}
+    for pause in _PAUSES:
+        pending = [url for url in urls if url not in failures or _may_pass(failures[url])]
+        time.sleep(pause if pending else 0)
+        for url in pending:
+            try:
+                pooch.retrieve(url, known_hash, file_name, path.parent, downloader=downloader)
+                return path
+            except (OSError, ValueError) as error:  # The errors of requests are OSErrors.
+                failures[url] = error
+    causes = "; ".join(dict.fromkeys(map(_cause, failures.values())))
+    stale = f" The copy in {path.parent} has the wrong checksum." if path.exists() else ""
+    raise YoloDeployError(
+        f"cannot download the weights of {name}: {causes}.{stale}\n"
+        f"Fetch {release.url} yourself and save it as {path}, or give it with --weights."
+        + "".join(f"\nIt has also been served at {url}." for url in release.urls[1:])
+    )
+
+
+def _may_pass(error: Exception) -> bool:
+    """A broken connection or a busy server is worth another attempt, and a wrong file is not."""
+    exceptions = require("requests", "export").exceptions
+    if isinstance(error, exceptions.HTTPError):
+        return error.response.status_code in (408, 429, *range(500, 600))
+    broken = (exceptions.ConnectionError, exceptions.Timeout, exceptions.ChunkedEncodingError)
+    return isinstance(error, broken)
 
 
 def _downloader(pooch: Any, title: str, size: int, reporter: Reporter) -> Callable[..., None]:

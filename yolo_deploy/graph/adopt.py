@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 from onnx import version_converter
 
@@ -13,7 +14,7 @@ from yolo_deploy.graph.cutting import cut_at
 from yolo_deploy.graph.fp16 import to_fp32
 from yolo_deploy.graph.input_shape import free_batch
 from yolo_deploy.graph.simplify import lift_constants, simplify
-from yolo_deploy.graph.topology import name_of, sides_of
+from yolo_deploy.graph.topology import Array, add_constant, array_of, name_of, sides_of
 from yolo_deploy.spec import INPUT
 
 
@@ -40,6 +41,62 @@ def tidy(model: ir.Model) -> None:
     graph.inputs[0].name = INPUT
     for node in graph:
         node.name = node.name or f"{node.op_type}_{node.outputs[0].name}"
+
+
+def normalize_input(model: ir.Model, mean: Array, std: Array) -> None:
+    """Make the graph start with (images - mean) / std, given a value of each for each channel."""
+    graph, images = model.graph, model.graph.inputs[0]
+    uses, start, result = images.uses(), graph[0], images
+    for operator, name, values in (("Sub", "input_mean", mean), ("Div", "input_std", std)):
+        operands = [result, add_constant(graph, name, values.astype(np.float32)[:, None, None])]
+        result = ir.val(f"{name}/applied", ir.DataType.FLOAT)
+        graph.insert_before(start, ir.node(operator, operands, outputs=[result], name=name))
+    for node, index in uses:
+        node.replace_input_with(index, result)
+
+
+def set_channels(models: Sequence[ir.Model], tensor: str, channels: slice, constant: float) -> None:
+    """Make some channels of a convolution's output constant, in each form of one graph.
+
+    The weights are read from the first of the models, which must be simplified.
+    """
+    convs = [
+        next(node for node in model.graph if node.outputs[0].name == tensor) for model in models
+    ]
+    _, kernel_input, bias_input = (*convs[0].inputs, None)[:3]
+    kernel = array_of(kernel_input).copy()
+    bias = array_of(bias_input).copy() if bias_input else np.zeros(len(kernel), kernel.dtype)
+    kernel[channels], bias[channels] = 0, constant
+    for model, conv in zip(models, convs, strict=True):
+        conv.resize_inputs(3)
+        conv.replace_input_with(1, add_constant(model.graph, f"{tensor}/own_kernel", kernel))
+        conv.replace_input_with(2, add_constant(model.graph, f"{tensor}/own_bias", bias))
+
+
+def keep_main_branch(model: ir.Model) -> bool:
+    """Drop YOLOv9's auxiliary branches from a simplified graph, and return whether it had any.
+
+    Each branch has a table of boxes as an output, and two convolutions of its own for each grid.
+    The main branch comes last.
+    """
+    tables = [output for output in model.graph.outputs if len(output.shape or ()) == 3]
+    ends = [topology.last_convolutions([table]) for table in tables]
+    if len(tables) < 2 or any(table.shape != tables[0].shape for table in tables):
+        return False
+    grids = {tuple(sides_of(conv.outputs[0])[1:]) for conv in ends[0]}
+    if len(set().union(*ends)) != 2 * len(grids) * len(tables):
+        return False
+    cut_at(model, [name_of(tables[-1])])
+    return True
+
+
+def has_mask_prototypes(model: ir.Model) -> bool:
+    """A segmentation model's second output is a feature map that its boxes do not come from."""
+    outputs = model.graph.outputs
+    if [len(output.shape or ()) for output in outputs[:2]] != [3, 4]:
+        return False
+    boxes, maps = ({*topology.last_convolutions([output])} for output in outputs[:2])
+    return not maps <= boxes
 
 
 def find_levels(model: ir.Model) -> list[Level]:

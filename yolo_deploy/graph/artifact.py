@@ -7,12 +7,18 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import existing_file, refuse_impostor
 from yolo_deploy.graph import IR_VERSION
 from yolo_deploy.graph.cutting import cut_at
 from yolo_deploy.graph.fp16 import to_fp32
-from yolo_deploy.graph.stored import CPU_FORM_KEY, SPEC_KEY, not_onnx, spec_in
-from yolo_deploy.spec import ModelSpec
+from yolo_deploy.graph.stored import (
+    CPU_FORM_KEY,
+    PRODUCER,
+    SPEC_KEY,
+    not_onnx,
+    require_onnx_file,
+    spec_in,
+)
+from yolo_deploy.spec import INPUT, THRESHOLD_INPUTS, ModelSpec
 
 
 def serialize(model: ir.Model) -> bytes:
@@ -30,15 +36,17 @@ def strip(model: ir.Model) -> None:
 
 def stamp(model: ir.Model, spec: ModelSpec) -> None:
     strip(model)
-    model.producer_name, model.producer_version = "yolo-deploy", None
+    model.producer_name, model.producer_version = PRODUCER, None
     model.metadata_props[SPEC_KEY] = spec.to_json()
 
 
 def read_onnx(path: Path) -> ir.Model:
-    refuse_impostor(existing_file(path))
+    require_onnx_file(path)
     try:
         model = ir.load(path, format="protobuf")
-    except DecodeError:
+        # ONNX Runtime's converter to FP16 puts its Cast nodes after the nodes that read them.
+        model.graph.sort()
+    except (DecodeError, ValueError):
         model = None
     if model is None or not model.graph.outputs:
         raise not_onnx(path)
@@ -54,12 +62,34 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
         name: [side if isinstance(side, int) else 0 for side in value.shape or ()]
         for name, value in values.items()
     }
-    spec, weights = spec_in(model.metadata_props, shapes, path), model.graph.initializers.values()
+    spec = spec_in(model.metadata_props, model.producer_name, shapes, path)
+    weights = model.graph.initializers.values()
     if any(isinstance(value.const_value, ir.ExternalTensor) for value in weights):
         raise YoloDeployError(
             f"{path} keeps its weights in another file. Give the file that `export` wrote."
         )
+    if change := _change_to_images(model):
+        raise YoloDeployError(
+            f"another tool has {change} in {path}. Use the file that `export` wrote."
+        )
+    if spec.heads and not {value.name for value in model.graph.inputs} >= {*THRESHOLD_INPUTS}:
+        # onnxslim and onnxsim turn optional inputs into constants. The import is slow.
+        from yolo_deploy.graph.sparse_tail import append_sparse_tail
+
+        remove_tail(model, spec)
+        append_sparse_tail(model, spec)
     return model, spec
+
+
+def _change_to_images(model: ir.Model) -> str | None:
+    images = next(iter(model.graph.inputs), None)
+    if images is None or images.name != INPUT:
+        return f"renamed the input `{INPUT}`"
+    if images.dtype != ir.DataType.FLOAT:
+        return f"changed the type of the images to {images.dtype}"
+    if images.shape and isinstance(batch := images.shape[0], int) and batch > 0:
+        return f"fixed the size of the batch at {batch}"
+    return None
 
 
 def load_fp32_network(path: Path) -> tuple[ir.Model, ModelSpec]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ class Conventions:
     """Of `box`, `objectness` and `classes`, in a box's values or in a YOLOv1 cell's."""
     plain_sizes: bool = False
     """YOLOv1 sizes as they are, where the paper predicts their square roots."""
+    class_logit: float | None = None
+    """A constant to put in the place of a class value that was never trained."""
 
 
 class RawHeads(nn.Module):
@@ -56,7 +59,10 @@ class RawHeads(nn.Module):
         return bool(scores.min() >= 0 and scores.max() <= 1)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return self._arrange(self._outputs(images))
+        heads = self._arrange(self._outputs(images))
+        if (logit := self.conventions.class_logit) is None:
+            return heads
+        return tuple(map(partial(_with_class_logit, logit), heads, self.spec.heads))
 
     def _arrange(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         classes = len(self.spec.labels)
@@ -142,6 +148,12 @@ def _as_planes(raw: Tensor, head: Head, classes: int, conventions: Conventions) 
         return raw
     by_anchor = raw.reshape(-1, len(head.anchors), width, *grid)
     return torch.cat(_fields(by_anchor, conventions.order, head, classes), 2).flatten(1, 2)
+
+
+def _with_class_logit(logit: float, raw: Tensor, head: Head) -> Tensor:
+    """For a head of one class, which is the last of each anchor's values."""
+    is_class = raw.new_tensor(([0] * head.values(0) + [1]) * len(head.anchors))[:, None, None]
+    return raw * (1 - is_class) + logit * is_class
 
 
 def _as_blocks(raw: Tensor, head: Head, classes: int, conventions: Conventions) -> Tensor:

@@ -1,5 +1,6 @@
 """A module's results as arrays."""
 
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,26 @@ from yolo_deploy.models.tracing import LayerNames
 def run_heads(module: nn.Module, pixels: Array) -> list[Array]:
     # A copy, since a module may normalise its input in place.
     return [head.contiguous().numpy() for head in module(torch.tensor(pixels))]
+
+
+def first_convolution_input(module: nn.Module, pixels: Array) -> Array | None:
+    """Return what the first convolution reads, or None if the module calls no Conv2d."""
+    found = []
+
+    def stop(_: Any, inputs: tuple[Tensor, ...]) -> None:
+        found.extend(tensor.numpy() for tensor in inputs)
+        raise _FoundError
+
+    convolutions = (layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
+    with ExitStack() as hooks, suppress(_FoundError), torch.no_grad():
+        for layer in convolutions:
+            hooks.enter_context(layer.register_forward_pre_hook(stop))
+        module(torch.tensor(pixels))
+    return found[0] if found else None
+
+
+class _FoundError(Exception):
+    """Ends a forward pass early."""
 
 
 def run_layers(module: nn.Module, pixels: Array) -> dict[str, Array]:

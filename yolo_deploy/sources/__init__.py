@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,10 @@ from yolo_deploy.errors import YoloDeployError, suggestion
 from yolo_deploy.extras import require
 from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.sources.foreign import load_foreign
+from yolo_deploy.sources.naming import name_from_run
 from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.source import Source, TorchSource
-from yolo_deploy.spec import Size, parse_size
+from yolo_deploy.spec import ModelSpec, Size, parse_size
 
 if TYPE_CHECKING:
     from torch import nn
@@ -54,8 +56,17 @@ def own_options(model: str, models: Iterable[str], options: SourceOptions) -> So
 def load_source(
     model: Any, options: SourceOptions | None = None, reporter: Reporter | None = None
 ) -> Source:
-    """From a cfg, a built-in name, FILE.py:FUNCTION, an nn.Module, a .pt file or an ONNX file."""
-    options, reporter = options or SourceOptions(), reporter or LogReporter()
+    """Load a cfg, a built-in name, FILE.py:FUNCTION, an nn.Module, a .pt file or an ONNX file."""
+    options = options or SourceOptions()
+    source = _load(model, options, reporter or LogReporter())
+    # Every run calls its result best.pt or the like, and their exports must not share a file name.
+    names = (name_from_run(file) for file in (options.weights, *source.files[:1]) if file)
+    if not isinstance(options.spec, ModelSpec) and (name := next(filter(None, names), None)):
+        source.spec = replace(source.spec, name=name)
+    return source
+
+
+def _load(model: Any, options: SourceOptions, reporter: Reporter) -> Source:
     if not isinstance(model, str | os.PathLike):
         options.allow("a module", options_for(model))
         require("torch", "export")
@@ -99,7 +110,10 @@ def load_for_frames(
         raise YoloDeployError("--frame is for detectors, and takes a size such as 1920x1080.")
     if spec.fit == "stretch":
         reporter.note(f"{spec.name} stretches its images, so a smaller input will cost it some AP.")
-    step = max(spec.width // head.grid_width for head in spec.heads)
+    step = max(
+        math.lcm(spec.width // head.grid_width, spec.height // head.grid_height)
+        for head in spec.heads
+    )
     longer = max(spec.width, spec.height)
     width, height = (math.ceil(longer * side / max(shape) / step) * step for side in shape)
     return load_source(model, options._replace(size=(width, height)), LogReporter())
@@ -116,7 +130,8 @@ def _checkpoint(path: Path, options: SourceOptions) -> TorchSource:
     options.allow(path, options_for(path))
     trained = load_trained(content, path, options)
     source = darknet_source(trained.model)
-    source.tuning = trained.tuning
+    # The stored name is the architecture's, which many checkpoints share.
+    source.spec, source.tuning = replace(source.spec, name=path.stem), trained.tuning
     return source
 
 

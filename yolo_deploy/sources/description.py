@@ -14,6 +14,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike, portable
 from yolo_deploy.models.layouts import Conventions
 from yolo_deploy.settings import Settings
+from yolo_deploy.sources.families import CERTAIN_LOGIT, FAMILIES, YOLOV5
 from yolo_deploy.sources.options import Description
 from yolo_deploy.spec import (
     MAX_ANCHORS,
@@ -73,7 +74,7 @@ def read_description(
     else:
         settings, folder = Settings(read_yaml(given), str(given)), Path(given).parent
     task = settings.choice("task", get_args(Task), "detect")
-    kind = _DECODES[settings.choice("decode", _DECODES, "yolov3")]
+    kind = _DECODES[decode := settings.choice("decode", _DECODES, "yolov3")]
     own_keys = _KEYS_OF_KIND.get(kind, ["anchor_unit"])
     settings.allow(_CLASSIFIER_KEYS if task == "classify" else _DETECTOR_KEYS + own_keys)
     spec = _input_spec(settings, name, task, _labels(settings, folder, names), size)
@@ -103,7 +104,9 @@ def read_description(
     )
     _check_anchor_order(spec, settings.source)
     plain_sizes = settings.choice("box_size", ("square-root", "plain"), "square-root") == "plain"
-    return spec, Conventions(mean, std, _order(settings, spec.heads[0]), plain_sizes)
+    is_untrained = len(spec.labels) == 1 and not FAMILIES.get(decode, YOLOV5).scores_one_class
+    order, class_logit = _order(settings, spec.heads[0]), CERTAIN_LOGIT if is_untrained else None
+    return spec, Conventions(mean, std, order, plain_sizes, class_logit)
 
 
 def _input_spec(

@@ -17,7 +17,10 @@ from yolo_deploy.spec import (
 )
 
 USUAL_SIDE = 640
+CERTAIN_LOGIT = 12.0
+"""Its sigmoid is 0.99999, and it is no larger than a head's other logits, which suits INT8."""
 _PAD_GREY = 114
+_USUAL_TOP_K = 300
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Family:
     color: Color = "rgb"
     pixel_scale: float = 1 / 255
     fit: Fit = "rounded-letterbox"
+    scores_one_class: bool = True
+    """If not, a one-class model's class score was never trained, and objectness is the score."""
 
     def describe(
         self, name: str, size: tuple[int, int], classes: int, heads: tuple[Head, ...]
@@ -55,11 +60,14 @@ ULTRALYTICS = Family("Ultralytics", "distances", 2, Thresholds(0.25, 0.7), Thres
 YOLOV5 = Family("YOLOv5", "yolov5", 1, Thresholds(0.25, 0.45), Thresholds(0.001, 0.6))
 FAMILIES = {
     "yolov5": YOLOV5,
-    "yolov7": replace(YOLOV5, title="YOLOv7", scoring_thresholds=Thresholds(0.001, 0.65)),
+    "yolov7": replace(
+        YOLOV5, title="YOLOv7", scoring_thresholds=Thresholds(0.001, 0.65), scores_one_class=False
+    ),
     "yolox": Family(
         "YOLOX", "yolox", 3, Thresholds(0.3, 0.45, True), Thresholds(0.01, 0.65), "bgr", 1, "corner"
     ),
     **dict.fromkeys(("ultralytics", "yolov8", "yolov10", "yolo11", "yolo26"), ULTRALYTICS),
+    "yolov9": replace(ULTRALYTICS, title="YOLOv9", thresholds=Thresholds(0.25, 0.45)),
 }
 
 _OTHER_TASKS = {
@@ -76,15 +84,27 @@ def family_named(name: str) -> Family:
     return FAMILIES[name.lower()]
 
 
-def without_nms(spec: ModelSpec, boxes: int) -> ModelSpec:
-    """YOLOv10's and YOLO26's one-to-one heads keep the best scores, and no IoU exceeds 1."""
+def without_nms(spec: ModelSpec, top_k: int) -> ModelSpec:
+    """YOLOv10's and YOLO26's one-to-one heads keep the best scores, and no IoU exceeds 1.
+
+    A limit that the user chose is kept. The exporter's default would cut crowded scenes short.
+    """
+    if top_k != _USUAL_TOP_K:
+        spec = replace(spec, max_detections=min(top_k, MAX_DETECTIONS))
     return replace(
         spec,
         best_class=False,
-        max_detections=min(boxes, MAX_DETECTIONS),
         thresholds=replace(spec.thresholds, iou=1.0),
         scoring_thresholds=replace(spec.scoring_thresholds, iou=1.0),
     )
+
+
+def require_color_or_gray(channels: int, model: object) -> None:
+    if channels not in (1, 3):
+        raise YoloDeployError(
+            f"{model} takes images of {channels} channels, as a multispectral model does. "
+            "yolo-deploy runs only models for color images (3 channels) or gray ones (1)."
+        )
 
 
 def require_detection(task: str, model: object) -> None:

@@ -24,13 +24,20 @@ from yolo_deploy.runtime.probing import Probe, layer_probe
 from yolo_deploy.sources import families
 from yolo_deploy.sources.families import Family
 from yolo_deploy.sources.foreign_file import ForeignFile
+from yolo_deploy.sources.foreign_input import with_own_input
 from yolo_deploy.sources.options import SourceOptions
-from yolo_deploy.sources.predictions import as_rows, decode_agrees, with_anchors_of
+from yolo_deploy.sources.predictions import (
+    as_rows,
+    best_score_is_among,
+    decode_agrees,
+    with_anchors_of,
+)
 from yolo_deploy.sources.source import Source
 from yolo_deploy.spec import MAX_ANCHORS, Head, ModelSpec, parse_size
 from yolo_deploy.text_files import read_labels
 
 _NMS_OPERATORS = {"NonMaxSuppression", "EfficientNMS_TRT"}
+_WITHOUT_SCORING = "Make the file again without the steps that follow its decode."
 
 
 class OnnxSource(Source):
@@ -63,9 +70,19 @@ def load_foreign(path: Path, options: SourceOptions, reporter: Reporter) -> Onnx
     file, size = ForeignFile(path), parse_size(options.size) if options.size else None
     own_size = file.own_size(size)
     simplify(fixed := file.at_size(*own_size))
+    if adopt.keep_main_branch(fixed):
+        reporter.note(f"{path} has auxiliary branches, as YOLOv9 has. Only its main one is kept.")
+        named = named or families.FAMILIES["yolov9"]
     levels = adopt.find_levels(fixed)
     family = _identify(file, fixed, levels, named)
-    spec = _prove(file, fixed, levels, _describe(file, fixed, levels, family, own_size))
+    spec = with_own_input(file, fixed, _describe(file, fixed, levels, family, own_size), reporter)
+    if len(spec.labels) == 1 and not family.scores_one_class:
+        # With each anchor's class made certain, the usual product is the objectness alone.
+        width = spec.heads[0].values(1)
+        for tensor in tensors_of(levels):
+            classes = slice(width - 1, None, width)
+            adopt.set_channels([fixed, file.model], tensor, classes, families.CERTAIN_LOGIT)
+    spec = _prove(file, fixed, levels, spec)
     operators = {node.op_type for node in fixed.graph}
     if operators & _NMS_OPERATORS:
         reporter.note(f"The NMS in {path} gives way to ours, whose thresholds can be changed.")
@@ -87,8 +104,7 @@ def load_foreign(path: Path, options: SourceOptions, reporter: Reporter) -> Onnx
 def _identify(
     file: ForeignFile, fixed: ir.Model, levels: Sequence[Level], named: Family | None
 ) -> Family:
-    ranks = [len(output.shape or ()) for output in fixed.graph.outputs]
-    if ranks[:2] == [3, 4]:  # The second output holds the masks' prototypes.
+    if adopt.has_mask_prototypes(fixed):
         families.require_detection("segment", file.path)
     branches = {len(level.channels) for level in levels}
     if branches == {3} and file.has_metadata and named is not families.FAMILIES["yolox"]:
@@ -153,14 +169,34 @@ def _prove(file: ForeignFile, fixed: ir.Model, levels: list[Level], spec: ModelS
     kind = spec.heads[0].kind
     columns = len(spec.labels) + (4 if kind == "distances" else 5)
     tables = adopt.find_tables(fixed, spec.slots, columns)
-    results = Probe(fixed, [*tensors_of(levels), *tables])(probe_input(spec, 1))
+    finals = _final_scores(fixed)
+    names = dict.fromkeys([*tensors_of(levels), *tables, *finals])
+    results = Probe(fixed, [*names])(probe_input(spec, 1))
     heads = _joined(results, levels)
     for table in tables:
         rows = as_rows(results[table], spec)
         tried = with_anchors_of(rows, heads, spec) if kind == "yolov5" else spec
-        if decode_agrees(rows, heads, tried):
+        if not decode_agrees(rows, heads, tried):
+            continue
+        # What follows the table may score its boxes in another way than the family's predictor.
+        values = np.concatenate([[], *(results[name].ravel() for name in finals)])
+        if not values.any() or best_score_is_among(values, rows, spec):
             return tried
+        is_one_class = kind == "yolov5" and len(spec.labels) == 1
+        remedy = "If it is a YOLOv7, give --family yolov7." if is_one_class else _WITHOUT_SCORING
+        raise YoloDeployError(
+            f"the final scores of {file.path} are not those that its family's predictor gives. "
+            f"{remedy}"
+        )
     raise _unknown(file.path)
+
+
+def _final_scores(fixed: ir.Model) -> list[str]:
+    """Return the tensors that hold the file's last word on scores: its NMS's input, or outputs."""
+    for node in fixed.graph:
+        if node.op_type in _NMS_OPERATORS:
+            return [name_of(node.inputs[1])]
+    return [name_of(output) for output in fixed.graph.outputs if output.dtype == ir.DataType.FLOAT]
 
 
 def _prove_nms_free(

@@ -10,7 +10,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.graph import adopt
 from yolo_deploy.graph.artifact import read_onnx
 from yolo_deploy.graph.input_shape import set_input_shape
-from yolo_deploy.graph.stored import SPEC_KEY
+from yolo_deploy.graph.stored import PRODUCER, SPEC_KEY, lost_description
 from yolo_deploy.sources import families
 from yolo_deploy.spec import MAX_METADATA, MAX_SIDE
 
@@ -21,14 +21,16 @@ _QUANTIZED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QL
 
 class ForeignFile:
     def __init__(self, path: Path) -> None:
-        self.path, self._model = path, read_onnx(path)
-        metadata, graph = self._model.metadata_props, self._model.graph
+        self.path, self.model = path, read_onnx(path)
+        metadata, graph = self.model.metadata_props, self.model.graph
         if SPEC_KEY in metadata:
             raise YoloDeployError(
                 f"{path} is already exported. For another size or precision, export its source."
             )
+        if self.model.producer_name == PRODUCER:
+            raise lost_description(path)
         families.require_detection(metadata.get("task", "detect"), path)
-        if (opset := self._model.opset_imports.get("", 0)) < _OLDEST_OPSET:
+        if (opset := self.model.opset_imports.get("", 0)) < _OLDEST_OPSET:
             raise YoloDeployError(
                 f"{path} has opset {opset}. Make it again with opset 12 or later."
             )
@@ -36,14 +38,17 @@ class ForeignFile:
             raise YoloDeployError(f"{path} is quantized. Export the float model, with --int8.")
         inputs = [value for value in graph.inputs if not value.is_initializer()]
         shape = inputs[0].shape if len(inputs) == 1 else None
-        if not (shape and len(shape) == 4 and shape[1] in (1, 3) and _is_float(inputs[0])):
+        if not (shape and len(shape) == 4 and _is_float(inputs[0])) or shape[3] in (1, 3):
+            found = " and ".join(f"{value.dtype} {value.shape}" for value in inputs)
             raise YoloDeployError(
-                f"{path} must have one input, of float images as [batch, 3, height, width]."
+                f"{path} must have one input, of float images as [batch, 3, height, width]. "
+                f"It has {found}."
             )
         batch, self.channels, self._height, self._width = (
             side if isinstance(side, int) and side > 0 else 0 for side in shape
         )
-        self._batch = batch or 1
+        self._batch, self.channels = batch or 1, self.channels or 3
+        families.require_color_or_gray(self.channels, path)
         # Ultralytics' description says "trained on" and the dataset, if there was one.
         about = metadata.get("description", "")
         was_trained = not about.startswith("Ultralytics") or "trained on" in about
@@ -51,7 +56,7 @@ class ForeignFile:
         """The class names, which are empty if the file has no real ones."""
         self.has_metadata = "names" in metadata
         """The exporters of Ultralytics, YOLOv5 and YOLOv9 write metadata, and the others do not."""
-        adopt.tidy(self._model)
+        adopt.tidy(self.model)
 
     def own_size(self, asked: tuple[int, int] | None) -> tuple[int, int]:
         """One that all of the file takes, its decode included."""
@@ -74,12 +79,12 @@ class ForeignFile:
         return width, height
 
     def at_size(self, width: int, height: int) -> ir.Model:
-        set_input_shape(model := self._model.clone(), (self._batch, self.channels, height, width))
+        set_input_shape(model := self.model.clone(), (self._batch, self.channels, height, width))
         return model
 
     def _literal(self, key: str) -> Any:
         """Ultralytics writes Python literals."""
-        if (text := self._model.metadata_props.get(key)) is None:
+        if (text := self.model.metadata_props.get(key)) is None:
             return None
         if len(text) > MAX_METADATA:
             raise YoloDeployError(

@@ -13,11 +13,14 @@ from torch import nn
 from yolo_deploy.errors import YoloDeployError, failure_in_user_code, suggestion
 from yolo_deploy.files import beside, existing_file
 from yolo_deploy.models.checkpoints import load_checkpoint
-from yolo_deploy.models.layouts import RawHeads
+from yolo_deploy.models.layouts import Conventions, RawHeads
+from yolo_deploy.models.running import first_convolution_input
 from yolo_deploy.progress import Reporter
 from yolo_deploy.sources.description import read_description
+from yolo_deploy.sources.input_scaling import measure_scaling
 from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.source import TorchSource
+from yolo_deploy.spec import ModelSpec
 
 
 def from_module(module: Any, options: SourceOptions, reporter: Reporter) -> TorchSource:
@@ -64,7 +67,25 @@ def _source(
     if options.weights:
         load_checkpoint(module, Path(options.weights), reporter)
     wrapped = RawHeads(module, spec, conventions)
+    _refuse_scaling_twice(module, spec, conventions)
     return TorchSource(lambda: wrapped, spec, (*files, *options.files))
+
+
+def _refuse_scaling_twice(module: nn.Module, spec: ModelSpec, conventions: Conventions) -> None:
+    """A module that normalizes its own input finds nothing if the description does so too."""
+    shape = (spec.channels, spec.height, spec.width)
+    # Two copies make the batch that the module is already known to take.
+    scaling = measure_scaling(lambda x: first_convolution_input(module, x.repeat(2, 0)), shape)
+    if not (white := scaling.white):
+        return
+    given_white = 255 * spec.pixel_scale / max(conventions.std, default=1)
+    is_centred_twice = any(conventions.mean) and scaling.mean > white / 4
+    if is_centred_twice or not 1 / 16 < given_white / white < 16:
+        raise YoloDeployError(
+            f"{spec.name} {scaling} before its first convolution, so it expects pixels from 0 to "
+            f"{white}, which its description does not give it. Set pixel_range: {white} there, "
+            "with no mean or std."
+        )
 
 
 def _function(path: Path, name: str) -> Any:

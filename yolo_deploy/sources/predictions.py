@@ -30,6 +30,17 @@ def with_anchors_of(rows: Array, heads: Sequence[Array], spec: ModelSpec) -> Mod
     return replace(spec, heads=tuple(measured))
 
 
+def best_score_is_among(values: Array, rows: Array, spec: ModelSpec) -> bool:
+    """Return whether the table's best score is among the values, whole or as its two factors."""
+    if spec.heads[0].kind == "distances":
+        factors = rows[:, 4:].max(1, keepdims=True)
+    else:
+        factors = np.column_stack([rows[:, 4], rows[:, 5:].max(1)])
+    best = factors[factors.prod(1).argmax()]
+    whole, *parts = (np.isclose(values, x, rtol=2e-4, atol=0).any() for x in (best.prod(), *best))
+    return bool(whole or all(parts))
+
+
 def decode_agrees(rows: Array, heads: Sequence[Array], spec: ModelSpec) -> bool:
     (boxes,), (scores,) = decode_every_box(heads, spec)
     kind = spec.heads[0].kind

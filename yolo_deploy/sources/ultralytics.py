@@ -35,6 +35,7 @@ def load_ultralytics(checkpoint: Any, path: Path, options: SourceOptions) -> Tor
             "`pip install ultralytics`, or give the ONNX file that it exports."
         ) from error
     model = revive(saved, _layer_class, path).float().eval().requires_grad_(False)
+    families.require_color_or_gray(_channels(model), path)
     arguments = checkpoint.get("train_args")
     arguments = arguments if isinstance(arguments, dict) else {}
     trained_at = arguments.get("imgsz")
@@ -133,5 +134,13 @@ def _describe(model: Any, path: Path, size: tuple[int, int]) -> ModelSpec:
         for s in strides
     )
     spec = families.ULTRALYTICS.describe(path.stem, size, detect.nc, heads)
-    is_gray = next(model.parameters()).shape[1] == 1
-    return replace(spec, color="gray") if is_gray else spec
+    return replace(spec, color="gray") if _channels(model) == 1 else spec
+
+
+def _channels(model: nn.Module) -> int:
+    """The model's YAML has the count, which a first layer such as Focus would hide."""
+    settings = getattr(model, "yaml", {})
+    first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
+    return int(
+        settings.get("channels") or settings.get("ch") or (first.in_channels if first else 3)
+    )

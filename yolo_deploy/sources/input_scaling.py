@@ -1,0 +1,72 @@
+"""Measure what a network does to its pixels before its first convolution.
+
+A network that normalizes its own input must not have it normalized for it as well. The scaling is
+measured on flat images, so it does not matter which operators or modules apply it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from yolo_deploy.graph.topology import Array
+
+# This is about the square root of 255, so it separates one range of pixels from the other.
+_MIDWAY = 16
+
+
+@dataclass(frozen=True)
+class InputScaling:
+    """The first convolution reads (pixel - mean) * gain. Both are the median over the channels."""
+
+    mean: float = 0
+    gain: float = 1
+    swaps_colors: bool = False
+    """The network reverses the order of the channels, as from BGR to RGB."""
+
+    @property
+    def changes_values(self) -> bool:
+        return self.mean != 0 or self.gain != 1
+
+    @property
+    def white(self) -> int | None:
+        """The value of a white pixel that this scaling was made for, or None if that is unclear."""
+        if self.mean > _MIDWAY or self.gain < 1 / _MIDWAY:
+            return 255
+        if 0 < self.mean < 1 or self.gain > _MIDWAY:
+            return 1
+        return None
+
+    def __str__(self) -> str:
+        if self.gain < 1:
+            factor = f"divides its input by {1 / self.gain:.3g}"
+        else:
+            factor = f"multiplies its input by {self.gain:.3g}"
+        if self.gain == 1:
+            return f"subtracts {self.mean:.3g} from its input"
+        return f"{factor} after subtracting {self.mean:.3g}" if self.mean else factor
+
+
+def measure_scaling(
+    first_input: Callable[[Array], Array | None], shape: tuple[int, int, int]
+) -> InputScaling:
+    """Measure the scaling of a network whose images have this shape, as channels, height and width.
+
+    `first_input` takes a batch of one image, and returns what the first convolution reads of it.
+    """
+    centres = []
+    for color in (np.zeros(shape[0]), *np.eye(shape[0])):
+        read = first_input(np.broadcast_to(color[:, None, None], (1, *shape)).astype(np.float32))
+        if read is None or read.ndim != 4:
+            return InputScaling()
+        centres.append(read[0, :, read.shape[2] // 2, read.shape[3] // 2].astype(float))
+    black, *primaries = centres
+    responses = np.abs(np.array(primaries) - black).T
+    # Channels that do not follow the pixels, such as added coordinates, say nothing about them.
+    follows = responses.sum(1) > 0
+    if not (follows.any() and np.isfinite(responses).all()):
+        return InputScaling()
+    responses, gains = responses[follows], responses[follows].sum(1)
+    mean, gain = float(np.median(-black[follows] / gains)), float(np.median(gains))
+    swaps_colors = responses[[0, -1]].argmax(1).tolist() == [2, 0]
+    return InputScaling(round(mean, 4), 1 if abs(gain - 1) < 1e-3 else gain, swaps_colors)
