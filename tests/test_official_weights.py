@@ -23,8 +23,18 @@ ZEROS = b"\0\0\0\0\2".ljust(SIZE, b"\0")
 def server(tmp_path, monkeypatch):
     folder, requests = tmp_path / "served", []
     folder.mkdir()
+    faults = []
+    monkeypatch.setattr(official, "_PAUSES", (0, 0, 0), raising=False)
 
     class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            """Each fault is a status. 200 promises the file and then breaks off."""
+            if not faults:
+                return super().do_GET()
+            self.send_response(faults.pop(0))
+            self.send_header("Content-Length", str(SIZE))
+            return self.end_headers()
+
         def log_message(self, *_):
             requests.append(self.path)
 
@@ -33,7 +43,9 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv("YOLO_DEPLOY_MIRROR", f"http://me:secret@127.0.0.1:{http.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         cache = tmp_path / ".cache/yolo-deploy/weights"
-        yield SimpleNamespace(folder=folder, requests=requests, cache=cache, http=http)
+        yield SimpleNamespace(
+            folder=folder, requests=requests, cache=cache, http=http, faults=faults
+        )
         http.shutdown()
 
 
@@ -70,6 +82,26 @@ def test_a_bad_download_is_not_kept(run, server, monkeypatch, content, checksum,
     assert message in result.err
     assert "secret" not in result.err
     assert not list(server.cache.iterdir())
+
+
+def test_a_download_that_fails_in_passing_is_tried_again(server):
+    (server.folder / "yolov3-tiny.weights").write_bytes(ZEROS)
+    server.faults += [503, 200]
+    assert load_darknet("yolov3-tiny").files[0].read_bytes() == ZEROS
+    assert len(server.requests) == 3
+
+
+def test_each_address_is_tried_in_turn(server, monkeypatch):
+    release = official.OFFICIAL["yolov3-tiny"]
+    assert "https://data.pjreddie.com/files/yolov3-tiny.weights" in release.urls
+    for place, content in (("page", b"<html>Moved</html>"), ("good", ZEROS)):
+        (server.folder / place).mkdir()
+        (server.folder / place / "yolov3-tiny.weights").write_bytes(content)
+    host = f"http://127.0.0.1:{server.http.server_port}"
+    urls = tuple(f"{host}/{place}/yolov3-tiny.weights" for place in ("gone", "page", "good"))
+    monkeypatch.setitem(official.OFFICIAL, "yolov3-tiny", release._replace(urls=urls))
+    monkeypatch.delenv("YOLO_DEPLOY_MIRROR")
+    assert load_darknet("yolov3-tiny").files[0].read_bytes() == ZEROS
 
 
 def test_offline_it_says_what_to_fetch_and_where_to_put_it(run, server):

@@ -44,15 +44,15 @@ class Detector(nn.Module):
 class Anchored(Detector):
     """YOLOv5 and YOLOv7."""
 
-    def __init__(self, decode=True, power=2):
-        super().__init__([2 * (5 + CLASSES)])
-        self.decode, self.power = decode, power
+    def __init__(self, decode=True, power=2, classes=CLASSES):
+        super().__init__([2 * (5 + classes)])
+        self.decode, self.power, self.classes = decode, power, classes
 
     def forward(self, x):
         tables = []
         for stride, grid, (raw,) in self.levels(x):
-            raw = raw.reshape(x.shape[0], -1, 2, 5 + CLASSES).transpose(1, 2)
-            centre, size, scores = raw.sigmoid().split([2, 2, 1 + CLASSES], 3)
+            raw = raw.reshape(x.shape[0], -1, 2, 5 + self.classes).transpose(1, 2)
+            centre, size, scores = raw.sigmoid().split([2, 2, 1 + self.classes], 3)
             size = (2 * size) ** self.power * torch.tensor(ANCHORS[stride])[:, None]
             decoded = torch.cat([(2 * centre - 0.5 + grid) * stride, size, scores], 3)
             tables.append(decoded.flatten(1, 2) if self.decode else raw)
@@ -100,9 +100,31 @@ class AnchorFree(Detector):
         return torch.cat([boxes, scores[..., None], (best % CLASSES)[..., None].float()], 2)
 
 
-def write_onnx(path, make, *, metadata=True, batch=1, opset=12, dynamic=False, **options):
+class Wrapped(nn.Module):
+    """A module with steps of a user's own before it and after it."""
+
+    def __init__(self, module, before=None, after=None):
+        super().__init__()
+        self.module, self.before, self.after = (
+            module,
+            before or nn.Identity(),
+            after or nn.Identity(),
+        )
+
+    def forward(self, x):
+        return self.after(self.module(self.before(x)))
+
+
+def write_onnx(path, make, *, metadata=True, batch=1, opset=12, dynamic=False, wrap=(), **options):
+    """Return the module. `wrap` has steps to put before and after it, in the file alone."""
     scale = 255 if make is Yolox else 1
     module = trained(make, size=(HEIGHT, WIDTH), scale=scale, **options)
+    exported = Wrapped(module, *wrap).eval() if wrap else module
+    save_onnx(path, exported, metadata, batch, opset, dynamic)
+    return module
+
+
+def save_onnx(path, module, metadata=True, batch=1, opset=12, dynamic=False):
     axes = {"input": {0: "batch", 2: "height", 3: "width"}} if dynamic else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -114,7 +136,6 @@ def write_onnx(path, make, *, metadata=True, batch=1, opset=12, dynamic=False, *
         facts = {"stride": 16, "names": NAMES} | (metadata if isinstance(metadata, dict) else {})
         onnx.helper.set_model_props(model, {key: str(value) for key, value in facts.items()})
         onnx.save(model, path)
-    return module
 
 
 # Each family's file, and the --family that it needs.

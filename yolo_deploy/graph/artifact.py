@@ -10,6 +10,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.graph import IR_VERSION
 from yolo_deploy.graph.cutting import cut_at
 from yolo_deploy.graph.fp16 import to_fp32
+from yolo_deploy.graph.other_tools import lasting_change, unshare_quantization_constants
 from yolo_deploy.graph.stored import (
     CPU_FORM_KEY,
     PRODUCER,
@@ -18,7 +19,7 @@ from yolo_deploy.graph.stored import (
     require_onnx_file,
     spec_in,
 )
-from yolo_deploy.spec import INPUT, THRESHOLD_INPUTS, ModelSpec
+from yolo_deploy.spec import THRESHOLD_INPUTS, ModelSpec
 
 
 def serialize(model: ir.Model) -> bytes:
@@ -68,28 +69,18 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
         raise YoloDeployError(
             f"{path} keeps its weights in another file. Give the file that `export` wrote."
         )
-    if change := _change_to_images(model):
+    if change := lasting_change(model, spec):
         raise YoloDeployError(
             f"another tool has {change} in {path}. Use the file that `export` wrote."
         )
+    unshare_quantization_constants(model)
     if spec.heads and not {value.name for value in model.graph.inputs} >= {*THRESHOLD_INPUTS}:
-        # onnxslim and onnxsim turn optional inputs into constants. The import is slow.
-        from yolo_deploy.graph.sparse_tail import append_sparse_tail
+        # onnxslim and onnxsim turn optional inputs into constants, so the tail is made again.
+        from yolo_deploy.graph.sparse_tail import append_sparse_tail  # This import is slow.
 
         remove_tail(model, spec)
         append_sparse_tail(model, spec)
     return model, spec
-
-
-def _change_to_images(model: ir.Model) -> str | None:
-    images = next(iter(model.graph.inputs), None)
-    if images is None or images.name != INPUT:
-        return f"renamed the input `{INPUT}`"
-    if images.dtype != ir.DataType.FLOAT:
-        return f"changed the type of the images to {images.dtype}"
-    if images.shape and isinstance(batch := images.shape[0], int) and batch > 0:
-        return f"fixed the size of the batch at {batch}"
-    return None
 
 
 def load_fp32_network(path: Path) -> tuple[ir.Model, ModelSpec]:

@@ -116,7 +116,8 @@ def spec_in(
         if (sides := shapes.get(name, ())[1:]) and math.prod(sides) not in (0, values):
             raise YoloDeployError(
                 f"{path} is described as {spec.width}x{spec.height} with {classes} labels, which "
-                f"its tensor {name} does not fit. Export it again, with --names or --size."
+                f"its tensor {name} does not fit, so another tool has changed it. Export its "
+                "source model again, with --names or --size."
             )
     return spec
 

@@ -37,7 +37,7 @@ def best_score_is_among(values: Array, rows: Array, spec: ModelSpec) -> bool:
     else:
         factors = np.column_stack([rows[:, 4], rows[:, 5:].max(1)])
     best = factors[factors.prod(1).argmax()]
-    whole, *parts = (np.isclose(values, x, rtol=2e-4, atol=0).any() for x in (best.prod(), *best))
+    whole, *parts = (np.isclose(values, x, rtol=1e-5, atol=0).any() for x in (best.prod(), *best))
     return bool(whole or all(parts))
 
 
