@@ -128,7 +128,7 @@ def test_a_module_fresh_from_training():
     module.last = module(torch.rand(1, 3, 64, 96))
     assert_same_boxes(in_torch(module, SPEC), expected)
     with pytest.raises(yd.YoloDeployError, match="TorchScript cannot be exported"):
-        in_torch(torch.jit.trace(trained(Yolo, tuple), torch.rand(1, 3, 64, 96)), SPEC)
+        in_torch(torch.jit.ScriptModule(), SPEC)
 
 
 def test_preprocessing_and_anchor_units():

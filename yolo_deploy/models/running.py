@@ -19,7 +19,7 @@ def run_heads(module: nn.Module, pixels: Array) -> list[Array]:
 
 def first_convolution_input(module: nn.Module, pixels: Array) -> Array | None:
     """Return what the first convolution reads, or None if the module calls no Conv2d."""
-    found = []
+    found: list[Array] = []
 
     def stop(_: Any, inputs: tuple[Tensor, ...]) -> None:
         found.extend(tensor.numpy() for tensor in inputs)
