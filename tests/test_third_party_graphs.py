@@ -133,8 +133,8 @@ def test_each_generation_of_yolox_gets_its_own_pixels(tmp_path, is_legacy):
 
 def test_a_file_that_onnx_runtime_converted_to_fp16(tmp_path):
     module = write_onnx(path := tmp_path / "m.onnx", AnchorFree)
-    model = convert_float_to_float16(onnx.load(path), keep_io_types=True)
-    assert model.graph.node[0].op_type == "Conv"  # The Cast that it reads comes later.
+    # The converter keeps some operators in FP32, such as an NMS, between Cast nodes.
+    model = convert_float_to_float16(onnx.load(path), keep_io_types=True, op_block_list=["Softmax"])
     onnx.save(model, path)
     assert_best_scores(path, table_of(module)[4:].max(0), 0.005)
 

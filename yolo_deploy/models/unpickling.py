@@ -19,6 +19,7 @@ import torch
 
 from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import existing_file, refuse_impostor
+from yolo_deploy.models.legacy_checkpoint import read_legacy_checkpoint
 
 
 class StandIn:
@@ -55,8 +56,7 @@ def _stand_ins(path: Path) -> Iterator[None]:
     theirs = rules.get_safe_globals()
     try:
         rules.clear_safe_globals()
-        # The format before PyTorch 1.6 cannot be scanned, so it may hold tensors and data alone.
-        names = rules.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+        names = rules.get_unsafe_globals_in_checkpoint(path)
         rules.add_safe_globals([(_stand_in(name), name) for name in names])
         yield
     finally:
@@ -73,6 +73,8 @@ def read_checkpoint(path: Path) -> Any:
             from safetensors.torch import load
 
             return load(path.read_bytes())
+        if not start.startswith(b"PK"):
+            return read_legacy_checkpoint(path)
         _check_sums(path)
         with _stand_ins(path), warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -37,7 +37,6 @@ from yolo_deploy.spec import MAX_ANCHORS, Head, ModelSpec, parse_size
 from yolo_deploy.text_files import read_labels
 
 _NMS_OPERATORS = {"NonMaxSuppression", "EfficientNMS_TRT"}
-_WITHOUT_SCORING = "Make the file again without the steps that follow its decode."
 
 
 class OnnxSource(Source):
@@ -182,8 +181,9 @@ def _prove(file: ForeignFile, fixed: ir.Model, levels: list[Level], spec: ModelS
         values = np.concatenate([[], *(results[name].ravel() for name in finals)])
         if not values.any() or best_score_is_among(values, rows, spec):
             return tried
-        is_one_class = kind == "yolov5" and len(spec.labels) == 1
-        remedy = "If it is a YOLOv7, give --family yolov7." if is_one_class else _WITHOUT_SCORING
+        remedy = "Make the file again without the steps that follow its decode."
+        if kind == "yolov5" and len(spec.labels) == 1:
+            remedy = "If it is a YOLOv7, give --family yolov7."
         raise YoloDeployError(
             f"the final scores of {file.path} are not those that its family's predictor gives. "
             f"{remedy}"
