@@ -14,6 +14,7 @@ from yolo_deploy.errors import YoloDeployError
 from yolo_deploy.files import PathLike, portable
 from yolo_deploy.models.layouts import Conventions
 from yolo_deploy.settings import Settings
+from yolo_deploy.sources.families import CERTAIN_LOGIT, FAMILIES, YOLOV5
 from yolo_deploy.sources.options import Description
 from yolo_deploy.spec import (
     MAX_ANCHORS,
@@ -73,10 +74,12 @@ def read_description(
     else:
         settings, folder = Settings(read_yaml(given), str(given)), Path(given).parent
     task = settings.choice("task", get_args(Task), "detect")
-    kind = _DECODES[settings.choice("decode", _DECODES, "yolov3")]
+    kind = _DECODES[decode := settings.choice("decode", _DECODES, "yolov3")]
     own_keys = _KEYS_OF_KIND.get(kind, ["anchor_unit"])
     settings.allow(_CLASSIFIER_KEYS if task == "classify" else _DETECTOR_KEYS + own_keys)
     spec = _input_spec(settings, name, task, _labels(settings, folder, names), size)
+    if names or settings.get("names") is not None:
+        spec = spec.with_names(spec.labels)
     mean, std = (tuple(settings.numbers(key, spec.channels)) for key in ("mean", "std"))
     if not all(std):
         raise settings.error("std", "must not be zero")
@@ -101,7 +104,9 @@ def read_description(
     )
     _check_anchor_order(spec, settings.source)
     plain_sizes = settings.choice("box_size", ("square-root", "plain"), "square-root") == "plain"
-    return spec, Conventions(mean, std, _order(settings, spec.heads[0]), plain_sizes)
+    is_untrained = len(spec.labels) == 1 and not FAMILIES.get(decode, YOLOV5).scores_one_class
+    order, class_logit = _order(settings, spec.heads[0]), CERTAIN_LOGIT if is_untrained else None
+    return spec, Conventions(mean, std, order, plain_sizes, class_logit)
 
 
 def _input_spec(
@@ -128,13 +133,18 @@ def _labels(settings: Settings, folder: Path, names: PathLike | None) -> tuple[s
         if "classes" not in settings:
             raise YoloDeployError(f"{settings.source} needs names: or classes:, or give --names.")
         return index_labels(settings.count("classes", MAX_CLASSES))
-    elif isinstance(written, list | tuple) and written and all(isinstance(n, str) for n in written):
-        labels = tuple(label.strip() for label in written)
+    elif isinstance(written, list | tuple) and written and all(map(_is_name, written)):
+        labels = tuple(str(label).strip() for label in written)
     else:
         raise settings.error("names", "must be a list of names, or the path of a file of them")
     if settings.count("classes", MAX_CLASSES, len(labels)) != len(labels):
         raise settings.error("classes", f"disagrees with the {len(labels)} names")
     return labels
+
+
+def _is_name(value: object) -> bool:
+    """A digit detector's names arrive as integers when they are written without quotes."""
+    return isinstance(value, str) or type(value) is int
 
 
 def _head(settings: Settings, kind: HeadKind, unit: str, spec: ModelSpec) -> Head:

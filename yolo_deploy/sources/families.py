@@ -1,5 +1,6 @@
 """The conventions of each family of modern detectors, as its makers' own predictor has them."""
 
+import re
 from dataclasses import dataclass, replace
 
 from yolo_deploy.errors import YoloDeployError, one_of
@@ -11,11 +12,15 @@ from yolo_deploy.spec import (
     HeadKind,
     ModelSpec,
     Thresholds,
+    index_labels,
     nearest_size,
 )
 
 USUAL_SIDE = 640
+CERTAIN_LOGIT = 12.0
+"""Its sigmoid is 0.99999, and it is no larger than a head's other logits, which suits INT8."""
 _PAD_GREY = 114
+_USUAL_TOP_K = 300
 
 
 @dataclass(frozen=True)
@@ -29,14 +34,17 @@ class Family:
     color: Color = "rgb"
     pixel_scale: float = 1 / 255
     fit: Fit = "rounded-letterbox"
+    scores_one_class: bool = True
+    """If not, a one-class model's class score was never trained, and objectness is the score."""
 
     def describe(
-        self, name: str, size: tuple[int, int], labels: tuple[str, ...], heads: tuple[Head, ...]
+        self, name: str, size: tuple[int, int], classes: int, heads: tuple[Head, ...]
     ) -> ModelSpec:
+        """Return the spec of a model of this family, with no class names yet."""
         return ModelSpec(
             name,
             *size,
-            labels,
+            index_labels(classes),
             heads,
             color=self.color,
             pixel_scale=self.pixel_scale,
@@ -52,11 +60,14 @@ ULTRALYTICS = Family("Ultralytics", "distances", 2, Thresholds(0.25, 0.7), Thres
 YOLOV5 = Family("YOLOv5", "yolov5", 1, Thresholds(0.25, 0.45), Thresholds(0.001, 0.6))
 FAMILIES = {
     "yolov5": YOLOV5,
-    "yolov7": replace(YOLOV5, title="YOLOv7", scoring_thresholds=Thresholds(0.001, 0.65)),
+    "yolov7": replace(
+        YOLOV5, title="YOLOv7", scoring_thresholds=Thresholds(0.001, 0.65), scores_one_class=False
+    ),
     "yolox": Family(
         "YOLOX", "yolox", 3, Thresholds(0.3, 0.45, True), Thresholds(0.01, 0.65), "bgr", 1, "corner"
     ),
     **dict.fromkeys(("ultralytics", "yolov8", "yolov10", "yolo11", "yolo26"), ULTRALYTICS),
+    "yolov9": replace(ULTRALYTICS, title="YOLOv9", thresholds=Thresholds(0.25, 0.45)),
 }
 
 _OTHER_TASKS = {
@@ -73,15 +84,27 @@ def family_named(name: str) -> Family:
     return FAMILIES[name.lower()]
 
 
-def without_nms(spec: ModelSpec, boxes: int) -> ModelSpec:
-    """YOLOv10's and YOLO26's one-to-one heads keep the best scores, and no IoU exceeds 1."""
+def without_nms(spec: ModelSpec, top_k: int) -> ModelSpec:
+    """YOLOv10's and YOLO26's one-to-one heads keep the best scores, and no IoU exceeds 1.
+
+    A limit that the user chose is kept. The exporter's default would cut crowded scenes short.
+    """
+    if top_k != _USUAL_TOP_K:
+        spec = replace(spec, max_detections=min(top_k, MAX_DETECTIONS))
     return replace(
         spec,
         best_class=False,
-        max_detections=min(boxes, MAX_DETECTIONS),
         thresholds=replace(spec.thresholds, iou=1.0),
         scoring_thresholds=replace(spec.scoring_thresholds, iou=1.0),
     )
+
+
+def require_color_or_gray(channels: int, model: object) -> None:
+    if channels not in (1, 3):
+        raise YoloDeployError(
+            f"{model} takes images of {channels} channels, as a multispectral model does. "
+            "yolo-deploy runs only models for color images (3 channels) or gray ones (1)."
+        )
 
 
 def require_detection(task: str, model: object) -> None:
@@ -109,8 +132,16 @@ def require_multiple(width: int, height: int, stride: int, model: object) -> Non
         )
 
 
-def labels_from(names: object) -> tuple[str, ...]:
-    """Ultralytics keeps them as a list, or as a dictionary by index."""
-    if isinstance(names, dict):
-        names = [names.get(index, names.get(str(index), index)) for index in range(len(names))]
-    return tuple(map(str, names)) if isinstance(names, list | tuple) else ()
+def class_names(stored: object, was_trained: bool) -> tuple[str, ...]:
+    """Return the class names that a file stores as a list or as a dictionary by index.
+
+    The result is empty if the exporter made the names up. Ultralytics writes class0 or class_0 when
+    it has none, and numbers the classes of a model that has not yet seen a dataset. In a trained
+    model, plain numbers came from the dataset, as a digit detector's do.
+    """
+    if isinstance(stored, dict):
+        stored = [stored.get(index, stored.get(str(index), index)) for index in range(len(stored))]
+    names = tuple(map(str, stored)) if isinstance(stored, list | tuple) else ()
+    prefix = "class_?" if was_trained else "(class_?)?"
+    is_made_up = all(re.fullmatch(f"{prefix}{index}", name) for index, name in enumerate(names))
+    return () if is_made_up else names

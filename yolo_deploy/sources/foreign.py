@@ -24,10 +24,16 @@ from yolo_deploy.runtime.probing import Probe, layer_probe
 from yolo_deploy.sources import families
 from yolo_deploy.sources.families import Family
 from yolo_deploy.sources.foreign_file import ForeignFile
+from yolo_deploy.sources.foreign_input import with_own_input
 from yolo_deploy.sources.options import SourceOptions
-from yolo_deploy.sources.predictions import as_rows, decode_agrees, with_anchors_of
+from yolo_deploy.sources.predictions import (
+    as_rows,
+    best_score_is_among,
+    decode_agrees,
+    with_anchors_of,
+)
 from yolo_deploy.sources.source import Source
-from yolo_deploy.spec import MAX_ANCHORS, Head, ModelSpec, index_labels, parse_size
+from yolo_deploy.spec import MAX_ANCHORS, Head, ModelSpec, parse_size
 from yolo_deploy.text_files import read_labels
 
 _NMS_OPERATORS = {"NonMaxSuppression", "EfficientNMS_TRT"}
@@ -63,16 +69,26 @@ def load_foreign(path: Path, options: SourceOptions, reporter: Reporter) -> Onnx
     file, size = ForeignFile(path), parse_size(options.size) if options.size else None
     own_size = file.own_size(size)
     simplify(fixed := file.at_size(*own_size))
+    if adopt.keep_main_branch(fixed):
+        reporter.note(f"{path} has auxiliary branches, as YOLOv9 has. Only its main one is kept.")
+        named = named or families.FAMILIES["yolov9"]
     levels = adopt.find_levels(fixed)
     family = _identify(file, fixed, levels, named)
-    spec = _prove(file, fixed, levels, _describe(file, fixed, levels, family, own_size))
+    spec = with_own_input(file, fixed, _describe(file, fixed, levels, family, own_size), reporter)
+    if len(spec.labels) == 1 and not family.scores_one_class:
+        # With each anchor's class made certain, the usual product is the objectness alone.
+        width = spec.heads[0].values(1)
+        for tensor in tensors_of(levels):
+            classes = slice(width - 1, None, width)
+            adopt.set_channels([fixed, file.model], tensor, classes, families.CERTAIN_LOGIT)
+    spec = _prove(file, fixed, levels, spec)
     operators = {node.op_type for node in fixed.graph}
     if operators & _NMS_OPERATORS:
         reporter.note(f"The NMS in {path} gives way to ours, whose thresholds can be changed.")
     elif "TopK" in operators:
         spec = _prove_nms_free(file, fixed, levels, spec)
     if options.names:
-        spec = replace(spec, labels=read_labels(options.names, len(spec.labels), path))
+        spec = spec.with_names(read_labels(options.names, len(spec.labels), path))
     spec = families.at_size(spec, *(size or own_size))
     source = OnnxSource(file, levels, spec, (path, *options.files))
     if size not in (None, own_size) and not _takes_its_size(source):
@@ -87,13 +103,12 @@ def load_foreign(path: Path, options: SourceOptions, reporter: Reporter) -> Onnx
 def _identify(
     file: ForeignFile, fixed: ir.Model, levels: Sequence[Level], named: Family | None
 ) -> Family:
-    ranks = [len(output.shape or ()) for output in fixed.graph.outputs]
-    if ranks[:2] == [3, 4]:  # The second output holds the masks' prototypes.
+    if adopt.has_mask_prototypes(fixed):
         families.require_detection("segment", file.path)
     branches = {len(level.channels) for level in levels}
-    if branches == {3} and file.labels and named is not families.FAMILIES["yolox"]:
+    if branches == {3} and file.has_metadata and named is not families.FAMILIES["yolox"]:
         extra = levels[0].channels[-1]
-        is_pose = extra > 1 and levels[0].channels[1] == len(file.labels)
+        is_pose = extra > 1 and len(file.labels) in (0, levels[0].channels[1])
         families.require_detection("pose" if is_pose else "obb", file.path)
     fitting = [name for name, known in families.FAMILIES.items() if branches == {known.branches}]
     if not fitting:
@@ -102,7 +117,7 @@ def _identify(
         raise YoloDeployError(
             f"{file.path} has no {named.title} heads. They look like --family {fitting[0]}."
         )
-    if not (named or file.labels):
+    if not (named or file.has_metadata):
         raise YoloDeployError(
             f"{file.path} does not say what it is, and families differ in their preprocessing. "
             f"Give --family: its heads look like those of {one_of(fitting[:2])}."
@@ -135,15 +150,15 @@ def _describe(
             f"{file.path} names {len(file.labels)} classes, but its heads have {classes}. It is "
             "not a plain detector, or its metadata belongs to another model."
         )
-    labels = file.labels or index_labels(classes)
     heads = tuple(
         Head("yolov5", *grid, ((1.0, 1.0),) * anchors, scale_xy=2.0)
         if family.kind == "yolov5"
         else Head(family.kind, *grid, ((size[0] / grid[0], size[1] / grid[1]),), bins=bins)
         for grid, _, _ in levels
     )
-    spec = family.describe(file.path.stem, size, labels, heads)
-    if {sum(level.channels) for level in levels} != {anchors * heads[0].values(len(labels))}:
+    spec = family.describe(file.path.stem, size, classes, heads)
+    spec = spec.with_names(file.labels) if file.labels else spec
+    if {sum(level.channels) for level in levels} != {anchors * heads[0].values(classes)}:
         raise _unknown(file.path)
     return replace(spec, color="gray") if file.channels == 1 else spec
 
@@ -153,14 +168,35 @@ def _prove(file: ForeignFile, fixed: ir.Model, levels: list[Level], spec: ModelS
     kind = spec.heads[0].kind
     columns = len(spec.labels) + (4 if kind == "distances" else 5)
     tables = adopt.find_tables(fixed, spec.slots, columns)
-    results = Probe(fixed, [*tensors_of(levels), *tables])(probe_input(spec, 1))
+    finals = _final_scores(fixed)
+    names = dict.fromkeys([*tensors_of(levels), *tables, *finals])
+    results = Probe(fixed, [*names])(probe_input(spec, 1))
     heads = _joined(results, levels)
     for table in tables:
         rows = as_rows(results[table], spec)
         tried = with_anchors_of(rows, heads, spec) if kind == "yolov5" else spec
-        if decode_agrees(rows, heads, tried):
+        if not decode_agrees(rows, heads, tried):
+            continue
+        # What follows the table may score its boxes in another way than the family's predictor.
+        values = np.concatenate([[], *(results[name].ravel() for name in finals)])
+        if not values.any() or best_score_is_among(values, rows, spec):
             return tried
+        remedy = "Make the file again without the steps that follow its decode."
+        if kind == "yolov5" and len(spec.labels) == 1:
+            remedy = "If it is a YOLOv7, give --family yolov7."
+        raise YoloDeployError(
+            f"the final scores of {file.path} are not those that its family's predictor gives. "
+            f"{remedy}"
+        )
     raise _unknown(file.path)
+
+
+def _final_scores(fixed: ir.Model) -> list[str]:
+    """Return the tensors that hold the file's last word on scores: its NMS's input, or outputs."""
+    for node in fixed.graph:
+        if node.op_type in _NMS_OPERATORS:
+            return [name_of(node.inputs[1])]
+    return [name_of(output) for output in fixed.graph.outputs if output.dtype == ir.DataType.FLOAT]
 
 
 def _prove_nms_free(
