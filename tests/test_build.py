@@ -158,17 +158,27 @@ def test_plugins_made_from_their_stored_fields_launch_the_kernels(tensorrt, monk
     monkeypatch.setattr(plugins, "current_device", lambda: device)
     for name, settings, types, inputs in (
         (plugins.DECODE, decode, [trt.float16, trt.float32, trt.float32], [10, 20, 30]),
-        (plugins.NMS, nms, [trt.int32], [1, 2, 3, 4, 5, 6]),
+        (plugins.NMS, nms, [trt.int32, trt.float32], [1, 2, 3, 4, 5, 6]),
     ):
         original = creators[name].plugin(settings)
         stored = original.get_fields_to_serialize()
         plugin = creators[name].create_plugin(name, stored, trt.TensorRTPhase.RUNTIME)
-        tensors = [SimpleNamespace(type=dtype, dims=[2]) for dtype in types]
+        tensors = [SimpleNamespace(type=dtype, dims=[2, 5000]) for dtype in types]
         plugin.attach_to_context(None).enqueue(tensors, [], inputs, [7, 8, 9, 11], 40, 0)
     direct, heads = partial(launch, expected), [(10, True), (20, False)]
     kernels.enqueue_decode(direct, decode, 2, heads, 30, 40, [7, 8, 9, 11])
-    kernels.enqueue_nms(direct, nms, 2, [1, 2, 3, 4, 5, 6], [7, 8, 9, 11])
+    kernels.enqueue_nms(direct, nms, 2, 5000, [1, 2, 3, 4, 5, 6], [7, 8, 9, 11])
     assert launched == expected != []
+
+
+def test_an_engine_that_stores_no_number_of_candidates_has_4096(tensorrt):
+    """Engines of the first release have every other field."""
+    settings = asdict(kernels.DecodeSettings.of(make_spec()))
+    _, made = fields.to_fields(tensorrt.api, kernels.DecodeSettings, settings)
+    stored = tensorrt.api.PluginFieldCollection([f for f in made if f.name != "candidates"])
+    creator = plugins.register_with(tensorrt)[plugins.DECODE]
+    plugin = creator.create_plugin(plugins.DECODE, stored, tensorrt.api.TensorRTPhase.RUNTIME)
+    assert (settings["candidates"], plugin.rows()) == ([16_000], 4096)
 
 
 def test_fields_are_also_read_by_address_as_old_bindings_need(tensorrt, monkeypatch):

@@ -165,11 +165,9 @@ print([name for name in sys.modules if "telemetry" in name.lower() or ".ovc" in 
 
 
 def test_a_network_takes_the_shape_of_the_frames(run):
-    assert (
-        run("export", CHECKPOINT, "--frame", "1920x1080").out == "yolov4-micro-192x112-fp32.onnx\n"
-    )
+    assert run("export", CHECKPOINT, "--frame", "1920x1080").out == "shapes-192x112-fp32.onnx\n"
     tall = run("export", CHECKPOINT, "--frame", "480x640", "--size", 256)
-    assert tall.out == "yolov4-micro-192x256-fp32.onnx\n"
+    assert tall.out == "shapes-192x256-fp32.onnx\n"
     assert "such as 1920x1080" in run("export", CHECKPOINT, "--frame", "0x9").err
 
 

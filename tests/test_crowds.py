@@ -14,10 +14,14 @@ from tests.support import reference, tails
 from tests.support.boxes import assert_same_boxes, table_rows
 from tests.support.heads import blank_head, make_spec, planes, random_heads
 from tests.support.marks import on_gpu
+from tests.support.stored import STORED
 from yolo_deploy.gpu.device import open_device
 from yolo_deploy.gpu.stream import Stream
 from yolo_deploy.graph import sparse_nms
+from yolo_deploy.graph.artifact import serialize
 from yolo_deploy.graph.building import FLOAT, INT32, extend, heads_alone
+from yolo_deploy.graph.sparse_tail import tail_alone
+from yolo_deploy.runtime.openvino import openvino
 from yolo_deploy.runtime.sessions import open_session
 from yolo_deploy.spec import MORE_CANDIDATES, Head, Thresholds
 
@@ -123,6 +127,31 @@ def test_a_gpu_holds_1000_boxes_unless_it_is_asked_for_more(finder, backend):
         found = detector(IMAGE)
     np.testing.assert_array_equal(by_position(found.xyxy), CORNERS)
     assert not found.truncated
+
+
+def test_an_engine_takes_its_rows_from_build(finder, run, tensorrt):
+    run("build", finder(), "--max-det", 2500, "--no-check", "--save-onnx", "graph.onnx")
+    graph = pytest.importorskip("onnx").load("graph.onnx").graph
+    assert graph.output[1].type.tensor_type.shape.dim[1].dim_value == 2500
+
+
+def test_a_checkpoint_of_the_first_release_exports_with_no_limit(tmp_path):
+    with yd.Detector(yd.export(STORED / "best-1.pt", output=tmp_path / "m.onnx")) as detector:
+        assert detector.spec.most_boxes == 65_536
+
+
+@pytest.mark.parametrize("cells", [60, 900])
+def test_nms_is_exact_in_stock_openvino(cells):
+    """In a chain of boxes that each overlap the next alone, every second one survives."""
+    spec = make_spec(
+        classes=1, size=(8 * cells, 8), heads=(Head("yolo", cells, 1, ((24.0, 8.0),)),)
+    )
+    planes(head := blank_head(spec), spec)[0, 0, 4:, 0] = np.linspace(4, 1, cells)
+    core = openvino().Core()
+    network = core.read_model(serialize(tail_alone(spec)))
+    network.reshape([-1, *head.shape[1:]])
+    (found,) = table_rows(core.compile_model(network, "CPU")(head).to_tuple())
+    assert found[:, 0].round().tolist() == list(range(-8, 8 * cells - 8, 16))
 
 
 def objects_seen_by_many_anchors(side, anchors, **changes):

@@ -23,6 +23,11 @@ def test_two_runs_export_to_two_files(run):
     assert written == ["run1-best-96x64-fp32.onnx", "run2-best-96x64-fp32.onnx"]
 
 
+def test_two_runs_build_to_two_engines(run, small, tensorrt):
+    written = [run("build", copied(small(), f"run{n}/best.onnx"), "--no-check").out for n in (1, 2)]
+    assert written == ["run1-best.engine\n", "run2-best.engine\n"]
+
+
 def test_a_checkpoint_is_named_after_its_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {
@@ -41,7 +46,12 @@ def test_a_checkpoint_is_named_after_its_run(tmp_path, monkeypatch):
 def test_separate_weights_name_the_run_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cfg = write_model(tmp_path, small_cfg())
-    for file, name in (("a/backup/v4_last.weights", "a-v4_last"), ("a/cats.weights", "small")):
+    for file, name in (
+        ("a/backup/v4_last.weights", "a-v4_last"),
+        ("a/cats.weights", "small-cats"),
+        ("a/small_2000.weights", "small_2000"),
+        ("a/small.weights", "small"),
+    ):
         assert load_source(cfg, SourceOptions(copied("small.weights", file))).spec.name == name
     torch.save(Yolo().state_dict(), "last.pt")
     options = SourceOptions(copied("last.pt", "b/last.pt"), spec=SPEC)

@@ -80,7 +80,7 @@ def test_each_kind_of_head_learns_a_few_images_and_keeps_them_in_export(kind, tr
     result = train("--data", repeated(blocks["coco"], 80), "--epochs", 2, *BY_HEART)
     assert result.out == f"{Path('run/best.pt')}\n"
     exported = run("export", "run/best.pt").out.strip()
-    assert exported == "small-96x64-fp32.onnx"
+    assert exported == "run-best-96x64-fp32.onnx"
     scores = score(detector := yd.Detector(exported), load_dataset(blocks["coco"]))
     assert detector.labels == tuple(COLOURS)
     assert scores.overall["ap50"] > 95

@@ -16,6 +16,7 @@ from yolo_deploy.graph.artifact import load_artifact, remove_tail, serialize
 from yolo_deploy.graph.fp16 import fp32_output, to_fp16
 from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.runtime.self_check import check_engine
+from yolo_deploy.sources.naming import name_from_run
 from yolo_deploy.sources.source import ArtifactSource
 from yolo_deploy.spec import ModelSpec
 from yolo_deploy.verification.export_check import ExportCheck
@@ -33,7 +34,7 @@ def build_file(
     reporter: Reporter,
     device: Device | None = None,
 ) -> tuple[Path, Plan]:
-    path = output_file(output or f"{onnx.stem}.engine", [onnx])
+    path = output_file(output or f"{name_from_run(onnx) or onnx.stem}.engine", [onnx])
     if path.suffix.lower() not in ENGINE_SUFFIXES:
         raise YoloDeployError(
             f"build writes an engine, so {path} must end in {' or '.join(ENGINE_SUFFIXES)}."
@@ -45,7 +46,8 @@ def build_file(
         )
     model, spec = load_artifact(onnx)
     thresholds = spec.thresholds.override(options.confidence, options.iou, options.agnostic)
-    spec, device = replace(spec, thresholds=thresholds), device or first_device()
+    spec = replace(spec, thresholds=thresholds, max_detections=options.max_det or spec.rows)
+    device = device or first_device()
     if options.fp16 and spec.precision == "fp32":
         spec = _convert_to_fp16(model, spec, onnx, reporter)
     description = swap_tail(model, spec, options.plugins, options.thresholds_are_fixed)

@@ -23,7 +23,7 @@ from yolo_deploy.quantization.quantize import quantize
 from yolo_deploy.quantization.request import Int8Request, int8_request
 from yolo_deploy.sources import Source, SourceOptions, load_for_frames
 from yolo_deploy.sources.options import Description
-from yolo_deploy.spec import ModelSpec, Precision, Size
+from yolo_deploy.spec import ModelSpec, Precision, Size, check_max_det
 from yolo_deploy.verification.export_check import ExportCheck
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def export(
     size: Size | None = None,
     frame: Size | None = None,
     family: str | None = None,
+    max_det: int | None = None,
     precision: Precision = "fp32",
     calib: PathLike | None = None,
     max_ap_drop: float | None = None,
@@ -48,12 +49,14 @@ def export(
 
     `model` is a cfg, a built-in name, an ONNX or .pt file, "FILE.py:FUNCTION" or an nn.Module. The
     last two need `spec`: a dictionary or a YAML file that describes the heads, or a ModelSpec.
+    `max_det` limits the boxes of one image, and gives the outputs a fixed shape.
     """
+    check_max_det(max_det)
     int8, reporter = int8_request(precision == "int8", calib, max_ap_drop), LogReporter()
     source = load_for_frames(
         model, SourceOptions(weights, names, size, spec, family), frame, reporter
     )
-    return export_model(source, precision, output, int8, reporter)
+    return export_model(source, precision, output, int8, reporter, max_det)
 
 
 def export_model(
@@ -62,8 +65,12 @@ def export_model(
     output: PathLike | None,
     int8: Int8Request | None,
     reporter: Reporter,
+    max_det: int | None = None,
 ) -> Path:
-    spec = replace(source.spec, precision=precision)
+    if max_det and not source.spec.heads:
+        raise YoloDeployError(f"{source.spec.name} is a classifier, so it has no boxes to limit.")
+    limit = max_det or source.spec.max_detections
+    spec = replace(source.spec, precision=precision, max_detections=limit)
     path = output_file(output or f"{artifact_name(spec)}.onnx", source.files)
     if path.suffix.lower() != ".onnx":
         raise YoloDeployError(f"export writes an ONNX file, so {path} must end in .onnx.")

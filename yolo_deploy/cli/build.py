@@ -42,6 +42,7 @@ def build(
     confidence: options.Confidence = None,
     iou: options.Iou = None,
     agnostic: options.Agnostic = None,
+    max_det: options.MaxDet = None,
     check: Annotated[
         bool, Option(help="Where there is a GPU, compare the engine with the file on the CPU.")
     ] = True,
@@ -70,6 +71,7 @@ def build(
         confidence=confidence,
         iou=iou,
         agnostic=agnostic,
+        max_det=max_det,
         fp16=fp16,
         save_onnx=save_onnx,
         check=check,

@@ -27,6 +27,7 @@ def export(
     ] = None,
     spec: options.Spec = None,
     family: options.Family = None,
+    max_det: options.MaxDet = None,
     fp16: Annotated[bool, Option("--fp16", help="Store and run the network in FP16.")] = False,
     int8: Annotated[bool, Option("--int8", help="Quantize it, within an AP budget.")] = False,
     calib: options.Calib = None,
@@ -48,7 +49,7 @@ def export(
     with results_only():
         given = SourceOptions(weights, names, size, spec, family)
         source = load_for_frames(model, given, frame, reporter)
-        path = export_model(source, precision, output, request, reporter)
+        path = export_model(source, precision, output, request, reporter, max_det)
     print(path)
     made = source.spec
     classes = "1 class" if len(made.labels) == 1 else f"{len(made.labels)} classes"

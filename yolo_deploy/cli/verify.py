@@ -41,7 +41,7 @@ def verify(
     from yolo_deploy.verification.stages import open_stages
     from yolo_deploy.verification.verify import verify as compare
 
-    paths = find_images(sources)
+    paths = find_images(sources, reporter=output)
     with output.results_only():
         given = SourceOptions(weights, names, size, spec, family)
         stages = open_stages((first, second), given, backend, device, output)

@@ -19,7 +19,7 @@ from yolo_deploy.files import PathLike
 from yolo_deploy.gpu.device import Device
 from yolo_deploy.graph.artifact import serialize
 from yolo_deploy.graph.fp16 import to_fp32
-from yolo_deploy.spec import ModelSpec, check_batch
+from yolo_deploy.spec import ModelSpec, check_batch, check_max_det
 
 _RTX_PORTABLE = (80, 86, 89, 120, 121)  # The SM versions that RTX builds for by default.
 
@@ -37,12 +37,14 @@ class BuildOptions:
     confidence: float | None = None
     iou: float | None = None
     agnostic: bool | None = None
+    max_det: int | None = None
     fp16: bool = False
     save_onnx: PathLike | None = None
     check: bool = True
 
     def __post_init__(self) -> None:
         check_batch(self.batch)
+        check_max_det(self.max_det)
         if self.opt_batch is not None and not 1 <= self.opt_batch <= self.batch:
             raise YoloDeployError(f"--opt-batch must be between 1 and --batch ({self.batch}).")
         if self.workspace is not None and not 1 <= self.workspace <= 1 << 20:

@@ -42,9 +42,10 @@ def fp32_output(model: ir.Model) -> None:
 def to_fp32(model: ir.Model) -> None:
     """FP32 arithmetic on the rounded weights, which is how a CPU runs an FP16 file fastest."""
     images = model.graph.inputs[0]
-    for cast in [node for node in images.consumers() if node.op_type == "Cast"]:
-        cast.outputs[0].replace_all_uses_with(images)
-        model.graph.remove(cast, safe=True)
+    for node in images.consumers():
+        if node.op_type == "Cast" and node.attributes.get_int("to") in (FLOAT, HALF):
+            node.outputs[0].replace_all_uses_with(images)
+            model.graph.remove(node, safe=True)
     images.type = ir.TensorType(FLOAT)
     _retype(model.graph, HALF, FLOAT)
 

@@ -58,7 +58,7 @@ class EngineKit:
         inputs = [Tensor(INPUT, "FP32", (spec.channels, spec.height, spec.width))]
         if not fixed_thresholds:
             inputs += [Tensor(name, "FP32", (1,)) for name in THRESHOLD_INPUTS]
-        outputs = detection_tensors(spec.max_detections)
+        outputs = detection_tensors(spec.rows)
         # Nothing here reads this output. It stays so that an engine from `build` fits as well.
         if not description.spec.labels:
             outputs.append(Tensor(LABELS_OUTPUT, "INT32", pack_labels(spec.labels).shape))

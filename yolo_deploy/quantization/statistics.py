@@ -99,9 +99,8 @@ def distributions(
 def _random_patches(conv: ir.Node, rows: Array, means: Array, random: np.random.Generator) -> Array:
     """[group, tap, patch], less the mean."""
     _, height, width = topology.sides_of(conv.inputs[0])
-    dy, dx = (
-        offsets.reshape(-1, 1) for offsets in np.indices(topology.sides_of(conv.inputs[1])[1:])
-    )
+    taps = np.indices(topology.sides_of(conv.inputs[1])[1:]).reshape(2, -1, 1)
+    dy, dx = taps * np.reshape(conv.attributes.get_ints("dilations", (1, 1)), (2, 1, 1))
     y, x = np.divmod(random.permutation(height * width)[:PATCHES], width)
     positions = np.minimum(y + dy, height - 1) * width + np.minimum(x + dx, width - 1)
     patches: Array = rows.take(positions, axis=1) - means.astype(np.float32)[:, None, None]

@@ -13,9 +13,10 @@ from yolo_deploy.runtime.self_check import check_engine
 from yolo_deploy.runtime.tensorrt import TensorRtEngine
 
 
-def cached_engine(onnx: Path, batch: int, device: Device) -> TensorRtEngine:
+def cached_engine(onnx: Path, batch: int, device: Device, max_det: int | None) -> TensorRtEngine:
     """A new engine is checked against the CPU first, and is not kept if it disagrees."""
     model, spec = load_artifact(onnx)
+    spec = spec.with_room_for(max_det)
     description = swap_tail(model, spec, use_plugins=True, fixed_thresholds=False)
     # The key is what TensorRT is given, so an upgrade that leaves that alone costs no build.
     settings = (description, batch, builder.choose_library(None, device).name, device.name)

@@ -44,10 +44,10 @@ def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
 class OnnxCuda(RawHeadPipeline):
     name = "onnxruntime"
 
-    def __init__(self, path: Path, stream: Stream, batch: int) -> None:
+    def __init__(self, path: Path, stream: Stream, batch: int, max_det: int | None = None) -> None:
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
         model, spec = load_artifact(path)
-        super().__init__(stream, spec, batch)
+        super().__init__(stream, spec.with_room_for(max_det), batch)
         remove_tail(model, spec)
         tune_for_gpu(model, spec)
         self._type = np.dtype(np.float16 if self.heads_are_half else np.float32)

@@ -69,7 +69,7 @@ def open_backend(
     if backend == "openvino":
         from yolo_deploy.runtime.openvino import OpenVinoCpu
 
-        return OpenVinoCpu(path, batch or 1, threads)
+        return OpenVinoCpu(path, batch or 1, threads, max_det)
     if gpu is None:
         return OnnxCpu(path, batch or 1, threads, max_det)
 
@@ -79,9 +79,9 @@ def open_backend(
     from yolo_deploy.runtime.tensorrt import TensorRtEngine
 
     if backend == "onnxruntime":
-        return OnnxCuda(path, Stream(gpu), batch or 1)
+        return OnnxCuda(path, Stream(gpu), batch or 1, max_det)
     if plan is None:
-        return cached_engine(path, batch or 1, gpu)
+        return cached_engine(path, batch or 1, gpu, max_det)
     return TensorRtEngine(plan, path, Stream(gpu), batch, trust_engine)
 
 

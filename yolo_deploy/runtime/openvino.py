@@ -10,6 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from yolo_deploy.cache import cached
+from yolo_deploy.cores import default_threads
 from yolo_deploy.errors import WrongResultError, YoloDeployError
 from yolo_deploy.extras import require
 from yolo_deploy.graph.artifact import load_fp32_network, serialize
@@ -52,10 +53,13 @@ class OpenVinoCpu(Backend):
 
     name, device = "openvino", "cpu"
 
-    def __init__(self, path: Path, batch: int, threads: int | None = None) -> None:
+    def __init__(
+        self, path: Path, batch: int, threads: int | None = None, max_det: int | None = None
+    ) -> None:
         self._library = f"OpenVINO {openvino().__version__.partition('-')[0]}"
         self._path, self.batch, self._threads = path, batch, threads
-        model, self.spec = load_fp32_network(path)
+        model, spec = load_fp32_network(path)
+        self.spec = spec.with_room_for(max_det)
         self._takes_bytes = fits_in_bytes(self.spec)
         self._tail = CpuTail(self.spec) if self.spec.heads else None
         self._start(model, exact=self.spec.precision == "fp32")
@@ -148,7 +152,7 @@ class _Network:
     ) -> None:
         settings: dict[str, object] = {
             "NUM_STREAMS": streams,
-            "INFERENCE_NUM_THREADS": threads or 0,
+            "INFERENCE_NUM_THREADS": threads or default_threads(),
         }
         # Pinning would put every open model, and every process, on the same first cores.
         settings["ENABLE_CPU_PINNING"] = False

@@ -77,10 +77,15 @@ def require_cpu_results(backend: Backend, onnx: Path, images: Sequence[Image]) -
     wrong, things = [*filter(None, faults)], "boxes" if spec.heads else "classifications"
     allowed = int((1 - tolerance.share) * len(faults)) + tolerance.near_ties if spec.heads else 0
     if len(wrong) > min(allowed, len(faults) // 2):
+        advice = (
+            "`yolo-deploy build --no-check` writes an engine anyway, in which `yolo-deploy verify`"
+            if backend.name == "tensorrt"
+            else f"`yolo-deploy verify --backend {backend.name}`"
+        )
         raise WrongResultError(
-            f"{backend.version} on {backend.gpu} disagrees with {onnx} on the CPU, in "
-            f"{len(wrong)} of {len(faults)} {things}: {wrong[0]}. `yolo-deploy build --no-check` "
-            "writes an engine anyway, in which `yolo-deploy verify` can find the layer at fault."
+            f"{backend.version} on {backend.gpu or 'the CPU'} disagrees with {onnx} on the CPU, in "
+            f"{len(wrong)} of {len(faults)} {things}: {wrong[0]}. {advice} can find the layer at "
+            "fault."
         )
     if not faults:
         return (

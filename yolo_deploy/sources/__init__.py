@@ -14,7 +14,7 @@ from yolo_deploy.errors import YoloDeployError, suggestion
 from yolo_deploy.extras import require
 from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.sources.foreign import load_foreign
-from yolo_deploy.sources.naming import name_from_run
+from yolo_deploy.sources.naming import name_from_run, name_with_weights
 from yolo_deploy.sources.options import SourceOptions
 from yolo_deploy.sources.source import Source, TorchSource
 from yolo_deploy.spec import ModelSpec, Size, parse_size
@@ -61,7 +61,10 @@ def load_source(
     source = _load(model, options, reporter or LogReporter())
     # Every run calls its result best.pt or the like, and their exports must not share a file name.
     names = (name_from_run(file) for file in (options.weights, *source.files[:1]) if file)
-    if not isinstance(options.spec, ModelSpec) and (name := next(filter(None, names), None)):
+    name = next(filter(None, names), None)
+    if not name and options.weights:  # One cfg also serves many sets of weights.
+        name = name_with_weights(source.spec.name, options.weights)
+    if name and not isinstance(options.spec, ModelSpec):
         source.spec = replace(source.spec, name=name)
     return source
 

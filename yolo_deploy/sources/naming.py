@@ -1,4 +1,4 @@
-"""Name a model after its training run when its file has the name that every run gives it."""
+"""Name a model so that the exports of different training runs get different file names."""
 
 import os
 import re
@@ -27,3 +27,9 @@ def name_from_run(file: PathLike) -> str | None:
             if folder.name.lower() not in _COMMON_FOLDERS:
                 return f"{folder.name}-{path.stem}"
     return None
+
+
+def name_with_weights(name: str, weights: PathLike) -> str:
+    """Return yolov4-cats for the model yolov4 with cats.weights or yolov4-cats.weights."""
+    stem = Path(weights).stem
+    return stem if stem.lower().startswith(name.lower()) else f"{name}-{stem}"

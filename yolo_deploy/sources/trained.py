@@ -67,6 +67,8 @@ def load_trained(content: dict[str, Any], path: Path, options: SourceOptions) ->
     if options.size is not None:
         laid_out = describe(architecture := resized(architecture, options.size))
         spec = replace(spec, width=laid_out.width, height=laid_out.height, heads=laid_out.heads)
+    # Some checkpoints record the default limit on boxes of the version that wrote them.
+    spec = replace(spec, max_detections=None)
     if options.names:
         spec = spec.with_names(read_labels(options.names, len(spec.labels), path))
     return Trained(DarknetModel(architecture, weights, spec, (path, *options.files)), tuning)

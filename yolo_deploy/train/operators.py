@@ -32,9 +32,10 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Clip": _plain(torch.clamp),
     "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
     "Conv": lambda a, x, kernel, bias: functional.conv2d(
-        x, kernel, bias, a["strides"], a["pads"][:2], groups=a["group"]
+        x, kernel, bias, a["strides"], a["pads"][:2], a["dilations"], a["group"]
     ),
     "Gemm": _plain(functional.linear),
+    "HardSwish": _plain(functional.hardswish),
     "Identity": lambda _, x: x,
     "LeakyRelu": lambda a, x: functional.leaky_relu(x, a["alpha"]),
     "MatMul": _plain(torch.matmul),

@@ -63,6 +63,8 @@ def load_start(job: Job, reporter: Reporter) -> Start:
             names = names or OFFICIAL[job.model].labels
     else:
         architecture = read_cfg(cfg)
+        for note in architecture.notes:
+            reporter.note(note)
         weights = weights or (None if job.pretrained is False else beside(cfg, ".weights"))
         if not names and (file := beside(cfg, ".names")):
             names = read_names(file)

@@ -129,7 +129,7 @@ def _box_comparison(
     ]
 
     def run(detector: Detector, image: Image) -> tuple[Detections, float]:
-        if len(found := detector(image)) == detector.spec.max_detections:
+        if (found := detector(image, max_det=detector.spec.most_boxes)).truncated:
             return found, float(found.confidence[-1])
         return found, thresholds.confidence if detector.backend.fixed_thresholds else 0.0
 
