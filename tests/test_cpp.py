@@ -18,8 +18,10 @@ import pytest
 from rich.cells import cell_len
 
 import yolo_deploy as yd
+from benchmarks.crowds import write_cell_finder, write_crowd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.heads import make_spec
+from tests.support.stored import SCENE, STORED
 from yolo_deploy import spec as limits
 from yolo_deploy.cli.output import printable
 from yolo_deploy.gpu.kernels import DecodeSettings, NmsSettings
@@ -116,6 +118,24 @@ def assert_pixels_of_python(size, pixel="bgr", fit="stretch", color="rgb"):
     for build in (SANITIZED, BUILD / "cpp"):
         found = call(build / "tests/fit-pixels", *size, *numbers, input=given.tobytes()).stdout
         assert found == network_input([bgr], spec).tobytes(), size
+
+
+@pytest.mark.parametrize("max_det, count", [(None, 2000), (300, 300)])
+def test_a_crowd_gives_every_box_or_is_flagged(run, tmp_path, max_det, count):
+    write_crowd(tmp_path, 56, 2000)
+    artifact = yd.export(write_cell_finder(tmp_path, 56), max_det=max_det)
+    lines, said = detect(artifact, "crowd.png", "--threads", 1)
+    assert_same_lines(lines, python_lines(run, artifact, "crowd.png"), edge=None)
+    assert len(lines[0]["detections"]) == count
+    assert ("truncated" in lines[0]) == ("reached the limit" in said) == bool(max_det)
+
+
+def test_a_file_of_the_first_release_gives_pythons_boxes(run):
+    cv2.imwrite("scene.png", SCENE)
+    arguments = (STORED / "int8-1.onnx", "scene.png")
+    (found,), (expected,) = detect(*arguments)[0], python_lines(run, *arguments)
+    assert len(found["detections"]) == 2
+    assert_same_boxes(rows_in(found), rows_in(expected), pixels=0.5, score=0.02)
 
 
 @pytest.mark.parametrize("fit", FITS)

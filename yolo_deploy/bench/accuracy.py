@@ -1,7 +1,7 @@
 """A detector's AP on a dataset, and a classifier's top-1 and top-5."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: Non
     """At the thresholds that the model's family is scored at."""
     classes = match_classes(detector.spec, dataset)
     step, spec, needed = detector.backend.batch, detector.spec, detections_needed(dataset)
-    thresholds = asdict(spec.scoring_thresholds) | {"max_det": min(needed, spec.most_boxes)}
+    thresholds = asdict(replace(spec.scoring_thresholds, max_det=min(needed, spec.most_boxes)))
     if spec.most_boxes < needed:
         logging.getLogger("yolo_deploy").warning(
             "%s gives at most %d boxes an image, which may lower its AP on this dataset. Build it "

@@ -23,7 +23,6 @@ _SETTINGS = {
     "pad_value": "the padding",
     "best_class": "best-class scoring",
     "distance_exponent": "the distance exponent of NMS",
-    "max_detections": "the most detections",
 }
 
 
