@@ -147,10 +147,10 @@ def test_nms_is_exact_in_stock_openvino(cells):
         classes=1, size=(8 * cells, 8), heads=(Head("yolo", cells, 1, ((24.0, 8.0),)),)
     )
     planes(head := blank_head(spec), spec)[0, 0, 4:, 0] = np.linspace(4, 1, cells)
-    core = openvino().Core()
+    core, exact = openvino().Core(), {"INFERENCE_PRECISION_HINT": "f32"}
     network = core.read_model(serialize(tail_alone(spec)))
     network.reshape([-1, *head.shape[1:]])
-    (found,) = table_rows(core.compile_model(network, "CPU")(head).to_tuple())
+    (found,) = table_rows(core.compile_model(network, "CPU", exact)(head).to_tuple())
     assert found[:, 0].round().tolist() == list(range(-8, 8 * cells - 8, 16))
 
 

@@ -58,7 +58,9 @@ def test_a_model_that_bf16_spoils_runs_in_fp32(processor, caplog):
 
 
 @pytest.mark.parametrize("saturates", [True, False])
-def test_int8_is_right_whether_or_not_integer_sums_saturate(small, monkeypatch, saturates):
+def test_int8_is_right_whether_or_not_integer_sums_saturate(
+    small, monkeypatch, processor, saturates
+):
     """Where this CPU is wrongly said not to saturate, it is the check that has to notice."""
     monkeypatch.setattr(openvino, "int8_products_saturate", lambda: saturates)
     path, image = small("yolo", "int8"), generated_scene(seed=70)
@@ -71,7 +73,7 @@ def test_int8_is_right_whether_or_not_integer_sums_saturate(small, monkeypatch, 
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_verify_compares_a_file_with_itself_on_openvino(run, small, scenes, precision):
+def test_verify_compares_a_file_with_itself_on_openvino(run, small, scenes, processor, precision):
     path = small("yolo", precision)
     result = run("verify", path, path, scenes, "--backend", "openvino", "--conf", 0.05, "--json")
     assert result.status == 0, result.out + result.err

@@ -60,8 +60,11 @@ def run_stock(tmp_path):
             outputs = in_subprocess(sys.executable, "openvino", path, pixels, **limit)
         else:
             outputs = stock.RUNTIMES[runtime](path)(pixels)
-        # OpenVINO's default is the CPU's 16-bit type, if it has one, whatever the file says.
-        arithmetic = "fp32" if outputs.get("floats", "f32") == "f32" else "fp16"
+        # OpenVINO's default is the CPU's 16-bit type, if it has one, whatever the file says. bf16
+        # keeps 8 significant bits, as INT8 does.
+        arithmetic = {"f32": "fp32", "f16": "fp16", "bf16": "int8"}[
+            str(outputs.get("floats", "f32"))
+        ]
         return outputs, coarser(spec.precision, arithmetic)
 
     return run_stock
