@@ -17,6 +17,7 @@ import pytest
 import yolo_deploy as yd
 from tests.support import videos
 from tests.support.videos import camera, file_server, number_of, write_video
+from yolo_deploy.errors import public_name
 
 
 @pytest.fixture(autouse=True)
@@ -169,3 +170,16 @@ def test_a_playlist_is_live_until_it_ends(detector, tmp_path, kind):
     assert [number_of(frame.image) for frame in frames] == [frame.index % 10 for frame in frames]
     assert frames[-1].index == 29 and frames[-1].time > 0.4
     assert frames[0].source.dropped == 30 - len(frames) > 0
+
+
+@pytest.mark.parametrize(
+    "address, shown",
+    [
+        ("localhost:1/live/SECRET?token=SECRET", "localhost:1"),
+        ("camera.example:554/SECRET", "camera.example:554"),
+        ("rtsp://john.doe:1234/SECRET@camera", "rtsp://***"),
+        ("shots/12:30/a.jpg", "shots/12:30/a.jpg"),
+    ],
+)
+def test_what_is_shown_of_an_address_that_is_hard_to_tell(address, shown):
+    assert public_name(address) == shown

@@ -41,8 +41,9 @@ from yolo_deploy.spec import DETECTION_OUTPUTS, Thresholds
 def test_an_engine_builds(tensorrt, small, tmp_path, kind, precision, use_plugins):
     file = small(kind, precision)
     plan = yd.build(file, batch=4, plugins=use_plugins, output=tmp_path / "a.engine").read_bytes()
+    spec = load_artifact(file)[1].with_fixed_rows()
     has_plugins = use_plugins and kind != "classifier"
-    assert EngineDescription(load_artifact(file)[1], has_plugins).to_name().encode() in plan
+    assert EngineDescription(spec, has_plugins).to_name().encode() in plan
     assert (b"YoloDecode" in plan) == (b"YoloNms" in plan) == has_plugins
 
 
@@ -61,12 +62,11 @@ def test_options_and_labels_too_long_for_the_name(tensorrt, small, tmp_path, use
 @pytest.mark.parametrize("fixed", [True, False])
 def test_the_graph_without_plugins_gives_the_artifacts_boxes_and_labels(small, fixed):
     model, spec = load_artifact(small(classes=900))
-    spec = replace(
-        spec, labels=tuple(f"класс {i}" for i in range(900)), thresholds=Thresholds(0.11)
-    )
+    labels = tuple(f"класс {i}" for i in range(900))
+    spec = replace(spec, labels=labels, thresholds=Thresholds(0.11), max_detections=300)
     images = np.random.default_rng(0).random((3, 3, spec.height, spec.width), np.float32)
     feeds = {"images": images, "confidence": np.float32([0.11])}
-    expected = table_rows(open_session(model).run(None, feeds))
+    expected = table_rows(open_session(model).run(None, feeds | {"max_det": np.float32([300])}))
     swap_tail(model, spec, use_plugins=False, fixed_thresholds=fixed)
     feeds = {"images": images, **({} if fixed else tails.threshold_columns(spec.thresholds, 3))}
     session = open_session(model)

@@ -124,3 +124,9 @@ def test_a_table_keeps_upper_and_lower_case_apart(tmp_path):
         (tmp_path / name).touch()
     (table := tmp_path / "letters.csv").write_text("1.png,A\n2.png,a\n")
     assert dataset_for("classify", table).classes == ("A", "a")
+
+
+def test_a_model_whose_trainer_numbered_its_classes_takes_a_datasets_names_in_order(tmp_path):
+    dataset = load_dataset(write_cells(tmp_path, [[0, 1]], ["cat", "dog"])["coco"])
+    spec = spec_with(["a", "b"]).with_names(["0", "1"])
+    assert match_classes(spec, dataset) == {0: 0, 1: 1}

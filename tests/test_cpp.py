@@ -130,9 +130,19 @@ def test_a_crowd_gives_every_box_or_is_flagged(run, tmp_path, max_det, count):
     assert ("truncated" in lines[0]) == ("reached the limit" in said) == bool(max_det)
 
 
-def test_a_file_of_the_first_release_gives_pythons_boxes(run):
+def test_a_file_whose_thresholds_were_made_constant_is_refused_by_that_cause(small, photos):
+    model = onnx.load(small("yolo"))
+    del model.graph.input[1:]
+    kept = [entry for entry in model.metadata_props if entry.key == SPEC_KEY]
+    onnx.helper.set_model_props(model, {entry.key: entry.value for entry in kept})
+    onnx.save(model, path := photos / "slim.onnx")
+    assert "removed the threshold inputs" in detect(path, photos, status=1)[1]
+
+
+@pytest.mark.parametrize("version", ["1", "1.1"])
+def test_a_stored_file_gives_pythons_boxes(run, version):
     cv2.imwrite("scene.png", SCENE)
-    arguments = (STORED / "int8-1.onnx", "scene.png")
+    arguments = (STORED / f"int8-{version}.onnx", "scene.png")
     (found,), (expected,) = detect(*arguments)[0], python_lines(run, *arguments)
     assert len(found["detections"]) == 2
     assert_same_boxes(rows_in(found), rows_in(expected), pixels=0.5, score=0.02)
@@ -283,7 +293,7 @@ def test_pitches_lists_threads_and_mistakes(small):
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"format": 2}, "has format 2, and this library reads up to 1. Upgrade"),
+        ({"format": 2}, "has format 2, and this library reads up to 1.1. Upgrade"),
         ({"task": "classify"}, "is a classifier"),
         ({"fit": "fisheye"}, "the fit 'fisheye'"),
         ({"width": "wide"}, "is damaged"),

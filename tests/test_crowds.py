@@ -78,7 +78,7 @@ def test_a_limit_keeps_the_best_boxes_and_is_reported_once(finder, caplog):
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_a_file_with_a_limit_has_fixed_outputs_which_a_detector_can_enlarge(finder, backend):
-    with yd.Detector(finder(max_det=300), backend=backend) as detector:
+    with yd.Detector(finder(max_det=np.int64(300)), backend=backend) as detector:
         assert detector.backend.infer([SPARSE], Thresholds())[1].shape == (1, 300, 4)
         assert (len(found := detector(IMAGE)), found.truncated) == (300, True)
         with pytest.raises(yd.YoloDeployError, match="outputs hold 300 boxes"):

@@ -125,6 +125,9 @@ def day_and_night(lay_out):
         "path: /content/nihgt\nval: images/val",
         "path: night/labels\nval: images/val",
         "val: [night/images/val, nihgt/images/val]",
+        "train: images/train\nval: /mnt/absent/images/val",
+        "train: /mnt/day/images/train\nval: /mnt/absent/images/val",
+        "train: images/val\nval: ../absent/images/val",
     ],
 )
 def test_a_mistyped_path_is_refused(day_and_night, text):
@@ -142,6 +145,13 @@ def test_a_mistyped_list_is_refused_with_the_likely_path(day_and_night, lay_out)
         load_dataset("d/a.data")
 
 
+def test_the_paths_of_a_yaml_in_a_repositorys_data_folder(day_and_night, lay_out, monkeypatch):
+    lay_out({}, {"repository/data/d.yaml": f"val: ../d/images/val\n{NAMES}"})
+    yaml, images = (Path(name).absolute() for name in ("repository/data/d.yaml", "d/images/val"))
+    monkeypatch.chdir("d/night")
+    assert load_dataset(yaml).samples[0].path.resolve().parent == images
+
+
 def test_a_list_whose_lines_fit_two_folders_is_refused(day_and_night, lay_out):
     lay_out({}, {"d/night/v.txt": "images/val/0.png", "d/data.yaml": f"val: night/v.txt\n{NAMES}"})
     with pytest.raises(yd.YoloDeployError, match="is ambiguous"):
@@ -157,6 +167,7 @@ def test_a_list_whose_lines_fit_two_folders_is_refused(day_and_night, lay_out):
         "val: C:\\Users\\me\\old\\images\\val",
         "val: ../datasets/old/images/val",
         "val: d/images/val",
+        "train: /content/old/images/train\nval: /content/old/images/val",
         "path: ../datasets/old\nval: images/val",
         "path: d\nval: images/val",
         "path: sets/d\nval: images/val",

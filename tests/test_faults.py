@@ -125,7 +125,7 @@ def test_every_command_refuses_a_later_format_with_the_remedy(command, run, smal
     onnx.save(model, "later.onnx")
     result = run(*({"M": "later.onnx", "P": scenes}.get(word, word) for word in command.split()))
     assert result.status == 1
-    assert "has format 2, and this yolo-deploy reads up to 1. Upgrade" in result.err
+    assert "has format 2, and this yolo-deploy reads up to 1.1. Upgrade" in result.err
 
 
 def test_a_checkpoint_with_a_hole_in_its_weights(run):

@@ -97,6 +97,17 @@ def test_an_erased_region_stays_erased(run, small, name):
     assert np.abs(saved[:, 48:] - np.int16(SCENE | 64)[:, 48:]).mean() < 12
 
 
+def test_a_grey_tiff_is_blended_and_a_bitmap_with_no_alpha_anywhere_is_not(tmp_path):
+    grey = np.dstack([SCENE[..., 0] | 64, 0 * SCENE[..., 0]])
+    grey[:, 48:, 1] = 255
+    Image.fromarray(grey).save(tmp_path / "a.tif")
+    np.testing.assert_array_equal(
+        read_image(tmp_path / "a.tif")[..., 0], grey[..., 0] & grey[..., 1]
+    )
+    cv2.imwrite(str(tmp_path / "a.bmp"), np.dstack([SCENE, 0 * SCENE[..., 0]]))
+    np.testing.assert_array_equal(read_image(tmp_path / "a.bmp"), SCENE)
+
+
 @pytest.mark.parametrize("name", STATED_DEPTHS)
 def test_a_damaged_header_never_gives_a_traceback(tmp_path, name):
     content, random, refusals = STATED_DEPTHS[name](), np.random.default_rng(0), 0

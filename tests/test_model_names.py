@@ -23,6 +23,15 @@ def test_two_runs_export_to_two_files(run):
     assert written == ["run1-best-96x64-fp32.onnx", "run2-best-96x64-fp32.onnx"]
 
 
+def test_a_default_name_replaces_only_an_export_of_the_same_source(run):
+    write_onnx("m.onnx", AnchorFree)
+    Path("m-96x64-fp32.onnx").write_text("Someone else's file.")
+    sources = [copied("m.onnx", f"{folder}/m.onnx") for folder in "aba"]
+    written = [run("export", source).out.strip() for source in sources]
+    assert written == [f"m-96x64-fp32-{number}.onnx" for number in (2, 3, 2)]
+    assert Path("m-96x64-fp32.onnx").read_text() == "Someone else's file."
+
+
 def test_two_runs_build_to_two_engines(run, small, tensorrt):
     written = [run("build", copied(small(), f"run{n}/best.onnx"), "--no-check").out for n in (1, 2)]
     assert written == ["run1-best.engine\n", "run2-best.engine\n"]

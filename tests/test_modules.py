@@ -8,7 +8,6 @@ from functools import partial
 
 import cv2
 import numpy as np
-import onnx_ir as ir
 import pytest
 import torch
 import yaml
@@ -23,7 +22,7 @@ from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.modules import ANCHORS, SPEC, Yolo, channels_last, trained
 from yolo_deploy.darknet.architectures import BUILT_IN
 from yolo_deploy.darknet.model import describe
-from yolo_deploy.graph.artifact import load_artifact, remove_tail
+from yolo_deploy.graph.artifact import load_artifact, load_fp32_network, remove_tail
 from yolo_deploy.media.fitting import network_input
 from yolo_deploy.media.scenes import generated_scene
 from yolo_deploy.runtime.heads_cpu import HeadsCpu
@@ -303,7 +302,7 @@ def project(tmp_path):
 
 def test_the_command_line(run, project, tmp_path):
     model = ["my model.py:build", "--weights", "last.pt"]
-    assert run("export", *model).out == "my model-96x64-fp32.onnx\n"
+    assert run("export", *model).out == "my model-last-96x64-fp32.onnx\n"
     assert str(tmp_path).encode() not in (tmp_path / "my model-96x64-fp32.onnx").read_bytes()
     found = rows_of(yd.Detector("my model-96x64-fp32.onnx")(SCENE))
     assert_same_boxes(found, in_torch(trained(Yolo), SPEC))
@@ -371,7 +370,8 @@ def test_the_examples(tmp_path, name, make, size):
         built_in = describe(BUILT_IN[name]())
         assert [h.anchors for h in detector.spec.heads] == [h.anchors for h in built_in.heads]
         assert sum(parameter.numel() for parameter in module.parameters()) == 64_363_101
-        found = [node.op_type for node in ir.load(tmp_path / done.stdout.strip()).graph]
+        network = load_fp32_network(tmp_path / done.stdout.strip())[0]
+        found = [node.op_type for node in network.graph]
         assert (found.count("Conv"), found.count("Softplus"), found.count("Transpose")) == (
             110,
             72,

@@ -1,4 +1,4 @@
-"""Files of format 1, which every later version must open. Never write tests/stored/ again."""
+"""Files of each format, which every later version must open. Never write tests/stored/ again."""
 
 import json
 import shutil
@@ -30,6 +30,10 @@ def test_the_artifact_detects(has_its_cpu_form, monkeypatch):
 
 def test_the_artifact_detects_on_openvino():
     assert_finds_the_blocks(STORED / "int8-1.onnx", backend="openvino")
+
+
+def test_the_artifact_of_format_1_1_detects():
+    assert_finds_the_blocks(STORED / "int8-1.1.onnx")
 
 
 def test_the_artifact_shows_its_evidence_and_builds(run, tensorrt):

@@ -155,6 +155,20 @@ def test_a_zeroed_middle_gives_the_other_frames_and_then_an_error(detector, tmp_
         assert len(frames) < 80 and number_of(frames[-1].image) == 79
 
 
+def test_an_avi_whose_frames_stand_alone_is_damaged_if_some_are_lost(detector, tmp_path):
+    path = write_video(tmp_path / "a.avi", 80, codec="ffvhuff")
+    zero_the_middle(path, 0.45, 0.55)
+    with pytest.raises(yd.YoloDeployError, match="damaged or cut short"):
+        list(detector.stream(path))
+
+
+@pytest.mark.parametrize("name, first", [("b-frames.avi", 0), ("wraps.ts", 25 * 95_442)])
+def test_times_are_even_where_the_containers_clock_is_not(detector, tmp_path, name, first):
+    path = write_video(tmp_path / name, 80, ticks=range(first, first + 80))
+    times = [frame.time for frame in detector.stream(path)]
+    assert times == pytest.approx([number / 25 for number in range(80)], abs=0.001)
+
+
 def test_packets_missing_from_a_transport_stream_are_damage(detector, tmp_path):
     content = write_video(path := tmp_path / "a.ts", 40).read_bytes()
     path.write_bytes(content[: 188 * 70] + content[188 * 75 :])

@@ -10,8 +10,9 @@ from pathlib import Path
 
 # A scheme may have lost a slash, as it does in a Path, or its colon.
 _SCHEME = r"\b(?!file:)([a-z][a-z0-9+]+)://|\b((?:rt[sm]?p|http|ftp)s?|srt|udp|tcp)(?::[/\\]|//)"
-# Without a scheme, an address is known by its login, or by an IP address with a port.
-_NO_SCHEME = r"""(?<![^\s'"(=])(?=[^\s:/@'"(=]+:[^\s/\\]\S*@|\d+(?:\.\d+){3}:\d+[/?])"""
+# Without a scheme, an address is known by its login, or by a host with a port.
+_HOST_AND_PORT = r"(?:localhost|[\w-]+(?:\.[\w-]+)+):\d+[/?]"
+_NO_SCHEME = rf"""(?<![^\s'"(=])(?=[^\s:/@'"(=]+:[^\s/\\]\S*@|{_HOST_AND_PORT})"""
 _ADDRESS_START = re.compile(f"{_SCHEME}|{_NO_SCHEME}", re.I)
 _ADDRESS = re.compile(rf"""(?:{_ADDRESS_START.pattern})\S*[^\s:.,'")]""", re.I)
 _HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]*)(:\d{1,5})?")
@@ -34,7 +35,7 @@ def host_of(address: str) -> str | None:
     rest = _ADDRESS_START.sub("", address, count=1)
     authority = re.split("[/?#]", rest)[0]
     host, tail = authority.rpartition("@")[2], rest[len(authority) :]
-    is_user_name = ":" in host and not re.search(r"^localhost:|^\[|\..*:", host)
+    is_user_name = ":" in host and not re.match(r"localhost:|\[|\d+(\.\d+){3}:", host)
     if "@" in tail and ("@" in authority or is_user_name or _END_OF_A_LOGIN.search(tail)):
         return None
     return host if _HOST.fullmatch(host) else None

@@ -1,6 +1,8 @@
 """The way of a model: its source -> an ONNX network -> + decode and NMS -> a checked file."""
 
+import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import PathLike, output_file, write_atomically
+from yolo_deploy.files import PathLike, numbered_names, output_file, write_atomically
 from yolo_deploy.graph.artifact import serialize, stamp
 from yolo_deploy.graph.cpu import store_cpu_form
 from yolo_deploy.graph.fp16 import fp32_output, to_fp16
@@ -17,6 +19,7 @@ from yolo_deploy.graph.gpu import tune_for_gpu
 from yolo_deploy.graph.int8 import Tuning
 from yolo_deploy.graph.sparse_tail import append_sparse_tail
 from yolo_deploy.graph.standard_form import standardize
+from yolo_deploy.graph.stored import SPEC_KEY, StoredModel
 from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.quantization.evidence import EVIDENCE_KEY
 from yolo_deploy.quantization.quantize import quantize
@@ -28,6 +31,8 @@ from yolo_deploy.verification.export_check import ExportCheck
 
 if TYPE_CHECKING:
     from torch import nn
+
+_ORIGIN_KEY = "yolo_deploy.origin"
 
 
 def export(
@@ -71,7 +76,8 @@ def export_model(
         raise YoloDeployError(f"{source.spec.name} is a classifier, so it has no boxes to limit.")
     limit = max_det or source.spec.max_detections
     spec = replace(source.spec, precision=precision, max_detections=limit)
-    path = output_file(output or f"{artifact_name(spec)}.onnx", source.files)
+    origin = hashlib.sha256(b"\0".join(bytes(file.resolve()) for file in source.files)).hexdigest()
+    path = output_file(output or _default_path(spec, origin), source.files)
     if path.suffix.lower() != ".onnx":
         raise YoloDeployError(f"export writes an ONNX file, so {path} must end in .onnx.")
     if (tuning := source.tuning) and not int8:
@@ -98,6 +104,8 @@ def export_model(
     else:
         fp32_output(model)
     stamp(model, spec)
+    if not output:
+        model.metadata_props[_ORIGIN_KEY] = origin
     if precision == "fp32":
         check.in_fp32(model)
     elif precision == "fp16":
@@ -105,6 +113,22 @@ def export_model(
     store_cpu_form(model)
     write_atomically(path, serialize(model))
     return path
+
+
+def _default_path(spec: ModelSpec, origin: str) -> Path:
+    """Return the model's own file name, with a number if another model's export has taken it.
+
+    An earlier export of the same source is replaced, or scripts would go on reading the stale one.
+    `origin` is a digest of the source's paths, which themselves must stay out of the file.
+    """
+
+    def is_free(path: Path) -> bool:
+        with suppress(YoloDeployError):
+            metadata = StoredModel(path).metadata
+            return SPEC_KEY in metadata and metadata.get(_ORIGIN_KEY, origin) == origin
+        return not path.exists()
+
+    return next(filter(is_free, map(Path, numbered_names(artifact_name(spec), ".onnx"))))
 
 
 def _tuned_network(tuning: Tuning, spec: ModelSpec) -> ir.Model:

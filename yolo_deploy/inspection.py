@@ -47,7 +47,10 @@ def inspect_artifact(path: Path) -> Inspection:
 
 
 def _tensor(value: Any) -> Tensor:
-    shape = [side if isinstance(side, int) else "batch" for side in value.shape]
+    shape = [
+        side if isinstance(side, int) else "rows" if axis else "batch"
+        for axis, side in enumerate(value.shape)
+    ]
     return Tensor(value.name, value.dtype.numpy().name, shape, value.is_initializer())
 
 

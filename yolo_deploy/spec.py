@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +11,8 @@ from typing import Literal, get_args
 
 from yolo_deploy.errors import YoloDeployError, one_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1.1
+"""A file of format 1 lacks `numbers_are_names`, and always has a number as `max_detections`."""
 
 MAX_SIDE = 8192
 MAX_CLASSES = 10_000
@@ -257,7 +259,7 @@ class ModelSpec:
         fields = {"format": FORMAT_VERSION, **asdict(self)}
         for thresholds in (fields["thresholds"], fields["scoring_thresholds"]):
             del thresholds["max_det"]
-        text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+        text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False, default=operator.index)
         return text.encode(errors="replace").decode()  # A file's name need not be valid text.
 
     @classmethod

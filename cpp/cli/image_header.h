@@ -177,9 +177,12 @@ inline ImageHeader read_header(std::string_view file) {
     ImageHeader header;
     header.may_be_animated = four == "GIF8";
     // The fourth byte of a BMP's pixel is padding unless a long header gives a mask for alpha.
-    const bool is_bmp_with_alpha = two == "BM" && number(file, 14, 4, false) >= 56 &&
-                                   number(file, 28, 6, false) == (3 << 16 | 32) &&
-                                   number(file, 66, 4) != 0;
+    // Many programs leave that byte at zero in every pixel, which viewers take for opaque.
+    bool is_bmp_with_alpha = false;
+    if (two == "BM" && number(file, 14, 4, false) >= 56 &&
+        number(file, 28, 6, false) == (3 << 16 | 32) && number(file, 66, 4) != 0)
+        for (auto at = number(file, 10, 4, false) + 3; at < file.size(); at += 4)
+            is_bmp_with_alpha |= file[at] != 0;
     header.is_raw = header.has_alpha = header.may_be_animated || is_bmp_with_alpha;
     return header;
 }

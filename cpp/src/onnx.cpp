@@ -61,6 +61,10 @@ Error runtime_failure(const std::string& source, const Ort::Exception& error) {
 
 // Before a Detector sizes its buffer by the description.
 void check_input(const Ort::Session& session, const Spec& spec, const std::string& source) {
+    // Simplifiers turn the optional threshold inputs into constants.
+    if (session.GetInputCount() + session.GetOverridableInitializerCount() <= kThresholdInputs.size())
+        throw Error("another tool has removed the threshold inputs of " + source +
+                    ". Use the file that `yolo-deploy export` wrote.");
     Ort::AllocatorWithDefaultOptions allocator;
     for (std::size_t i = 0; i < session.GetInputCount(); ++i) {
         if (std::string_view{session.GetInputNameAllocated(i, allocator).get()} != kInput) continue;

@@ -11,7 +11,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kFormatVersion = 1;
+constexpr double kFormatVersion = 1.1;
 // Far more than a description within the limits has. Parsed, 16 MiB of brackets would take 1 GB.
 constexpr int kMaxJsonContainers = 1000, kMaxJsonValues = 10 * kMaxClasses;
 
@@ -89,7 +89,7 @@ std::vector<std::string> read_labels(const json& labels, const std::string& sour
 Spec read_spec(const json& fields, const std::string& source) {
     if (fields.at("format").get<double>() > kFormatVersion)
         throw Error(source + " has format " + fields.at("format").dump() +
-                    ", and this library reads up to " + std::to_string(kFormatVersion) +
+                    ", and this library reads up to " + json(kFormatVersion).dump() +
                     ". Upgrade yolo-deploy.");
     const Reader read{fields, source}, thresholds{fields.at("thresholds"), source};
     if (read.choice("task", {"detect", "classify"}) != 0)

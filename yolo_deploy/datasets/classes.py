@@ -29,7 +29,11 @@ def match_classes(spec: ModelSpec, dataset: Dataset) -> dict[int, int]:
     are_indices = not spec.numbers_are_names and set(labels) <= set(classes)
     if takes_names(dataset, labels) and not are_indices:
         return {index: index for index in range(len(labels))}
-    if not (matches := match_names(labels, dataset)):
+    matches = match_names(labels, dataset)
+    # Ultralytics numbers the classes of a model that was trained without names.
+    if not matches and labels == index_labels(len(labels)):
+        return _in_order(labels, dataset)
+    if not matches:
         raise YoloDeployError(
             f"the model's classes ({', '.join(labels[:3])}, ...) share no name with those of "
             f"{dataset.source} ({', '.join(classes[:3])}, ...). Check --names and --data."

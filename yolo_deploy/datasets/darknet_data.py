@@ -44,6 +44,9 @@ def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
             f"{path} says classes={settings['classes']} but {settings['names']} has {len(names)}."
         )
     # If the names are found from this folder, a list outside it belongs to another dataset.
-    found = locate(settings[listing], path, [here], [] if starts_here else far, former_names)
+    splits = [settings[key] for key in ("train", "valid") if key in settings]
+    found = locate(
+        settings[listing], path, [here], [] if starts_here else far, former_names, splits
+    )
     images = listed_images(found, here, far, former_names)
     return label_images(path, names, {found: images}, with_labels)

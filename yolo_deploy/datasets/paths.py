@@ -47,6 +47,7 @@ def locate(
     near: Sequence[Path],
     far: Sequence[Path] = (),
     former_names: Collection[str] = (),
+    splits: Collection[str] = (),
 ) -> Path:
     """Return the file or folder that a dataset's file names.
 
@@ -56,13 +57,14 @@ def locate(
         near: The folders that the format's paths start from.
         far: Folders to try next, such as the one that the trainer was run in.
         former_names: What the dataset's folder is known to have been called before it moved.
+        splits: The paths of all the dataset's splits, as that file has them.
     """
     path, what = PurePosixPath(portable(written)), f"{written}, which {named_in} names,"
     if found := only_one((base / path for base in near), what):
         return found
     # A folder keeps its parent's name too, or valid/images could match another split's images.
     keep = 1 if path.suffix else 2
-    guesses = [*(base / path for base in far), *moved(path, near, keep, former_names)]
+    guesses = [*(base / path for base in far), *moved(path, near, keep, former_names, splits)]
     if found := only_one(guesses, what):
         return found
     raise not_found(written, named_in, near[0])
@@ -75,13 +77,18 @@ def not_found(written: object, named_in: Path, base: Path) -> YoloDeployError:
 
 
 def moved(
-    path: PurePosixPath, homes: Iterable[Path], keep: int, former_names: Collection[str] = ()
+    path: PurePosixPath,
+    homes: Iterable[Path],
+    keep: int,
+    former_names: Collection[str] = (),
+    splits: Collection[str] = (),
 ) -> list[Path]:
     """Return where a missing path is in each of `homes`, if its dataset has moved there.
 
     Leading folders are dropped, and at least `keep` parts stay. A path that never leaves the
     dataset's folder has not moved with it, so it may lose only a name of that folder itself.
-    Darknet's users and CVAT call that folder `data`.
+    Darknet's users and CVAT call that folder `data`. A dataset moves as a whole, so the dropped
+    folders must lead every one of its `splits`. A split that lay elsewhere is simply missing.
     """
     found, parts = [], path.parts
     for home in homes:
@@ -92,6 +99,10 @@ def moved(
         for start in range(1, len(parts) - keep + 1):
             if respelled := _respelled(home.joinpath(*parts[start - 1 :])):
                 meant.add(respelled.resolve())
+            if any(
+                PurePosixPath(portable(split)).parts[:start] != parts[:start] for split in splits
+            ):
+                break
             if is_inside and (parts[start - 1] not in own_names or (home / parts[0]).exists()):
                 continue
             if (candidate := on_disk(home.joinpath(*parts[start:]))).exists():

@@ -42,11 +42,12 @@ def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
         raise YoloDeployError(f"{path} has no {keys[0]}: key that names its images.")
     every_entry = [e for key in ("train", "val", "valid", "test") for e in _entries(content, key)]
     root = _root(path, portable(content.get("path") or "."), every_entry)
+    splits = [entry for key in ("train", "val", "valid") for entry in _entries(content, key)]
     if _has_spare_dots(path, root, every_entry):
-        entries = [entry.removeprefix("../") for entry in entries]
+        entries, splits = ([e.removeprefix("../") for e in some] for some in (entries, splits))
     images: dict[Path, list[Path]] = {}
     far = [path.absolute().parent, *working_folder(path)]
-    for found in (locate(entry, path, [root]) for entry in entries):
+    for found in (locate(entry, path, [root], splits=splits) for entry in entries):
         images[found] = images_under(found) if found.is_dir() else listed_images(found, root, far)
     dataset = label_images(path, _classes(path, content), images, with_labels)
     return replace(dataset, has_names=bool(content.get("names")))
@@ -69,7 +70,7 @@ def _root(path: Path, written: str, entries: list[str]) -> Path:
     if holds_a_split(own := on_disk(here / root)) or not relative:
         return own if own.is_dir() else here
     # YOLOv5's paths start from its repository, whose data/ folder holds the YAML files.
-    bases = [*working_folder(path), *([here.parent] if root.parts else [])]
+    bases = [*working_folder(path), *([here.parent] if root.parts or here.name == "data" else [])]
     others = filter(holds_a_split, (base / root for base in bases))
     if found := only_one(others, f"the folder that the paths of {path} start from"):
         return found

@@ -8,6 +8,8 @@ from yolo_deploy.media.ffmpeg import Log
 _SKIPPING_DEMUXERS = ("asf", "flv", "matroska,webm", "mpegts", "ogg")
 # Where two MPEG-TS files are joined, one of the last few packets of the first is marked corrupt.
 _PACKETS_BEFORE_A_JOIN = 3
+# A recorder stores a frame that it dropped as an empty one, which the AVI demuxer passes over.
+_DROPPED_AT_THE_END = 3
 
 
 class DamageCheck:
@@ -19,7 +21,7 @@ class DamageCheck:
         self._is_damaged, self._end = False, 0.0
         # A capture may start between key frames, and what precedes the first is no damage.
         self._has_started = False
-        self._packets_since_corrupt = 0
+        self._packets_since_corrupt = self._frames_to_come = 0
 
     def see_packet(self, packet: Any, is_video: bool) -> None:
         self._is_damaged |= any(origin in _SKIPPING_DEMUXERS for _, origin, _ in self._log)
@@ -27,6 +29,9 @@ class DamageCheck:
         # Sound counts too, since it may run on after the picture.
         if (tick := packet.dts if packet.pts is None else packet.pts) is not None:
             self._end = max(self._end, float((tick + (packet.duration or 0)) * packet.time_base))
+        if is_video and packet.dts is not None and self._container.format.name == "avi":
+            # An AVI's clock counts its frames, so those that were lost leave it short.
+            self._frames_to_come = packet.stream.frames - packet.dts - 1
         if not (is_video and self._has_started):
             return
         if self._may_be_joined and packet.is_keyframe:
@@ -48,4 +53,5 @@ class DamageCheck:
         # An MPEG-TS file states no duration, and FFmpeg's estimate is wrong for a joined one.
         seconds = 0 if self._container.format.name == "mpegts" else self._container.duration or 0
         is_cut = 0 < self._end < 0.98 * seconds / 1_000_000 - 1
+        is_cut |= self._frames_to_come > _DROPPED_AT_THE_END
         return self._is_damaged or is_cut or self._packets_since_corrupt > 0

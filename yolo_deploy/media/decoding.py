@@ -3,6 +3,7 @@
 Through PyAV, because OpenCV hides a damaged file's end and prints the passwords in addresses.
 """
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +23,8 @@ from yolo_deploy.media.video import Timed, Timeline, Video
 
 _SMALL_FRAME = 1280 * 720
 _PLAYLISTS = ("hls", "dash")
+# These formats' 33-bit clock wraps around every 26.5 hours, which is no gap in the video.
+_MPEG, _MPEG_CLOCK_SECONDS = ("hls", "mpeg", "mpegts"), 2**33 / 90_000
 
 
 class _Orientation(NamedTuple):
@@ -88,7 +91,8 @@ class Encoded(Video):
             codec.thread_count = threads = 1 if is_small else default_threads()
             # Decoding several frames at once would delay a live one.
             codec.thread_type = "SLICE" if self.is_live else "AUTO"
-            converter, timeline = self._av.video.reformatter.VideoReformatter(), Timeline(self.rate)
+            converter, kind = self._av.video.reformatter.VideoReformatter(), container.format.name
+            timeline = Timeline(self.rate, _MPEG_CLOCK_SECONDS / 2 if kind in _MPEG else math.inf)
             orientation, pace = None, _Pace(self.rate)
             try:
                 for frame in self._decode(container, stream, log):
@@ -100,7 +104,12 @@ class Encoded(Video):
                     image = orientation.upright(bgr.to_ndarray())
                     if is_playlist and self.is_live:
                         pace.wait_for(frame.time)
-                    yield image, None if self.is_live else timeline.place(frame.time)
+                    moment = frame.time
+                    if (
+                        kind == "avi"
+                    ):  # It stores no presentation times, and B-frames get wrong ones.
+                        moment = frame.dts and float(frame.dts * stream.time_base)
+                    yield image, None if self.is_live else timeline.place(moment)
             except self._av.FFmpegError as error:
                 raise self._failure("read", error, log) from None
             finally:

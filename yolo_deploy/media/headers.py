@@ -80,7 +80,9 @@ def _header(content: bytes) -> Header:
         # The fourth byte of a pixel is padding unless a long header gives a mask for alpha.
         length, bits, compression = struct.unpack_from("<I10xHI", content.ljust(34), 14)
         if length >= 56 and (bits, compression) == (32, 3) and any(content[66:70]):
-            return Header(cv2.IMREAD_UNCHANGED, has_alpha=True)
+            # Many programs leave that byte at zero in every pixel, which viewers take for opaque.
+            first_pixel = struct.unpack_from("<I", content, 10)[0]
+            return Header(cv2.IMREAD_UNCHANGED, has_alpha=any(content[first_pixel + 3 :: 4]))
     if netpbm := _NETPBM.match(content):
         # OpenCV itself scales 8-bit samples that are written as text. 65,535 is what programs
         # write for any 16-bit array, so it says nothing about the depth.
@@ -128,8 +130,9 @@ def _tiff(start: bytes, tags: dict[int, int]) -> Header:
             refusal=f"holds {samples}{bits} samples, whose range is unknown. Scale them to 0 to "
             "255, and save them as uint8."
         )
-    if bits <= 8:
-        return page
+    if bits <= 8:  # OpenCV blends the alpha of a colour TIFF, and ignores that of a grey one.
+        is_grey_with_alpha = (bits, channels, tags.get(_EXTRA_SAMPLES)) == (8, 2, 2)
+        return page._replace(pillow_format="Tiff" if is_grey_with_alpha else "")
     is_planar = tags.get(_PLANAR) == 2 and channels > 1
     if is_planar or channels == 2 or tags.get(_PHOTOMETRIC) not in (1, 2):
         return page._replace(loses_low_bits=True)

@@ -34,7 +34,7 @@ ImageSource = PathLike | NDArray[Any] | DeviceArray | DlpackArray
 MAX_PIXELS = 2**28  # Above a 200-megapixel phone's, and its bytes can be counted in 31 bits.
 
 _USE_A_STREAM = "Use `yolo-deploy detect`, or Detector.stream() in Python."
-_SHIFT = "for 12 bits, `(image >> 4).astype('uint8')`"
+_SHIFT = "`(image >> 4).astype('uint8')` for 12 bits, and `>> 8` for a dark 16-bit image"
 _FILE_REMEDY = f"Give `detect` or `classify` its --bit-depth, or convert it to 8 bits: {_SHIFT}."
 
 

@@ -127,7 +127,8 @@ class Judge:
             for box, scores in self._decode(layers, form, self._everything):
                 yield [box, scores.max(1), scores.argmax(1)]
             return
-        spec = replace(self._spec, thresholds=self._spec.scoring_thresholds)
+        # `recall` compares every pair of boxes, so their number must be bounded.
+        spec = replace(self._spec.with_fixed_rows(), thresholds=self._spec.scoring_thresholds)
         append_sparse_tail(model := self.runnable(layers, form), spec)
         session = open_session(model)
         for index in self._everything:

@@ -19,7 +19,7 @@ from yolo_deploy.progress import LogReporter, Reporter
 from yolo_deploy.runtime.backend import Backend
 from yolo_deploy.runtime.runner import Runner, Several
 from yolo_deploy.runtime.streaming import FrameStream, OnEnd, raise_failure
-from yolo_deploy.spec import MORE_CANDIDATES, Thresholds
+from yolo_deploy.spec import MAX_DETECTIONS, MORE_CANDIDATES, Thresholds
 
 _MORE_BOXES = "For more, raise --max-det or max_det as you open an ONNX file or build an engine."
 
@@ -162,7 +162,7 @@ class Detector(Runner):
             logging.getLogger("yolo_deploy").warning(
                 "An image reached the limit with %d boxes, so weaker ones may be missing. %s",
                 kept,
-                _MORE_BOXES,
+                _MORE_BOXES if limit < MAX_DETECTIONS else "Raise the confidence.",
             )
         xyxy = Placement.of(image, self.spec).to_source(boxes[:kept])
         return Detections(xyxy, scores[:kept].copy(), classes[:kept].copy(), truncated)
