@@ -8,7 +8,7 @@ import platform
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
     if len(cores) >= workers:
-        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: workers])
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % workers :: workers])
 
 # glibc gives each large array fresh pages, which are slow to fault in. This reuses them.
 if platform.libc_ver()[0] == "glibc":

@@ -303,12 +303,14 @@ def project(tmp_path):
 def test_the_command_line(run, project, tmp_path):
     model = ["my model.py:build", "--weights", "last.pt"]
     assert run("export", *model).out == "my model-last-96x64-fp32.onnx\n"
-    assert str(tmp_path).encode() not in (tmp_path / "my model-96x64-fp32.onnx").read_bytes()
-    found = rows_of(yd.Detector("my model-96x64-fp32.onnx")(SCENE))
+    assert str(tmp_path).encode() not in (tmp_path / "my model-last-96x64-fp32.onnx").read_bytes()
+    found = rows_of(yd.Detector("my model-last-96x64-fp32.onnx")(SCENE))
     assert_same_boxes(found, in_torch(trained(Yolo), SPEC))
     line = json.loads(run("detect", *model, "a.png", "--backend", "torch", "--json").out)
     assert len(line["detections"]) == len(found)
-    verdict = json.loads(run("verify", *model, "my model-96x64-fp32.onnx", "a.png", "--json").out)
+    verdict = json.loads(
+        run("verify", *model, "my model-last-96x64-fp32.onnx", "a.png", "--json").out
+    )
     assert (verdict["agree"], verdict["layers_compared"]) == (True, 7)
     rows = json.loads(
         run("bench", *model, "--backend", "torch", "--fp16", "--seconds", 0, "--json").out

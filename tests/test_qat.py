@@ -25,9 +25,10 @@ from yolo_deploy.sources import load_source
 from yolo_deploy.train.rounded_network import RoundedNetwork
 
 
-@pytest.mark.parametrize("kind", ["yolo", "region", "detection", "classifier"])
+@pytest.mark.parametrize("kind", ["yolo", "region", "detection", "classifier", "dilated"])
 def test_training_rounds_where_both_exported_forms_do(kind, scenes, tmp_path):
-    source = load_source(write_model(tmp_path, small_cfg(kind)))
+    dilated = small_cfg().replace("activation=relu6", "activation=h_swish\ndilation=2")
+    source = load_source(write_model(tmp_path, dilated if kind == "dilated" else small_cfg(kind)))
     standardize(network := source.network(), source.spec)
     layers, inputs = quantizable_layers(network), Inputs([*scenes.iterdir()], source.spec, tmp_path)
     student = RoundedNetwork(network, calibrate(network, layers, inputs, LogReporter()))

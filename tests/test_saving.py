@@ -64,10 +64,14 @@ def test_ctrl_c_on_a_rerun_loses_nothing(save, monkeypatch, options):
     save("clip.mp4")
     whole = Path("out/clip.mp4").read_bytes()
     # The progress bar advances after each frame, so this interrupts the run after its first.
+    # It calls the handler itself, since a real signal would be sent to pytest's own process.
     presses = iter([signal.SIGINT])
-    monkeypatch.setattr(
-        output, "_log_of_progress", lambda *_: lambda _: [*map(signal.raise_signal, presses)]
-    )
+
+    def advance(_):
+        for number in presses:
+            signal.getsignal(number)(number, None)
+
+    monkeypatch.setattr(output, "_log_of_progress", lambda *_: advance)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         result = save("clip.mp4", *options)

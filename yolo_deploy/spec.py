@@ -2,7 +2,6 @@
 
 import json
 import math
-import operator
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -190,6 +189,8 @@ class ModelSpec:
                 raise YoloDeployError(
                     f"{field} must be {one_of(get_args(choices))}, not {value!r}."
                 )
+        if hasattr(self.max_detections, "dtype"):  # JSON and ONNX take no NumPy integer.
+            object.__setattr__(self, "max_detections", int(self.rows))
         if min(self.width, self.height) < 1:
             raise YoloDeployError(f"the size of {self.name} must be at least 1x1.")
         for what, count, limit in (
@@ -259,7 +260,7 @@ class ModelSpec:
         fields = {"format": FORMAT_VERSION, **asdict(self)}
         for thresholds in (fields["thresholds"], fields["scoring_thresholds"]):
             del thresholds["max_det"]
-        text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False, default=operator.index)
+        text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
         return text.encode(errors="replace").decode()  # A file's name need not be valid text.
 
     @classmethod

@@ -38,9 +38,9 @@ class Trained:
         }
 
 
-def checkpoint_bytes(content: dict[str, Any]) -> memoryview:
+def checkpoint_bytes(content: dict[str, Any]) -> bytes:
     torch.save(content, buffer := io.BytesIO())
-    return buffer.getbuffer()
+    return buffer.getvalue()
 
 
 def is_trained(content: Any) -> bool:

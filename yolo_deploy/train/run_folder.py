@@ -73,7 +73,7 @@ class RunFolder:
         self._lock.release(force=True)
 
     def save_best(self, trained: Trained) -> None:
-        files: dict[str, bytes | memoryview] = {"best.pt": checkpoint_bytes(trained.content())}
+        files = {"best.pt": checkpoint_bytes(trained.content())}
         if not trained.tuning:  # Darknet has no INT8 to take it.
             model = trained.model
             names = "".join(f"{' '.join(label.split()) or '-'}\n" for label in model.spec.labels)
