@@ -131,32 +131,22 @@ def partial_in(folder: Path) -> Path:
     return folder / f".{uuid.uuid4().hex}.partial"
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
+def write_atomically(path: Path, content: bytes | memoryview, overwrite: bool = True) -> None:
     """A kill or a full disk leaves the old file, never half of the new one."""
-    write_together({path: content})
+    write_together({path: content}, overwrite)
 
 
-def write_new(path: Path, content: bytes) -> None:
-    """As `write_atomically`, but a name that is taken gets a number, so nothing is replaced."""
-    partial = partial_in(path.parent)
-    try:
-        partial.write_bytes(content)
-        partial.replace(create_new(path))
-    except OSError as error:
-        raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+def write_together(contents: Mapping[Path, bytes | memoryview], overwrite: bool = True) -> None:
+    """All are written before any takes its name, so a full disk cannot mix old files with new.
 
-
-def write_together(contents: Mapping[Path, bytes | memoryview]) -> None:
-    """All are written before any takes its name, so a full disk cannot mix old files with new."""
+    Without `overwrite`, a name that is taken gets a number, so no file is replaced.
+    """
     partials = {path: partial_in(path.parent) for path in contents}
     try:
         for path, content in contents.items():
             partials[path].write_bytes(content)
         for path, partial in partials.items():
-            partial.replace(path)
+            partial.replace(path if overwrite else create_new(path))
     except OSError as error:
         raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
     finally:

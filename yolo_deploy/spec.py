@@ -174,7 +174,7 @@ class ModelSpec:
     scoring_thresholds: Thresholds = Thresholds(0.005, 0.45)
     """The thresholds at which this model's family reports AP."""
     numbers_are_names: bool = False
-    """The labels 0, 1, 2... are real names, as a digit detector's are, and not placeholders."""
+    """Whether the labels are all numbers that are real names, as a digit detector's are."""
 
     def __post_init__(self) -> None:
         # A later version's task, head or fit is refused here by name, and never misread.

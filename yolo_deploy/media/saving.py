@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 
 from yolo_deploy.errors import YoloDeployError, is_address, public_name
-from yolo_deploy.files import numbered_paths, writable_folder, write_atomically, write_new
+from yolo_deploy.files import numbered_paths, writable_folder, write_atomically
 from yolo_deploy.media.finding import COLOR_SUFFIXES
 from yolo_deploy.media.images import Image, Page
 
@@ -51,7 +51,7 @@ class ResultFolder:
         frame = f"-frame{page.number:0{len(str(page.total - 1))}}" if page.total > 1 else ""
         suffix = source.suffix if source.suffix.lower() in COLOR_SUFFIXES else ".png"
         path = self.place(source.stem + frame + suffix, source)
-        (write_atomically if self.overwrite else write_new)(path, _encode(path, annotated))
+        write_atomically(path, _encode(path, annotated), self.overwrite)
         self._saved.add((source, page.number))
 
     def place(self, name: str, source: Path | None) -> Path:
