@@ -19,7 +19,7 @@ test-long: $(READY)
 	$(SIMULATED) -m "gpu and not hardware and long"
 
 fuzz: $(READY)
-	FUZZ_EXAMPLES=10000 $(BIN)/pytest -n 2 tests/test_fuzz.py
+	FUZZ_EXAMPLES=10000 $(BIN)/pytest -n 2 tests/io/test_fuzzed_files.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -26,12 +26,16 @@ ROOT = Path(__file__).parents[1]
 PYTHON = (sys.executable, "-u")
 COMMAND = (*PYTHON, "-m", "yolo_deploy")
 PYTEST = (*PYTHON, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
-KERNEL_TESTS = ("tests/test_kernels.py", "tests/test_decode_and_nms.py", "tests/test_staging.py")
-PIPELINE_TESTS = ("tests/test_gpu_backends.py", "tests/test_gpu_pipeline.py")
-ENGINE_TESTS = tuple(
-    f"tests/test_{name}.py" for name in ("gpu_engines", "verify", "inspect_and_doctor", "pitfalls")
+KERNEL_TESTS = (
+    "tests/backends/cuda/test_kernels.py",
+    "tests/graph/test_decode_and_nms.py",
+    "tests/backends/cuda/test_staging.py",
 )
-TRAINED_TESTS = "tests/test_gpu_trained.py"
+PIPELINE_TESTS = ("tests/backends/test_gpu_backends.py", "tests/backends/cuda/test_pipeline.py")
+ENGINE_TESTS = tuple(
+    f"tests/{name}" for name in ("backends/tensorrt", "backends/test_options.py", "verification")
+)
+TRAINED_TESTS = "tests/backends/test_gpu_trained.py"
 # cuda-bindings probes for functions that an older driver lacks, and we check our own calls.
 SANITIZER = ["compute-sanitizer", "--report-api-errors", "no"]
 SANITIZER += ["--error-exitcode", "1", "--launch-timeout", "0"]
@@ -64,17 +68,20 @@ def probes() -> list[Step]:
     def python(code: str) -> tuple[str, ...]:
         return (*PYTHON, "-c", code)
 
-    gpu = "from yolo_deploy.gpu.device import open_device as o; print(o(0).name)"
+    gpu = "from yolo_deploy.backends.cuda.device import open_device as o; print(o(0).name)"
     torch = "import torch; torch.ones(1).cuda(); print(torch.__version__)"
-    provider = "import yolo_deploy.runtime.onnx_cuda as o; o.require_cuda_provider()"
+    provider = "import yolo_deploy.backends.onnxruntime.cuda as o; o.require_cuda_provider()"
     # A bare network, so that a fault in our plugins is not taken for a TensorRT that cannot run.
     engine = (
-        "import numpy, yolo_deploy.gpu.device as d, yolo_deploy.runtime.engine_probe as e; "
+        "import numpy, yolo_deploy.backends.cuda.device as d; "
+        "import yolo_deploy.backends.tensorrt.layer_probe as e; "
         "from yolo_deploy.sample import ARTIFACT; "
         "e.engine_layers(ARTIFACT, numpy.zeros((1, 3, 192, 192), 'f'), d.open_device(0))"
     )
     # Some virtual machines have the sanitizer, and do not let it use the GPU.
-    context = "import yolo_deploy.gpu.device as d, yolo_deploy.gpu.stream as s; "
+    context = (
+        "import yolo_deploy.backends.cuda.device as d, yolo_deploy.backends.cuda.stream as s; "
+    )
     context += "s.Stream(d.open_device(0))"
     return [
         probe("has-gpu", "An NVIDIA GPU", *python(gpu)),
@@ -118,9 +125,14 @@ def stages(data: Path, backend: str, backends: Sequence[str]) -> list[list[Step]
     kernels += ["--repeats", 1, "--photos", 1] if "YOLO_DEPLOY_SIMULATED_GPU" in os.environ else []
     soaked = " or ".join("plugins" if name == "tensorrt" else name for name in backends) or "torch"
     soak = tests("gpu", f"memory_stays and ({soaked})", *PIPELINE_TESTS, share=cores)
-    cpp_tests = ["tests/test_cpp_pipeline.py", *(["tests/test_cpp_gpu.py"] if has_engines else [])]
+    cpp_tests = [
+        "tests/cpp/test_pipeline.py",
+        *(["tests/cpp/test_tensorrt.py"] if has_engines else []),
+    ]
     cpp = tests("gpu", "", *cpp_tests, share=cores)
-    training = tests("hardware", "", "tests/test_train.py", "tests/test_qat.py", share=8)
+    training = tests(
+        "hardware", "", "tests/training/test_train.py", "tests/training/test_qat.py", share=8
+    )
     engines = tests("tensorrt", "not memory_stays", *PIPELINE_TESTS, *ENGINE_TESTS, share=2)
     return [
         [

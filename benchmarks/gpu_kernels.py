@@ -8,16 +8,16 @@ from typing import Any
 import cv2
 import numpy as np
 
-from yolo_deploy.bench.timing import measure
-from yolo_deploy.gpu import kernels
-from yolo_deploy.gpu.device import open_device
-from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.backends.cuda import kernels
+from yolo_deploy.backends.cuda.device import open_device
+from yolo_deploy.backends.cuda.stream import Stream
+from yolo_deploy.benchmarking.timing import measure
+from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph.topology import Array
-from yolo_deploy.media.finding import images_under
-from yolo_deploy.media.fitting import network_input
-from yolo_deploy.media.images import read_image
-from yolo_deploy.sources import SourceOptions, load_source
-from yolo_deploy.spec import ModelSpec
+from yolo_deploy.importers.loading import SourceOptions, load_source
+from yolo_deploy.io.finding import images_under
+from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.reading import read_image
 
 PHOTOS = 9
 CONFIDENCES = (0.25, 0.005, 0.0)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 KIT = Path(__file__).parents[1] / "gpu-kit"
 MAX_MIB = 50
-WHEELS = ("hotcoco", "imagesize", "polygraphy")
+WHEELS = ("hotcoco", "imagesize", "msgspec", "polygraphy")
 MODELS = ("yolov4-tiny.cfg", "yolov4-tiny.weights", "coco.names", "yolov8n.onnx")
 SCORED_IMAGES, CALIBRATION_IMAGES = 32, 16
 

@@ -18,25 +18,25 @@ from torch import Tensor
 
 import yolo_deploy as yd
 from benchmarks.models import SEEDED_BOXES
-from yolo_deploy.baseline import open_torch
-from yolo_deploy.bench.timing import measure
-from yolo_deploy.darknet.architectures import BUILT_IN
-from yolo_deploy.darknet.weights import write_weights
-from yolo_deploy.engine.builder import BuildOptions, compile_network
-from yolo_deploy.gpu.device import open_device
-from yolo_deploy.graph.artifact import load_artifact, remove_tail
-from yolo_deploy.media.finding import images_under
-from yolo_deploy.media.fitting import Placement, network_bytes
-from yolo_deploy.media.images import Image, read_image
-from yolo_deploy.media.scenes import generated_scene
-from yolo_deploy.models.untrained import random_weights
-from yolo_deploy.runtime.tensorrt import deserialize
-from yolo_deploy.sources import SourceOptions, TorchSource, load_source
-from yolo_deploy.spec import INPUT, ModelSpec
+from yolo_deploy.backends.cuda.device import open_device
+from yolo_deploy.backends.tensorrt.builder import BuildOptions, compile_network
+from yolo_deploy.backends.tensorrt.runner import deserialize
+from yolo_deploy.backends.torch.runners import open_torch
+from yolo_deploy.benchmarking.timing import measure
+from yolo_deploy.core.spec import INPUT, ModelSpec
+from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
+from yolo_deploy.importers.darknet.architectures import BUILT_IN
+from yolo_deploy.importers.darknet.random_weights import random_weights
+from yolo_deploy.importers.darknet.weights import write_weights
+from yolo_deploy.importers.loading import SourceOptions, TorchSource, load_source
+from yolo_deploy.io.finding import images_under
+from yolo_deploy.io.images.preprocessing import LetterboxTransform, network_bytes
+from yolo_deploy.io.images.reading import Image, read_image
+from yolo_deploy.io.images.synthetic import generated_scene
 
 Network = Callable[[Tensor], Sequence[Tensor]]
 Predict = Callable[[Tensor], tuple[Tensor, Tensor]]
-Runner = Callable[[Image, float], Any]
+Predictor = Callable[[Image, float], Any]
 """It returns one item for each box."""
 
 FRAMES, ROUNDS, TURN_SECONDS, STREAM_SECONDS = 4, 5, 0.06, 0.06
@@ -44,7 +44,7 @@ MOST_CANDIDATES = 30_000  # As in Ultralytics.
 CASES = (((640, 480), 0.25), ((640, 480), 0.005), ((1920, 1080), 0.25), ((3840, 2160), 0.25))
 
 
-def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: bool) -> Runner:
+def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: bool) -> Predictor:
     """OpenCV's resize, a decode in PyTorch and torchvision's NMS.
 
     With `as_graph` it is as an expert would tune it: the upload is from pinned memory, and one CUDA
@@ -64,7 +64,7 @@ def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: boo
         rows, classes = (scores > confidence).nonzero()[:MOST_CANDIDATES].T
         kept = batched_nms(boxes[rows], scores[rows, classes], classes, spec.thresholds.iou)
         corners = boxes[rows[kept[: spec.rows]]].cpu().numpy()
-        return Placement.of(image, spec).to_source(corners)
+        return LetterboxTransform.of(image, spec).to_source(corners)
 
     return detect
 
@@ -115,7 +115,7 @@ def _decoder(spec: ModelSpec, device: str) -> Callable[[Sequence[Tensor]], tuple
 def bare_engine(artifact: Path) -> Network:
     """The same network in TensorRT, to its raw heads, on PyTorch's tensors."""
     model, spec = load_artifact(artifact)
-    remove_tail(model, spec)
+    remove_postprocess(model, spec)
     plan = compile_network(model, None, BuildOptions(), open_device(0), artifact)[0]
     library, runtime, engine = deserialize(plan, artifact)
     context, stream = engine.create_execution_context(), torch.cuda.Stream()
@@ -138,7 +138,7 @@ def bare_engine(artifact: Path) -> Network:
     return run
 
 
-def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, dict[str, Runner]]:
+def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, dict[str, Predictor]]:
     if given.seeded:
         given.weights = folder / "seeded.weights"
         write_weights(given.weights, random_weights(BUILT_IN[given.model]()))
@@ -159,23 +159,23 @@ def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, di
         assert isinstance(source, TorchSource)
         module = source.module.to(device, half, memory_format=torch.channels_last)  # type: ignore[call-overload]
         network = lambda pixels: module(pixels.to(device, half))  # noqa: E731
-    runners: dict[str, Runner] = {"ours": lambda image, c: ours(image, confidence=c)}
+    runners: dict[str, Predictor] = {"ours": lambda image, c: ours(image, confidence=c)}
     runners["usual"] = usual_pipeline(network, ours.spec, device, as_graph=False)
 
-    def ultralytics() -> Runner:
+    def ultralytics() -> Predictor:
         model = import_module("ultralytics").YOLO(given.ultralytics, task="detect")
         return lambda image, c: model(image, conf=c, device=device, verbose=False)[0].boxes.cpu()
 
-    def trtutils() -> Runner:
+    def trtutils() -> Predictor:
         # Its engines have one threshold, so it does less work than the others at 0.005.
         engine = yd.build(onnx, output=folder / "plain.engine", plugins=False)
         fit = "linear" if ours.spec.fit == "stretch" else "letterbox"
-        detect: Runner = (
+        detect: Predictor = (
             import_module("trtutils.impls.yolo").YOLO(engine, resize_method=fit).end2end
         )
         return detect
 
-    peers: dict[str, Callable[[], Runner]] = {}
+    peers: dict[str, Callable[[], Predictor]] = {}
     if device == "cuda":
         peers["tuned"] = partial(usual_pipeline, network, ours.spec, device, as_graph=True)
     peers |= {"Ultralytics": ultralytics} if given.ultralytics else {}
@@ -189,10 +189,10 @@ def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, di
     return ours, runners
 
 
-def race(runners: dict[str, Runner], frames: list[Image], confidence: float) -> Iterator[str]:
+def race(runners: dict[str, Predictor], frames: list[Image], confidence: float) -> Iterator[str]:
     turns, endless = {name: list[float]() for name in runners}, cycle(frames)
 
-    def next_frame(runner: Runner) -> None:
+    def next_frame(runner: Predictor) -> None:
         runner(next(endless), confidence)
 
     for _ in range(ROUNDS):

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from yolo_deploy.bench.timing import measure
-from yolo_deploy.gpu.device import open_device
-from yolo_deploy.gpu.stream import Stream
-from yolo_deploy.media.images import as_image
-from yolo_deploy.runtime.staging import Staging
-from yolo_deploy.spec import ModelSpec
+from yolo_deploy.backends.cuda.device import open_device
+from yolo_deploy.backends.cuda.staging import Staging
+from yolo_deploy.backends.cuda.stream import Stream
+from yolo_deploy.benchmarking.timing import measure
+from yolo_deploy.core.spec import ModelSpec
+from yolo_deploy.io.images.reading import as_image
 
 FRAMES, ROUNDS, SECONDS = 4, 5, 0.02
 SIZES = ((640, 480), (1920, 1080), (3840, 2160))

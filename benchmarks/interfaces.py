@@ -15,9 +15,9 @@ import cv2
 
 import yolo_deploy as yd
 from benchmarks.models import Model
-from yolo_deploy.bench.accuracy import score
-from yolo_deploy.bench.machine import processor
-from yolo_deploy.datasets import Dataset, load_dataset
+from yolo_deploy.benchmarking.accuracy import score
+from yolo_deploy.benchmarking.machine import processor
+from yolo_deploy.io.datasets import Dataset, load_dataset
 
 RESULTS = Path(__file__).with_suffix(".md")
 CPP = Path(__file__).parents[1] / "build/yolo-detect"

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 import yolo_deploy as yd
-from yolo_deploy.darknet.model import load_darknet
-from yolo_deploy.models.network import inference_network
-from yolo_deploy.spec import Precision
+from yolo_deploy.core.spec import Precision
+from yolo_deploy.importers.darknet.model import load_darknet
+from yolo_deploy.importers.darknet.torch_network import inference_network
 
 SIZES = {"yolov4-tiny": 416, "yolov4": 416, "yolo-fastest-1.1-xl": 320, "yolov8n": 640}
 # Seeded weights have no meaningful scores, so they run at whatever leaves this many boxes.

@@ -17,12 +17,12 @@ import numpy as np
 import yolo_deploy as yd
 from benchmarks.models import SEEDED_BOXES, SIZES, Model
 from benchmarks.peers_report import CASES, RESULTS, Case, write_report
-from yolo_deploy.bench.machine import processor
-from yolo_deploy.datasets import Dataset, load_dataset
-from yolo_deploy.datasets.classes import match_classes
-from yolo_deploy.datasets.scoring import average_precision
-from yolo_deploy.graph.stored import StoredModel
-from yolo_deploy.spec import ModelSpec, Precision
+from yolo_deploy.benchmarking.machine import processor
+from yolo_deploy.core.spec import ModelSpec, Precision
+from yolo_deploy.graph.metadata import OnnxMetadata
+from yolo_deploy.io.datasets import Dataset, load_dataset
+from yolo_deploy.io.datasets.average_precision import average_precision
+from yolo_deploy.io.datasets.classes import match_classes
 
 WORKER = Path(__file__).with_name("peer_worker.py")
 FRAMES = 8
@@ -92,7 +92,7 @@ def ap_of(worker: Worker, spec: ModelSpec, dataset: Dataset) -> float:
 
 
 def measure(model: Model, dataset: Dataset, given: argparse.Namespace) -> list[dict[str, Any]]:
-    spec, jobs = StoredModel(model.ours("fp32")).spec, runners(model)
+    spec, jobs = OnnxMetadata(model.ours("fp32")).spec, runners(model)
     frames = [sample.path for sample in dataset.samples[-FRAMES:]]
     common = {
         "size": SIZES[model.name],

@@ -34,7 +34,7 @@ CASES = (
 
 
 def write_report(rows: list[Row], machine: str) -> None:
-    header = ["Model", "Runner", "AP", *(case.title for case in CASES)]
+    header = ["Model", "Predictor", "AP", *(case.title for case in CASES)]
     lines = [
         "# Beside the peers, on a CPU",
         "",

@@ -29,8 +29,8 @@ def scenes(count: int) -> None:
 
 
 def clip(frames: int) -> None:
-    from yolo_deploy.media.recording import Recording
-    from yolo_deploy.media.video import Arrays
+    from yolo_deploy.io.video.base import Arrays
+    from yolo_deploy.io.video.recording import Recording
     from yolo_deploy.sample.scenes import labelled_scene
 
     images = [labelled_scene(seed)[0] for seed in range(_DISTINCT_SCENES)]
@@ -41,9 +41,9 @@ def clip(frames: int) -> None:
 
 
 def network(layers: int, classes: int) -> None:
-    from yolo_deploy.darknet.cfg import read_cfg
-    from yolo_deploy.darknet.weights import write_weights
-    from yolo_deploy.models.untrained import random_weights
+    from yolo_deploy.importers.darknet.cfg import read_cfg
+    from yolo_deploy.importers.darknet.random_weights import random_weights
+    from yolo_deploy.importers.darknet.weights import write_weights
 
     def convolution(filters: int, settings: str) -> str:
         return f"[convolutional]\nfilters={filters}\npad=1\n{settings}\n".replace(" ", "\n")

@@ -9,11 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import yolo_deploy as yd
-from yolo_deploy.bench.accuracy import score
-from yolo_deploy.datasets import load_dataset
+from yolo_deploy.backends.reference import as_written
+from yolo_deploy.benchmarking.accuracy import score
+from yolo_deploy.compression.report import REPORT_KEY
 from yolo_deploy.graph.artifact import load_artifact
-from yolo_deploy.quantization.evidence import EVIDENCE_KEY
-from yolo_deploy.runtime.heads_cpu import as_written
+from yolo_deploy.io.datasets import load_dataset
 
 
 def train(*arguments: object) -> None:
@@ -60,7 +60,7 @@ def quantization(data: Path, epochs: int, folder: Path) -> None:
         for title, model in (("calibration", cfg), ("--qat", run / "best.pt")):
             path = folder / "int8.onnx"
             yd.export(model, precision="int8", calib=images, max_ap_drop=budget, output=path)
-            facts = json.loads(load_artifact(path)[0].metadata_props[EVIDENCE_KEY])
+            facts = json.loads(load_artifact(path)[0].metadata_props[REPORT_KEY])
             cpu, gpu = (fp32 - score(yd.Detector(f), labelled).ap for f in (path, as_written(path)))
             print(
                 f"{title}, budget {budget}: {facts['convolutions'] - len(facts['left_out'])} "

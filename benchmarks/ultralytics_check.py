@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 import yolo_deploy as yd
-from yolo_deploy.media.finding import find_images
-from yolo_deploy.media.images import Image, read_image
-from yolo_deploy.runtime.tolerances import TOLERANCES
+from yolo_deploy.core.tolerances import TOLERANCES
+from yolo_deploy.io.finding import find_images
+from yolo_deploy.io.images.reading import Image, read_image
 from yolo_deploy.verification.matching import Matches
 
 SIZE = 320

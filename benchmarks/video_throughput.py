@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import yolo_deploy as yd
-from yolo_deploy.media.video_sources import as_video
+from yolo_deploy.io.video.sources import as_video
 
 TURNS = 5
 

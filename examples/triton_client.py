@@ -1,1 +1,1 @@
-../yolo_deploy/packaging/templates/client.py.in
+../yolo_deploy/serving/templates/client.py.in

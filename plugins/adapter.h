@@ -1,4 +1,4 @@
-// What the two IPluginV3 adapters share: the twin of yolo_deploy/engine/plugins.py.
+// What the two IPluginV3 adapters share: the twin of yolo_deploy/backends/tensorrt/plugins.py.
 #pragma once
 
 #include <NvInferRuntime.h>

@@ -1,4 +1,4 @@
-// Each kernel takes one of these by value. yolo_deploy/gpu/parameters.py mirrors them.
+// Each kernel takes one of these by value. yolo_deploy/backends/cuda/parameters.py mirrors them.
 #pragma once
 
 namespace yolo_deploy {
@@ -7,7 +7,7 @@ constexpr int kMaxHeads = 8;
 constexpr int kMaxAnchors = 16;
 constexpr int kMaxDetections = 65536;
 constexpr int kDefaultCandidates = 4096;  // For a YoloDecode that does not state their number.
-constexpr int kMoreCandidates = -1;  // See MORE_CANDIDATES in yolo_deploy/spec.py.
+constexpr int kMoreCandidates = -1;  // See MORE_CANDIDATES in yolo_deploy/core/spec.py.
 // Past this many scores, selection reads the heads again. Engines store the workspace's size, so
 // this cannot grow.
 constexpr int kKeyCapacity = 65536;

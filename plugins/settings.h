@@ -1,4 +1,4 @@
-// The plugins' names and fields, which engines store. yolo_deploy/gpu/kernels.py mirrors them.
+// The plugins' names and fields, which engines store. yolo_deploy/backends/cuda/kernels.py mirrors them.
 // Nothing here needs CUDA or TensorRT, so a test can hold the two sides together anywhere.
 #pragma once
 

@@ -13,12 +13,12 @@ from tests.support import simulation
 from tests.support.datasets import write_scenes
 from tests.support.families import FAMILIES, write_onnx
 from tests.support.models import small_cfg, write_model
+from yolo_deploy.backends.cuda import device
+from yolo_deploy.backends.cuda.device import first_device, open_device
+from yolo_deploy.backends.cuda.stream import Stream
+from yolo_deploy.backends.tensorrt.library import installed_tensorrts
 from yolo_deploy.cli import main
-from yolo_deploy.engine.library import installed_tensorrts
-from yolo_deploy.errors import UnavailableError
-from yolo_deploy.gpu import device
-from yolo_deploy.gpu.device import first_device, open_device
-from yolo_deploy.gpu.stream import Stream
+from yolo_deploy.core.errors import UnavailableError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime themselves.
 

@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from yolo_deploy.building import build
-    from yolo_deploy.detections import Classification, Detections
-    from yolo_deploy.engine.plugins import register_plugins
-    from yolo_deploy.errors import YoloDeployError
-    from yolo_deploy.exporter import export
-    from yolo_deploy.runtime.classifier import Classifier
-    from yolo_deploy.runtime.detector import Detector
-    from yolo_deploy.runtime.streaming import Frame
-    from yolo_deploy.spec import Head, ModelSpec
+    from yolo_deploy.backends.tensorrt.plugins import register_plugins
+    from yolo_deploy.conversion.build import build
+    from yolo_deploy.conversion.export import export
+    from yolo_deploy.core.errors import YoloDeployError
+    from yolo_deploy.core.results import Classification, Detections
+    from yolo_deploy.core.spec import Head, ModelSpec
+    from yolo_deploy.inference.classifier import Classifier
+    from yolo_deploy.inference.detector import Detector
+    from yolo_deploy.inference.streaming import Frame
 
 __all__ = [
     "Classification",
@@ -30,17 +30,17 @@ __all__ = [
 
 # Imported on first use, so that the command line starts at once.
 _MODULES = {
-    "Classification": "detections",
-    "Classifier": "runtime.classifier",
-    "Detections": "detections",
-    "Detector": "runtime.detector",
-    "Frame": "runtime.streaming",
-    "Head": "spec",
-    "ModelSpec": "spec",
-    "YoloDeployError": "errors",
-    "build": "building",
-    "export": "exporter",
-    "register_plugins": "engine.plugins",
+    "Classification": "core.results",
+    "Classifier": "inference.classifier",
+    "Detections": "core.results",
+    "Detector": "inference.detector",
+    "Frame": "inference.streaming",
+    "Head": "core.spec",
+    "ModelSpec": "core.spec",
+    "YoloDeployError": "core.errors",
+    "build": "conversion.build",
+    "export": "conversion.export",
+    "register_plugins": "backends.tensorrt.plugins",
 }
 
 

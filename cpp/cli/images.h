@@ -1,4 +1,4 @@
-// Image files as upright 8-bit BGR: the twin of yolo_deploy/media/images.py.
+// Image files as upright 8-bit BGR: the twin of yolo_deploy/io/images/reading.py.
 #pragma once
 
 #include <filesystem>

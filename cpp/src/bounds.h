@@ -1,4 +1,4 @@
-// The limits of yolo_deploy/spec.py. Those that size the kernels' arrays are in parameters.h.
+// The limits of yolo_deploy/core/spec.py. Those that size the kernels' arrays are in parameters.h.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The number of cores that this process may use. yolo_deploy/cores.py follows the same rules.
+// The number of cores that this process may use. yolo_deploy/core/cpu.py follows the same rules.
 #pragma once
 
 #include <sched.h>

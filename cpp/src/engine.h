@@ -1,4 +1,4 @@
-// An engine on classic TensorRT or TensorRT-RTX: the twin of yolo_deploy/runtime/tensorrt.py.
+// An engine on classic TensorRT or TensorRT-RTX: the twin of yolo_deploy/backends/tensorrt/runner.py.
 #pragma once
 
 #include <NvInferRuntime.h>

@@ -1,5 +1,5 @@
 // Where an image lies in the network's input: the way in for pixels, and the way out for boxes.
-// The twin of yolo_deploy/media/fitting.py.
+// The twin of yolo_deploy/io/images/preprocessing.py.
 #pragma once
 
 #include "parameters.h"

@@ -1,4 +1,4 @@
-// The twin of yolo_deploy/graph/stored.py, which describes what is stored.
+// The twin of yolo_deploy/graph/metadata.py, which describes what is stored.
 #include "onnx_file.h"
 
 #include <cstdio>

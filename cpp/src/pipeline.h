@@ -1,4 +1,4 @@
-// Upload, resize, network and download on a GPU: the twin of yolo_deploy/runtime/pipeline.py.
+// Upload, resize, network and download on a GPU: the twin of yolo_deploy/backends/cuda/pipeline.py.
 //
 // The network with its decode and NMS is one CUDA graph, which reads and writes fixed addresses.
 // The steps around it use one of two sets of buffers in turn, so that a list's next batch can be

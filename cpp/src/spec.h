@@ -1,4 +1,4 @@
-// The part of yolo_deploy/spec.py's ModelSpec that a caller of a finished detector needs.
+// The part of yolo_deploy/core/spec.py's ModelSpec that a caller of a finished detector needs.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // Packs a batch into pinned memory, with all that the resize kernel needs to read it. The twin of
-// yolo_deploy/runtime/staging.py.
+// yolo_deploy/backends/cuda/staging.py.
 #pragma once
 
 #include "fitting.h"

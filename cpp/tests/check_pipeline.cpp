@@ -1,4 +1,4 @@
-// The GPU pipeline, staging and kernel launches, with no TensorRT. tests/test_cpp_pipeline.py
+// The GPU pipeline, staging and kernel launches, with no TensorRT. tests/cpp/test_pipeline.py
 // builds this for a real GPU or the simulated one, gives it an image, and checks the printed boxes.
 //
 // The network is the identity: the three planes of its input are read as the six of a `new_coords`

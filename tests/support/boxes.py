@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from yolo_deploy.spec import MORE_CANDIDATES
+from yolo_deploy.core.spec import MORE_CANDIDATES
 
 
 def table_rows(tables):

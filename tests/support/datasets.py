@@ -9,8 +9,8 @@ from xml.sax.saxutils import escape
 import cv2
 import numpy as np
 
-from yolo_deploy.media.scenes import generated_scene
-from yolo_deploy.spec import ModelSpec, index_labels
+from yolo_deploy.core.spec import ModelSpec, index_labels
+from yolo_deploy.io.images.synthetic import generated_scene
 
 CELL = 8
 

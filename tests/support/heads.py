@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from tests.support import reference
-from yolo_deploy.spec import Head, HeadKind, ModelSpec, index_labels
+from yolo_deploy.core.spec import Head, HeadKind, ModelSpec, index_labels
 
 HEAD_KINDS = get_args(HeadKind)
 ANCHORS = ((30.0, 50.0), (60.0, 40.0), (20.0, 24.0), (90.0, 70.0))

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from yolo_deploy.darknet.cfg import read_cfg
-from yolo_deploy.darknet.weights import write_weights
-from yolo_deploy.models.untrained import random_weights
+from yolo_deploy.importers.darknet.cfg import read_cfg
+from yolo_deploy.importers.darknet.random_weights import random_weights
+from yolo_deploy.importers.darknet.weights import write_weights
 
 KINDS = ("yolo", "new_coords", "gaussian", "region", "detection")
 

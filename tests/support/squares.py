@@ -6,9 +6,9 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tests.support.models import conv
-from yolo_deploy.darknet.cfg import read_cfg
-from yolo_deploy.darknet.weights import write_weights
-from yolo_deploy.models.network import DarknetNetwork
+from yolo_deploy.importers.darknet.cfg import read_cfg
+from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
+from yolo_deploy.importers.darknet.weights import write_weights
 
 SIDE, CELL, SQUARE, OBJECTS = 64, 16, 12, 4
 _STEPS, _BATCH = 80, 8

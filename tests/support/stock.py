@@ -20,7 +20,9 @@ def on_onnxruntime(path):
 
 
 def on_openvino(path):
-    from yolo_deploy.runtime.openvino import openvino  # A plain import would send telemetry.
+    from yolo_deploy.backends.openvino.runner import (
+        openvino,  # A plain import would send telemetry.
+    )
 
     core = openvino().Core()
     model = core.compile_model(core.read_model(path), "CPU")

@@ -4,13 +4,13 @@ import numpy as np
 import onnx_ir as ir
 
 from benchmarks.gpu_kernels import put
-from yolo_deploy.gpu import kernels
+from yolo_deploy.backends.cuda import kernels
+from yolo_deploy.core.spec import THRESHOLD_INPUTS
 from yolo_deploy.graph import IR_VERSION, OPSET
-from yolo_deploy.graph.building import FLOAT, extend
-from yolo_deploy.graph.fixed_tail import append_fixed_tail
-from yolo_deploy.graph.sparse_tail import tail_alone
-from yolo_deploy.runtime.sessions import open_session, threshold_feeds
-from yolo_deploy.spec import THRESHOLD_INPUTS
+from yolo_deploy.graph.builder import FLOAT, extend
+from yolo_deploy.graph.postprocess.dynamic import postprocess_model
+from yolo_deploy.graph.postprocess.static import append_static_postprocess
+from yolo_deploy.graph.sessions import open_session, threshold_feeds
 
 
 def _head_feeds(heads, spec):
@@ -23,7 +23,7 @@ def threshold_columns(thresholds, batch):
 
 def run_sparse(heads, spec, thresholds):
     feeds = _head_feeds(heads, spec) | threshold_feeds(thresholds, spec)
-    return open_session(tail_alone(spec), threads=1).run(None, feeds)
+    return open_session(postprocess_model(spec), threads=1).run(None, feeds)
 
 
 def run_fixed(heads, spec, thresholds):
@@ -33,7 +33,7 @@ def run_fixed(heads, spec, thresholds):
     model = ir.Model(graph, ir_version=IR_VERSION)
     op = extend(model)
     columns = [op.builder.input(name, FLOAT, ["batch", 1]) for name in THRESHOLD_INPUTS]
-    append_fixed_tail(op, model, spec, columns)
+    append_static_postprocess(op, model, spec, columns)
     feeds |= threshold_columns(thresholds, len(heads[0]))
     return open_session(model, threads=1).run(None, feeds)
 

@@ -12,7 +12,7 @@ import av
 import cv2
 import numpy as np
 
-from yolo_deploy.media.scenes import generated_scene
+from yolo_deploy.io.images.synthetic import generated_scene
 
 PASSWORD = "s3cret"
 

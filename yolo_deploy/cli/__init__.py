@@ -17,13 +17,15 @@ from yolo_deploy.cli import (
     doctor,
     export,
     inspect,
+    output,
     package,
     train,
     verify,
 )
 from yolo_deploy.cli.output import note
-from yolo_deploy.cores import default_threads
-from yolo_deploy.errors import YoloDeployError, public_name, without_secrets
+from yolo_deploy.core import progress
+from yolo_deploy.core.cpu import default_threads
+from yolo_deploy.core.errors import YoloDeployError, public_name, without_secrets
 
 app = typer.Typer(
     help="Take a trained YOLO to ONNX and TensorRT, with the source model's boxes.",
@@ -57,7 +59,8 @@ def main() -> None:
         os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     try:
         # In its standalone mode, Typer would print usage errors with the user's addresses in them.
-        sys.exit(app(prog_name="yolo-deploy", standalone_mode=False) or 0)
+        with progress.reporting_to(output):
+            sys.exit(app(prog_name="yolo-deploy", standalone_mode=False) or 0)
     except _UsageError as error:
         error.show(text := io.StringIO())
         _fail(text.getvalue().rstrip(), error.exit_code)

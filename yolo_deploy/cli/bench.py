@@ -10,12 +10,12 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from yolo_deploy.cli import options, output
-from yolo_deploy.errors import YoloDeployError, some_of
+from yolo_deploy.core.errors import YoloDeployError, some_of
 
 if TYPE_CHECKING:
-    from yolo_deploy.bench.choice import Need
-    from yolo_deploy.bench.rows import Row
-    from yolo_deploy.bench.sweep import Sweep
+    from yolo_deploy.benchmarking.choice import Need
+    from yolo_deploy.benchmarking.rows import Row
+    from yolo_deploy.benchmarking.sweep import Sweep
 
 
 class ListOptions(TyperCommand):
@@ -77,10 +77,10 @@ def bench(
     ] = None,
 ) -> None:
     """Measure FPS and AP on each back end that this machine has."""
-    from yolo_deploy.bench.choice import Need
-    from yolo_deploy.bench.plan import Plan, read_plan
-    from yolo_deploy.bench.report import check_report
-    from yolo_deploy.bench.sweep import Sweep
+    from yolo_deploy.benchmarking.choice import Need
+    from yolo_deploy.benchmarking.plan import BenchmarkPlan, read_plan
+    from yolo_deploy.benchmarking.report import check_report
+    from yolo_deploy.benchmarking.sweep import Sweep
 
     lists = {"models": models, "sizes": size, "batches": batch, "backends": backend}
     paths = {"weights": weights, "names": names, "spec": spec, "data": data, "calib": calib}
@@ -96,7 +96,7 @@ def bench(
     if (need := Need(min_fps, min_ap)) and "data" not in fields:
         raise YoloDeployError("--min-fps and --min-ap choose by AP, so they need --data.")
     with output.results_only():
-        sweep = Sweep(Plan(**fields), output)
+        sweep = Sweep(BenchmarkPlan(**fields))
     if report:
         check_report(report, sweep.inputs)
     try:
@@ -111,8 +111,8 @@ def bench(
 
 
 def _run(sweep: "Sweep", as_json: bool, page: Path | None, need: "Need") -> None:
-    from yolo_deploy.bench import chart, report, summary
-    from yolo_deploy.media.fonts import INSTALL_A_FONT
+    from yolo_deploy.benchmarking import chart, report, summary
+    from yolo_deploy.io.fonts import INSTALL_A_FONT
 
     rows, chosen = sweep.rows, None
     try:
@@ -144,7 +144,7 @@ def _run(sweep: "Sweep", as_json: bool, page: Path | None, need: "Need") -> None
 
 
 def _in_words(rows: "list[Row]") -> str:
-    from yolo_deploy.bench import summary
+    from yolo_deploy.benchmarking import summary
 
     table = output.table(*summary.cells(rows), summary.TEXT_COLUMNS)
     return "\n".join([table, "", *map(output.printable, summary.method(rows))])

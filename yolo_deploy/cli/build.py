@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli import output as reporter
 from yolo_deploy.cli.output import note, suggest, suggest_running
 
 
@@ -55,8 +54,8 @@ def build(
     ] = None,
 ) -> None:
     """Build a TensorRT engine with our decode and NMS plugins."""
-    from yolo_deploy.building import build_file
-    from yolo_deploy.engine.builder import BuildOptions
+    from yolo_deploy.backends.tensorrt.builder import BuildOptions
+    from yolo_deploy.conversion.build import build_file
 
     flavor: Any = trt
     chosen = BuildOptions(
@@ -76,7 +75,7 @@ def build(
         save_onnx=save_onnx,
         check=check,
     )
-    path, plan = build_file(onnx, output, chosen, reporter)
+    path, plan = build_file(onnx, output, chosen)
     print(path)
     note(f"{plan.spec.precision}, batches up to {batch}, {len(plan.content) / 1e6:.1f} MB.")
     note(f"It loads in {plan.loads_on}.")

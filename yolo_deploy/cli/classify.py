@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from yolo_deploy.cli import options, output
+from yolo_deploy.cli import options
 from yolo_deploy.cli.output import table
 from yolo_deploy.cli.running import (
     BitDepth,
@@ -17,8 +17,8 @@ from yolo_deploy.cli.running import (
 )
 
 if TYPE_CHECKING:
-    from yolo_deploy.detections import Classification
-    from yolo_deploy.media.images import Page
+    from yolo_deploy.core.results import Classification
+    from yolo_deploy.io.images.reading import Page
 
 
 def classify(
@@ -38,10 +38,10 @@ def classify(
     as_json: Annotated[bool, Option("--json", help="Print one JSON line an image.")] = False,
 ) -> None:
     """Name the likeliest classes of images."""
-    from yolo_deploy.media.finding import find_images
-    from yolo_deploy.runtime.classifier import Classifier
+    from yolo_deploy.inference.classifier import Classifier
+    from yolo_deploy.io.finding import find_images
 
-    paths = find_images(sources, reporter=output)
+    paths = find_images(sources)
     classifier = open_model(
         Classifier,
         artifact,

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from yolo_deploy.cli import output as reporter
 from yolo_deploy.cli.bench import bench
-from yolo_deploy.cli.output import note, suggest, task
-from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.files import writable_folder
+from yolo_deploy.cli.output import note, step, suggest
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.files import writable_folder
 
 if TYPE_CHECKING:
-    from yolo_deploy.spec import Precision
+    from yolo_deploy.core.spec import Precision
 
 CALIBRATION_SCENES, SCORED_SCENES = 64, 300
 VARIANTS: tuple[tuple[int, "Precision"], ...] = (
@@ -37,17 +36,17 @@ def demo(
     ] = None,
 ) -> None:
     """Export, build and benchmark a small trained model, on scenes that it has never seen."""
-    from yolo_deploy.extras import require
+    from yolo_deploy.core.extras import require
 
     for package in ("torch", "hotcoco", "matplotlib", "jinja2"):
         require(package, "cpu,export,bench")
-    from yolo_deploy.gpu.device import first_device
+    from yolo_deploy.backends.cuda.device import first_device
     from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 
     output = _unused_folder(output)
     seed = random.randrange(1_000_000) if seed is None else seed
     note(f"The sample is a small YOLOv4 that finds six shapes. These scenes have seed {seed}.")
-    with task("drawing scenes"):
+    with step("drawing scenes"):
         seeds = unseen_seeds(seed, CALIBRATION_SCENES + SCORED_SCENES)
         data = write_dataset(output / "scenes", seeds[SCORED_SCENES:], seeds[:SCORED_SCENES])
 
@@ -78,25 +77,23 @@ def _unused_folder(output: Path) -> Path:
 
 
 def _export(size: int, precision: "Precision", data: Path, folder: Path) -> Path:
-    from yolo_deploy.exporter import export_model
-    from yolo_deploy.quantization.request import int8_request
+    from yolo_deploy.compression.request import int8_options
+    from yolo_deploy.conversion.export import export_model
+    from yolo_deploy.importers.loading import SourceOptions, load_source
     from yolo_deploy.sample import CHECKPOINT
-    from yolo_deploy.sources import SourceOptions, load_source
 
     source = load_source(CHECKPOINT, SourceOptions(size=size))
-    int8 = int8_request(True, data, None) if precision == "int8" else None
-    return export_model(
-        source, precision, folder / f"shapes-{size}-{precision}.onnx", int8, reporter
-    )
+    int8 = int8_options(True, data, None) if precision == "int8" else None
+    return export_model(source, precision, folder / f"shapes-{size}-{precision}.onnx", int8)
 
 
 def _build(files: list[Path]) -> bool:
-    from yolo_deploy.building import build_file
-    from yolo_deploy.engine.builder import BuildOptions
+    from yolo_deploy.backends.tensorrt.builder import BuildOptions
+    from yolo_deploy.conversion.build import build_file
 
     try:
         for onnx in files:
-            engine, plan = build_file(onnx, onnx.with_suffix(".engine"), BuildOptions(), reporter)
+            engine, plan = build_file(onnx, onnx.with_suffix(".engine"), BuildOptions())
             note(f"{engine} loads in {plan.loads_on}.")
     except YoloDeployError as error:
         # A TensorRT that is missing, or does not suit this GPU, must not end the demo.
@@ -108,12 +105,12 @@ def _build(files: list[Path]) -> bool:
 def _draw(artifact: Path, data: Path, picture: Path) -> None:
     import numpy as np
 
-    from yolo_deploy.datasets import load_dataset
-    from yolo_deploy.media.drawing import Annotator
-    from yolo_deploy.media.saving import save_annotated
-    from yolo_deploy.runtime.detector import Detector
+    from yolo_deploy.inference.detector import Detector
+    from yolo_deploy.io.datasets import load_dataset
+    from yolo_deploy.io.drawing import Annotator
+    from yolo_deploy.io.saving import save_annotated
 
     images = [sample.read() for sample in load_dataset(data).samples[:3]]
     with Detector(artifact) as detector:
-        drawn = [*map(Annotator(detector.labels, reporter), images, detector(images))]
+        drawn = [*map(Annotator(detector.labels), images, detector(images))]
     save_annotated(picture, np.hstack(drawn))

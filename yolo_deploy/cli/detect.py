@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from yolo_deploy.cli import options, output
+from yolo_deploy.cli import options
 from yolo_deploy.cli.output import note, printable, table
 from yolo_deploy.cli.running import (
     BitDepth,
@@ -16,12 +16,12 @@ from yolo_deploy.cli.running import (
     open_model,
     page_title,
 )
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.core.errors import YoloDeployError
 
 if TYPE_CHECKING:
-    from yolo_deploy.detections import Detections
-    from yolo_deploy.media.images import Image, Page
-    from yolo_deploy.runtime.streaming import Frame
+    from yolo_deploy.core.results import Detections
+    from yolo_deploy.inference.streaming import Frame
+    from yolo_deploy.io.images.reading import Image, Page
 
 _MOST_IN_A_BATCH = 16
 _AT_THE_LIMIT = ", which is the limit"
@@ -63,13 +63,13 @@ def detect(
     ] = None,
 ) -> None:
     """Find the objects in images, videos and live streams."""
+    from yolo_deploy.backends.registry import is_engine, is_on_cpu
     from yolo_deploy.cli.videos import detect_videos
-    from yolo_deploy.cores import allowed_cores
-    from yolo_deploy.media.finding import SUFFIXES, VIDEO_SUFFIXES, find_images, root_of
-    from yolo_deploy.media.saving import ResultFolder
-    from yolo_deploy.media.video_sources import as_video, is_stream
-    from yolo_deploy.runtime.detector import Detector
-    from yolo_deploy.runtime.opening import is_engine, is_on_cpu
+    from yolo_deploy.core.cpu import allowed_cores
+    from yolo_deploy.inference.detector import Detector
+    from yolo_deploy.io.finding import SUFFIXES, VIDEO_SUFFIXES, find_images, root_of
+    from yolo_deploy.io.saving import ResultFolder
+    from yolo_deploy.io.video.sources import as_video, is_stream
 
     if overwrite and not save:
         raise YoloDeployError("--overwrite is for saved results. Add --save DIR.")
@@ -79,7 +79,7 @@ def detect(
             videos.append(as_video(source))
             continue
         roots.append(root_of(source))
-        for path in find_images([source], SUFFIXES + VIDEO_SUFFIXES, output):
+        for path in find_images([source], SUFFIXES + VIDEO_SUFFIXES):
             if path.suffix.lower() in VIDEO_SUFFIXES:
                 videos.append(as_video(path))
             else:
@@ -108,9 +108,9 @@ def detect(
     )
     labels, annotate = detector.labels, None
     if save:
-        from yolo_deploy.media.drawing import Annotator
+        from yolo_deploy.io.drawing import Annotator
 
-        annotate = Annotator(labels, output, font)
+        annotate = Annotator(labels, font)
 
     def report_image(path: Path, page: "Page", boxes: "Detections") -> None:
         text = (

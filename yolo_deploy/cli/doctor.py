@@ -11,7 +11,7 @@ from yolo_deploy.cli.output import printable
 
 def doctor(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False) -> None:
     """Say which back ends work here, and how to install the others."""
-    from yolo_deploy.doctor import examine
+    from yolo_deploy.verification.doctor import examine
 
     findings = []
     for finding in examine():

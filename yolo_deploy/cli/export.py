@@ -6,9 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli import output as reporter
 from yolo_deploy.cli.output import note, results_only, suggest, suggest_running
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.core.errors import YoloDeployError
 
 
 def export(
@@ -40,16 +39,16 @@ def export(
     """Write a model as one ONNX file, with its decode, NMS and labels."""
     if fp16 and int8:
         raise YoloDeployError("choose --fp16 or --int8. An INT8 file's other layers are FP16.")
-    from yolo_deploy.exporter import export_model
-    from yolo_deploy.quantization.request import int8_request
-    from yolo_deploy.sources import SourceOptions, load_for_frames
+    from yolo_deploy.compression.request import int8_options
+    from yolo_deploy.conversion.export import export_model
+    from yolo_deploy.importers.loading import SourceOptions, load_for_frames
 
-    request = int8_request(int8, calib, max_ap_drop)
+    request = int8_options(int8, calib, max_ap_drop)
     precision: Any = "int8" if int8 else "fp16" if fp16 else "fp32"
     with results_only():
         given = SourceOptions(weights, names, size, spec, family)
-        source = load_for_frames(model, given, frame, reporter)
-        path = export_model(source, precision, output, request, reporter, max_det)
+        source = load_for_frames(model, given, frame)
+        path = export_model(source, precision, output, request, max_det)
     print(path)
     made = source.spec
     classes = "1 class" if len(made.labels) == 1 else f"{len(made.labels)} classes"

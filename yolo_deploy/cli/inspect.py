@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from yolo_deploy.cli.output import printable
-from yolo_deploy.errors import some_of
+from yolo_deploy.core.errors import some_of
 
 if TYPE_CHECKING:
-    from yolo_deploy.inspection import Inspection, Tensor
-    from yolo_deploy.spec import Head, ModelSpec, Thresholds
+    from yolo_deploy.core.spec import Head, ModelSpec, Thresholds
+    from yolo_deploy.verification.inspection import Inspection, TensorInfo
 
 
 def inspect(
@@ -20,7 +20,7 @@ def inspect(
     as_json: Annotated[bool, Option("--json", help="Print it all as JSON.")] = False,
 ) -> None:
     """Show an artifact's spec, inputs, outputs, parameters and FLOPs."""
-    from yolo_deploy.inspection import inspect_artifact
+    from yolo_deploy.verification.inspection import inspect_artifact
 
     found = inspect_artifact(artifact)
     if as_json:
@@ -76,6 +76,6 @@ def _boxes(spec: "ModelSpec") -> list[str]:
     ]
 
 
-def _tensor(tensor: "Tensor") -> str:
+def _tensor(tensor: "TensorInfo") -> str:
     shape = ", ".join(map(str, tensor.shape))
     return f"{tensor.name} {tensor.dtype} [{shape}]{' (optional)' if tensor.optional else ''}"

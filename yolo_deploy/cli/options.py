@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yolo_deploy.spec import MAX_DETECTIONS
+from yolo_deploy.core.spec import MAX_DETECTIONS
 
 Weights = Annotated[
     Path | None,

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
-from yolo_deploy.errors import shell_quoted
-from yolo_deploy.progress import Advance
+from yolo_deploy.core.errors import shell_quoted
+from yolo_deploy.core.progress import Advance
 
 _LOG_SECONDS = 10
 
@@ -49,7 +49,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: in
 
 
 @contextmanager
-def task(title: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
+def step(title: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
     """A progress bar on a terminal, and lines in a log. With a unit, it shows their rate too."""
     if not sys.stderr.isatty():
         note(f"{title}...")

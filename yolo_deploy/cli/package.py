@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, task
-from yolo_deploy.errors import YoloDeployError, shell_quoted
+from yolo_deploy.cli.output import note, step
+from yolo_deploy.core.errors import YoloDeployError, shell_quoted
 
 
 def package(
@@ -35,16 +35,16 @@ def package(
     """Package a detector for Triton Inference Server or DeepStream."""
     if triton == deepstream:
         raise YoloDeployError("a package is for one host. Give either --triton or --deepstream.")
-    from yolo_deploy.packaging import packager
+    from yolo_deploy.serving import packager
 
     chosen = packager.PackageOptions(
         "triton" if triton else "deepstream", batch, plugins, name, confidence, iou, agnostic
     )
-    with task(f"packaging {onnx}"):
+    with step(f"packaging {onnx}"):
         folder, contents = packager.package(onnx, output, chosen)
     print(folder)
     for warning in contents.warnings:
         note(f"warning: {warning}")
     note("Next:")
-    for step in (f"cd {shell_quoted(str(folder.absolute()))}", *contents.steps):
-        note(f"  {step}")
+    for command in (f"cd {shell_quoted(str(folder.absolute()))}", *contents.steps):
+        note(f"  {command}")

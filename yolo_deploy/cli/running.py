@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from typer import Exit, Option
 
 from yolo_deploy.cli import output
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.core.errors import YoloDeployError
 
 if TYPE_CHECKING:
-    from yolo_deploy.media.images import Page
-    from yolo_deploy.runtime.classifier import Classifier
-    from yolo_deploy.runtime.detector import Detector
+    from yolo_deploy.inference.classifier import Classifier
+    from yolo_deploy.inference.detector import Detector
+    from yolo_deploy.io.images.reading import Page
 
 Opened = TypeVar("Opened", "Detector", "Classifier")
 
@@ -38,18 +38,18 @@ def open_model(
                 "--weights, --names and --spec are for --backend torch; an artifact has them all."
             )
         return kind(Path(model), **options)
-    from yolo_deploy.engine import ENGINE_SUFFIXES
-    from yolo_deploy.extras import require
-    from yolo_deploy.sources import SourceOptions, load_source
+    from yolo_deploy.backends.tensorrt import ENGINE_SUFFIXES
+    from yolo_deploy.core.extras import require
+    from yolo_deploy.importers.loading import SourceOptions, load_source
 
     if Path(model).suffix.lower() in (".onnx", *ENGINE_SUFFIXES):
         raise YoloDeployError(
             f"the torch back end runs the source model: name its cfg or its code, not {model}."
         )
     with output.results_only():
-        source = load_source(model, SourceOptions(weights, names, spec=spec), output)
+        source = load_source(model, SourceOptions(weights, names, spec=spec))
     torch = require("torch", "export")
-    from yolo_deploy.baseline import open_torch
+    from yolo_deploy.backends.torch.runners import open_torch
 
     if threads := options.pop("threads"):
         torch.set_num_threads(threads)
@@ -69,10 +69,10 @@ def for_each_image(
 
     A file that fails is reported, and the rest are done.
     """
-    from yolo_deploy.media.batches import read_batches
+    from yolo_deploy.io.images.batches import read_batches
 
     unread, unsaved = 0, set[Path]()
-    bar = output.task(title, len(paths)) if len(paths) > 1 else nullcontext(lambda _: None)
+    bar = output.step(title, len(paths)) if len(paths) > 1 else nullcontext(lambda _: None)
     with bar as advance:
         for batch in read_batches(paths, runner.backend.batch, bit_depth):
             errors = list(batch.errors)

@@ -1,18 +1,17 @@
 """yolo-deploy train"""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli import output as reporter
 from yolo_deploy.cli.output import note, suggest
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.core.errors import YoloDeployError
 
 if TYPE_CHECKING:
-    from yolo_deploy.train.loop import Run
+    from yolo_deploy.training.loop import Run
 
 EPOCHS = 30
 
@@ -76,23 +75,26 @@ def train(
     )
     if not (model and data) and (has_options or not resume):
         raise YoloDeployError("train needs MODEL and --data, or else --resume and -o alone.")
-    from yolo_deploy.extras import require
+    from yolo_deploy.core.extras import require
 
     for package in ("torch", "hotcoco", "matplotlib"):
         require(package, "train")
-    from yolo_deploy.progress import LogReporter
-    from yolo_deploy.train.job import Job
-    from yolo_deploy.train.loop import Run
-    from yolo_deploy.train.processes import joined
-    from yolo_deploy.train.run_folder import RunFolder
+    from yolo_deploy.core.progress import LogReporter, reporting_to
+    from yolo_deploy.training.distributed import joined
+    from yolo_deploy.training.job import Job
+    from yolo_deploy.training.loop import Run
+    from yolo_deploy.training.run_folder import RunFolder
 
     job = None
     if model and data:
         start: dict[str, Any] = given | {"pretrained": pretrained, "recipe": recipe}
         job = Job(model, data, epochs or EPOCHS, changes=settings, qat=qat, seed=seed, **start)
-    with joined(device) as processes, closing(RunFolder(output)) as folder:
-        own = LogReporter() if processes.rank else reporter
-        run = Run(job, folder, resume, processes, own)
+    with (
+        joined(device) as processes,
+        closing(RunFolder(output)) as folder,
+        reporting_to(LogReporter()) if processes.rank else nullcontext(),
+    ):
+        run = Run(job, folder, resume, processes)
         try:
             run.train(workers)
         except KeyboardInterrupt:

@@ -10,7 +10,7 @@ from yolo_deploy.cli import options, output
 from yolo_deploy.cli.running import exit_on_failures
 
 if TYPE_CHECKING:
-    from yolo_deploy.verification.verify import Verdict
+    from yolo_deploy.verification.comparison import VerificationReport
 
 
 def verify(
@@ -36,18 +36,18 @@ def verify(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Compare two stages of a model on your images, and find where they part."""
-    from yolo_deploy.media.finding import find_images
-    from yolo_deploy.sources import SourceOptions
+    from yolo_deploy.importers.loading import SourceOptions
+    from yolo_deploy.io.finding import find_images
+    from yolo_deploy.verification.comparison import verify as compare
     from yolo_deploy.verification.stages import open_stages
-    from yolo_deploy.verification.verify import verify as compare
 
-    paths = find_images(sources, reporter=output)
+    paths = find_images(sources)
     with output.results_only():
         given = SourceOptions(weights, names, size, spec, family)
-        stages = open_stages((first, second), given, backend, device, output)
+        stages = open_stages((first, second), given, backend, device)
         leader = next((stage for stage in stages if stage.backend.fixed_thresholds), stages[0])
         thresholds = leader.spec.thresholds.override(confidence, iou, None)
-        verdict = compare(*stages, paths, thresholds, output)
+        verdict = compare(*stages, paths, thresholds)
     first, second = (stage.name for stage in stages)
     text = json.dumps(asdict(verdict), indent=2) if as_json else _in_words(verdict, first, second)
     print(output.printable(text))
@@ -58,7 +58,7 @@ def verify(
         raise Exit(1)
 
 
-def _in_words(verdict: "Verdict", first: str, second: str) -> str:
+def _in_words(verdict: "VerificationReport", first: str, second: str) -> str:
     things = "boxes" if verdict.task == "detect" else "results"
     total, layers = verdict.matched + verdict.unmatched, verdict.layers_compared
     facts = {

@@ -13,15 +13,15 @@ from pathlib import Path
 from typer import Exit
 
 from yolo_deploy.cli import output
-from yolo_deploy.detections import Detections
-from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.media.feeds import Feed
-from yolo_deploy.media.images import Image
-from yolo_deploy.media.recording import Recording
-from yolo_deploy.media.saving import ResultFolder
-from yolo_deploy.media.video import Video
-from yolo_deploy.runtime.detector import Detector
-from yolo_deploy.runtime.streaming import Frame, FrameStream
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.results import Detections
+from yolo_deploy.inference.detector import Detector
+from yolo_deploy.inference.streaming import Frame, FrameStream
+from yolo_deploy.io.images.reading import Image
+from yolo_deploy.io.saving import ResultFolder
+from yolo_deploy.io.video.base import Video
+from yolo_deploy.io.video.feeds import Feed
+from yolo_deploy.io.video.recording import Recording
 
 
 def detect_videos(
@@ -52,8 +52,8 @@ def detect_videos(
             failures.append(feed)
 
     with ExitStack() as stack:
-        advance = stack.enter_context(output.task("detecting", _total(videos), unit="frames"))
-        stream = detector.stream_videos(videos, detector.thresholds, on_end, output)
+        advance = stack.enter_context(output.step("detecting", _total(videos), unit="frames"))
+        stream = detector.stream_videos(videos, detector.thresholds, on_end)
         signals = stack.enter_context(_stopping_on_signals(stack.enter_context(stream)))
         for frame in stream:
             report(frame)

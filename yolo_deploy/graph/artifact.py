@@ -6,12 +6,10 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
-from yolo_deploy.errors import YoloDeployError
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.spec import THRESHOLD_INPUTS, ModelSpec
 from yolo_deploy.graph import IR_VERSION
-from yolo_deploy.graph.cutting import cut_at
-from yolo_deploy.graph.fp16 import to_fp32
-from yolo_deploy.graph.other_tools import lasting_change, unshare_quantization_constants
-from yolo_deploy.graph.stored import (
+from yolo_deploy.graph.metadata import (
     CPU_FORM_KEY,
     PRODUCER,
     SPEC_KEY,
@@ -19,7 +17,9 @@ from yolo_deploy.graph.stored import (
     require_onnx_file,
     spec_in,
 )
-from yolo_deploy.spec import THRESHOLD_INPUTS, ModelSpec
+from yolo_deploy.graph.other_tools import lasting_change, unshare_quantization_constants
+from yolo_deploy.graph.passes.cutting import cut_at
+from yolo_deploy.graph.passes.fp16 import to_fp32
 
 
 def serialize(model: ir.Model) -> bytes:
@@ -76,22 +76,24 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
     unshare_quantization_constants(model)
     if spec.heads and not {value.name for value in model.graph.inputs} >= {*THRESHOLD_INPUTS}:
         # onnxslim and onnxsim turn optional inputs into constants, so the tail is made again.
-        from yolo_deploy.graph.sparse_tail import append_sparse_tail  # This import is slow.
+        from yolo_deploy.graph.postprocess.dynamic import (
+            append_dynamic_postprocess,  # This import is slow.
+        )
 
-        remove_tail(model, spec)
-        append_sparse_tail(model, spec)
+        remove_postprocess(model, spec)
+        append_dynamic_postprocess(model, spec)
     return model, spec
 
 
 def load_fp32_network(path: Path) -> tuple[ir.Model, ModelSpec]:
     """To its raw heads, with FP32 arithmetic on whatever the file has rounded."""
     model, spec = load_artifact(path)
-    remove_tail(model, spec)
+    remove_postprocess(model, spec)
     to_fp32(model)
     return model, spec
 
 
-def remove_tail(model: ir.Model, spec: ModelSpec) -> None:
+def remove_postprocess(model: ir.Model, spec: ModelSpec) -> None:
     """Leave the network alone, with the raw heads as its outputs."""
     values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
     if missing := [name for name in spec.network_outputs if name not in values]:

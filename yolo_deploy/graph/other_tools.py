@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from yolo_deploy.core.spec import INPUT, ModelSpec
 from yolo_deploy.graph.topology import add_constant, array_of, convolutions, name_of
-from yolo_deploy.spec import INPUT, ModelSpec
 
 
 def lasting_change(model: ir.Model, spec: ModelSpec) -> str | None:

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from yolo_deploy.detections import pairwise_iou
-from yolo_deploy.files import write_atomically, write_together
+from yolo_deploy.core.results import pairwise_iou
 from yolo_deploy.graph.topology import Array
-from yolo_deploy.media.images import Image
+from yolo_deploy.io.files import write_atomically, write_together
+from yolo_deploy.io.images.reading import Image
 
 TRAINING_SEEDS, VALIDATION_SEEDS = range(6000), range(6000, 6200)
 SIDE = 384

@@ -5,14 +5,14 @@ from dataclasses import asdict
 
 import numpy as np
 
-from yolo_deploy.detections import pairwise_iou
-from yolo_deploy.errors import some_of
+from yolo_deploy.backends.reference import CpuPostprocessor, decode_every_box
+from yolo_deploy.core.errors import some_of
+from yolo_deploy.core.results import pairwise_iou
+from yolo_deploy.core.spec import Head, ModelSpec, Precision, Thresholds
+from yolo_deploy.core.tolerances import TOLERANCES, head_error
 from yolo_deploy.graph.topology import Array
-from yolo_deploy.media.fitting import network_input
-from yolo_deploy.media.images import Image
-from yolo_deploy.runtime.heads_cpu import CpuTail, decode_every_box
-from yolo_deploy.runtime.tolerances import TOLERANCES, head_error
-from yolo_deploy.spec import Head, ModelSpec, Precision, Thresholds
+from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.reading import Image
 from yolo_deploy.verification.layers import Divergence, first_divergence, signal_to_noise
 from yolo_deploy.verification.stages import Stage
 
@@ -110,7 +110,7 @@ def tail_faults(stage: Stage, image: Image, thresholds: Thresholds) -> list[str]
     expected, found = (
         boxes[0, : count.item()]
         for count, boxes, _, _ in (
-            CpuTail(spec)(heads, thresholds),
+            CpuPostprocessor(spec)(heads, thresholds),
             stage.backend.infer([image], thresholds),
         )
     )

@@ -3,17 +3,17 @@
 import numpy as np
 import onnx_ir as ir
 
-from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.graph.fp16 import emulate_fp16
-from yolo_deploy.graph.mish import algebraic_mish
+from yolo_deploy.core import progress
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.spec import INPUT, Precision
+from yolo_deploy.core.tolerances import TOLERANCES, head_error
+from yolo_deploy.graph.passes.fp16 import emulate_fp16
+from yolo_deploy.graph.passes.mish import algebraic_mish
+from yolo_deploy.graph.probing import layer_probe
+from yolo_deploy.graph.sessions import open_session, runtime_errors
 from yolo_deploy.graph.topology import Array
-from yolo_deploy.media.scenes import probe_input
-from yolo_deploy.progress import Reporter
-from yolo_deploy.runtime.probing import layer_probe
-from yolo_deploy.runtime.sessions import open_session, runtime_errors
-from yolo_deploy.runtime.tolerances import TOLERANCES, head_error
-from yolo_deploy.sources import Source
-from yolo_deploy.spec import INPUT, Precision
+from yolo_deploy.importers.loading import Source
+from yolo_deploy.io.images.synthetic import probe_input
 from yolo_deploy.verification.layers import first_divergence, signal_to_noise
 
 # The source sees the middle one of three images alone, so any mixing within a batch shows.
@@ -21,8 +21,8 @@ BATCH, COMPARED = 3, slice(1, 2)
 
 
 class ExportCheck:
-    def __init__(self, source: Source, reporter: Reporter) -> None:
-        self._source, self._reporter, self._name = source, reporter, source.spec.name
+    def __init__(self, source: Source) -> None:
+        self._source, self._name = source, source.spec.name
         self._pixels = probe_input(source.spec, BATCH)
         self._expected = source.heads(self._pixels[COMPARED])
         if not all(np.isfinite(head).all() for head in self._expected):
@@ -34,7 +34,7 @@ class ExportCheck:
     def in_fp32(self, model: ir.Model) -> None:
         """As Detector runs it. Every export passes this, since rounding would hide a fault."""
         title = self._source.title
-        with self._reporter.task(f"comparing it with {title}", None):
+        with progress.step(f"comparing it with {title}", None):
             algebraic_mish(model := model.clone())
             try:
                 error = self._error(model, self._pixels, COMPARED)
@@ -49,13 +49,11 @@ class ExportCheck:
                     f"it was not written.{self._whereabouts(model, 'fp32')} Is its forward random, "
                     "or does it depend on the batch or on earlier calls?"
                 )
-        self._reporter.note(
-            f"It agrees with {title}: outputs differ by {error:.2g} of their range."
-        )
+        progress.note(f"It agrees with {title}: outputs differ by {error:.2g} of their range.")
 
     def rounded(self, model: ir.Model, precision: Precision) -> None:
         """With every FP16 tensor rounded, so that what would overflow on a GPU does so here."""
-        with self._reporter.task(f"checking it in {precision}", None):
+        with progress.step(f"checking it in {precision}", None):
             emulate_fp16(model := model.clone())
             error = self._error(model, self._pixels[COMPARED], slice(None))
             if error == np.inf or error > TOLERANCES[precision].head_error:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from yolo_deploy.detections import Classification, Detections, pairwise_iou
+from yolo_deploy.core.results import Classification, Detections, pairwise_iou
+from yolo_deploy.core.tolerances import Tolerance
 from yolo_deploy.graph.topology import Array
-from yolo_deploy.runtime.tolerances import Tolerance
 
 _SAME_OBJECT = 0.5
 _SUBPIXEL = 0.05  # A box with no area has no IoU, even with itself.

@@ -4,17 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from yolo_deploy.errors import YoloDeployError
-from yolo_deploy.gpu.device import open_device
+from yolo_deploy.backends.base import Runner, gpu_ordinal
+from yolo_deploy.backends.cuda.device import open_device
+from yolo_deploy.backends.openvino.runner import OpenVinoRunner
+from yolo_deploy.backends.reference import ReferenceRunner
+from yolo_deploy.backends.registry import is_artifact, is_engine, open_backend
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph.topology import Array
-from yolo_deploy.progress import Reporter
-from yolo_deploy.runtime.backend import Backend, gpu_ordinal
-from yolo_deploy.runtime.heads_cpu import HeadsCpu
-from yolo_deploy.runtime.opening import is_artifact, is_engine, open_backend
-from yolo_deploy.runtime.openvino import OpenVinoCpu
-from yolo_deploy.sources import SourceOptions, load_source, options_for, own_options
-from yolo_deploy.sources.source import ArtifactSource
-from yolo_deploy.spec import ModelSpec
+from yolo_deploy.importers.loading import SourceOptions, load_source, options_for, own_options
+from yolo_deploy.importers.source import ArtifactSource
 
 Layers = Callable[[Array], dict[str, Array]]
 
@@ -22,7 +21,7 @@ Layers = Callable[[Array], dict[str, Array]]
 @dataclass
 class Stage:
     name: str
-    backend: Backend
+    backend: Runner
     heads: Callable[[Array], list[Array]] | None
     layers: Layers | None
     """An engine shows neither its heads nor its layers."""
@@ -37,7 +36,6 @@ def open_stages(
     options: SourceOptions,
     backend: str | None,
     device: str | None,
-    reporter: Reporter,
 ) -> tuple[Stage, Stage]:
     """Open both stages.
 
@@ -63,7 +61,7 @@ def open_stages(
         if opened and not own.size:
             settled = next(iter(opened.values())).spec
             own = own._replace(size=(settled.width, settled.height))
-        opened[side] = _source(names[side], own, reporter)
+        opened[side] = _source(names[side], own)
     first, second = opened[0], opened[1]
     for stage in (first, second):
         if stage.layers is None and onnx_sides:
@@ -73,9 +71,9 @@ def open_stages(
     return first, second
 
 
-def _source(name: str, options: SourceOptions, reporter: Reporter) -> Stage:
-    source = load_source(name, options, reporter)
-    return Stage(name, HeadsCpu(source.heads, source.spec, 1), source.heads, source.layers)
+def _source(name: str, options: SourceOptions) -> Stage:
+    source = load_source(name, options)
+    return Stage(name, ReferenceRunner(source.heads, source.spec, 1), source.heads, source.layers)
 
 
 def _artifact(path: Path, backend_name: str | None, device: str | None) -> Stage:
@@ -83,7 +81,7 @@ def _artifact(path: Path, backend_name: str | None, device: str | None) -> Stage
     name = f"{path} on {backend_name}" if backend_name else str(path)
     if backend.name == "tensorrt":
         return Stage(name, backend, None, None)
-    if isinstance(backend, OpenVinoCpu):
+    if isinstance(backend, OpenVinoRunner):
         return Stage(name, backend, backend.heads, backend.layers)
     source = ArtifactSource(path, backend.spec)
     return Stage(name, backend, source.heads, source.layers)
@@ -93,7 +91,7 @@ def _engine_layers(onnx: Path, device: str) -> Layers:
     """From a second engine, built from the same ONNX file with every layer as an output."""
 
     def layers(pixels: Array) -> dict[str, Array]:
-        from yolo_deploy.runtime.engine_probe import engine_layers
+        from yolo_deploy.backends.tensorrt.layer_probe import engine_layers
 
         return engine_layers(onnx, pixels, open_device(gpu_ordinal(device) or 0))
 

@@ -16,8 +16,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from yolo_deploy.graph.cutting import cut_at
-from yolo_deploy.runtime.sessions import open_session
+from yolo_deploy.graph.passes.cutting import cut_at
+from yolo_deploy.graph.sessions import open_session
 
 _IS_RTX = __name__ == "tensorrt_rtx"
 _VERSION = (1, 7, 1) if _IS_RTX else (11, 1, 0)

@@ -1,0 +1,137 @@
+"""The exported file against the outputs of Darknet itself."""
+
+import hashlib
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import yolo_deploy as yd
+from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from tests.support.marks import long
+from yolo_deploy.backends.torch.runners import open_torch
+from yolo_deploy.benchmarking.accuracy import score
+from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
+from yolo_deploy.graph.passes.cpu import tune_for_cpu
+from yolo_deploy.graph.sessions import open_session
+from yolo_deploy.importers.loading import load_source
+from yolo_deploy.io.datasets import load_dataset
+
+CFGS = """
+    csdarknet53-omega darknet53 enet-coco yolov1-tiny yolov2-tiny yolov2 yolov3-tiny-prn yolov3-tiny
+    yolov4-tiny-3l yolov4-tiny yolov4 yolov7-tiny
+"""
+LARGE_CFGS = """
+    Gaussian_yolov3_BDD yolov1 yolov3-spp yolov3 yolov4-csp yolov4-p6 yolov4-sam-mish-csp-reorg-bfm
+    yolov4x-mish yolov7
+"""
+TRAINED = ["yolov4-tiny", "yolo-fastest-1.1-xl", "MobileNetV2-YOLOv3-Nano-voc"]
+
+
+@pytest.fixture(scope="session")
+def seeded(data):
+    return SimpleNamespace(**runpy.run_path(str(data.parent / "tools/seeded_weights.py")))
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """Emptied afterwards, because these files add up to gigabytes."""
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def trained(data, tmp_path_factory):
+    @cache
+    def export(name, precision="fp32"):
+        output = tmp_path_factory.mktemp("trained") / f"{name}.onnx"
+        return yd.export(data / f"models/{name}.cfg", precision=precision, output=output)
+
+    return export
+
+
+def assert_heads_match(model, image, reference):
+    for index, head in enumerate(open_session(model).run(None, {"images": image})):
+        assert list(head.shape[1:]) == reference[f"head{index}_shape"].tolist()
+        sample = head.ravel()[:: 13 if head.size > 5000 else 1]
+        np.testing.assert_allclose(sample, reference[f"head{index}"], atol=1e-3, rtol=0)
+    assert f"head{index + 1}" not in reference
+
+
+@pytest.mark.parametrize("name", [*CFGS.split(), *map(long, LARGE_CFGS.split())])
+def test_official_cfg(name, data, seeded, scratch, request):
+    reference = np.load(data / f"reference/{name}.npz")
+    cfg, weights = data / f"cfg/{name}.cfg", scratch / "seeded.weights"
+    seeded.write_weights(cfg, weights, seed=0, small_variance=True)
+    assert hashlib.sha256(weights.read_bytes()).hexdigest() == reference["weights_sha256"]
+    channels, height, width = reference["input_shape"].tolist()
+    image = seeded.synthetic_image(1, channels, height, width)[None]
+
+    path = yd.export(cfg, weights=weights, size=(width, height), output=scratch / "model.onnx")
+
+    model, spec = load_artifact(path)
+    remove_postprocess(model, spec)
+    assert_heads_match(model, image, reference)
+    tune_for_cpu(model)
+    assert_heads_match(model, image, reference)
+    if spec.task == "detect":
+        feeds = {"images": image, "confidence": np.float32([reference["confidence"]])}
+        (found,) = table_rows(onnxruntime.InferenceSession(path).run(None, feeds))
+        centre, size, score_and_class = np.split(reference["detections"], 3, axis=1)
+        corners = np.hstack([centre - size / 2, centre + size / 2]) * ([width, height] * 2)
+        assert_same_boxes(found, np.hstack([corners, score_and_class]), pixels=0.2, score=1e-3)
+    else:
+        (result,) = onnxruntime.InferenceSession(path).run(None, {"images": image})
+        np.testing.assert_allclose(result[0], reference["head0"], atol=1e-5)
+        assert yd.Classifier(path)(data / "media/dog.jpg").probabilities.sum() == pytest.approx(1)
+    request.getfixturevalue("tensorrt")
+    assert (
+        yd.build(path, output=scratch / "model.engine").stat().st_size > weights.stat().st_size / 2
+    )
+
+
+@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+def test_trained_model(name, backend, data, trained):
+    expected = json.loads((data / "reference/detections.json").read_text())[name]
+    assert len(expected) == 20
+    source = load_source(data / f"models/{name}.cfg")
+    artifact = open_torch(source, "fp32", "cpu", 1) if backend == "torch" else trained(name)
+    with yd.Detector(artifact, confidence=0.05) as detector:
+        for image, rows in expected.items():
+            assert_same_boxes(rows_of(detector(data / image)), rows, pixels=0.5, score=0.002)
+
+
+@pytest.mark.parametrize(
+    "name, precision, darknet_ap, tolerance",
+    [
+        ("yolov4-tiny", "fp32", 24.04, 0.1),
+        long("yolov4-tiny", "fp16", 24.04, 0.2),
+        ("yolo-fastest-1.1-xl", "fp32", 18.57, 0.1),
+    ],
+)
+def test_ap(name, precision, darknet_ap, tolerance, data, trained):
+    pytest.importorskip("hotcoco")
+    dataset = load_dataset(data / "coco-val/annotations.json")
+    with yd.Detector(trained(name, precision)) as detector:
+        assert score(detector, dataset).ap == pytest.approx(darknet_ap, abs=tolerance)
+
+
+def test_a_built_in_loads_the_official_weights(data, tmp_path):
+    models = data / "models"
+    files = ["--weights", models / "yolov4-tiny.weights", "--names", models / "coco.names"]
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "yolo_deploy", *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    run("export", "yolov4-tiny", *files, "--fp16", "-o", tmp_path / "v4t.onnx")
+    result = json.loads(run("detect", tmp_path / "v4t.onnx", data / "media/dog.jpg", "--json"))
+    assert [box["label"] for box in result["detections"]] == ["dog", "truck", "bicycle", "car"]

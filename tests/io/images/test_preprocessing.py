@@ -1,0 +1,44 @@
+"""An image is fitted to the network's input as the model's own framework does it."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+
+import yolo_deploy as yd
+from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from tests.support.heads import make_spec
+from yolo_deploy.io.images.preprocessing import fits_in_bytes, network_bytes, network_input
+from yolo_deploy.io.images.synthetic import generated_scene
+
+SCENE = generated_scene(120, 80)
+
+
+@pytest.mark.parametrize("options, top", [({}, 0), ({"net": "letter_box=1"}, 5)], ids=["0", "1"])
+def test_a_1080p_frame_is_fitted_as_letter_box_says_and_its_boxes_clipped(small, options, top):
+    frame, rows = cv2.resize(SCENE, (1920, 1080)), 64 - 2 * top
+    pixels = np.full((1, 3, 64, 96), 0.5, np.float32)
+    pixels[0, :, top : top + rows] = cv2.resize(frame, (96, rows)).transpose(2, 0, 1)[::-1] / 255
+    feeds = {"images": pixels, "confidence": np.float32([0.05])}
+    (expected,) = table_rows(onnxruntime.InferenceSession(small(**options)).run(None, feeds))
+    assert ((expected[:, 1] < top + rows) & (expected[:, 3] > top + rows)).any()
+    corners = (expected[:, :4] - [0, top] * 2) * ([1920 / 96, 1080 / rows] * 2)
+    expected[:, :4] = np.clip(corners, 0, [1920, 1080] * 2)
+    found = yd.Detector(small(**options), confidence=0.05)(frame)
+    assert_same_boxes(rows_of(found), expected, pixels=0.1, edge=0.05)
+
+
+SCENES = [generated_scene(90 + 25 * seed, 130 - 9 * seed, seed) for seed in range(7)]
+
+
+@pytest.mark.parametrize("color", ["rgb", "bgr", "gray"])
+@pytest.mark.parametrize("fit", ["stretch", "rounded-letterbox", "corner", "crop"])
+def test_bytes_are_the_input_before_scaling(fit, color):
+    spec = make_spec(fit=fit, color=color, pad_value=114 / 255)
+    assert fits_in_bytes(spec) and not fits_in_bytes(replace(spec, fit="letterbox", pad_value=0.5))
+    for image in (SCENES[0], SCENES[6], generated_scene(160, 96)):
+        before, scaled = image.copy(), network_bytes(image, spec).transpose(2, 0, 1) / 255
+        np.testing.assert_allclose(scaled, network_input([image], spec)[0], 0, 1e-6)
+        np.testing.assert_array_equal(image, before)

@@ -1,0 +1,148 @@
+"""The Triton package, in a real Triton server."""
+
+import json
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+
+import yolo_deploy as yd
+from tests.serving.test_package import AWKWARD, shapes_of, with_spec
+from tests.support import triton
+from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from yolo_deploy.backends.tensorrt.description import pack_labels
+from yolo_deploy.core.spec import DETECTION_OUTPUTS
+from yolo_deploy.io.images.synthetic import generated_scene
+from yolo_deploy.serving.packager import PackageOptions, package
+
+pytestmark = pytest.mark.skipif(
+    not (triton.ENVIRONMENT / ".ready").exists(), reason="needs a Triton server: run `make triton`"
+)
+
+ROOT = Path(__file__).parents[2]
+LABELS = (AWKWARD, "dog", "")
+
+
+@pytest.fixture(scope="module")
+def artifact(small, tmp_path_factory):
+    path = tmp_path_factory.mktemp("artifact") / "m.onnx"
+    return with_spec(small(), path, labels=LABELS, fit="letterbox")
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    paths = [folder / f"{seed}.{'png' if seed % 2 else 'jpg'}" for seed in range(8)]
+    for seed, path in enumerate(paths):
+        cv2.imwrite(str(path), generated_scene(90 + 31 * seed, 260 - 23 * seed, seed))
+    return paths
+
+
+@pytest.fixture
+def port(artifact, tmp_path):
+    """Serves `direct` from cpu/, and `front` from gpu/ with ONNX Runtime in the engine's place."""
+    direct, front = tmp_path / AWKWARD, tmp_path / "front"
+    for name, folder in (("direct", direct), ("front", front)):
+        package(artifact, folder, PackageOptions("triton", name=name, confidence=0.125))
+    shutil.copy(ROOT / "tests/support/triton_engine.py", front / "gpu/front_engine/1/model.py")
+    shutil.copy(artifact, front / "gpu/front_engine/1/model.onnx")
+    for config in front.glob("gpu/*/config.pbtxt"):
+        text = config.read_text().replace('"tensorrt"', '"python"').replace("KIND_GPU", "KIND_CPU")
+        config.write_text(text.replace("count: 4", "count: 1"))
+    with triton.serving(direct, tmp_path, f"--model-repository={front / 'gpu'}") as port:
+        yield port
+
+
+def test_a_real_server(port, artifact, photos, run):
+    """One test, because a server takes seconds to start and each worker would start its own."""
+    with yd.Detector(artifact, confidence=0.125) as detector:
+        for model in ("direct", "front"):
+            check_eight_clients(port, model, detector, photos)
+            check_a_request_of_several(port, model, detector, photos)
+    check_the_client(port, artifact, photos, run)
+
+
+def check_eight_clients(port, model, detector, photos):
+    """Each has its own image and thresholds, and sends bad requests between its good ones."""
+    choices = [{}, {"confidence": 0.1875}, {"iou": 0.125, "agnostic": 1}, {}] * 2
+    expected = [rows_of(detector(p, **chosen)) for p, chosen in zip(photos, choices, strict=True)]
+    assert all(map(len, expected))
+    for index in (1, 2):
+        assert len(expected[index]) != len(detector(photos[index]))
+
+    def client(index):
+        image, given = photos[index].read_bytes(), {k: [v] for k, v in choices[index].items()}
+        for turn in range(6):
+            if (turn + index) % 3 == 0:
+                status, error = triton.infer(port, model, [image[: turn * 20]], **given)
+                assert status == 400 and "image 0 of the request is damaged" in error
+            status, outputs = triton.infer(port, model, [image], **given)
+            assert status == 200, outputs
+            (rows,) = table_rows([outputs[name] for name in DETECTION_OUTPUTS])
+            assert_same_boxes(rows, expected[index], score=1e-4)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(client, range(8)))
+    (statistics,) = triton.call(port, "GET", f"/v2/models/{model}/stats")[1]["model_stats"]
+    assert max(batch["batch_size"] for batch in statistics["batch_stats"]) > 1
+
+
+def check_a_request_of_several(port, model, detector, photos):
+    images, confidences = [path.read_bytes() for path in photos[:3]], [0.25, 1.0, 0.1875]
+    _, outputs = triton.infer(port, model, images, confidence=confidences)
+    tables = table_rows([outputs[name] for name in DETECTION_OUTPUTS])
+    for index, rows in enumerate(tables):
+        found = detector(photos[index], confidence=confidences[index])
+        assert_same_boxes(rows, rows_of(found), score=1e-4)
+        labels = outputs["det_labels"][index, : len(rows)]
+        assert labels.tolist() == [LABELS[int(class_id)] for class_id in rows[:, 5]]
+    assert outputs["image_size"].tolist() == [[90, 260], [121, 237], [152, 214]]
+    assert outputs["truncated"].tolist() == [[False]] * 3
+
+    status, error = triton.infer(port, model, images[:1], iou=[1.5])
+    assert status == 400 and "between 0 and 1" in error
+    huge = cv2.imencode(".png", np.zeros((8193, 8192), np.uint8))[1].tobytes()
+    status, error = triton.infer(port, model, [images[0], huge])
+    assert status == 400 and "image 1" in error
+
+
+def check_the_client(port, artifact, photos, run):
+    def client(*arguments):
+        command = [triton.PYTHON, Path(AWKWARD, "client.py"), "direct", *arguments]
+        return subprocess.run([*command, f"--url=127.0.0.1:{port}"], capture_output=True, text=True)
+
+    served = client(*photos[:4], __file__, *photos[4:], "--conf", "0.1875")
+    assert served.returncode == 1 and served.stderr.count("error:") == 1, served.stderr
+    own = run("detect", artifact, *photos, "--conf", "0.1875", "--json").out
+    for lines in zip(served.stdout.splitlines(), own.splitlines(), strict=True):
+        answers = [json.loads(line) for line in lines]
+        boxes = [answer.pop("detections") for answer in answers]
+        assert answers[0] == answers[1]
+        assert all(box["label"] == LABELS[box["class_id"]] for box in boxes[0])
+        rows = ([[*b["xyxy"], b["confidence"], b["class_id"]] for b in side] for side in boxes)
+        assert_same_boxes(*rows, pixels=0.02, score=1e-4)
+    assert json.loads(client(photos[0], "--conf", "1").stdout)["detections"] == []
+
+
+def test_the_configs_parse_and_name_every_tensor_of_the_engine(run, small):
+    """Triton refuses an engine that has a tensor which its config leaves out."""
+    labels = tuple(letter * 256 for letter in "😀😁😂😃")
+    run("package", with_spec(small(classes=4), "m.onnx", labels=labels), "--triton", "--batch", 5)
+    cpu, front, engine = triton.parse_configs(sorted(Path("m-triton").glob("*/*/config.pbtxt")))
+    assert (cpu["input"], cpu["output"]) == (front["input"], front["output"])
+    assert all(c["maxBatchSize"] == 5 and "dynamicBatching" in c for c in (cpu, front, engine))
+    assert front["parameters"]["engine"]["stringValue"] == engine["name"]
+    assert engine["backend"] == "tensorrt"
+
+    graph = onnx.load("m-triton/tensorrt.onnx").graph
+    kinds = {onnx.TensorProto.FLOAT: "TYPE_FP32", onnx.TensorProto.INT32: "TYPE_INT32"}
+    for role, values in (("input", graph.input), ("output", graph.output)):
+        declared = {tensor["name"]: tensor["dataType"] for tensor in engine[role]}
+        assert declared == {v.name: kinds[v.type.tensor_type.elem_type] for v in values}
+    dims = {t["name"]: list(map(int, t["dims"])) for t in engine["input"] + engine["output"]}
+    assert dims == shapes_of([*graph.input, *graph.output]) | {"labels": [len(pack_labels(labels))]}

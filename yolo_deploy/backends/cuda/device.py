@@ -1,0 +1,118 @@
+"""A GPU through the CUDA driver, in the primary context that PyTorch and TensorRT also use."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from yolo_deploy.backends.cuda.compiler import compile_kernels
+from yolo_deploy.core.errors import UnavailableError, YoloDeployError
+from yolo_deploy.core.extras import install_command, require
+
+
+@cache
+def driver() -> Any:
+    return require("cuda.bindings.driver", "cuda")
+
+
+def call(function: str, *arguments: Any) -> Any:
+    status, *results = getattr(driver(), function)(*arguments)
+    if status:
+        raise YoloDeployError(f"CUDA's {function} failed with {status.name}.")
+    return results[0] if results else None
+
+
+class Context:
+    """In a `with` block it is the thread's current context, and afterwards the caller's is."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    def __enter__(self) -> None:
+        call("cuCtxPushCurrent", self._handle)
+
+    def __exit__(self, *_: object) -> None:
+        call("cuCtxPopCurrent")
+
+
+class Device:
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        handle = call("cuDeviceGet", ordinal)
+        self.name: str = call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
+        attribute = driver().CUdevice_attribute
+        major, minor = (
+            call("cuDeviceGetAttribute", which, handle)
+            for which in (
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        self.architecture: int = 10 * major + minor
+        self._context = Context(call("cuDevicePrimaryCtxRetain", handle))
+
+    def current(self) -> Context:
+        return self._context
+
+    def load_kernels(self) -> None:
+        """Compile the kernels now. Inside a plugin, TensorRT would hide why that failed."""
+        _library(self.architecture)
+
+    def launch(
+        self,
+        stream: int,
+        kernel: str,
+        blocks: tuple[int, int],
+        threads: int,
+        parameters: ctypes.Structure,
+    ) -> None:
+        function = _kernel(self.architecture, kernel)
+        pointer = ctypes.c_void_p(ctypes.addressof(parameters))
+        shape = (*blocks, 1, threads, 1, 1)
+        call("cuLaunchKernel", function, *shape, 0, stream, ctypes.addressof(pointer), 0)
+
+
+@cache
+def _library(architecture: int) -> Any:
+    """Unlike a module, a library serves every context, including one that a host has made."""
+    return call("cuLibraryLoadData", compile_kernels(architecture), None, None, 0, None, None, 0)
+
+
+@cache
+def _kernel(architecture: int, name: str) -> Any:
+    kernel = call("cuLibraryGetKernel", _library(architecture), name.encode())
+    return driver().CUfunction(int(kernel))
+
+
+@cache
+def open_device(ordinal: int) -> Device:
+    initialize = driver().cuInit
+    try:
+        (status,) = initialize(0)
+    except RuntimeError as error:
+        raise UnavailableError(
+            "this machine has no NVIDIA driver, so no GPU can be used."
+        ) from error
+    if status:
+        raise UnavailableError(f"no NVIDIA GPU can be used ({status.name}). Check `nvidia-smi`.")
+    # NVRTC has the bindings' major version, and an older driver cannot load its code.
+    has, needs = call("cuDriverGetVersion") // 1000, driver().CUDA_VERSION // 1000
+    if has < needs:
+        remedy = f", or run {install_command('cuda12')}" if has == 12 else ""
+        raise UnavailableError(
+            f"the NVIDIA driver is for CUDA {has}, and cuda-bindings for CUDA {needs}. "
+            f"Update the driver{remedy}."
+        )
+    if ordinal >= (count := call("cuDeviceGetCount")):
+        raise UnavailableError(f"there is no cuda:{ordinal}: the last GPU is cuda:{count - 1}.")
+    return Device(ordinal)
+
+
+def current_device() -> Device:
+    return open_device(int(call("cuCtxGetDevice")))
+
+
+def first_device() -> Device | None:
+    try:
+        return open_device(0)
+    except UnavailableError:
+        return None

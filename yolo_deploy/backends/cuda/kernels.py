@@ -1,0 +1,147 @@
+"""The launches of decode, NMS and resize. The plugins and the pipeline share them.
+
+The fields of DecodeSettings and NmsSettings are the plugins' fields, so engines store them.
+"""
+
+from collections.abc import Callable, Sequence
+from ctypes import Structure
+from dataclasses import dataclass, field
+from itertools import accumulate
+from math import ceil, prod
+from typing import get_args
+
+from yolo_deploy.backends.cuda import parameters as c
+from yolo_deploy.core.spec import HeadKind, ModelSpec, detection_layouts
+
+Launch = Callable[[str, tuple[int, int], int, Structure], None]
+"""Takes a kernel's name, its blocks, the threads in each, and its parameters."""
+
+
+_CANDIDATES_A_BOX = 16  # An anchor-free head predicts each object from about ten cells.
+
+
+def candidate_rows(spec: ModelSpec) -> int:
+    """Return how many of an image's best scores reach NMS."""
+    return min(max(_CANDIDATES_A_BOX * spec.rows, c.DEFAULT_CANDIDATES), c.KEY_CAPACITY)
+
+
+def box_table_bytes(batch: int, rows: int) -> list[int]:
+    """The sizes of counts, boxes, scores and classes: the outputs of both plugins."""
+    return [4 * batch * prod(shape) for _, shape in detection_layouts(rows)]
+
+
+def decode_workspace_bytes(batch: int) -> int:
+    """Engines store this size, so the kernels may never need more."""
+    return batch * (8 * c.KEY_CAPACITY + 4)
+
+
+@dataclass(frozen=True)
+class DecodeSettings:
+    input_size: list[int]
+    classes: list[int]
+    kinds: list[int]
+    grids: list[int]
+    anchor_counts: list[int]
+    anchors: list[float]
+    scales_xy: list[float]
+    bins: list[int]
+    best_class: list[int]
+    candidates: list[int] = field(default_factory=lambda: [c.DEFAULT_CANDIDATES])
+    """Some stored engines lack this field."""
+
+    @classmethod
+    def of(cls, spec: ModelSpec) -> "DecodeSettings":
+        heads = spec.heads
+        return cls(
+            input_size=[spec.width, spec.height],
+            classes=[len(spec.labels)],
+            kinds=[get_args(HeadKind).index(head.kind) for head in heads],
+            grids=[side for head in heads for side in (head.grid_width, head.grid_height)],
+            anchor_counts=[len(head.anchors) for head in heads],
+            anchors=[float(side) for head in heads for anchor in head.anchors for side in anchor],
+            scales_xy=[float(head.scale_xy) for head in heads],
+            bins=[head.bins for head in heads],
+            best_class=[int(spec.best_class)],
+            candidates=[candidate_rows(spec)],
+        )
+
+
+@dataclass(frozen=True)
+class NmsSettings:
+    input_size: list[int]
+    max_detections: list[int]
+    distance_exponent: list[float]
+
+    @classmethod
+    def of(cls, spec: ModelSpec) -> "NmsSettings":
+        exponent = float(spec.distance_exponent or 0)
+        return cls([spec.width, spec.height], [spec.rows], [exponent])
+
+
+def enqueue_decode(
+    launch: Launch,
+    settings: DecodeSettings,
+    batch: int,
+    heads: Sequence[tuple[int, bool]],
+    confidence: int,
+    workspace: int,
+    candidates: Sequence[int],
+) -> None:
+    """`heads` holds each head's address, and whether its values are FP16."""
+    p = c.DecodeParameters(
+        head_count=len(heads),
+        class_count=settings.classes[0],
+        best_class=settings.best_class[0],
+        batch=batch,
+        candidate_rows=settings.candidates[0],
+        confidence=confidence,
+        keys=workspace,
+        key_counts=workspace + 8 * c.KEY_CAPACITY * batch,
+        out=c.Candidates(*candidates),
+    )
+    p.input_width, p.input_height = settings.input_size
+    anchor_starts = [0, *accumulate(2 * count for count in settings.anchor_counts)]
+    for index, (address, is_half) in enumerate(heads):
+        head = p.heads[index]
+        head.values, head.is_half, head.kind = address, is_half, settings.kinds[index]
+        head.grid_width, head.grid_height = settings.grids[2 * index : 2 * index + 2]
+        head.anchor_count, head.scale_xy = settings.anchor_counts[index], settings.scales_xy[index]
+        anchors = settings.anchors[anchor_starts[index] : anchor_starts[index + 1]]
+        head.anchors[: len(anchors)] = anchors
+        head.bins, head.first_slot = settings.bins[index], p.slot_count
+        p.slot_count += head.anchor_count * head.grid_width * head.grid_height
+    launch("yolo_clear", (1, 1), 32, p)
+    launch("yolo_collect", (ceil(p.slot_count / c.TILE_SLOTS), batch), c.TILE_THREADS, p)
+    launch("yolo_rescan", (c.KEY_CAPACITY // p.candidate_rows, batch), c.IMAGE_THREADS, p)
+    launch("yolo_select", (batch, 1), c.IMAGE_THREADS, p)
+    launch("yolo_sort", (ceil(p.candidate_rows / c.TILE_SLOTS), batch), c.TILE_THREADS, p)
+
+
+def enqueue_nms(
+    launch: Launch,
+    settings: NmsSettings,
+    batch: int,
+    rows: int,
+    inputs: Sequence[int],
+    detections: Sequence[int],
+) -> None:
+    """`inputs` are decode's four outputs of `rows` rows, then the `iou` and `agnostic` columns."""
+    *candidates, iou, agnostic = inputs
+    p = c.NmsParameters(
+        c.Candidates(*candidates),
+        iou,
+        agnostic,
+        *settings.input_size,
+        rows,
+        *settings.max_detections,
+        *settings.distance_exponent,
+        *detections,
+    )
+    launch("yolo_nms", (batch, 1), c.IMAGE_THREADS, p)
+
+
+def enqueue_resize(launch: Launch, spec: ModelSpec, batch: int, frames: int, images: int) -> None:
+    size = (spec.width, spec.height, spec.channels, spec.color == "bgr")
+    p = c.ResizeParameters(frames, images, *size, spec.pixel_scale, spec.pad_value)
+    blocks = (ceil(spec.width * spec.height / c.TILE_THREADS), batch)
+    launch("yolo_resize", blocks, c.TILE_THREADS, p)

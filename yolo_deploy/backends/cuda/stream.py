@@ -1,0 +1,140 @@
+"""A CUDA stream with the memory and graphs that belong to it. Use it inside `current()`."""
+
+import ctypes
+import struct
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_deploy.backends.cuda.device import Device, call, driver
+from yolo_deploy.core.errors import YoloDeployError
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Pinned host memory, and device memory of the same size."""
+
+    host: NDArray[np.uint8]
+    host_address: int
+    """Kept beside the array, since asking NumPy for it on every copy is slow."""
+    device: int
+
+
+@dataclass(frozen=True)
+class Graph:
+    replay: Callable[[], object]
+    destroy: Callable[[], object]
+
+
+class Stream:
+    def __init__(self, device: Device) -> None:
+        self.device, self.current = device, device.current
+        with device.current():
+            flags = driver().CUstream_flags.CU_STREAM_NON_BLOCKING
+            self.handle = int(call("cuStreamCreate", int(flags)))
+            self._owned: dict[tuple[str, int], None] = {("cuStreamDestroy", self.handle): None}
+            self._other_stream_ready = self.create_event()
+        self.launch = partial(device.launch, self.handle)
+        self.close = weakref.finalize(self, _release_all, device, self.handle, self._owned)
+        self.close.atexit = False  # The driver may already be gone, and frees it all anyway.
+
+    def allocate(self, size: int) -> int:
+        return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
+
+    def mirror(self, size: int, device: int | None = None) -> Mirror:
+        """Allocate pinned memory, and device memory too unless its address is given."""
+        address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
+        host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+        return Mirror(host, address, device or self.allocate(size))
+
+    def free(self, mirror: Mirror) -> None:
+        self._release("cuMemFreeHost", mirror.host_address)
+        self._release("cuMemFree", mirror.device)
+
+    def upload(self, mirror: Mirror, size: int) -> None:
+        call("cuMemcpyHtoDAsync", mirror.device, mirror.host_address, size, self.handle)
+
+    def download(self, mirror: Mirror, size: int) -> None:
+        call("cuMemcpyDtoHAsync", mirror.host_address, mirror.device, size, self.handle)
+
+    def fill(self, address: int, value: float, count: int) -> None:
+        """Write `count` copies of an FP32 value."""
+        (bits,) = struct.unpack("I", struct.pack("f", value))
+        call("cuMemsetD32Async", address, bits, count, self.handle)
+
+    def create_event(self) -> int:
+        flags = driver().CUevent_flags.CU_EVENT_DISABLE_TIMING
+        return self._own("cuEventDestroy", call("cuEventCreate", int(flags)))
+
+    def record(self, event: int) -> None:
+        call("cuEventRecord", event, self.handle)
+
+    def wait_for(self, other: int) -> None:
+        """Later work here starts after what another stream has queued. The host does not wait."""
+        call("cuEventRecord", self._other_stream_ready, other)
+        call("cuStreamWaitEvent", self.handle, self._other_stream_ready, 0)
+
+    def require_readable(self, address: int) -> None:
+        """A kernel that read another GPU's or context's memory would spoil CUDA for good."""
+        attribute = driver().CUpointer_attribute
+        ordinal, context = (
+            int(call("cuPointerGetAttribute", which, address))
+            for which in (
+                attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                attribute.CU_POINTER_ATTRIBUTE_CONTEXT,
+            )
+        )
+        if ordinal != self.device.ordinal:
+            raise YoloDeployError(
+                f"the image is on cuda:{ordinal}, and the model on cuda:{self.device.ordinal}."
+            )
+        if context not in (0, int(call("cuCtxGetCurrent"))):  # Pooled memory has no context.
+            raise YoloDeployError(
+                "the image belongs to another CUDA context. With PyCUDA, import "
+                "pycuda.autoprimaryctx in place of pycuda.autoinit."
+            )
+
+    def synchronize(self) -> None:
+        call("cuStreamSynchronize", self.handle)
+
+    def capture(self, enqueue: Callable[[], None]) -> Graph:
+        # Thread-local, so that other threads of the application can go on using CUDA.
+        mode = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        call("cuStreamBeginCapture", self.handle, mode)
+        try:
+            enqueue()
+        except BaseException:
+            driver().cuStreamEndCapture(self.handle)  # Its status would only hide the cause.
+            raise
+        graph = call("cuStreamEndCapture", self.handle)
+        try:
+            executable = self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
+        finally:
+            call("cuGraphDestroy", graph)
+        return Graph(
+            self.launcher(executable), partial(self._release, "cuGraphExecDestroy", executable)
+        )
+
+    def launcher(self, executable: int) -> Callable[[], object]:
+        return partial(call, "cuGraphLaunch", executable, self.handle)
+
+    def _own(self, destructor: str, resource: Any) -> int:
+        self._owned[destructor, int(resource)] = None
+        return int(resource)
+
+    def _release(self, destructor: str, resource: int) -> None:
+        del self._owned[destructor, resource]
+        call(destructor, resource)
+
+
+def _release_all(device: Device, stream: int, owned: dict[tuple[str, int], None]) -> None:
+    with device.current():
+        # An error here was raised by the call that caused it, and must not stop the release.
+        driver().cuStreamSynchronize(stream)
+        for destructor, resource in reversed(owned):
+            call(destructor, resource)

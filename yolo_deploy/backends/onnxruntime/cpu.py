@@ -1,0 +1,93 @@
+"""The artifact on ONNX Runtime's CPU kernels: the back end that works everywhere."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from yolo_deploy.backends.base import Outputs, Runner, Stages
+from yolo_deploy.backends.cpu_streams import CpuStreams
+from yolo_deploy.core.cpu import allowed_cores
+from yolo_deploy.core.spec import INPUT, ModelSpec, Thresholds
+from yolo_deploy.graph.metadata import OnnxMetadata
+from yolo_deploy.graph.sessions import (
+    onnxruntime,
+    open_serialized,
+    open_session,
+    runtime_errors,
+    threshold_feeds,
+)
+from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.reading import Image
+
+
+class OnnxCpuRunner(Runner):
+    name, device = "onnxruntime", "cpu"
+
+    def __init__(
+        self, path: Path, batch: int, threads: int | None = None, max_det: int | None = None
+    ) -> None:
+        self.version = f"ONNX Runtime {onnxruntime().__version__}"
+        self._path, self.batch, self._threads = path, batch, threads
+        self.spec = (stored := OnnxMetadata(path)).spec
+        if is_too_small := (max_det or 0) > self.spec.most_boxes:
+            self.spec = self.spec.with_room_for(max_det)
+        content = (not is_too_small and stored.cpu_form()) or _tuned(path, self.spec)
+        del stored  # The runtime is about to make two more copies of the weights.
+
+        is_int8 = self.spec.precision == "int8"
+
+        def open_for(streams: int) -> Any:
+            with runtime_errors():
+                return open_serialized(content, is_int8, _shared_threads(streams, threads))
+
+        self._streams = CpuStreams(batch, threads, open_for)
+
+    def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
+        feeds = threshold_feeds(thresholds, self.spec) if self.spec.heads else {}
+
+        def one(session: Any, image: Image) -> Outputs:
+            pixels = {INPUT: network_input([image], self.spec)}
+            tables: Outputs = session.run(self.spec.outputs, feeds | pixels)
+            return tables
+
+        return self._streams.run(one, images)
+
+    def stages(self, images: Sequence[Image]) -> Stages:
+        # The graph libraries take longer to import than all the rest of a first detection.
+        from yolo_deploy.backends.reference import CpuPostprocessor
+        from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
+        from yolo_deploy.graph.passes.cpu import tune_for_cpu
+
+        model, spec = load_artifact(self._path)
+        remove_postprocess(model, spec)
+        tune_for_cpu(model)
+        session = open_session(model, threads=_shared_threads(self._streams.count, self._threads))
+        tail = spec.heads and CpuPostprocessor(spec)
+        return self._streams.stages(
+            images,
+            lambda image: network_input([image], spec),
+            lambda pixels: session.run(None, {INPUT: pixels}),
+            partial(tail, thresholds=spec.thresholds) if tail else None,
+        )
+
+    def close(self) -> None:
+        self._streams.close()
+
+
+def _shared_threads(streams: int, threads: int | None) -> int | None:
+    """Each stream's own thread works too, beside those that the session shares out."""
+    return (threads or allowed_cores()) - (streams - 1) if streams > 1 else threads
+
+
+def _tuned(path: Path, spec: ModelSpec) -> bytes:
+    from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize
+    from yolo_deploy.graph.passes.cpu import tune_for_cpu
+    from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
+
+    model, stored = load_artifact(path)
+    if spec != stored:
+        remove_postprocess(model, stored)
+        append_dynamic_postprocess(model, spec)
+    tune_for_cpu(model)
+    return serialize(model)

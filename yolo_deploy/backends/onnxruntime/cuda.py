@@ -1,0 +1,79 @@
+"""The network on ONNX Runtime's CUDA kernels, between our own resize, decode and NMS."""
+
+import math
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline
+from yolo_deploy.backends.cuda.stream import Graph, Stream
+from yolo_deploy.core.errors import UnavailableError
+from yolo_deploy.core.extras import install_command
+from yolo_deploy.core.spec import INPUT
+from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
+from yolo_deploy.graph.passes.gpu import tune_for_gpu
+from yolo_deploy.graph.sessions import onnxruntime, open_session
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+
+
+def _remedy() -> str:
+    return f"Uninstall onnxruntime, then run {install_command('gpu')}."
+
+
+def require_cuda_provider() -> None:
+    if CUDA_PROVIDER not in onnxruntime("gpu").get_available_providers():
+        raise UnavailableError(f"this ONNX Runtime has no CUDA support. {_remedy()}")
+
+
+def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
+    with redirect_stdout(sys.stderr):  # It prints what it cannot load, and results go to stdout.
+        onnxruntime().preload_dlls()
+    settings = {"device_id": ordinal, "use_tf32": 0, **options}
+    session = open_session(model, (CUDA_PROVIDER, {k: str(v) for k, v in settings.items()}))
+    # When CUDA or cuDNN does not load, ONNX Runtime carries on with the CPU.
+    if CUDA_PROVIDER not in session.get_providers():
+        raise UnavailableError(f"ONNX Runtime could not start CUDA. {_remedy()}")
+    return session
+
+
+class OnnxCudaRunner(RawHeadPipeline):
+    name = "onnxruntime"
+
+    def __init__(self, path: Path, stream: Stream, batch: int, max_det: int | None = None) -> None:
+        self.version = f"ONNX Runtime {onnxruntime().__version__}"
+        model, spec = load_artifact(path)
+        super().__init__(stream, spec.with_room_for(max_det), batch)
+        remove_postprocess(model, spec)
+        tune_for_gpu(model, spec)
+        self._type = np.dtype(np.float16 if self.heads_are_half else np.float32)
+        with stream.current():
+            self._session = open_cuda_session(
+                model, stream.device.ordinal, user_compute_stream=stream.handle
+            )
+            self._shapes = [output.shape[1:] for output in self._session.get_outputs()]
+            sizes = (batch * math.prod(shape) * self._type.itemsize for shape in self._shapes)
+            if spec.heads:
+                self.heads = [stream.allocate(size) for size in sizes]
+        self.warm_up()
+
+    def enqueue_network(self, batch: int) -> None:
+        binding, spec = self._session.io_binding(), self.spec
+        place = ("cuda", self.stream.device.ordinal)
+        shape = (batch, spec.channels, spec.height, spec.width)
+        binding.bind_input(INPUT, *place, np.float32, shape, self.addresses[INPUT])
+        outputs = zip(spec.network_outputs, self._shapes, self.heads, strict=True)
+        for name, sides, address in outputs:
+            binding.bind_output(name, *place, self._type.type, (batch, *sides), address)
+        self._session.run_with_iobinding(binding)
+
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
+        """ONNX Runtime allocates and synchronises as it runs, so it cannot be captured."""
+        return None
+
+    def release_network(self) -> None:
+        self._session = None

@@ -1,0 +1,201 @@
+"""An ONNX artifact -> a TensorRT engine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from yolo_deploy.backends.cuda.device import Device
+from yolo_deploy.backends.tensorrt.description import EngineDescription
+from yolo_deploy.backends.tensorrt.library import (
+    Flavor,
+    TensorRt,
+    installed_tensorrts,
+    load_tensorrt,
+)
+from yolo_deploy.backends.tensorrt.plugin_library import find_plugin_library, load_plugin_library
+from yolo_deploy.backends.tensorrt.plugins import register_with
+from yolo_deploy.backends.tensorrt.rtx_alias import load_alias
+from yolo_deploy.core.errors import UnavailableError, YoloDeployError
+from yolo_deploy.core.spec import ModelSpec, check_batch, check_max_det
+from yolo_deploy.graph.artifact import serialize
+from yolo_deploy.graph.passes.fp16 import to_fp32
+from yolo_deploy.io.cache import CacheEntry
+from yolo_deploy.io.files import PathLike
+
+_RTX_PORTABLE = (80, 86, 89, 120, 121)  # The SM versions that RTX builds for by default.
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    batch: int = 1
+    opt_batch: int | None = None
+    workspace: int | None = None
+    trt: Flavor | None = None
+    plugins: bool = True
+    embed_plugins: bool = False
+    plugin_library: PathLike | None = None
+    fixed_thresholds: bool | None = None
+    confidence: float | None = None
+    iou: float | None = None
+    agnostic: bool | None = None
+    max_det: int | None = None
+    fp16: bool = False
+    save_onnx: PathLike | None = None
+    check: bool = True
+
+    def __post_init__(self) -> None:
+        check_batch(self.batch)
+        check_max_det(self.max_det)
+        if self.opt_batch is not None and not 1 <= self.opt_batch <= self.batch:
+            raise YoloDeployError(f"--opt-batch must be between 1 and --batch ({self.batch}).")
+        if self.workspace is not None and not 1 <= self.workspace <= 1 << 20:
+            raise YoloDeployError("--workspace is in MiB, and must be between 1 and 1,048,576.")
+        if not self.plugins and (self.embed_plugins or self.plugin_library):
+            raise YoloDeployError(
+                "--embed-plugins and --plugin-library need the plugins. Drop --no-plugins."
+            )
+
+    @property
+    def thresholds_are_fixed(self) -> bool:
+        return not self.plugins if self.fixed_thresholds is None else self.fixed_thresholds
+
+
+@dataclass(frozen=True)
+class BuiltEngine:
+    content: memoryview
+    spec: ModelSpec
+    loads_on: str
+    """Which TensorRT and which GPUs can load it."""
+    embeds_plugins: bool = False
+    notes: tuple[str, ...] = ()
+
+
+class _BuildError(YoloDeployError):
+    """The graph was parsed, and TensorRT found no way to run it."""
+
+
+def build_engine(
+    model: ir.Model,
+    spec: ModelSpec,
+    description: EngineDescription,
+    options: BuildOptions,
+    device: Device | None,
+    onnx: Path,
+) -> BuiltEngine:
+    """Build the graph from `prepare_for_tensorrt`. A second attempt changes it in place."""
+    notes = []
+    try:
+        content, loads_on = compile_network(model, description, options, device, onnx)
+    except _BuildError as error:
+        if spec.precision != "int8":
+            raise
+        # On Jetson Orin, TensorRT 10.16 finds no kernel for Q/DQ with FP16 scales.
+        to_fp32(model)
+        content, loads_on = compile_network(model, description, options, device, onnx)
+        notes.append(f"It did not build with FP16, so the other layers run in FP32: {error}")
+    if spec.precision == "int8" and choose_library(options.trt, device).is_rtx:
+        notes.append("TensorRT-RTX may run INT8 no faster than FP16. Compare them with `bench`.")
+    embeds_plugins = options.embed_plugins and description.plugins
+    return BuiltEngine(content, spec, loads_on, embeds_plugins, tuple(notes))
+
+
+def compile_network(
+    model: ir.Model,
+    description: EngineDescription | None,
+    options: BuildOptions,
+    device: Device | None,
+    onnx: Path,
+) -> tuple[memoryview, str]:
+    """The engine, and where it loads."""
+    library = choose_library(options.trt, device)
+    compiled = None
+    if description and description.plugins:
+        if options.embed_plugins or options.plugin_library:
+            compiled = find_plugin_library(options.plugin_library)
+        else:
+            register_with(library)
+            if device:  # Classic TensorRT runs the plugins while it builds.
+                device.load_kernels()
+        if library.is_rtx:
+            load_alias()
+    trt = library.api
+    with device.current() if device else nullcontext():
+        builder = trt.Builder(library.logger)
+        if compiled:
+            load_plugin_library(library, builder, compiled)
+        # TensorRT 10 obeys the graph's types only with this flag; later versions always do.
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, library.logger)
+        if not parser.parse(serialize(model)):
+            # Older parsers keep their errors to themselves.
+            causes = (parser.get_error(index).desc() for index in range(parser.num_errors))
+            raise library.failure(f"parse {onnx}", *causes)
+        if description:
+            network.name = description.to_name()
+        config = _configure(library, builder, network, options)
+        if compiled and options.embed_plugins:
+            config.plugins_to_serialize = [str(compiled)]
+        gpus = _target(library, config, device)
+        with _timing_cache(library, config, gpus):
+            content = builder.build_serialized_network(network, config)
+        if content is None:
+            failure = library.failure(f"build {onnx}. If memory ran out, lower --batch")
+            raise _BuildError(str(failure))
+    return memoryview(content), f"{library.name} on {gpus}"
+
+
+def choose_library(flavor: Flavor | None, device: Device | None) -> TensorRt:
+    libraries = [load_tensorrt(flavor)] if flavor else installed_tensorrts()
+    for library in libraries:
+        if library.is_rtx or device:
+            return library
+    raise UnavailableError(
+        f"{libraries[0].name} builds only on a GPU, and none can be used here. Build on the "
+        "machine that will serve, or use TensorRT-RTX (--trt rtx), which needs no GPU."
+    )
+
+
+def _configure(library: TensorRt, builder: Any, network: Any, options: BuildOptions) -> Any:
+    trt = library.api
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        batches = (1, options.opt_batch or options.batch, options.batch)
+        profile.set_shape(tensor.name, *([batch, *list(tensor.shape)[1:]] for batch in batches))
+    config.add_optimization_profile(profile)
+    # TF32 has FP16's mantissa, and an FP32 engine is the one that is asked to be exact.
+    config.clear_flag(trt.BuilderFlag.TF32)
+    if options.workspace:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace << 20)
+    if library.is_rtx:
+        # An engine that allocates while it runs cannot be captured in a CUDA graph.
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+    return config
+
+
+@contextmanager
+def _timing_cache(library: TensorRt, config: Any, gpu: str) -> Iterator[None]:
+    """Classic TensorRT times every kernel for every layer, unless an earlier build has done so."""
+    if library.is_rtx:
+        yield
+        return
+    entry = CacheEntry("tensorrt-timings", (library.name, gpu))
+    for stored in (entry.read() or b"", b""):  # It refuses timings from another CUDA or driver.
+        timings = config.create_timing_cache(stored)
+        if timings is not None and config.set_timing_cache(timings, False):
+            break
+    library.take_errors()
+    yield
+    entry.write(bytes(timings.serialize()))
+
+
+def _target(library: TensorRt, config: Any, device: Device | None) -> str:
+    if device and not (library.is_rtx and device.architecture in _RTX_PORTABLE):
+        if library.is_rtx:
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(library.api.ComputeCapability.CURRENT, 0)
+        return f"{device.name} (SM {device.architecture})"
+    return f"Ampere, Ada and Blackwell GPUs (SM {', '.join(map(str, _RTX_PORTABLE))})"

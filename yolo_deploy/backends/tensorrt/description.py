@@ -1,0 +1,54 @@
+"""What an engine says about itself, in the one text field that TensorRT keeps: its name."""
+
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.spec import ModelSpec
+
+NAME_BYTES = 4095
+LABELS_OUTPUT = "labels"
+_PREFIXES = {True: "yolo-deploy plugins ", False: "yolo-deploy standard "}
+
+
+@dataclass(frozen=True)
+class EngineDescription:
+    spec: ModelSpec
+    """Its labels are empty when they travel in the labels output."""
+    plugins: bool
+
+    @classmethod
+    def that_fits(cls, spec: ModelSpec, plugins: bool) -> "EngineDescription":
+        for stored in (spec, replace(spec, labels=())):
+            if len(cls(stored, plugins).to_name().encode()) <= NAME_BYTES:
+                return cls(stored, plugins)
+        raise YoloDeployError(
+            f"the anchors of {spec.name} overflow the {NAME_BYTES:,} bytes in which an engine "
+            "describes itself. Write them with fewer digits."
+        )
+
+    def to_name(self) -> str:
+        return _PREFIXES[self.plugins] + self.spec.to_json()
+
+    @classmethod
+    def from_name(cls, name: str, source: object) -> "EngineDescription":
+        for plugins, prefix in _PREFIXES.items():
+            if name.startswith(prefix):
+                spec = ModelSpec.from_json(name.removeprefix(prefix), source, needs_labels=False)
+                return cls(spec, plugins)
+        raise YoloDeployError(
+            f"{source} does not describe its preprocessing. Make it with `yolo-deploy build`."
+        )
+
+
+def pack_labels(labels: tuple[str, ...]) -> NDArray[np.int32]:
+    """JSON text as int32, the type that every TensorRT can hold as a constant and return."""
+    text = json.dumps(labels).encode()
+    return np.frombuffer(text + b" " * (-len(text) % 4), "<i4")
+
+
+def unpack_labels(packed: bytes) -> tuple[str, ...]:
+    return tuple(json.loads(packed))

@@ -1,0 +1,131 @@
+"""The `torch` back end: the source model in PyTorch, with our decode and NMS behind it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor, nn
+
+from yolo_deploy.backends.base import Runner, gpu_ordinal
+from yolo_deploy.backends.cuda.device import open_device
+from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline, warn_of_no_graph
+from yolo_deploy.backends.cuda.stream import Graph, Stream
+from yolo_deploy.backends.reference import ReferenceRunner
+from yolo_deploy.core.errors import UnavailableError, YoloDeployError
+from yolo_deploy.core.spec import INPUT, ModelSpec, Precision, check_batch
+from yolo_deploy.graph.topology import Array
+from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
+from yolo_deploy.importers.loading import Source, TorchSource
+
+
+def open_torch(
+    source: Source, precision: Precision, device: str, batch: int, max_det: int | None = None
+) -> Runner:
+    """The source's module is converted in place, so the source serves for nothing else after."""
+    if not isinstance(source, TorchSource):
+        raise UnavailableError(f"{source.files[0]} holds no PyTorch model.")
+    check_batch(batch)
+    spec = replace(source.spec, precision=precision).with_room_for(max_det)
+    if (ordinal := gpu_ordinal(device)) is None:
+        return TorchCpuRunner(source.module, spec, batch)
+    gpu = open_device(ordinal)
+    if not torch.cuda.is_available():
+        raise UnavailableError(
+            f"PyTorch {torch.__version__} cannot use CUDA. Install a CUDA build."
+        )
+    return TorchCudaRunner(source.module, spec, Stream(gpu), batch)
+
+
+def _fastest_layout(network: nn.Module) -> torch.memory_format:
+    """Channels last, unless it may be a user's module, whose `view` calls could refuse that."""
+    return torch.channels_last if isinstance(network, DarknetNetwork) else torch.contiguous_format
+
+
+class TorchCpuRunner(ReferenceRunner):
+    name, version = "torch", f"PyTorch {torch.__version__}"
+
+    def __init__(self, network: nn.Module, spec: ModelSpec, batch: int) -> None:
+        def heads(pixels: Array) -> list[Array]:
+            images = torch.from_numpy(pixels).contiguous(memory_format=_fastest_layout(network))
+            return [head.contiguous().numpy() for head in network(images)]
+
+        super().__init__(heads, spec, batch)
+        if spec.precision == "fp16":
+            _emulate_fp16(network)
+
+
+def _emulate_fp16(network: nn.Module) -> None:
+    """Round the weights and every layer's result, and sum in FP32, as tensor cores do."""
+    network.half().float()
+    network.register_forward_pre_hook(lambda _, inputs: inputs[0].half().float())
+    for module in network.modules():
+        module.register_forward_hook(
+            lambda _, __, result: result.half().float() if isinstance(result, Tensor) else result
+        )
+
+
+class TorchCudaRunner(RawHeadPipeline):
+    name, version = "torch", f"PyTorch {torch.__version__}"
+
+    def __init__(self, network: nn.Module, spec: ModelSpec, stream: Stream, batch: int) -> None:
+        super().__init__(stream, spec, batch)
+        self._type = torch.float16 if spec.precision == "fp16" else torch.float32
+        self._torch_stream = torch.cuda.ExternalStream(stream.handle, self.device)
+        self._layout = _fastest_layout(network)
+        with stream.current():
+            self._network = network.to(self.device, self._type)
+            self._network.to(memory_format=self._layout)
+            shape = (batch, spec.channels, spec.height, spec.width)
+            self._input = self._view(self.addresses[INPUT], shape)
+            # Graphs never run at once, so one pool holds the intermediate tensors of them all.
+            self._pool = torch.cuda.graph_pool_handle()
+            # The heads are copied to fixed places, which every graph can then share.
+            shapes = [(batch, *head.shape[1:]) for head in self._forward(1)]
+            self._heads = [
+                torch.empty(shape, dtype=self._type, device=self.device)
+                if spec.heads
+                else self._view(self.heads[0], shape)
+                for shape in shapes
+            ]
+            self.heads = [head.data_ptr() for head in self._heads]
+            torch.cuda.current_stream(self.device).synchronize()
+        self.warm_up()
+
+    def _view(self, address: int, shape: tuple[int, ...]) -> Tensor:
+        interface = {"shape": shape, "typestr": "<f4", "data": (address, False), "version": 2}
+        memory = SimpleNamespace(__cuda_array_interface__=interface)
+        return torch.as_tensor(memory, device=self.device)
+
+    def enqueue_network(self, batch: int) -> None:
+        with torch.cuda.stream(self._torch_stream):
+            for target, head in zip(self._heads, self._forward(batch), strict=True):
+                target[:batch].copy_(head)
+
+    def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
+        """PyTorch does the capture, because it must keep its intermediate tensors for the graph."""
+        graph = torch.cuda.CUDAGraph()
+        try:
+            # The outer block restores the caller's stream, which a failed capture would not.
+            with (
+                torch.cuda.stream(self._torch_stream),
+                torch.cuda.graph(graph, self._pool, self._torch_stream, "thread_local"),
+            ):
+                enqueue()
+        except (RuntimeError, YoloDeployError) as error:
+            # A user's forward may copy from the host, or wait for it. It is not tried again, since
+            # each failed capture leaks PyTorch's memory.
+            warn_of_no_graph(error)
+            return None
+        # PyTorch's own replay would spend longer choosing the stream than launching the graph.
+        return Graph(self.stream.launcher(graph.raw_cuda_graph_exec()), graph.reset)
+
+    def release_network(self) -> None:
+        # Its cache holds blocks that belong to the stream, which is about to be destroyed.
+        torch.cuda.empty_cache()
+
+    def _forward(self, batch: int) -> tuple[Tensor, ...]:
+        pixels = self._input[:batch].to(self._type, memory_format=self._layout)
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+            heads: tuple[Tensor, ...] = self._network(pixels)
+        return heads

@@ -1,0 +1,59 @@
+"""The calibration images as the network sees them, kept on disk so that memory stays flat."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+
+import numpy as np
+
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.progress import Advance
+from yolo_deploy.core.spec import ModelSpec
+from yolo_deploy.graph.topology import Array
+from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.reading import read_image
+
+MAX_IMAGES = 128
+
+
+def spread(total: int, count: int) -> list[int]:
+    """At most `count` positions, evenly apart: a sorted folder often starts with one scene."""
+    return [index * total // min(count, total) for index in range(min(count, total))]
+
+
+def even_sample(images: Sequence[Path]) -> tuple[Path, ...]:
+    return tuple(images[index] for index in spread(len(images), MAX_IMAGES))
+
+
+@contextmanager
+def inputs_on_disk(images: Sequence[Path], spec: ModelSpec) -> Iterator["Inputs"]:
+    try:
+        with TemporaryDirectory() as folder:
+            yield Inputs(images, spec, Path(folder))
+    except OSError as error:
+        if error.filename and not Path(error.filename).is_relative_to(gettempdir()):
+            raise
+        raise YoloDeployError(
+            f"cannot keep the calibration images in {gettempdir()} ({error}). Make room there, or "
+            "set TMPDIR to another folder."
+        ) from error
+
+
+class Inputs:
+    def __init__(self, images: Sequence[Path], spec: ModelSpec, folder: Path) -> None:
+        self.folder, self._count = folder, len(images)
+        for index, path in enumerate(images):
+            np.save(folder / f"input{index}.npy", network_input([read_image(path)], spec))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def one(self, index: int) -> Array:
+        pixels: Array = np.load(self.folder / f"input{index}.npy")
+        return pixels
+
+    def read(self, advance: Advance) -> Iterator[Array]:
+        for index in range(len(self)):
+            yield self.one(index)
+            advance(1)

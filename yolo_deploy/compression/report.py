@@ -1,0 +1,52 @@
+"""What an INT8 export measured, in words."""
+
+from dataclasses import dataclass
+
+REPORT_KEY = "yolo_deploy.int8"
+WORTHWHILE_SHARE, WORTHWHILE_SPEEDUP = 0.5, 1.2
+
+
+@dataclass(frozen=True)
+class QuantizationReport:
+    convolutions: int
+    left_out: list[str]
+    share_of_operations: float
+    images: int
+    objects: int
+    budget: float
+    ap_drop: dict[str, float]
+    """Estimated, for each form."""
+    recall: dict[str, dict[float, float | None]]
+    cpu_speedup: float
+    metric: str = "AP"
+
+    def lines(self) -> list[str]:
+        quantized = self.convolutions - len(self.left_out)
+        found = "objects" if self.metric == "AP" else "confident answers"
+        lines = [
+            f"INT8: {quantized} of {self.convolutions} convolutions, "
+            f"{self.share_of_operations:.0%} of the operations.",
+            f"Left in float: {', '.join(self.left_out)}.",
+            f"Against FP32's {self.objects} {found} in {self.images} images, "
+            f"with a budget of {self.budget:g} {self.metric}:"
+            if self.objects
+            else f"FP32 has no {found} in these {self.images} images, so no loss was measured.",
+        ]
+        for form, drop in self.ap_drop.items() if self.objects else ():
+            recalls = (
+                f"{'-' if share is None else format(share, '.1%')} at {level}"
+                for level, share in self.recall[form].items()
+            )
+            name = "TensorRT (simulated)" if form == "TensorRT" else form
+            estimate = f"estimated {self.metric} drop {drop:.2f}"
+            lines.append(f"  {name:20}  {estimate}, recall {' and '.join(recalls)}")
+        speed = f"On this CPU the network runs {self.cpu_speedup:.1f} times as fast as in FP32"
+        if self.cpu_speedup < WORTHWHILE_SPEEDUP:
+            speed += ", so INT8 is not worth it here"
+        lines.append(f"{speed}.")
+        if self.share_of_operations < WORTHWHILE_SHARE:
+            lines.append(
+                "INT8 is not worth it for this model: most of its work must stay in float. "
+                "Use --fp16, or allow more with --max-ap-drop."
+            )
+        return lines

@@ -1,0 +1,46 @@
+"""What the user asks of INT8, checked before any slow work."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from yolo_deploy.compression.inputs import even_sample
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.datasets import calibration_set
+from yolo_deploy.io.datasets.summary import summarize
+from yolo_deploy.io.files import PathLike
+
+DEFAULT_AP_DROP = 0.5
+MIN_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class Int8Options:
+    images: tuple[Path, ...]
+    max_ap_drop: float
+    summary: str
+    """The folder that the images are in, and their counts."""
+
+
+def int8_options(
+    wanted: bool, calib: PathLike | None, max_ap_drop: float | None
+) -> Int8Options | None:
+    if not wanted:
+        if calib is not None or max_ap_drop is not None:
+            raise YoloDeployError("--calib and --max-ap-drop are for INT8. Add --int8.")
+        return None
+    if calib is None:
+        raise YoloDeployError(
+            "INT8 needs --calib: a folder of images like those it will see. They need no labels."
+        )
+    budget = DEFAULT_AP_DROP if max_ap_drop is None else max_ap_drop
+    if not 0 < budget <= 100:
+        raise YoloDeployError(
+            f"--max-ap-drop is in points of AP, above 0 and to 100, not {budget}."
+        )
+    dataset = calibration_set(calib)
+    images = [sample.path for sample in dataset.samples]
+    if len(images) < MIN_IMAGES:
+        raise YoloDeployError(
+            f"{calib} has {len(images)} images. Calibration needs {MIN_IMAGES}, and 64 are better."
+        )
+    return Int8Options(even_sample(images), budget, summarize(dataset, "Calibration data"))

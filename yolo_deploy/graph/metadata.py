@@ -1,0 +1,163 @@
+"""What an artifact stores beside its graph. Reading it needs no graph library, so it is quick."""
+
+import base64
+import math
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, reduce
+from importlib import util
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.spec import CLASSIFIER_OUTPUT, INPUT, THRESHOLD_INPUTS, ModelSpec
+from yolo_deploy.io.files import existing_file, refuse_impostor
+
+PRODUCER = "yolo-deploy"
+SPEC_KEY = "yolo_deploy"
+CPU_FORM_KEY = "yolo_deploy.cpu_form"
+"""A checksum of the graph's nodes in 8 hex digits, then in base64 a ModelProto to merge into the
+file in their place."""
+
+_FLOAT = 1  # This is the number of the type in TensorProto.
+_EXPORT_IT = "Export it first with `yolo-deploy export {}`, and give the file that this writes."
+# What people give in place of an exported file, by its name: what it is, and what to do.
+_OTHER_FILES = {
+    r".*\.cfg": ("a Darknet cfg", _EXPORT_IT),
+    r".*\.weights": ("a file of Darknet weights", _EXPORT_IT.format("ITS.cfg --weights {}")),
+    r".*\.(pt|pth|ckpt|safetensors)": ("a PyTorch checkpoint", _EXPORT_IT),
+    r".*\.py:\w+": ("a PyTorch model", _EXPORT_IT),
+    r".*\.py": ("Python code", _EXPORT_IT.format("{}:FUNCTION")),
+    r".*\.(engine|plan|trt)": ("a TensorRT engine", "Give the ONNX file that it was built from."),
+}
+
+
+class OnnxMetadata:
+    def __init__(self, path: Path) -> None:
+        require_onnx_file(path)
+        try:
+            self._path, self._proto = path, model_type().FromString(path.read_bytes())
+        except DecodeError:
+            raise not_onnx(path) from None
+        if not self._proto.graph.output:
+            raise not_onnx(path)
+        self.metadata = {entry.key: entry.value for entry in self._proto.metadata_props}
+        self.producer: str = self._proto.producer_name
+
+    @property
+    def spec(self) -> ModelSpec:
+        graph = self._proto.graph
+        shapes = {
+            value.name: [side.dim_value for side in value.type.tensor_type.shape.dim]
+            for value in (*graph.input, *graph.value_info, *graph.output)
+            if value.name.startswith((INPUT, "head", CLASSIFIER_OUTPUT))
+        }
+        return spec_in(self.metadata, self.producer, shapes, self._path)
+
+    def cpu_form(self) -> bytes | None:
+        """None if it is stale, damaged or lost. cpp/src/onnx_file.cpp merges it the same way."""
+        graph, patch = self._proto.graph, b""
+        if any(weights.external_data for weights in graph.initializer) or self._has_other_inputs():
+            return None
+        if stored := self.metadata.get(CPU_FORM_KEY):
+            if stored[:8] != f"{checksum(graph.node):08x}":
+                return None
+            try:
+                patch = base64.b64decode(stored[8:], validate=True)
+            except ValueError:
+                return None
+            del graph.node[:], graph.value_info[:]
+        elif self.spec.precision != "fp32":
+            return None
+        # Protocol Buffers merges messages that follow one another.
+        return bytes(self._proto.SerializeToString() + patch)
+
+    def _has_other_inputs(self) -> bool:
+        """Optimizers turn the thresholds into constants, and can fix the batch or the type."""
+        inputs = {value.name: value.type.tensor_type for value in self._proto.graph.input}
+        if not inputs.keys() >= {INPUT, *(THRESHOLD_INPUTS if self.spec.heads else ())}:
+            return True
+        images = inputs[INPUT]
+        return images.elem_type != _FLOAT or any(n.dim_value > 1 for n in images.shape.dim[:1])
+
+
+def is_exported(path: Path) -> bool:
+    """Whether an ONNX file is one of ours, and not a model that has yet to be exported."""
+    stored = OnnxMetadata(path)
+    return SPEC_KEY in stored.metadata or stored.producer == PRODUCER
+
+
+def checksum(nodes: Iterable[Any]) -> int:
+    return reduce(lambda so_far, node: zlib.crc32(node.SerializeToString(), so_far), nodes, 0)
+
+
+def spec_in(
+    metadata: Mapping[str, str],
+    producer: str | None,
+    shapes: Mapping[str, Sequence[int]],
+    path: Path,
+) -> ModelSpec:
+    """`shapes` are those that the graph states, with 0 for a side that it does not."""
+    if SPEC_KEY not in metadata:
+        if producer == PRODUCER:
+            raise lost_description(path)
+        raise YoloDeployError(
+            f"{path} has no yolo-deploy description of its heads and preprocessing. "
+            f"Give it one with `yolo-deploy export {path}`."
+        )
+    spec = ModelSpec.from_json(metadata[SPEC_KEY], path)
+    classes = len(spec.labels)
+    outputs = [head.output_values(classes) for head in spec.heads] or [classes]
+    needed = dict(zip(spec.network_outputs, outputs, strict=True))
+    for name, values in {INPUT: spec.channels * spec.height * spec.width, **needed}.items():
+        if (sides := shapes.get(name, ())[1:]) and math.prod(sides) not in (0, values):
+            raise YoloDeployError(
+                f"{path} is described as {spec.width}x{spec.height} with {classes} labels, which "
+                f"its tensor {name} does not fit, so another tool has changed it. Export its "
+                "source model again, with --names or --size."
+            )
+    return spec
+
+
+def lost_description(path: Path) -> YoloDeployError:
+    return YoloDeployError(
+        f"{path} has no yolo-deploy description, though yolo-deploy made its graph. Another tool "
+        "has removed its metadata, as `polygraphy surgeon` does, or it is the graph for TensorRT "
+        "alone that `build --save-onnx` writes. Use the file that `export` wrote."
+    )
+
+
+def require_onnx_file(path: Path) -> None:
+    """Refuse a file whose name or first bytes show that it is something else."""
+    for pattern, (what, remedy) in _OTHER_FILES.items():
+        if re.fullmatch(pattern, path.name, re.IGNORECASE):
+            raise YoloDeployError(f"{path} is {what}, not an ONNX file. {remedy.format(path)}")
+    if re.fullmatch(r"(yolov|(cs)?darknet)\d[\w-]*", str(path)) and not path.exists():
+        raise YoloDeployError(
+            f"{path} names a network, not an ONNX file. {_EXPORT_IT.format(path)}"
+        )
+    refuse_impostor(existing_file(path))
+    with path.open("rb") as file:
+        if file.read(4) == b"PK\x03\x04":
+            raise YoloDeployError(
+                f"{path} is a zip archive or a PyTorch checkpoint, not an ONNX file. Unpack it, or "
+                "give a checkpoint the suffix .pt and export it."
+            )
+
+
+def not_onnx(path: Path) -> YoloDeployError:
+    return YoloDeployError(f"{path} is not an ONNX file, or is cut short. Copy or make it again.")
+
+
+@cache
+def model_type() -> Any:
+    """ModelProto from onnx's generated module alone, since the whole package is slow to import."""
+    package: Any = util.find_spec("onnx")
+    location: Any = util.spec_from_file_location(
+        "onnx.onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py")
+    )
+    location.loader.exec_module(module := util.module_from_spec(location))
+    return module.ModelProto

@@ -1,0 +1,41 @@
+"""Tune a graph for ONNX Runtime's CPU kernels. The file's own graph suits any runtime."""
+
+import base64
+
+import onnx_ir as ir
+
+from yolo_deploy.graph.metadata import CPU_FORM_KEY, checksum
+from yolo_deploy.graph.passes.fp16 import FLOAT, to_fp32
+from yolo_deploy.graph.passes.integer_kernels import CONTRIB, use_integer_kernels
+from yolo_deploy.graph.passes.mish import algebraic_mish
+
+
+def tune_for_cpu(model: ir.Model) -> None:
+    to_fp32(model)
+    use_integer_kernels(model)
+    algebraic_mish(model)
+
+
+def store_cpu_form(model: ir.Model) -> None:
+    """The tuned nodes go in the metadata, and read the file's own weights.
+
+    So Python and C++ open the file with no graph library, and neither repeats these passes."""
+    tune_for_cpu(tuned := model.clone())
+    graph, stored = tuned.graph, model.graph.initializers
+    if [node.op_type for node in graph] == [node.op_type for node in model.graph]:
+        return
+    # The passes make new tensors or widen old ones, and change no values.
+    for name in [name for name in stored if name in graph.initializers]:
+        value = graph.initializers.pop(name)
+        if value.dtype != stored[name].dtype:
+            value.replace_all_uses_with(wide := ir.val(f"{name}/fp32", FLOAT))
+            cast = ir.node("Cast", [value], {"to": FLOAT.value}, outputs=[wide])
+            graph.insert_before(graph[0], cast)
+    whole = ir.to_proto(tuned)
+    patch = type(whole)()
+    patch.graph.node.extend(whole.graph.node)
+    patch.graph.initializer.extend(whole.graph.initializer)
+    patch.opset_import.extend(entry for entry in whole.opset_import if entry.domain == CONTRIB)
+    nodes = [ir.to_proto(node) for node in model.graph]
+    encoded = base64.b64encode(patch.SerializeToString()).decode()
+    model.metadata_props[CPU_FORM_KEY] = f"{checksum(nodes):08x}{encoded}"

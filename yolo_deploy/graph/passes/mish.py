@@ -1,0 +1,50 @@
+"""Mish in two exact forms: Mish(x) -> x * tanh(softplus(x)) -> an algebraic form for the CPU."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+from onnxscript.rewriter import RewriteRule, RewriteRuleSet
+
+from yolo_deploy.graph import activations
+
+
+def _whole(op: Any, x: ir.Value) -> Any:
+    return op.Mish(x)
+
+
+def _split(op: Any, x: ir.Value) -> Any:
+    return op.Mul(x, op.Tanh(op.Softplus(x)))
+
+
+def _algebraic(op: Any, x: ir.Value) -> Any:
+    one, two = op.Constant(value_float=1.0), op.Constant(value_float=2.0)
+    base = op.Add(op.Exp(x), one)
+    return op.Mul(x, op.Sub(one, op.Div(two, op.Add(op.Mul(base, base), one))))
+
+
+def split_mish(model: ir.Model) -> None:
+    """Pointwise operators that every TensorRT version parses, and fuses into one kernel."""
+    _recognize_mish(model.graph)
+    common.RemoveUnusedNodesPass()(model)
+    RewriteRuleSet([RewriteRule(_whole, _split)]).apply_to_model(model)
+
+
+def _recognize_mish(graph: ir.Graph) -> None:
+    """By its values, since people write it in many ways, some of which overflow in FP16."""
+    x = np.linspace(-15, 15, 601)
+    mish = x * np.tanh(np.logaddexp(0, x))
+    for node in graph:
+        result = node.outputs[0]
+        source = activations.source_of(result)
+        if source is result or not np.allclose(activations.activate(result, x), mish, 0, 1e-6):
+            continue
+        whole = ir.val(result.name, type=result.type, shape=result.shape)
+        graph.insert_before(node, ir.node("Mish", [source], outputs=[whole]))
+        result.replace_all_uses_with(whole, replace_graph_outputs=True)
+
+
+def algebraic_mish(model: ir.Model) -> None:
+    """x * (1 - 2 / ((1 + e^x)^2 + 1)). For FP32 graphs; overflow gives the right limit, x."""
+    RewriteRuleSet([RewriteRule(_split, _algebraic)]).apply_to_model(model)

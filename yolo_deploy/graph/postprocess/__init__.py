@@ -1,0 +1,1 @@
+"""Decode and NMS in ONNX operators."""

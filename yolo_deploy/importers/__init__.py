@@ -1,0 +1,1 @@
+"""Load each kind of trained model as a Source, which can then be exported."""

@@ -1,0 +1,98 @@
+"""A layer list as a cfg, which Darknet reads and which reads back as the same list."""
+
+from collections.abc import Iterable
+
+from yolo_deploy.importers.darknet import layers as dn
+from yolo_deploy.importers.darknet.cfg import GREEDY_NMS_EXPONENT
+
+_Section = tuple[str, dict[str, object]]
+_Anchor = tuple[float, float]
+
+
+def cfg_text(architecture: dn.Architecture) -> str:
+    net: dict[str, object] = {
+        "batch": 1,
+        "subdivisions": 1,
+        "width": architecture.width,
+        "height": architecture.height,
+        "channels": architecture.channels,
+        "letter_box": 1 if architecture.letterbox else None,
+    }
+    # By custom every [yolo] lists all the anchors, smallest first, and its mask picks its own.
+    pooled = {anchor for head in architecture.heads.values() for anchor in head.anchors}
+    anchors = sorted(pooled, key=lambda anchor: (anchor[0] * anchor[1], anchor))
+    layers = (_section(layer, index, anchors) for index, layer in enumerate(architecture.layers))
+    return "\n".join(
+        f"[{name}]\n" + "".join(f"{k}={v}\n" for k, v in values.items() if v is not None)
+        for name, values in (("net", net), *layers)
+    )
+
+
+def _section(layer: dn.Layer, index: int, anchors: list[_Anchor]) -> _Section:
+    sources = _listed(source - index for source in getattr(layer, "sources", ()))
+    match layer:
+        case dn.Convolution() | dn.Local():
+            shape = {"filters": layer.filters, "size": layer.size, **_strides(layer)}
+            if isinstance(layer, dn.Local):
+                return "local", {**shape, "pad": layer.padding, "activation": layer.activation}
+            is_half = layer.padding == layer.size // 2
+            return "convolutional", {
+                "batch_normalize": 1 if layer.batch_normalize else None,
+                **shape,
+                "pad": int(is_half),
+                "padding": None if is_half else layer.padding or None,
+                "dilation": layer.dilation if layer.dilation > 1 else None,
+                "groups": layer.groups if layer.groups > 1 else None,
+                "activation": layer.activation,
+            }
+        case dn.Connected():
+            return "connected", {"output": layer.outputs, "activation": layer.activation}
+        case dn.MaxPool():
+            return "maxpool", {"size": layer.size, **_strides(layer), "padding": layer.padding}
+        case dn.Upsample() | dn.Reorg() | dn.SpaceToDepth():
+            names = {dn.Upsample: "upsample", dn.Reorg: "reorg", dn.SpaceToDepth: "reorg3d"}
+            return names[type(layer)], {"stride": layer.stride}
+        case dn.Route():
+            part = {"groups": layer.groups, "group_id": layer.group_id} if layer.groups > 1 else {}
+            return "route", {"layers": sources, **part}
+        case dn.Shortcut():
+            return "shortcut", {"from": sources, "activation": layer.activation}
+        case dn.Scale():
+            return "scale_channels" if layer.per_channel else "sam", {"from": sources}
+        case dn.DetectionHead():
+            return _head(layer, anchors)
+    plain = {dn.GlobalAveragePool: "avgpool", dn.Dropout: "dropout", dn.Softmax: "softmax"}
+    return plain[type(layer)], {}
+
+
+def _strides(layer: dn.Layer) -> dict[str, int]:
+    down, across = dn.strides(layer)
+    return {"stride": across} if down == across else {"stride_x": across, "stride_y": down}
+
+
+def _head(head: dn.DetectionHead, anchors: list[_Anchor]) -> _Section:
+    common = {"classes": head.classes, "coords": 4, "num": len(head.anchors)}
+    if head.kind == "detection":
+        return "detection", {**common, "side": head.side, "sqrt": 1}
+    if head.kind == "region":
+        return "region", {"anchors": _pairs(head.anchors), **common, "softmax": 1}
+    exponent = head.distance_exponent
+    kinds = {None: None, GREEDY_NMS_EXPONENT: "greedynms"}
+    return "Gaussian_yolo" if head.kind == "gaussian" else "yolo", {
+        "mask": _listed(map(anchors.index, head.anchors)),
+        "anchors": _pairs(anchors),
+        "classes": head.classes,
+        "num": len(anchors),
+        "scale_x_y": _listed([head.scale_xy]) if head.scale_xy != 1 else None,
+        "new_coords": 1 if head.kind == "new_coords" else None,
+        "nms_kind": kinds.get(exponent, "diounms"),
+        "beta_nms": exponent,
+    }
+
+
+def _listed(numbers: Iterable[float]) -> str:
+    return ",".join(str(number).removesuffix(".0") for number in numbers)
+
+
+def _pairs(anchors: Iterable[_Anchor]) -> str:
+    return ", ".join(map(_listed, anchors))

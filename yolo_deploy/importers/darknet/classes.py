@@ -1,0 +1,29 @@
+"""The same network for another number of classes."""
+
+from dataclasses import replace
+
+from yolo_deploy.importers.darknet import layers as dn
+from yolo_deploy.importers.darknet.shapes import head_values
+
+
+def output_layers(architecture: dn.Architecture) -> dict[int, dn.DetectionHead | None]:
+    """The last layer with weights before each head, with that head. A classifier has None."""
+    layers, found = architecture.layers, dict[int, dn.DetectionHead | None]()
+    for end in architecture.heads or [len(layers)]:
+        weighted = [i for i in range(end) if isinstance(layers[i], dn.Convolution | dn.Connected)]
+        found |= dict.fromkeys(weighted[-1:], architecture.heads.get(end))
+    return found
+
+
+def with_classes(architecture: dn.Architecture, classes: int) -> dn.Architecture:
+    layers = list(architecture.layers)
+    for index, own in architecture.heads.items():
+        layers[index] = replace(own, classes=classes)
+    for index, head in output_layers(architecture).items():
+        values = head_values(head, classes) if head else classes
+        match layer := layers[index]:
+            case dn.Convolution():
+                layers[index] = replace(layer, filters=values)
+            case dn.Connected():
+                layers[index] = replace(layer, outputs=values)
+    return replace(architecture, layers=tuple(layers))

@@ -1,0 +1,207 @@
+"""Darknet's layers as modules. Unless dense, they take sizes that differ by whole strides."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from yolo_deploy.importers.darknet import layers as dn
+from yolo_deploy.importers.darknet.shapes import Shape
+from yolo_deploy.importers.darknet.weights import BATCH_NORM_EPSILON
+
+_ACTIVATIONS: dict[dn.Activation, Callable[[], nn.Module]] = {
+    "linear": nn.Identity,
+    "leaky": partial(nn.LeakyReLU, 0.1),
+    "logistic": nn.Sigmoid,
+    "mish": nn.Mish,
+    "relu": nn.ReLU,
+    "relu6": nn.ReLU6,
+    "swish": nn.SiLU,
+    "h_swish": nn.Hardswish,
+}
+
+
+def _activation(name: dn.Activation) -> Callable[[Tensor], Tensor]:
+    return _ACTIVATIONS[name]()
+
+
+class Convolution(nn.Module):
+    def __init__(self, layer: dn.Convolution, x: Shape) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(
+            x.channels,
+            layer.filters,
+            layer.size,
+            dn.strides(layer),
+            layer.padding * layer.dilation,
+            layer.dilation,
+            groups=layer.groups,
+            bias=not layer.batch_normalize,
+        )
+        self.norm = (
+            nn.BatchNorm2d(layer.filters, BATCH_NORM_EPSILON) if layer.batch_normalize else None
+        )
+        self.activation = _activation(layer.activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.conv(x)
+        return self.activation(self.norm(x) if self.norm else x)
+
+    def fold_batch_norm(self) -> None:
+        if self.norm:
+            self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, self.norm), None
+
+    def arrays(self) -> dict[str, Tensor | None]:
+        if not self.norm:
+            return {"bias": self.conv.bias, "kernel": self.conv.weight}
+        return {
+            "bias": self.norm.bias,
+            "gamma": self.norm.weight,
+            "mean": self.norm.running_mean,
+            "variance": self.norm.running_var,
+            "kernel": self.conv.weight,
+        }
+
+
+class Connected(nn.Module):
+    def __init__(self, layer: dn.Connected, x: Shape) -> None:
+        super().__init__()
+        self.linear = nn.Linear(x.values, layer.outputs)
+        self.activation = _activation(layer.activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.activation(self.linear(x.flatten(1)))
+        return y.reshape(-1, self.linear.out_features, 1, 1)
+
+    def arrays(self) -> dict[str, Tensor | None]:
+        return {"bias": self.linear.bias, "kernel": self.linear.weight}
+
+
+class Local(nn.Module):
+    def __init__(self, layer: dn.Local, x: Shape, y: Shape) -> None:
+        super().__init__()
+        self.layer, self.y, self.patch = layer, y, x.channels * layer.size**2
+        self.kernel = nn.Parameter(torch.empty(y.height * y.width, self.patch, y.channels))
+        self.bias = nn.Parameter(torch.zeros(y))
+        nn.init.normal_(self.kernel, std=self.patch**-0.5)
+        self.activation = _activation(layer.activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer, (_, height, width) = self.layer, self.y
+        x = functional.pad(x, [layer.padding] * 4)
+        windows = [
+            x[:, :, row :: layer.stride, column :: layer.stride][:, :, :height, :width]
+            for row in range(layer.size)
+            for column in range(layer.size)
+        ]
+        patches = torch.stack(windows, 2).reshape(-1, self.patch, height * width)
+        y = torch.bmm(patches.permute(2, 0, 1), self.kernel).permute(1, 2, 0)
+        return self.activation(y.reshape(-1, *self.y) + self.bias)
+
+    def arrays(self) -> dict[str, Tensor | None]:
+        return {"bias": self.bias, "kernel": self.kernel.transpose(1, 2)}
+
+
+class MaxPool(nn.Module):
+    """Darknet puts half of the padding before each axis, and the rest after it."""
+
+    def __init__(self, layer: dn.MaxPool, x: Shape) -> None:
+        super().__init__()
+        self.size, self.strides = layer.size, dn.strides(layer)
+        before = layer.total_padding // 2
+        # PyTorch pads both ends alike, and by half a window at most.
+        self.padding = min(before, layer.size // 2)
+        self.extra_padding: list[int] = []
+        for side, stride in zip(x[:0:-1], self.strides[::-1], strict=True):
+            never_read = (side + layer.total_padding - layer.size) % stride
+            after = layer.total_padding - before - never_read
+            self.extra_padding += [before - self.padding, max(after - self.padding, 0)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if any(self.extra_padding):
+            # A copy of the edge cannot change a maximum, and unlike -inf it is a real value.
+            x = functional.pad(x, self.extra_padding, mode="replicate")
+        return functional.max_pool2d(x, self.size, self.strides, self.padding)
+
+
+class Rearrange(nn.Module):
+    def __init__(self, layer: dn.Reorg | dn.SpaceToDepth) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Tensor) -> Tensor:
+        stride, (channels, height, width) = self.layer.stride, x.shape[1:]
+        y = Shape(channels * stride**2, height // stride, width // stride)
+        # [reorg] reads its input as though it had the output's proportions reversed.
+        seen = (
+            Shape(channels // stride**2, height, width)
+            if isinstance(self.layer, dn.Reorg)
+            else y._replace(channels=channels)
+        )
+        blocks = x.reshape(-1, seen.channels, seen.height, stride, seen.width, stride)
+        return blocks.permute(0, 3, 5, 1, 2, 4).reshape(-1, *y)
+
+
+class Route(nn.Module):
+    def __init__(self, layer: dn.Route) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, _: Tensor, *sources: Tensor) -> Tensor:
+        groups, group = self.layer.groups, self.layer.group_id
+        parts = [
+            x[:, x.shape[1] // groups * group : x.shape[1] // groups * (group + 1)]
+            if groups > 1
+            else x
+            for x in sources
+        ]
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+
+class Shortcut(nn.Module):
+    def __init__(self, layer: dn.Shortcut) -> None:
+        super().__init__()
+        self.activation = _activation(layer.activation)
+
+    def forward(self, x: Tensor, *sources: Tensor) -> Tensor:
+        for source in sources:
+            width, source_width = x.shape[1], source.shape[1]
+            if source_width < width:
+                x = torch.cat([x[:, :source_width] + source, x[:, source_width:]], 1)
+            else:
+                x = x + (source[:, :width] if source_width > width else source)
+        return self.activation(x)
+
+
+class Scale(nn.Module):
+    def forward(self, gate: Tensor, source: Tensor) -> Tensor:
+        return source * gate
+
+
+def make_block(layer: dn.Layer, x: Shape, y: Shape) -> nn.Module:
+    match layer:
+        case dn.Convolution():
+            return Convolution(layer, x)
+        case dn.Connected():
+            return Connected(layer, x)
+        case dn.Local():
+            return Local(layer, x, y)
+        case dn.MaxPool():
+            return MaxPool(layer, x)
+        case dn.GlobalAveragePool():
+            return nn.AdaptiveAvgPool2d(1)
+        case dn.Upsample():
+            return nn.Upsample(scale_factor=layer.stride)
+        case dn.Reorg() | dn.SpaceToDepth():
+            return Rearrange(layer)
+        case dn.Route():
+            return Route(layer)
+        case dn.Shortcut():
+            return Shortcut(layer)
+        case dn.Scale():
+            return Scale()
+        case dn.Softmax():
+            return nn.Sequential(nn.Flatten(), nn.Softmax(1))
+    return nn.Identity()

@@ -1,0 +1,147 @@
+"""The conventions of each family of modern detectors, as its makers' own predictor has them."""
+
+import re
+from dataclasses import dataclass, replace
+
+from yolo_deploy.core.errors import YoloDeployError, one_of
+from yolo_deploy.core.spec import (
+    MAX_DETECTIONS,
+    Color,
+    Fit,
+    Head,
+    HeadKind,
+    ModelSpec,
+    Thresholds,
+    index_labels,
+    nearest_size,
+)
+
+USUAL_SIDE = 640
+CERTAIN_LOGIT = 12.0
+"""Its sigmoid is 0.99999, and it is no larger than a head's other logits, which suits INT8."""
+_PAD_GREY = 114
+_USUAL_TOP_K = 300
+
+
+@dataclass(frozen=True)
+class Family:
+    title: str
+    kind: HeadKind
+    branches: int
+    """The convolutions that end each head."""
+    thresholds: Thresholds
+    scoring_thresholds: Thresholds
+    color: Color = "rgb"
+    pixel_scale: float = 1 / 255
+    fit: Fit = "rounded-letterbox"
+    scores_one_class: bool = True
+    """If not, a one-class model's class score was never trained, and objectness is the score."""
+
+    def describe(
+        self, name: str, size: tuple[int, int], classes: int, heads: tuple[Head, ...]
+    ) -> ModelSpec:
+        """Return the spec of a model of this family, with no class names yet."""
+        return ModelSpec(
+            name,
+            *size,
+            index_labels(classes),
+            heads,
+            color=self.color,
+            pixel_scale=self.pixel_scale,
+            fit=self.fit,
+            pad_value=_PAD_GREY * self.pixel_scale,
+            best_class=True,
+            thresholds=self.thresholds,
+            scoring_thresholds=self.scoring_thresholds,
+        )
+
+
+ULTRALYTICS = Family("Ultralytics", "distances", 2, Thresholds(0.25, 0.7), Thresholds(0.001, 0.7))
+YOLOV5 = Family("YOLOv5", "yolov5", 1, Thresholds(0.25, 0.45), Thresholds(0.001, 0.6))
+FAMILIES = {
+    "yolov5": YOLOV5,
+    "yolov7": replace(
+        YOLOV5, title="YOLOv7", scoring_thresholds=Thresholds(0.001, 0.65), scores_one_class=False
+    ),
+    "yolox": Family(
+        "YOLOX", "yolox", 3, Thresholds(0.3, 0.45, True), Thresholds(0.01, 0.65), "bgr", 1, "corner"
+    ),
+    **dict.fromkeys(("ultralytics", "yolov8", "yolov10", "yolo11", "yolo26"), ULTRALYTICS),
+    "yolov9": replace(ULTRALYTICS, title="YOLOv9", thresholds=Thresholds(0.25, 0.45)),
+}
+
+_OTHER_TASKS = {
+    "segment": "a segmentation model",
+    "pose": "a pose model",
+    "obb": "an oriented-box model",
+    "classify": "an Ultralytics classifier",
+}
+
+
+def family_named(name: str) -> Family:
+    if name.lower() not in FAMILIES:
+        raise YoloDeployError(f"--family must be {one_of(FAMILIES)}, not {name!r}.")
+    return FAMILIES[name.lower()]
+
+
+def without_nms(spec: ModelSpec, top_k: int) -> ModelSpec:
+    """YOLOv10's and YOLO26's one-to-one heads keep the best scores, and no IoU exceeds 1.
+
+    A limit that the user chose is kept. The exporter's default would cut crowded scenes short.
+    """
+    if top_k != _USUAL_TOP_K:
+        spec = replace(spec, max_detections=min(top_k, MAX_DETECTIONS))
+    return replace(
+        spec,
+        best_class=False,
+        thresholds=replace(spec.thresholds, iou=1.0),
+        scoring_thresholds=replace(spec.scoring_thresholds, iou=1.0),
+    )
+
+
+def require_color_or_gray(channels: int, model: object) -> None:
+    if channels not in (1, 3):
+        raise YoloDeployError(
+            f"{model} takes images of {channels} channels, as a multispectral model does. "
+            "yolo-deploy runs only models for color images (3 channels) or gray ones (1)."
+        )
+
+
+def require_detection(task: str, model: object) -> None:
+    if task != "detect":
+        what = _OTHER_TASKS.get(task, f"a {task[:40]} model")
+        raise YoloDeployError(f"{model} is {what}, which yolo-deploy does not export yet.")
+
+
+def at_size(spec: ModelSpec, width: int, height: int) -> ModelSpec:
+    """The same strides and anchors over another input."""
+    strides = [spec.width // head.grid_width for head in spec.heads]
+    require_multiple(width, height, max(strides), spec.name)
+    heads = (
+        replace(head, grid_width=width // stride, grid_height=height // stride)
+        for head, stride in zip(spec.heads, strides, strict=True)
+    )
+    return replace(spec, width=width, height=height, heads=tuple(heads))
+
+
+def require_multiple(width: int, height: int, stride: int, model: object) -> None:
+    if width % stride or height % stride or not (width and height):
+        raise YoloDeployError(
+            f"{model} takes multiples of {stride}, not {width}x{height}. "
+            f"Try --size {nearest_size(width, height, stride)}."
+        )
+
+
+def class_names(stored: object, was_trained: bool) -> tuple[str, ...]:
+    """Return the class names that a file stores as a list or as a dictionary by index.
+
+    The result is empty if the exporter made the names up. Ultralytics writes class0 or class_0 when
+    it has none, and numbers the classes of a model that has not yet seen a dataset. In a trained
+    model, plain numbers came from the dataset, as a digit detector's do.
+    """
+    if isinstance(stored, dict):
+        stored = [stored.get(index, stored.get(str(index), index)) for index in range(len(stored))]
+    names = tuple(map(str, stored)) if isinstance(stored, list | tuple) else ()
+    prefix = "class_?" if was_trained else "(class_?)?"
+    is_made_up = all(re.fullmatch(f"{prefix}{index}", name) for index, name in enumerate(names))
+    return () if is_made_up else names

@@ -1,0 +1,1 @@
+"""Import an ONNX file that another tool exported."""

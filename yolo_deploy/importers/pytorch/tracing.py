@@ -1,0 +1,74 @@
+"""PyTorch to ONNX, up to the raw heads."""
+
+import logging
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+
+import onnx_ir as ir
+import torch
+
+from yolo_deploy.core.errors import YoloDeployError, failure_in_user_code
+from yolo_deploy.core.spec import INPUT, ModelSpec
+from yolo_deploy.graph import OPSET
+from yolo_deploy.graph.topology import name_of
+
+
+class LayerNames:
+    """A convolution's name in reports: its module's path, such as layers.12 for a cfg's 12th."""
+
+    def __init__(self) -> None:
+        self._calls = Counter[str]()
+
+    def next(self, path: str) -> str:
+        name = path.removeprefix("wrapped.").removesuffix(".conv")
+        self._calls[name] += 1
+        return name if self._calls[name] == 1 else f"{name}#{self._calls[name]}"
+
+
+def trace(network: torch.nn.Module, spec: ModelSpec) -> ir.Model:
+    # A batch of one would be taken for a constant.
+    example = torch.zeros(2, spec.channels, spec.height, spec.width)
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                network,
+                (example,),
+                input_names=[INPUT],
+                dynamic_shapes=({0: "batch"},),
+                opset_version=OPSET,
+                dynamo=True,
+                optimize=False,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise YoloDeployError(
+            f"PyTorch cannot export {spec.name}: {failure_in_user_code(error.__cause__ or error)}\n"
+            "Its forward must end at the raw heads, and not branch on its tensors' values."
+        ) from error
+    assert program is not None
+    model = program.model
+    if model.graph.inputs[0].shape.is_static():  # type: ignore[union-attr]
+        raise YoloDeployError(
+            f"{spec.name} fixes the size of the batch. In its forward, write x.shape[0] for it, "
+            "with no int() or len()."
+        )
+    names = LayerNames()
+    for node in model.graph:
+        if node.op_type == "Conv":
+            node.name = names.next(name_of(node.inputs[1]).removesuffix(".weight"))
+    return model
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals, and prints the graph so far when it fails."""
+    logging.disable(max(logging.ERROR, level := logging.root.manager.disable))
+    try:
+        with warnings.catch_warnings(), redirect_stderr(StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,103 @@
+"""Labelled images in any supported format, as one Dataset type."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.datasets.class_folders import has_split_folders, read_class_folders
+from yolo_deploy.io.datasets.class_table import read_class_table
+from yolo_deploy.io.datasets.coco import read_coco
+from yolo_deploy.io.datasets.darknet_data import data_has_both_splits, read_darknet_data
+from yolo_deploy.io.datasets.dataset import Dataset, Split
+from yolo_deploy.io.datasets.layouts import dataset_in
+from yolo_deploy.io.datasets.names_file import is_names_file, names_has_both_splits, read_names_file
+from yolo_deploy.io.datasets.repeats import without_repeats
+from yolo_deploy.io.datasets.ultralytics import is_yaml, read_data_yaml, yaml_has_both_splits
+from yolo_deploy.io.datasets.voc import is_voc, read_voc
+from yolo_deploy.io.files import PathLike
+from yolo_deploy.io.finding import images_under
+
+__all__ = [
+    "Dataset",
+    "calibration_set",
+    "dataset_for",
+    "has_both_splits",
+    "load_dataset",
+]
+
+
+def dataset_for(task: str, path: PathLike, split: Split = "val") -> Dataset:
+    if task != "classify":
+        return load_dataset(path, split)
+    path = Path(path)
+    return read_class_table(path) if _is_table(path) else read_class_folders(path, split)
+
+
+def has_both_splits(task: str, path: Path) -> bool:
+    """Return whether the dataset sets validation images apart from its training images."""
+    if task == "classify":
+        return has_split_folders(path)
+    train, val = dataset_in(path, "train"), dataset_in(path, "val")
+    if not (train and val):
+        return False
+    if train != val:
+        return True
+    if is_yaml(train):
+        return yaml_has_both_splits(train)
+    if is_names_file(train):
+        return names_has_both_splits(train)
+    return _has_suffix(train, ".data") and data_has_both_splits(train)
+
+
+def load_dataset(path: PathLike, split: Split = "val", *, with_labels: bool = True) -> Dataset:
+    """Read a detection dataset from its file, or from the folder that holds it.
+
+    Args:
+        path: The dataset, in any format that docs/datasets.md lists.
+        split: The images to take, if the dataset has both training and validation images.
+        with_labels: If false, YOLO text labels are not read, so a bad one raises no error.
+    """
+    given = Path(path)
+    path = dataset_in(given, split) or given
+    if _has_suffix(path, ".json"):
+        dataset = read_coco(path)
+    elif is_yaml(path):
+        dataset = read_data_yaml(path, split, with_labels)
+    elif _has_suffix(path, ".data"):
+        dataset = read_darknet_data(path, split, with_labels)
+    elif is_names_file(path):
+        dataset = read_names_file(path, split, with_labels)
+    elif is_voc(path):
+        dataset = read_voc(path)
+    else:
+        raise YoloDeployError(
+            f"{path} {'is not a dataset' if path.exists() else 'does not exist'}. Give a COCO "
+            ".json, a data.yaml, a Darknet .data, a classes.txt or _darknet.labels, or a Pascal "
+            "VOC folder or ImageSets list."
+        )
+    return without_repeats(dataset)
+
+
+def calibration_set(path: PathLike, split: Split = "train") -> Dataset:
+    """Read a dataset, or every image in and below a plain folder, for work that needs no labels."""
+    if _is_table(path := Path(path)):
+        return read_class_table(path)
+    # The labels are read only to be counted, so a bad one must not stop the work.
+    with suppress(YoloDeployError):
+        return load_dataset(path, split)
+    described = dataset_in(path, split)
+    if not path.is_dir() or (described and is_yaml(described)):
+        return load_dataset(path, split, with_labels=False)
+    # VOC keeps segmentation masks, which are not photographs, beside its JPEGImages.
+    folder = path / "JPEGImages" if (path / "JPEGImages").is_dir() else path
+    if not (images := images_under(folder)):
+        raise YoloDeployError(f"{path} holds no images to calibrate with.")
+    return Dataset.unlabelled(path, images)
+
+
+def _is_table(path: Path) -> bool:
+    return _has_suffix(path, ".csv")
+
+
+def _has_suffix(path: Path, suffix: str) -> bool:
+    return path.suffix.lower() == suffix and not path.is_dir()

@@ -1,0 +1,158 @@
+"""COCO's average precision."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_deploy.core.extras import require
+from yolo_deploy.core.results import Detections
+from yolo_deploy.core.spec import MAX_DETECTIONS
+from yolo_deploy.io.datasets.crowds import OBJECTS_IN_A_PART, split_crowd
+from yolo_deploy.io.datasets.dataset import Annotation, Dataset
+
+METRICS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
+COCO_MAX_DET = 100
+"""COCO's maxDets: how many detections of one class in one image count towards AP."""
+
+# False positives rank among the true ones, so an image needs more detections than it has objects.
+_DETECTIONS_PER_OBJECT = 3
+
+
+@dataclass(frozen=True)
+class Scores:
+    """From 0 to 100. A size or a class of which there are no objects has no AP."""
+
+    overall: dict[str, float | None]
+    by_class: dict[int, float]
+    max_det: int
+    """The maxDets that these scores were computed with."""
+
+    @property
+    def ap(self) -> float:
+        return self.overall["ap"] or 0.0
+
+
+def evaluator() -> Any:
+    return require("hotcoco", "bench")
+
+
+def detections_needed(dataset: Dataset) -> int:
+    """Return how many detections a detector must keep in each image to be scored on a dataset.
+
+    This is YOLO's usual 300, or more if some image has over 100 objects.
+    """
+    most = _most_objects(sample.objects for sample in dataset.samples)
+    return min(_DETECTIONS_PER_OBJECT * max(most, COCO_MAX_DET), MAX_DETECTIONS)
+
+
+def max_det_for(truths: Iterable[Sequence[Annotation]]) -> int:
+    """Return maxDets for these images' objects: COCO's, unless an image has more than that."""
+    most = _most_objects(truths)
+    return COCO_MAX_DET if most <= COCO_MAX_DET else _DETECTIONS_PER_OBJECT * most
+
+
+def max_det_sentence(max_det: int) -> str:
+    return (
+        f"An image has over {COCO_MAX_DET} objects, so AP counts up to {max_det:,} detections of a "
+        f"class in each image (maxDets), in place of COCO's {COCO_MAX_DET}."
+    )
+
+
+def average_precision(
+    found: Sequence[Detections], truths: Sequence[Sequence[Annotation]], classes: dict[int, int]
+) -> Scores:
+    """Score each image's detections against its objects.
+
+    `classes` maps the model's classes to the dataset's. Other classes are not scored.
+    """
+    coco, scored = evaluator(), set(classes.values())
+    truths = [[truth for truth in objects if truth.class_id in scored] for objects in truths]
+    max_det = max_det_for(truths)
+    tables = [_result_rows(detections, classes) for detections in found]
+    if max_det > COCO_MAX_DET:
+        tables, truths = _in_parts(tables, truths, max_det)
+    rows = np.concatenate([np.insert(table, 0, i, axis=1) for i, table in enumerate(tables)])
+    truth = coco.COCO(_as_coco(truths, sorted(scored)))
+    evaluation = coco.COCOeval(truth, truth.load_res(rows), "bbox")
+    evaluation.params.maxDets = [max_det]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    # The axes are IoU threshold (0.5 to 0.95), recall, class and object size (all first).
+    precision = np.asarray(evaluation.eval["precision"])[..., -1]
+    any_size, *by_size = np.moveaxis(precision, -1, 0)
+    overall = map(_percent, (any_size, any_size[0], any_size[5], *by_size))
+    by_class = zip(sorted(scored), map(_percent, np.moveaxis(any_size, -1, 0)), strict=True)
+    return Scores(
+        dict(zip(METRICS, overall, strict=True)),
+        {class_id: score for class_id, score in by_class if score is not None},
+        max_det,
+    )
+
+
+def _most_objects(truths: Iterable[Sequence[Annotation]]) -> int:
+    return max(map(len, truths), default=0)
+
+
+def _percent(precision: NDArray[Any]) -> float | None:
+    """Return the mean precision. The evaluator writes -1 where there are no objects."""
+    known = precision[precision >= 0]
+    return 100 * float(known.mean()) if known.size else None
+
+
+def _in_parts(
+    tables: Sequence[NDArray[Any]], truths: Sequence[Sequence[Annotation]], max_det: int
+) -> tuple[list[NDArray[Any]], list[Sequence[Annotation]]]:
+    """Replace each crowded image by several small ones that give the same AP."""
+    # COCO breaks ties of score by the order of images, which ranks in place of scores preserve.
+    scores = np.concatenate([table[:, 4] for table in tables])
+    ranks = np.argsort(np.argsort(-scores, kind="stable"))
+    starts = np.cumsum([len(table) for table in tables[:-1]], dtype=int)
+    new_tables, new_truths = list[NDArray[Any]](), list[Sequence[Annotation]]()
+    for table, own_ranks, objects in zip(tables, np.split(ranks, starts), truths, strict=True):
+        table[:, 4] = 1 - own_ranks / max(len(ranks), 1)
+        if len(objects) <= OBJECTS_IN_A_PART:
+            new_tables.append(table)
+            new_truths.append(objects)
+            continue
+        # maxDets limits the whole image, so it is applied before the split.
+        table = table[np.argsort(own_ranks)]
+        by_class = (np.flatnonzero(table[:, 5] == class_id) for class_id in np.unique(table[:, 5]))
+        table = table[[row for rows in by_class for row in rows[:max_det]]]
+        boxes, are_crowds = ([t.xywh for t in objects], [t.is_crowd for t in objects])
+        of_objects, of_rows = split_crowd(
+            np.array(boxes, float), np.array(are_crowds), table[:, :4]
+        )
+        for part in np.union1d(of_objects, of_rows):
+            new_tables.append(table[of_rows == part])
+            new_truths.append([objects[i] for i in np.flatnonzero(of_objects == part).tolist()])
+    return new_tables, new_truths
+
+
+def _as_coco(truths: Sequence[Sequence[Annotation]], scored: list[int]) -> dict[str, Any]:
+    objects = [
+        {
+            "image_id": image_id,
+            "category_id": truth.class_id,
+            "bbox": list(truth.xywh),
+            "area": truth.area or truth.xywh[2] * truth.xywh[3],
+            "iscrowd": int(truth.is_crowd),
+        }
+        for image_id, in_image in enumerate(truths)
+        for truth in in_image
+    ]
+    return {
+        "images": [{"id": i, "width": 0, "height": 0} for i in range(len(truths))],
+        "categories": [{"id": i, "name": str(i)} for i in scored],
+        "annotations": [{"id": i, **entry} for i, entry in enumerate(objects, 1)],
+    }
+
+
+def _result_rows(detections: Detections, classes: dict[int, int]) -> NDArray[Any]:
+    """Return rows of left, top, width, height, score and the dataset's class."""
+    class_ids = [classes.get(class_id, -1) for class_id in detections.class_id.tolist()]
+    corner, opposite = np.split(detections.xyxy.astype(float), 2, axis=1)
+    rows = np.column_stack([corner, opposite - corner, detections.confidence, class_ids])
+    return np.asarray(rows[rows[:, -1] >= 0])

@@ -1,0 +1,109 @@
+"""Ultralytics' data.yaml. Its `download` key, which holds code, is never run."""
+
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.spec import MAX_CLASSES, index_labels
+from yolo_deploy.io.datasets.dataset import Dataset, Split
+from yolo_deploy.io.datasets.paths import (
+    listed_images,
+    locate,
+    moved,
+    not_found,
+    only_one,
+    working_folder,
+)
+from yolo_deploy.io.datasets.spelling import on_disk
+from yolo_deploy.io.datasets.yolo_text import label_images
+from yolo_deploy.io.files import portable
+from yolo_deploy.io.finding import images_under
+from yolo_deploy.io.yaml_files import read_yaml
+
+
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml") and not path.is_dir()
+
+
+def yaml_has_both_splits(path: Path) -> bool:
+    content = read_yaml(path)
+    return bool(content.get("train") and (content.get("val") or content.get("valid")))
+
+
+def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
+    content = read_yaml(path)
+    if "kpt_shape" in content and with_labels:
+        raise YoloDeployError(
+            f"{path} is a pose dataset (kpt_shape), and only boxes are supported."
+        )
+    keys = ["train", "val", "valid"] if split != "val" else ["val", "valid"]
+    if not (entries := next(filter(None, (_entries(content, key) for key in keys)), None)):
+        raise YoloDeployError(f"{path} has no {keys[0]}: key that names its images.")
+    every_entry = [e for key in ("train", "val", "valid", "test") for e in _entries(content, key)]
+    root = _root(path, portable(content.get("path") or "."), every_entry)
+    splits = [entry for key in ("train", "val", "valid") for entry in _entries(content, key)]
+    if _has_spare_dots(path, root, every_entry):
+        entries, splits = ([e.removeprefix("../") for e in some] for some in (entries, splits))
+    images: dict[Path, list[Path]] = {}
+    far = [path.absolute().parent, *working_folder(path)]
+    for found in (locate(entry, path, [root], splits=splits) for entry in entries):
+        images[found] = images_under(found) if found.is_dir() else listed_images(found, root, far)
+    dataset = label_images(path, _classes(path, content), images, with_labels)
+    return replace(dataset, has_names=bool(content.get("names")))
+
+
+def _entries(content: dict[str, Any], key: str) -> list[str]:
+    value = content.get(key) or []
+    return [*map(portable, value if isinstance(value, list) else [value])]
+
+
+def _root(path: Path, written: str, entries: list[str]) -> Path:
+    """Return the one folder that all splits start from. `written` is the value of `path:`."""
+    here, root = path.absolute().parent, PurePosixPath(written)
+    relative = [entry for entry in entries if not Path(entry).is_absolute()]
+
+    def holds_a_split(folder: Path) -> bool:
+        spellings = {*relative, *(entry.removeprefix("../") for entry in relative)}
+        return any(on_disk(folder / entry).exists() for entry in spellings)
+
+    if holds_a_split(own := on_disk(here / root)) or not relative:
+        return own if own.is_dir() else here
+    # YOLOv5's paths start from its repository, whose data/ folder holds the YAML files.
+    bases = [*working_folder(path), *([here.parent] if root.parts or here.name == "data" else [])]
+    others = filter(holds_a_split, (base / root for base in bases))
+    if found := only_one(others, f"the folder that the paths of {path} start from"):
+        return found
+    if own.is_dir():
+        return own
+    if not (found := only_one(moved(root, [here], keep=0), written)):
+        raise not_found(written, path, here)
+    return found
+
+
+def _has_spare_dots(path: Path, root: Path, entries: list[str]) -> bool:
+    """Return whether ../valid/images means valid/images, as it does in Roboflow's exports."""
+    climbing = [entry for entry in entries if entry.startswith("../")]
+    inside = [found for entry in climbing if (found := on_disk(root / entry[3:])).exists()]
+    outside = [found for entry in climbing if (found := on_disk(root / entry)).exists()]
+    if inside and outside and {*map(Path.resolve, inside)} != {*map(Path.resolve, outside)}:
+        raise YoloDeployError(
+            f"the paths in {path} are ambiguous: they could lead to {inside[0].resolve()} or "
+            f"{outside[0].resolve()}. Remove their ../ for the first, or write full paths."
+        )
+    return bool(inside)
+
+
+def _classes(path: Path, content: dict[str, Any]) -> tuple[str, ...]:
+    names, count = content.get("names"), str(content.get("nc") or "")
+    if isinstance(names, dict):
+        if set(names) != set(index_labels(len(names))):
+            raise YoloDeployError(f"names in {path} must be numbered from 0 with no gaps.")
+        names = [names[index] for index in index_labels(len(names))]
+    if not names and count.isdecimal() and 0 < float(count) <= MAX_CLASSES:
+        return index_labels(int(count))
+    if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise YoloDeployError(f"{path} needs names: with a list of its classes.")
+    if count not in ("", str(len(names))):
+        raise YoloDeployError(f"{path} says nc: {count} but has {len(names)} names.")
+    return tuple(name.strip() for name in names)

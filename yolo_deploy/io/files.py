@@ -1,0 +1,155 @@
+"""Finding users' files, and writing ours without putting theirs at risk."""
+
+import os
+import re
+import sys
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from urllib.parse import unquote
+
+from yolo_deploy.core.errors import YoloDeployError, public_name
+
+PathLike = str | os.PathLike[str]
+
+PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
+
+_DOWNLOAD_AGAIN = "Download the weights file itself."
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the weights.",
+    b"<!doctype": f"an HTML page. {_DOWNLOAD_AGAIN}",
+    b"<html": f"an HTML page. {_DOWNLOAD_AGAIN}",
+    b"<?xml": f"an XML page. {_DOWNLOAD_AGAIN}",
+}
+
+
+def shipped_folder(name: str) -> Path:
+    """A wheel carries plugins/ and configs/ inside the package; a checkout has them beside it."""
+    package = Path(__file__).parents[1]
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def shipped_or_own(name: str, folder: str, kind: str) -> Path:
+    """One of our YAML files by its stem, or else the user's by its path."""
+    shipped = {path.stem: path for path in sorted(shipped_folder(folder).glob("*.yaml"))}
+    if not (path := shipped.get(name, Path(name))).exists():
+        raise YoloDeployError(
+            f"{name} is neither a file nor a shipped {kind} ({', '.join(shipped)})."
+        )
+    return path
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "yolo-deploy", name)
+
+
+def local_path(source: PathLike) -> Path:
+    """Return the path that a file:// address names, and any other path as it is."""
+    if not (isinstance(source, str) and source.lower().startswith("file://")):
+        return Path(source)
+    path = re.sub("^localhost(?=/)", "", unquote(source[len("file://") :]))
+    if drive := re.match(r"/?([A-Za-z]:[/\\].*)", path):
+        return Path(drive[1])
+    is_on_a_server = sys.platform == "win32" and not path.startswith("/")
+    return Path(f"//{path}" if is_on_a_server else path)
+
+
+def existing_file(path: PathLike) -> Path:
+    path = Path(path)
+    if path.is_dir():
+        raise YoloDeployError(f"{path} is a folder, and a file is needed here.")
+    if not path.exists():
+        raise YoloDeployError(f"{public_name(path)} does not exist. Check the path.")
+    return path
+
+
+def beside(path: Path, suffix: str) -> Path | None:
+    """The file of the same name that has this suffix, in lower, upper or title case."""
+    spellings = (suffix, suffix.upper(), suffix.title())
+    return next(filter(Path.is_file, map(path.with_suffix, spellings)), None)
+
+
+def portable(written: object) -> str:
+    """A path from inside a file, which may have been written on Windows."""
+    return str(written).strip().replace("\\", "/")
+
+
+def numbered_names(stem: str, suffix: str) -> Iterator[str]:
+    yield stem + suffix
+    yield from (f"{stem}-{number}{suffix}" for number in count(2))
+
+
+def numbered_paths(path: Path) -> Iterator[Path]:
+    return map(path.with_name, numbered_names(path.stem, path.suffix))
+
+
+def create_new(path: Path) -> Path:
+    """Create an empty file, with a number in its name if `path` is taken, and return its path.
+
+    The system checks and creates in one step, so two processes cannot choose the same name.
+    """
+    candidates = numbered_paths(path)
+    while True:
+        with suppress(FileExistsError):
+            (candidate := next(candidates)).touch(exist_ok=False)
+            return candidate
+
+
+def refuse_impostor(weights: Path) -> None:
+    """What a failed download or checkout leaves under a model's name."""
+    with weights.open("rb") as file:
+        start = file.read(256).lstrip().lower()
+    for prefix, what in _IMPOSTORS.items():
+        if start.startswith(prefix):
+            raise YoloDeployError(f"{weights} is {what}")
+
+
+def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
+    """Check a destination before the slow work starts."""
+    path = Path(path)
+    if path.is_dir():
+        raise YoloDeployError(f"{path} is a folder. Give the output a file name.")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise YoloDeployError(f"{path} is an input and would be overwritten. Choose another name.")
+    writable_folder(path.parent, "Give the output another place.")
+    return path
+
+
+def writable_folder(folder: Path, remedy: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise YoloDeployError(f"cannot make {folder}: {error.strerror}. {remedy}") from error
+    if not os.access(folder, os.W_OK):
+        raise YoloDeployError(f"{folder} cannot be written to. {remedy}")
+
+
+def partial_in(folder: Path) -> Path:
+    """A hidden place for what is still being written. Its name matches PARTIAL_NAME."""
+    return folder / f".{uuid.uuid4().hex}.partial"
+
+
+def write_atomically(path: Path, content: bytes | memoryview, overwrite: bool = True) -> None:
+    """A kill or a full disk leaves the old file, never half of the new one."""
+    write_together({path: content}, overwrite)
+
+
+def write_together(contents: Mapping[Path, bytes | memoryview], overwrite: bool = True) -> None:
+    """All are written before any takes its name, so a full disk cannot mix old files with new.
+
+    Without `overwrite`, a name that is taken gets a number, so no file is replaced.
+    """
+    partials = {path: partial_in(path.parent) for path in contents}
+    try:
+        for path, content in contents.items():
+            partials[path].write_bytes(content)
+        for path, partial in partials.items():
+            partial.replace(path if overwrite else create_new(path))
+    except OSError as error:
+        raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
+    finally:
+        for partial in partials.values():
+            with suppress(OSError):
+                partial.unlink()

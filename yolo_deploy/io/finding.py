@@ -1,0 +1,117 @@
+"""The images and videos in folders and globs."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterable
+from itertools import takewhile
+from pathlib import Path
+
+from yolo_deploy.core import progress
+from yolo_deploy.core.errors import YoloDeployError, is_address, public_name, shell_quoted, some_of
+from yolo_deploy.io.files import local_path
+
+COLOR_SUFFIXES = (".bmp", ".jpe", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
+# HEIC cannot be read. It is listed so that a phone's photos are reported, and not passed over.
+_OTHER_IMAGES = ".apng .avif .gif .heic .heif .jfif .jp2 .mpo .pbm .pgm .pnm"
+SUFFIXES = (*COLOR_SUFFIXES, *_OTHER_IMAGES.split())
+_VIDEOS = (
+    ".264 .265 .3gp .asf .avi .dav .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 "
+    ".mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m"
+)
+VIDEO_SUFFIXES = tuple(_VIDEOS.split())
+
+
+def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) -> list[Path]:
+    """Return the files, folders and globs in the order given, each folder or glob by name.
+
+    Whatever a folder or a glob holds that is not returned is counted in a note.
+    """
+    found: list[Path] = []
+    kinds = "images" if suffixes == SUFFIXES else "images or videos"
+    for source in sources:
+        path = local_path(source)
+        if path.is_dir():
+            entries = [*path.iterdir()]
+        elif path.exists():
+            found.append(path)
+            continue
+        else:
+            # Path.glob takes no absolute patterns.
+            entries = [*map(Path, glob.glob(source, recursive=True))]  # noqa: PTH207
+        matches = _images_among(entries, suffixes)
+        left_out = _describe({*entries} - {*matches}, source, kinds)
+        if not (matches or entries or path.is_dir()):
+            raise YoloDeployError(
+                f"{public_name(source)} is an address, and only files can be read here. Check "
+                "its spelling: `detect` takes addresses such as rtsp://camera/main."
+                if is_address(source)
+                else f"{path} does not exist and matches no {kinds}. Check the path."
+            )
+        if not matches:
+            verb = "holds" if path.is_dir() else "matches"
+            raise YoloDeployError(f"{source} {verb} no {kinds}. {left_out}".strip())
+        if left_out:
+            progress.note(f"{source}: {left_out}")
+        found += matches
+    return found
+
+
+def root_of(source: str) -> Path:
+    """Return the folder that holds a named file or folder, or the folder where a glob starts.
+
+    As with `cp -r`, the last name in the source lies below the root, and `.` is its own root.
+    """
+    path = local_path(source)
+    if not path.exists():
+        path = Path(*takewhile(lambda part: not re.search(r"[*?[]", part), path.parts))
+    return path if path.name == ".." else path.parent
+
+
+def _describe(passed_over: Collection[Path], source: str, kinds: str) -> str:
+    """Say what was passed over, or nothing if nothing was."""
+    folders = sorted(path.name for path in passed_over if path.is_dir())
+    files = sorted(path.name for path in passed_over if not path.is_dir())
+    sentences = []
+    if files:
+        count = "1 file that is" if len(files) == 1 else f"{len(files):,} files that are"
+        sentences.append(
+            f"Passed over {count} hidden or not named as {kinds}: {some_of(files, 3)}."
+        )
+    if folders and "**" not in source:
+        count = "1 subfolder" if len(folders) == 1 else f"{len(folders):,} subfolders"
+        path = local_path(source)
+        deep = Path(glob.escape(str(path)) if path.is_dir() else source, "**")
+        sentences.append(
+            f"Passed over {count}: {some_of(folders, 3)}. To search subfolders, give "
+            f"{shell_quoted(deep)}."
+        )
+    return " ".join(sentences)
+
+
+def images_under(folder: Path) -> list[Path]:
+    return files_under(folder, SUFFIXES)
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Through links too, since datasets are put together with them, but not round in circles."""
+    found, root, followed = list[Path](), folder.resolve(), set[Path]()
+
+    def is_new(path: Path) -> bool:
+        if not path.is_symlink():
+            return True
+        real = path.resolve()
+        is_known = real in followed or real.is_relative_to(root) or root.is_relative_to(real)
+        followed.add(real)
+        return not is_known
+
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [n for n in sorted(folders) if n[0] != "." and is_new(Path(parent, n))]
+        found += (Path(parent, name) for name in names)
+    return _images_among(found, suffixes)
+
+
+def _images_among(paths: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+    # Hidden files include the ._photo.jpg twins that macOS leaves, which are not images.
+    named = (p for p in paths if p.suffix.lower() in suffixes and not p.name.startswith("."))
+    return sorted(path for path in named if not path.is_dir())

@@ -1,0 +1,1 @@
+"""Reading images and preparing them for a network."""

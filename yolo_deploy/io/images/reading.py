@@ -1,0 +1,208 @@
+"""Any image that a user has, as upright 8-bit BGR."""
+
+import io
+import logging
+import os
+import struct
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_deploy.core.errors import YoloDeployError, is_address, public_name
+from yolo_deploy.io.files import PathLike, existing_file, local_path
+from yolo_deploy.io.finding import VIDEO_SUFFIXES
+from yolo_deploy.io.images.headers import Header, read_headers
+from yolo_deploy.io.images.pixels import Image as Image
+from yolo_deploy.io.images.pixels import find_white, over_black, to_8_bits, to_bgr, upright
+
+
+class DeviceArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+
+class DlpackArray(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+ImageSource = PathLike | NDArray[Any] | DeviceArray | DlpackArray
+
+MAX_PIXELS = 2**28  # Above a 200-megapixel phone's, and its bytes can be counted in 31 bits.
+
+_USE_A_STREAM = "Use `yolo-deploy detect`, or Detector.stream() in Python."
+_SHIFT = "`(image >> 4).astype('uint8')` for 12 bits, and `>> 8` for a dark 16-bit image"
+_FILE_REMEDY = f"Give `detect` or `classify` its --bit-depth, or convert it to 8 bits: {_SHIFT}."
+
+
+class Page(NamedTuple):
+    """A still image, one page of a TIFF, or one frame of an animation."""
+
+    image: Image
+    number: int = 0
+    total: int = 1
+    seconds: float | None = None
+    """When an animation shows this frame."""
+
+
+def read_pages(path: PathLike, bit_depth: int | None = None) -> Iterator[Page]:
+    """Yield every page or frame of an image file, decoding each when it is asked for.
+
+    Args:
+        path: The file.
+        bit_depth: How many bits of a 16-bit sample are used, for a file that does not say.
+    """
+    path = local_path(path)
+    if not path.is_file():
+        if is_address(str(path)):
+            raise YoloDeployError(
+                f"{public_name(path)} is an address, not an image. {_USE_A_STREAM}"
+            )
+        existing_file(path)
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        raise YoloDeployError(f"{path} is a video, not an image. {_USE_A_STREAM}")
+    return _decode_pages(path.read_bytes(), path, bit_depth)
+
+
+def read_image(path: PathLike) -> Image:
+    """Return an image file's first page, and log a warning if it has others."""
+    return _first(read_pages(path), path)
+
+
+def decode_image(content: bytes, name: object) -> Image:
+    """As `read_image`, for a file's bytes. `name` is what messages call it."""
+    return _first(_decode_pages(content, name, None), name)
+
+
+def as_image(source: ImageSource) -> Image:
+    if isinstance(source, str | os.PathLike):
+        return read_image(source)
+    if not isinstance(source, np.ndarray):
+        raise YoloDeployError(
+            f"an image must be a path or a NumPy array in BGR order, not {type(source).__name__}."
+        )
+    pixels = source[..., None] if source.ndim == 2 else source
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
+        raise YoloDeployError(
+            f"an image must have the shape (height, width, 3), not {source.shape}."
+            + _shape_advice(source.shape)
+        )
+    _check_size(pixels.shape[1], pixels.shape[0], "the image")
+    if pixels.dtype == np.uint16:
+        white = find_white(pixels, None, None, "the image", f"Convert it to 8 bits: {_SHIFT}.")
+        pixels = to_8_bits(pixels, white)
+    if pixels.dtype != np.uint8:
+        raise YoloDeployError(f"an image must hold uint8 values, 0 to 255, not {pixels.dtype}.")
+    return to_bgr(pixels)
+
+
+def _shape_advice(shape: tuple[int, ...]) -> str:
+    advice = " Give several images as a list." if len(shape) == 4 else ""
+    if len(shape) in (3, 4) and shape[-3] in (1, 3, 4) and shape[-1] > 4 and all(shape):
+        advice += " Its channels come first (CHW); move them with image.transpose(1, 2, 0)."
+    return advice
+
+
+def _first(pages: Iterator[Page], name: object) -> Image:
+    if (page := next(pages)).total > 1:
+        logging.getLogger("yolo_deploy").warning(
+            "%s has %d frames, and only the first was read. Detector.stream() reads them all.",
+            name,
+            page.total,
+        )
+    return page.image
+
+
+def _decode_pages(content: bytes, name: object, bit_depth: int | None) -> Iterator[Page]:
+    import imagesize  # It is slow to import, and arrays do not need it.
+
+    width, height = imagesize.get(io.BytesIO(content), exif_rotation=False)
+    _check_size(width, height, name)
+    try:
+        headers = read_headers(content)
+    except struct.error as error:
+        raise _damaged(name) from error
+    if not headers:
+        raise _damaged(name)
+    # A phone's JPEG holds further pictures too, but those are previews and depth maps.
+    is_stereo = str(name).lower().endswith(".mpo") and b"MPF\0" in content
+    if plugin := "Mpo" if is_stereo else headers[0].pillow_format:
+        yield from _decode_with_pillow(content, plugin, name, bit_depth)
+        return
+    buffer = bytearray(content) if headers[0].start else content
+    for number, header in enumerate(headers):
+        if isinstance(buffer, bytearray):
+            buffer[: len(header.start)] = header.start
+        page_name = f"{name}, frame {number}," if len(headers) > 1 else name
+        yield Page(_decode_with_opencv(buffer, header, page_name, bit_depth), number, len(headers))
+
+
+def _decode_with_opencv(
+    content: bytes | bytearray, header: Header, name: object, bit_depth: int | None
+) -> Image:
+    if header.refusal:
+        raise YoloDeployError(f"{name} {header.refusal}")
+    _check_size(*header.size, name)
+    try:
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), header.flags)
+    except cv2.error as error:
+        raise _damaged(name) from error
+    if pixels is None:
+        raise _damaged(name)
+    if header.loses_low_bits and ((bit_depth or 16) < 16 or 0 < pixels.max() <= 16):
+        raise YoloDeployError(
+            f"{name} has a bit depth below 16, in a TIFF layout whose low bits cannot be read. "
+            "Save it as a PNG, or with its channels interleaved."
+        )
+    if pixels.dtype == np.uint8 and header.flags != cv2.IMREAD_UNCHANGED and not header.white:
+        return np.asarray(pixels, np.uint8)  # For an ordinary photo, OpenCV has done everything.
+    return _finish(pixels, header, name, bit_depth)
+
+
+def _decode_with_pillow(
+    content: bytes, plugin: str, name: object, bit_depth: int | None
+) -> Iterator[Page]:
+    # Image.open would apply Pillow's limit on pixels, which is below ours.
+    reader = getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
+    try:
+        with reader(io.BytesIO(content)) as file:
+            total, seconds = getattr(file, "n_frames", 1), 0.0
+            for number in range(total):
+                file.seek(number)
+                _check_size(file.width, file.height, name)
+                if file.mode == "I;16":
+                    pixels = np.asarray(file)
+                else:
+                    pixels = cv2.cvtColor(np.asarray(file.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+                header = Header(has_alpha=True, orientation=file.getexif().get(0x112, 1))
+                yield Page(_finish(pixels, header, name, bit_depth), number, total, seconds)
+                seconds += file.info.get("duration", 0) / 1000
+    except (YoloDeployError, MemoryError):
+        raise
+    except Exception as error:  # Each of Pillow's plugins reports damage with its own types.
+        raise _damaged(name) from error
+
+
+def _finish(pixels: NDArray[Any], header: Header, name: object, bit_depth: int | None) -> Image:
+    pixels = np.atleast_3d(pixels)
+    image = to_8_bits(pixels, find_white(pixels, header.white, bit_depth, name, _FILE_REMEDY))
+    image = over_black(image) if header.has_alpha and image.shape[2] == 4 else to_bgr(image)
+    return upright(image, header.orientation)
+
+
+def _damaged(name: object) -> YoloDeployError:
+    return YoloDeployError(
+        f"{name} is damaged, or is not an image of a supported type: JPEG, PNG, WebP, TIFF, BMP, "
+        "GIF, AVIF, JPEG 2000, PPM or PGM."
+    )
+
+
+def _check_size(width: int, height: int, name: object) -> None:
+    if width * height > MAX_PIXELS:
+        raise YoloDeployError(
+            f"{name} is {width:,}x{height:,}, and the limit is {MAX_PIXELS:,} pixels. Shrink it, "
+            "or cut it into tiles."
+        )

@@ -1,0 +1,93 @@
+"""Where annotated images and videos go."""
+
+import os
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+
+import cv2
+
+from yolo_deploy.core.errors import YoloDeployError, is_address, public_name
+from yolo_deploy.io.files import numbered_paths, writable_folder, write_atomically
+from yolo_deploy.io.finding import COLOR_SUFFIXES
+from yolo_deploy.io.images.reading import Image, Page
+
+_REMEDY = "Give --save another folder."
+
+
+class ResultFolder:
+    """The folder of `detect --save`, in which results mirror the folders of their sources.
+
+    Args:
+        folder: Where the results go.
+        roots: The folders that the sources were named from. Results keep the part of their
+            source's path that lies below what these have in common.
+        sources: Every source file. None of them is ever replaced.
+        overwrite: Whether a result replaces a file of its name, or takes a number.
+    """
+
+    def __init__(
+        self, folder: Path, roots: Sequence[Path], sources: Sequence[Path], overwrite: bool
+    ) -> None:
+        if is_address(str(folder)) or (folder.exists() and not folder.is_dir()):
+            kind = "a file" if folder.exists() else "an address"
+            raise YoloDeployError(f"{public_name(folder)} is {kind}. Give --save a folder.")
+        writable_folder(folder, _REMEDY)
+        self.folder, self.overwrite = folder, overwrite
+        levels = map(set, zip(*map(_parts, roots), strict=False))
+        self._shared_parts = len([*takewhile(lambda names: len(names) == 1, levels)])
+        self._sources = {*map(_identity, sources)} - {None} if overwrite else set()
+        self._used: set[str] = set()
+        self._saved: set[tuple[Path, int]] = set()
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self._saved)
+
+    def save_image(self, source: Path, page: Page, annotated: Image) -> None:
+        """Save one page of a source, unless the source was named twice and this is a repeat."""
+        if (source, page.number) in self._saved:
+            return
+        frame = f"-frame{page.number:0{len(str(page.total - 1))}}" if page.total > 1 else ""
+        suffix = source.suffix if source.suffix.lower() in COLOR_SUFFIXES else ".png"
+        path = self.place(source.stem + frame + suffix, source)
+        write_atomically(path, _encode(path, annotated), self.overwrite)
+        self._saved.add((source, page.number))
+
+    def place(self, name: str, source: Path | None) -> Path:
+        """Return the path for a result, having made its folder. A live source has no path."""
+        parents = _parts(source.parent)[self._shared_parts :] if source else ()
+        path = self.folder.joinpath(*parents, name)
+        writable_folder(path.parent, _REMEDY)
+        if self.overwrite:
+            path = next(filter(self._may_replace, numbered_paths(path)))
+            self._used.add(str(path).casefold())  # Some file systems ignore case.
+        return path
+
+    def _may_replace(self, path: Path) -> bool:
+        return str(path).casefold() not in self._used and _identity(path) not in self._sources
+
+
+def save_annotated(path: Path, image: Image) -> None:
+    write_atomically(path, _encode(path, image))
+
+
+def _encode(path: Path, image: Image) -> bytes:
+    succeeded, encoded = cv2.imencode(path.suffix, image)
+    if not succeeded:
+        raise YoloDeployError(f"cannot write {path}: the image is too large for that format.")
+    return encoded.tobytes()
+
+
+def _parts(folder: Path) -> list[str]:
+    """Split an absolute path into plain names, of which a Windows drive's letter is one."""
+    # Path.resolve would follow links, and results should mirror the path that the user knows.
+    parts = Path(os.path.abspath(folder)).parts  # noqa: PTH100
+    return [parts[0].strip(":/\\"), *parts[1:]]
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    if not path.exists():
+        return None
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -1,0 +1,49 @@
+"""Users' text files, as their editors saved them: plain text, lists and class names."""
+
+from pathlib import Path
+
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.files import PathLike, existing_file
+
+MAX_BYTES = 4 << 20
+
+
+def small_file(path: PathLike) -> Path:
+    """For what people write by hand, where a long file is some other file."""
+    if (path := existing_file(path)).stat().st_size > MAX_BYTES:
+        raise YoloDeployError(
+            f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a file of settings or "
+            "names. Is it the right file?"
+        )
+    return path
+
+
+def read_text(path: PathLike) -> str:
+    not_utf8 = YoloDeployError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    try:
+        text = existing_file(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise not_utf8 from error
+    if "\0" in text:
+        raise not_utf8
+    return text
+
+
+def read_lines(path: PathLike) -> list[str]:
+    """Those that are not blank, without the space around them."""
+    return [*filter(None, map(str.strip, read_text(path).split("\n")))]
+
+
+def read_names(path: PathLike) -> tuple[str, ...]:
+    if not (names := tuple(read_lines(small_file(path)))):
+        raise YoloDeployError(f"{path} is empty. It needs one class name on each line.")
+    return names
+
+
+def read_labels(path: PathLike, classes: int, model: object) -> tuple[str, ...]:
+    if len(names := read_names(path)) != classes:
+        raise YoloDeployError(
+            f"{path} has {len(names)} names but {model} has {classes} classes. "
+            "Use the file that it was trained with, one name on each line."
+        )
+    return names

@@ -1,0 +1,161 @@
+"""Several videos decoded side by side, each in a thread, and taken in batches."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from yolo_deploy.core import progress
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.images.reading import Image
+from yolo_deploy.io.video.base import Video, name_apart
+
+MAX_OPEN_FILES = 16
+RETRY_SECONDS = (0.25, 8.0)  # The first wait, which doubles up to the second.
+
+
+@dataclass(eq=False)
+class Feed:
+    """One source, and how it has fared."""
+
+    name: str
+    position: int
+    """Among the sources."""
+    is_live: bool = False
+    dropped: int = 0
+    reconnections: int = 0
+
+
+class DecodedFrame(NamedTuple):
+    feed: Feed
+    image: Image
+    number: int
+    seconds: float
+
+
+class End(NamedTuple):
+    feed: Feed
+    error: BaseException | None
+
+
+class Feeds:
+    """A file waits for its reader. A live source keeps its newest frame alone."""
+
+    def __init__(self, videos: Sequence[Video], read_ahead: int) -> None:
+        name_apart(videos)
+        self.feeds = [Feed(video.name, position) for position, video in enumerate(videos)]
+        self._videos = dict(zip(self.feeds, videos, strict=True))
+        self._read_ahead = read_ahead
+        self._changed, self._stopped = threading.Condition(), False
+        self._buffers = {feed: deque[DecodedFrame | End]() for feed in self.feeds}
+        self._threads: list[threading.Thread] = []
+        self._turns = deque[Feed]()
+        files = [feed for feed in self.feeds if self._videos[feed].is_local_file]
+        self._waiting = deque(files[MAX_OPEN_FILES:])
+        with self._changed:
+            for feed in self.feeds:
+                if feed not in self._waiting:
+                    self._start(feed)
+
+    def take(self, limit: int) -> list[DecodedFrame | End]:
+        """At least one item, and then those that are ready. None once all have ended."""
+        taken: list[DecodedFrame | End] = []
+        with self._changed:
+            while self._turns and len(taken) < limit and not self._stopped:
+                if item := self._next():
+                    taken.append(item)
+                elif taken:
+                    break
+                else:
+                    self._changed.wait()
+            self._changed.notify_all()
+        return taken
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+
+    def join(self, seconds: float) -> None:
+        """A thread that waits on a silent network is left to its own timeout."""
+        deadline = time.monotonic() + seconds
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _next(self) -> DecodedFrame | End | None:
+        """Files never miss their turn, so their order is the same on every run."""
+        files = (feed for feed in self._turns if self._videos[feed].is_local_file)
+        next_file = next(files, None)
+        for feed in self._turns:
+            if self._buffers[feed] and (feed is next_file or not self._videos[feed].is_local_file):
+                self._turns.remove(feed)
+                if not isinstance(item := self._buffers[feed].popleft(), End):
+                    self._turns.append(feed)
+                elif feed is next_file and self._waiting:
+                    self._start(self._waiting.popleft())
+                return item
+        return None
+
+    def _start(self, feed: Feed) -> None:
+        self._turns.append(feed)
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        self._threads.append(threading.Thread(target=self._run, args=(feed,), daemon=True))
+        self._threads[-1].start()
+
+    def _run(self, feed: Feed) -> None:
+        failure = None
+        try:
+            self._read(feed)
+        except BaseException as error:  # It is raised again in the caller's thread.
+            failure = error
+        with self._changed:
+            self._buffers[feed].append(End(feed, failure))
+            self._changed.notify_all()
+
+    def _read(self, feed: Feed) -> None:
+        video, number, start = self._videos[feed], 0, None
+        wait, is_lost = RETRY_SECONDS[0], False
+        while not self._stopped:
+            cause = "it ended."
+            try:
+                frames: Any = video.frames()
+                with closing(frames):
+                    for image, seconds in frames:
+                        if is_lost:
+                            feed.reconnections += 1
+                            wait, is_lost = RETRY_SECONDS[0], False
+                            progress.note(f"{feed.name} is back.")
+                        start = start or time.monotonic()
+                        seconds = time.monotonic() - start if seconds is None else seconds
+                        if not self._put(DecodedFrame(feed, image, number, seconds)):
+                            return
+                        number += 1
+            except YoloDeployError as error:
+                # One that never worked has a wrong address or password, which waiting cannot mend.
+                if not (video.is_live and number):
+                    raise
+                cause = str(error)
+            if not video.is_live:
+                return
+            if not number:
+                raise YoloDeployError(f"{feed.name} opens, but gives no frames.")
+            if not is_lost:
+                progress.note(f"Reconnecting to {feed.name}: {cause}")
+            with self._changed:
+                self._changed.wait_for(lambda: self._stopped, wait)
+            wait, is_lost = min(2 * wait, RETRY_SECONDS[1]), True
+
+    def _put(self, picture: DecodedFrame) -> bool:
+        feed, buffer = picture.feed, self._buffers[picture.feed]
+        with self._changed:
+            feed.is_live = self._videos[feed].is_live
+            if feed.is_live:
+                feed.dropped += len(buffer)
+                buffer.clear()
+            self._changed.wait_for(lambda: len(buffer) < self._read_ahead or self._stopped)
+            buffer.append(picture)
+            self._changed.notify_all()
+        return not self._stopped
