@@ -25,7 +25,7 @@ from yolo_deploy.importers.darknet.weights import (
     read_weights,
 )
 from yolo_deploy.importers.pytorch.description import read_description
-from yolo_deploy.io.datasets import dataset_for, load_dataset
+from yolo_deploy.io.datasets import load_classification_dataset, load_dataset
 from yolo_deploy.io.files import shipped_folder
 from yolo_deploy.io.text_files import read_names, read_text
 from yolo_deploy.training.recipe import read_recipe
@@ -117,7 +117,7 @@ READERS = {
     "labels/scene 0.txt": dataset_in("data.yaml"),
     "labels.json": dataset_in("labels.json"),
     "Annotations/scene 0.xml": dataset_in("."),
-    "table.csv": lambda path: check_dataset(dataset_for("classify", path)),
+    "table.csv": lambda path: check_dataset(load_classification_dataset(path)),
     "description.yaml": lambda path: check_spec(read_description(path, "m", None, None)[0]),
     "recipe.yaml": lambda path: read_recipe([str(path)]),
     "plan.yaml": lambda path: BenchmarkPlan(**read_plan(str(path))),

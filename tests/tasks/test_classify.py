@@ -8,7 +8,7 @@ from torch import nn
 
 import yolo_deploy as yd
 from tests.support.heads import make_spec
-from yolo_deploy.io.datasets import dataset_for
+from yolo_deploy.io.datasets import load_classification_dataset
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.io.images.synthetic import generated_scene
 
@@ -135,7 +135,7 @@ def test_a_table_of_classes_as_people_save_it(text, tmp_path):
     for image in images:
         image.touch()
     (table := tmp_path / "labels.CSV").write_bytes(text.encode())
-    dataset = dataset_for("classify", table)
+    dataset = load_classification_dataset(table)
     found = [(s.path, dataset.classes[s.objects[0].class_id]) for s in dataset.samples]
     assert found == list(zip(images, ["big cat", "dog"], strict=True))
 
@@ -154,4 +154,4 @@ def test_a_bad_table_of_classes_names_the_cause(text, message, tmp_path):
     (tmp_path / "a.png").touch()
     (table := tmp_path / "labels.csv").write_text(text)
     with pytest.raises(yd.YoloDeployError, match=message):
-        dataset_for("classify", table)
+        load_classification_dataset(table)

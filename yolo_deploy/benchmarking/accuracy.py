@@ -34,7 +34,9 @@ def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: Non
         samples = dataset.samples[start : start + step]
         images = [sample.read() for sample in samples]
         found += detector(images, **thresholds)
-        truths += [sample.objects_in(image) for sample, image in zip(samples, images, strict=True)]
+        truths += [
+            sample.objects_in_pixels(image) for sample, image in zip(samples, images, strict=True)
+        ]
         advance(len(images))
     return average_precision(found, truths, classes)
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from yolo_deploy.benchmarking.rows import Row
-from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, METRICS, max_det_sentence
+from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, METRICS, max_det_note
 
 TEXT_COLUMNS = 5
 
@@ -61,7 +61,7 @@ def _scoring(row: Row) -> str:
 
 def _crowds(row: Row) -> str:
     max_det = row.ap_max_det or COCO_MAX_DET
-    return max_det_sentence(max_det) if max_det > COCO_MAX_DET else ""
+    return max_det_note(max_det) if max_det > COCO_MAX_DET else ""
 
 
 def _by_model(rows: Sequence[Row], sentence: Callable[[Row], str]) -> list[str]:

@@ -26,8 +26,8 @@ from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.importers.loading import load_source
 from yolo_deploy.inference.classifier import Classifier
 from yolo_deploy.inference.detector import Detector
-from yolo_deploy.io.datasets import Dataset, dataset_for
-from yolo_deploy.io.datasets.average_precision import detections_needed, evaluator
+from yolo_deploy.io.datasets import Dataset, load_dataset
+from yolo_deploy.io.datasets.average_precision import detections_needed, require_evaluator
 from yolo_deploy.io.datasets.classes import match_classes, unmatched_classes
 from yolo_deploy.io.datasets.dataset import Sample
 from yolo_deploy.io.datasets.summary import summarize
@@ -144,11 +144,12 @@ class Sweep:
     def _admit(self, spec: ModelSpec) -> None:
         if not self._task:
             self._task = spec.task
-            self.dataset = dataset_for(spec.task, self.plan.data) if self.plan.data else None
+            data, has_boxes = self.plan.data, spec.task != "classify"
+            self.dataset = load_dataset(data, has_boxes=has_boxes) if data else None
             if self.dataset:
                 self._note(summarize(self.dataset, "Data"))
             if self.dataset and spec.heads:
-                evaluator()
+                require_evaluator()
         if spec.task != self._task:
             raise YoloDeployError(
                 "detectors and classifiers have no measure in common. Bench apart."

@@ -85,7 +85,7 @@ def box_sizes(examples: Sequence[Example]) -> Array:
 
 def _example(sample: Sample, classes: Mapping[int, int], spec: ModelSpec, keep: bool) -> Example:
     height, width = (image := sample.read()).shape[:2]
-    truths = [truth for truth in sample.objects_in(image) if truth.class_id in classes]
+    truths = [truth for truth in sample.objects_in_pixels(image) if truth.class_id in classes]
     boxes = np.array([truth.xywh for truth in truths]).reshape(-1, 4) / np.tile([width, height], 2)
     boxes[:, 2:] += boxes[:, :2]
     if (outside := ((boxes[:, :2] > 1) | (boxes[:, 2:] < 0)).any(1)).any():

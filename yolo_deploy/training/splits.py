@@ -10,12 +10,12 @@ import numpy as np
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, some_of, suggestion
 from yolo_deploy.core.spec import ModelSpec, Task
-from yolo_deploy.io.datasets import Dataset, dataset_for, has_both_splits
-from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, max_det_for, max_det_sentence
+from yolo_deploy.io.datasets import Dataset, has_both_splits, load_dataset
+from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, max_det_for, max_det_note
 from yolo_deploy.io.datasets.classes import (
+    classes_are_indices,
     match_classes,
     match_names,
-    takes_names,
     unmatched_classes,
 )
 from yolo_deploy.io.datasets.dataset import Sample
@@ -26,12 +26,13 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 1000
 
 
 def load_splits(job: Job, task: Task) -> tuple[Dataset, Dataset]:
-    train = dataset_for(task, job.data, "train")
+    has_boxes = task != "classify"
+    train = load_dataset(job.data, "train", has_boxes=has_boxes)
     progress.note(summarize(train, "Training data"))
-    if not (job.val or has_both_splits(task, job.data)):
+    if not (job.val or has_both_splits(job.data, has_boxes)):
         kept, held_out = hold_out(train.samples, job.data)
         return replace(train, samples=kept), replace(train, samples=held_out)
-    val = dataset_for(task, job.val or job.data, "val")
+    val = load_dataset(job.val or job.data, "val", has_boxes=has_boxes)
     progress.note(summarize(val, "Validation data"))
     note_overlap(train.samples, val.samples)
     return train, val
@@ -59,7 +60,7 @@ def hold_out(
 
 def named(dataset: Dataset, names: tuple[str, ...]) -> Dataset:
     """Give a dataset whose classes are only indices the user's names for them."""
-    if not takes_names(dataset, names):
+    if not classes_are_indices(dataset, names):
         return dataset
     return replace(dataset, classes=names, has_names=True)
 
@@ -67,9 +68,9 @@ def named(dataset: Dataset, names: tuple[str, ...]) -> Dataset:
 def in_classes(val: Dataset, train: Dataset, spec: ModelSpec) -> Dataset:
     """Return the validation set with the model's classes, and without the objects of any other."""
     # With no names on one side, the two splits share their order, whatever --classes takes of it.
-    classes = tuple(train.classes[index] for index in train.real_classes)
+    classes = tuple(train.classes[index] for index in train.leaf_classes)
     is_comparable = val.classes_are_ordered and len(val.classes) == len(classes)
-    if takes_names(val, classes) or (is_comparable and not train.has_names):
+    if classes_are_indices(val, classes) or (is_comparable and not train.has_names):
         val = replace(val, classes=classes, has_names=train.has_names)
     labels = spec.labels
     by_name = val.has_names == train.has_names and val.classes != labels
@@ -90,15 +91,15 @@ def in_classes(val: Dataset, train: Dataset, spec: ModelSpec) -> Dataset:
     if not any(sample.objects for sample in samples):
         raise YoloDeployError(f"the validation images of {val.source} have no {some_of(labels)}.")
     if (max_det := max_det_for(sample.objects for sample in samples)) > COCO_MAX_DET:
-        progress.note(max_det_sentence(max_det))
-    kept = tuple(sample for sample in samples if sample.objects or spec.task == "detect")
-    return Dataset(val.source, labels, kept, has_names=train.has_names, task=spec.task)
+        progress.note(max_det_note(max_det))
+    kept = tuple(sample for sample in samples if sample.objects or val.has_boxes)
+    return Dataset(val.source, labels, kept, has_names=train.has_names, has_boxes=val.has_boxes)
 
 
 def chosen_classes(dataset: Dataset, wanted: str | None, names: Sequence[str]) -> list[int]:
     """The dataset's classes that the model is to have, in the model's order."""
     if wanted is None:
-        real = dataset.real_classes
+        real = dataset.leaf_classes
         if dataset.classes_are_ordered:
             return real
         # Where the format has no order, a trained model's classes keep theirs.

@@ -12,7 +12,7 @@ from tests.support.training import settings
 from yolo_deploy.conversion.export import export_model
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.loading import darknet_source, load_source
-from yolo_deploy.io.datasets import Dataset, dataset_for, load_dataset
+from yolo_deploy.io.datasets import Dataset, load_classification_dataset, load_dataset
 from yolo_deploy.io.datasets.classes import match_classes
 
 pytest.importorskip("hotcoco")
@@ -122,7 +122,7 @@ def test_a_table_keeps_upper_and_lower_case_apart(tmp_path):
     for name in ("1.png", "2.png"):
         (tmp_path / name).touch()
     (table := tmp_path / "letters.csv").write_text("1.png,A\n2.png,a\n")
-    assert dataset_for("classify", table).classes == ("A", "a")
+    assert load_classification_dataset(table).classes == ("A", "a")
 
 
 def test_a_model_whose_trainer_numbered_its_classes_takes_a_datasets_names_in_order(tmp_path):

@@ -33,7 +33,9 @@ def calibration_images(path):
 def assert_reads_as_written(path):
     dataset = load_dataset(path)
     for sample, rows in zip(dataset.samples, BOXES, strict=True):
-        found = [(dataset.classes[t.class_id], *t.xywh) for t in sample.objects_in(sample.read())]
+        found = [
+            (dataset.classes[t.class_id], *t.xywh) for t in sample.objects_in_pixels(sample.read())
+        ]
         assert found == [pytest.approx((NAMES[c], x, y, r - x, b - y)) for c, x, y, r, b in rows]
 
 

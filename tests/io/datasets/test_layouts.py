@@ -67,7 +67,7 @@ def test_the_folder_that_holds_a_data_yaml(lay_out):
     text = f"train: t\nval: v\n{NAMES}"
     lay_out({"d/t": "images labels", "d/v": "images labels"}, {"d/data.yaml": text})
     assert [folder_of(load_dataset("d", split)) for split in ("train", "val")] == ["d/t", "d/v"]
-    assert datasets.has_both_splits("detect", Path("d"))
+    assert datasets.has_both_splits(Path("d"))
     assert folder_of(datasets.calibration_set("d")) == "d/t"
     assert folder_of(datasets.calibration_set("d", "val")) == "d/v"
     Path("d/dataset.yaml").write_text(text)
@@ -80,7 +80,7 @@ def test_an_export_with_a_folder_for_each_split(lay_out):
     names = {f"{split}/_darknet.labels": "cat\ndog" for split in splits}
     lay_out(dict.fromkeys(splits, "images labels"), names)
     assert [folder_of(load_dataset("d", split)) for split in ("train", "val")] == [*splits[:2]]
-    assert datasets.has_both_splits("detect", Path("d"))
+    assert datasets.has_both_splits(Path("d"))
 
 
 def test_a_voc_folder_is_scored_without_its_training_images(lay_out):

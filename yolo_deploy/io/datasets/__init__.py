@@ -8,10 +8,9 @@ from yolo_deploy.io.datasets.class_folders import has_split_folders, read_class_
 from yolo_deploy.io.datasets.class_table import read_class_table
 from yolo_deploy.io.datasets.coco import read_coco
 from yolo_deploy.io.datasets.darknet_data import data_has_both_splits, read_darknet_data
-from yolo_deploy.io.datasets.dataset import Dataset, Split
+from yolo_deploy.io.datasets.dataset import Dataset, Split, without_repeats
 from yolo_deploy.io.datasets.layouts import dataset_in
 from yolo_deploy.io.datasets.names_file import is_names_file, names_has_both_splits, read_names_file
-from yolo_deploy.io.datasets.repeats import without_repeats
 from yolo_deploy.io.datasets.ultralytics import is_yaml, read_data_yaml, yaml_has_both_splits
 from yolo_deploy.io.datasets.voc import is_voc, read_voc
 from yolo_deploy.io.files import PathLike
@@ -20,22 +19,15 @@ from yolo_deploy.io.finding import images_under
 __all__ = [
     "Dataset",
     "calibration_set",
-    "dataset_for",
     "has_both_splits",
+    "load_classification_dataset",
     "load_dataset",
 ]
 
 
-def dataset_for(task: str, path: PathLike, split: Split = "val") -> Dataset:
-    if task != "classify":
-        return load_dataset(path, split)
-    path = Path(path)
-    return read_class_table(path) if _is_table(path) else read_class_folders(path, split)
-
-
-def has_both_splits(task: str, path: Path) -> bool:
+def has_both_splits(path: Path, has_boxes: bool = True) -> bool:
     """Return whether the dataset sets validation images apart from its training images."""
-    if task == "classify":
+    if not has_boxes:
         return has_split_folders(path)
     train, val = dataset_in(path, "train"), dataset_in(path, "val")
     if not (train and val):
@@ -49,14 +41,19 @@ def has_both_splits(task: str, path: Path) -> bool:
     return _has_suffix(train, ".data") and data_has_both_splits(train)
 
 
-def load_dataset(path: PathLike, split: Split = "val", *, with_labels: bool = True) -> Dataset:
-    """Read a detection dataset from its file, or from the folder that holds it.
+def load_dataset(
+    path: PathLike, split: Split = "val", *, has_boxes: bool = True, with_labels: bool = True
+) -> Dataset:
+    """Read a dataset from its file, or from the folder that holds it.
 
     Args:
         path: The dataset, in any format that docs/datasets.md lists.
         split: The images to take, if the dataset has both training and validation images.
+        has_boxes: If false, the dataset is a classifier's, with one class for each image.
         with_labels: If false, YOLO text labels are not read, so a bad one raises no error.
     """
+    if not has_boxes:
+        return load_classification_dataset(path, split)
     given = Path(path)
     path = dataset_in(given, split) or given
     if _has_suffix(path, ".json"):
@@ -76,6 +73,12 @@ def load_dataset(path: PathLike, split: Split = "val", *, with_labels: bool = Tr
             "VOC folder or ImageSets list."
         )
     return without_repeats(dataset)
+
+
+def load_classification_dataset(path: PathLike, split: Split = "val") -> Dataset:
+    """Read a classifier's dataset: a CSV file, or a folder with a subfolder for each class."""
+    path = Path(path)
+    return read_class_table(path) if _is_table(path) else read_class_folders(path, split)
 
 
 def calibration_set(path: PathLike, split: Split = "train") -> Dataset:

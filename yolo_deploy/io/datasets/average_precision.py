@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from yolo_deploy.core.extras import require
 from yolo_deploy.core.results import Detections
 from yolo_deploy.core.spec import MAX_DETECTIONS
-from yolo_deploy.io.datasets.crowds import OBJECTS_IN_A_PART, split_crowd
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset
 
 METRICS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
@@ -19,6 +18,8 @@ COCO_MAX_DET = 100
 
 # False positives rank among the true ones, so an image needs more detections than it has objects.
 _DETECTIONS_PER_OBJECT = 3
+OBJECTS_IN_A_PART = 100
+_LEAST_OVERLAP = 0.49  # COCO's lowest IoU threshold is 0.5, and this leaves room for rounding.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Scores:
         return self.overall["ap"] or 0.0
 
 
-def evaluator() -> Any:
+def require_evaluator() -> Any:
     return require("hotcoco", "bench")
 
 
@@ -54,7 +55,7 @@ def max_det_for(truths: Iterable[Sequence[Annotation]]) -> int:
     return COCO_MAX_DET if most <= COCO_MAX_DET else _DETECTIONS_PER_OBJECT * most
 
 
-def max_det_sentence(max_det: int) -> str:
+def max_det_note(max_det: int) -> str:
     return (
         f"An image has over {COCO_MAX_DET} objects, so AP counts up to {max_det:,} detections of a "
         f"class in each image (maxDets), in place of COCO's {COCO_MAX_DET}."
@@ -68,7 +69,7 @@ def average_precision(
 
     `classes` maps the model's classes to the dataset's. Other classes are not scored.
     """
-    coco, scored = evaluator(), set(classes.values())
+    coco, scored = require_evaluator(), set(classes.values())
     truths = [[truth for truth in objects if truth.class_id in scored] for objects in truths]
     max_det = max_det_for(truths)
     tables = [_result_rows(detections, classes) for detections in found]
@@ -156,3 +157,41 @@ def _result_rows(detections: Detections, classes: dict[int, int]) -> NDArray[Any
     corner, opposite = np.split(detections.xyxy.astype(float), 2, axis=1)
     rows = np.column_stack([corner, opposite - corner, detections.confidence, class_ids])
     return np.asarray(rows[rows[:, -1] >= 0])
+
+
+def split_crowd(
+    objects: NDArray[Any], are_crowds: NDArray[Any], detections: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return a part's number for each object and each detection.
+
+    Boxes are rows of left, top, width and height. A detection shares its part with every object
+    that it could match.
+    """
+    group = [*range(len(objects) + len(detections))]
+
+    def root(box: int) -> int:
+        while group[box] != box:
+            group[box] = group[group[box]]
+            box = group[box]
+        return box
+
+    # An object holds the centre of any detection that matches it, so a sort finds the candidates.
+    centres = detections[:, :2] + detections[:, 2:] / 2
+    orders = np.argsort(centres, axis=0).T
+    ranked = [centres[order, axis] for axis, order in enumerate(orders)]
+    for index, (box, is_crowd) in enumerate(zip(objects, are_crowds, strict=True)):
+        start, end = box[:2], box[:2] + box[2:]
+        strips = (
+            order[np.searchsorted(line, low) : np.searchsorted(line, high, "right")]
+            for order, line, low, high in zip(orders, ranked, start, end, strict=True)
+        )
+        near = min(strips, key=len)
+        corner, size = detections[near, :2], detections[near, 2:]
+        shared = (np.minimum(end, corner + size) - np.maximum(start, corner)).clip(0).prod(1)
+        union = size.prod(1) + (0 if is_crowd else box[2:].prod() - shared)
+        for detection in near[shared > _LEAST_OVERLAP * union].tolist():
+            group[root(len(objects) + detection)] = root(index)
+    # Groups are dealt out in turn, so that the parts are of about the same size.
+    groups = np.unique([*map(root, range(len(group)))], return_inverse=True)[1]
+    parts = groups % (len(objects) // OBJECTS_IN_A_PART + 1)
+    return parts[: len(objects)], parts[len(objects) :]

@@ -27,7 +27,7 @@ def read_class_folders(path: Path, split: Split = "val") -> Dataset:
     if not samples:
         raise YoloDeployError(f"{path} needs a folder for each class, with that class's images.")
     classes = tuple(folder.name for folder in folders)
-    return Dataset(path, classes, samples, classes_are_ordered=False, task="classify")
+    return Dataset(path, classes, samples, classes_are_ordered=False, has_boxes=False)
 
 
 def has_split_folders(path: Path) -> bool:

@@ -47,7 +47,7 @@ def read_class_table(path: Path) -> Dataset:
     places = ([here / path.stem], [here, here / "images"], working_folder(path))
     files = named_images(path, [*names], places, "Its paths start from its own folder.")
     samples = map(Sample.of_class, files, (class_ids[name] for name in names.values()))
-    return Dataset(path, classes, tuple(samples), classes_are_ordered=numbered, task="classify")
+    return Dataset(path, classes, tuple(samples), classes_are_ordered=numbered, has_boxes=False)
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:

@@ -27,7 +27,7 @@ def match_classes(spec: ModelSpec, dataset: Dataset) -> dict[int, int]:
         return _in_order(labels, dataset)
     # `train --classes 2,0` on a dataset with no names labels the classes with its indices.
     are_indices = not spec.numbers_are_names and set(labels) <= set(classes)
-    if takes_names(dataset, labels) and not are_indices:
+    if classes_are_indices(dataset, labels) and not are_indices:
         return {index: index for index in range(len(labels))}
     matches = match_names(labels, dataset)
     # Ultralytics numbers the classes of a model that was trained without names.
@@ -43,7 +43,7 @@ def match_classes(spec: ModelSpec, dataset: Dataset) -> dict[int, int]:
     return matches
 
 
-def takes_names(dataset: Dataset, names: Sequence[str]) -> bool:
+def classes_are_indices(dataset: Dataset, names: Sequence[str]) -> bool:
     """Return whether the dataset's classes are only indices into `names`."""
     if dataset.classes != index_labels(len(names)):
         return False
@@ -52,7 +52,7 @@ def takes_names(dataset: Dataset, names: Sequence[str]) -> bool:
 
 
 def _in_order(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
-    for classes in (range(len(dataset.classes)), dataset.real_classes):
+    for classes in (range(len(dataset.classes)), dataset.leaf_classes):
         if dataset.classes_are_ordered and len(classes) == len(labels):
             return dict(enumerate(classes))
     has = len(dataset.classes) if dataset.classes_are_ordered else "only names"
@@ -74,7 +74,7 @@ def match_names(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
     by_key, own_names = defaultdict[str, list[int]](list), set(labels)
     for position, name in enumerate(classes):
         by_key[loose_name(name)].append(position)
-    real, taken_by = set(dataset.real_classes), dict[int, str]()
+    real, taken_by = set(dataset.leaf_classes), dict[int, str]()
     matches = {}
     for index, label in enumerate(labels):
         alike = by_key[loose_name(label)]

@@ -1,13 +1,12 @@
 """The one shape that every dataset format is read into."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import Task
 from yolo_deploy.io.images.reading import Image, read_image
 
 Split = Literal["train", "val"]
@@ -30,12 +29,12 @@ class Sample:
     objects: list[Annotation]
     size: tuple[int, int] | None = None
     """The width and height that the labels were made for, where the format states them."""
-    in_fractions: bool = False
+    is_normalized: bool = False
 
     @classmethod
     def of_class(cls, path: Path, class_id: int) -> "Sample":
         """For a classifier: one object that fills the image."""
-        return cls(path, [Annotation(class_id, (0.0, 0.0, 1.0, 1.0))], in_fractions=True)
+        return cls(path, [Annotation(class_id, (0.0, 0.0, 1.0, 1.0))], is_normalized=True)
 
     def read(self) -> Image:
         image = read_image(self.path)
@@ -47,9 +46,9 @@ class Sample:
             )
         return image
 
-    def objects_in(self, image: Image) -> list[Annotation]:
+    def objects_in_pixels(self, image: Image) -> list[Annotation]:
         """In pixels. Only the decoded image tells its upright size."""
-        if not self.in_fractions:
+        if not self.is_normalized:
             return self.objects
         height, width = image.shape[:2]
         boxes = ((truth.class_id, *truth.xywh) for truth in self.objects)
@@ -69,7 +68,8 @@ class Dataset:
     """Classes that other classes are kinds of."""
     has_names: bool = True
     """False if the dataset gives only a count of classes, which are then called 0, 1, 2..."""
-    task: Task = "detect"
+    has_boxes: bool = True
+    """False for a classification dataset, whose samples each have one class and no real box."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the labels were read."""
 
@@ -88,7 +88,7 @@ class Dataset:
         return {truth.class_id for sample in self.samples for truth in sample.objects}
 
     @property
-    def real_classes(self) -> list[int]:
+    def leaf_classes(self) -> list[int]:
         """All classes but parents with no objects, such as the project's name from Roboflow."""
         return sorted({*range(len(self.classes))} - (self.parents - self.present_classes))
 
@@ -98,3 +98,14 @@ def missing_labels_note(images: Sequence[Path]) -> tuple[str, ...]:
     if not images:
         return ()
     return (f"Images with no label file are backgrounds: {len(images):,}, such as {images[0]}",)
+
+
+def without_repeats(dataset: Dataset) -> Dataset:
+    """Return the dataset with each box of an image once, and a note if any was repeated."""
+    samples = tuple(replace(s, objects=[*dict.fromkeys(s.objects)]) for s in dataset.samples)
+    pairs = zip(dataset.samples, samples, strict=True)
+    repeats = [old.path for old, new in pairs for _ in old.objects[len(new.objects) :]]
+    if not repeats:
+        return dataset
+    note = f"Repeated boxes count once: {len(repeats):,} are left out, as in {repeats[0].name}."
+    return replace(dataset, samples=samples, notes=(*dataset.notes, note))

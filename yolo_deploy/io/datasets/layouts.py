@@ -4,8 +4,7 @@ from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Split
-from yolo_deploy.io.datasets.paths import split_folder
-from yolo_deploy.io.datasets.spelling import on_disk
+from yolo_deploy.io.datasets.paths import on_disk, split_folder
 from yolo_deploy.io.datasets.voc import is_voc
 
 # Files that describe a dataset. An earlier group says more, so it wins over a later one.

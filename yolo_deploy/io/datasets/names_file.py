@@ -6,8 +6,7 @@ Label Studio and LabelImg write classes.txt, and Roboflow's Darknet export write
 from pathlib import Path
 
 from yolo_deploy.io.datasets.dataset import Dataset, Split
-from yolo_deploy.io.datasets.paths import split_folder
-from yolo_deploy.io.datasets.spelling import on_disk
+from yolo_deploy.io.datasets.paths import on_disk, split_folder
 from yolo_deploy.io.datasets.yolo_text import label_images
 from yolo_deploy.io.finding import images_under
 from yolo_deploy.io.text_files import read_names

@@ -1,18 +1,45 @@
 """Finding the files that a dataset names, without ever choosing between two candidates."""
 
+import os
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Split
-from yolo_deploy.io.datasets.spelling import folded, on_disk
 from yolo_deploy.io.files import portable
 from yolo_deploy.io.text_files import read_lines
 
 _SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test")}
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def on_disk(path: Path) -> Path:
+    """The path itself, unless it is missing and has exactly one other spelling."""
+    if os.path.lexists(path) or not path.name:
+        return path
+    if not (folder := on_disk(path.parent)).is_dir():
+        return path
+    if (same := folder / path.name).exists():
+        return same
+    spellings = _names(folder.absolute(), folder.stat().st_mtime_ns).get(folded(path.name), ())
+    return folder / spellings[0] if len(spellings) == 1 else path
+
+
+@lru_cache(64)
+def _names(folder: Path, _changed: int) -> dict[str, list[str]]:
+    names = defaultdict[str, list[str]](list)
+    for path in folder.glob("*"):
+        names[folded(path.name)].append(path.name)
+    return names
 
 
 def split_folder(folder: Path, split: Split) -> Path | None:

@@ -17,7 +17,7 @@ def summarize(dataset: Dataset, purpose: str) -> str:
     """
     samples = dataset.samples
     counts = _counted(len(samples), "image", "images")
-    if dataset.task == "classify":
+    if not dataset.has_boxes:
         counts += f" of {_counted(len(dataset.present_classes), 'class', 'classes')}"
     elif dataset.classes:
         boxes = sum(len(sample.objects) for sample in samples)

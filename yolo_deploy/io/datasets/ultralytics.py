@@ -12,10 +12,10 @@ from yolo_deploy.io.datasets.paths import (
     locate,
     moved,
     not_found,
+    on_disk,
     only_one,
     working_folder,
 )
-from yolo_deploy.io.datasets.spelling import on_disk
 from yolo_deploy.io.datasets.yolo_text import label_images
 from yolo_deploy.io.files import portable
 from yolo_deploy.io.finding import images_under

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample, missing_labels_note
-from yolo_deploy.io.datasets.spelling import folded, on_disk
+from yolo_deploy.io.datasets.paths import folded, on_disk
 from yolo_deploy.io.files import portable
 from yolo_deploy.io.finding import files_under, images_under
 from yolo_deploy.io.text_files import read_lines

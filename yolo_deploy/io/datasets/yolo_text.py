@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError, listed_problems
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample, missing_labels_note
-from yolo_deploy.io.datasets.spelling import folded, on_disk
+from yolo_deploy.io.datasets.paths import folded, on_disk
 from yolo_deploy.io.finding import SUFFIXES, files_under
 from yolo_deploy.io.text_files import read_text
 
@@ -44,7 +44,7 @@ def label_images(
         if any({*other} != {*objects} for other in others):
             first, second = files[image]
             problems.append(f"{first} and {second} label one image differently. Remove one.")
-        samples.append(Sample(image, objects, in_fractions=True))
+        samples.append(Sample(image, objects, is_normalized=True))
     if problems:
         raise YoloDeployError(listed_problems(problems))
     notes = missing_labels_note([image for image in images if not files[image]])
