@@ -1,4 +1,4 @@
-"""An image that is already in GPU memory, as the CUDA array interface or DLPack describes it."""
+"""Describe images that are already in GPU memory, through the CUDA array interface or DLPack."""
 
 import ctypes
 import sys
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.images.pixels import CHANNEL_COUNTS
 
 _LEGACY_DEFAULT_STREAM = 1
 _DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
@@ -14,14 +15,15 @@ _DLPACK_TYPES = {0: "i", 1: "u", 2: "f"}
 
 @dataclass(frozen=True)
 class DeviceImage:
-    """A view of three uint8 channels, sliced as a NumPy array is."""
+    """A [height, width, 3] view of uint8 GPU memory, which can be sliced like a NumPy array."""
 
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     stream: int
-    """Where the work that writes it was queued."""
+    """The CUDA stream on which the work that writes the image was queued."""
     owner: object
+    """The object that keeps the memory alive."""
 
     def __getitem__(self, index: tuple[slice, ...]) -> "DeviceImage":
         address, shape, strides = self.address, list(self.shape), list(self.strides)
@@ -32,29 +34,56 @@ class DeviceImage:
         return replace(self, address=address, shape=tuple(shape), strides=tuple(strides))
 
 
+def is_on_gpu(array: Any) -> bool:
+    """Return whether an object is an array in CUDA memory."""
+    if getattr(array, "__cuda_array_interface__", None) is not None:
+        return True
+    dlpack_device = getattr(array, "__dlpack_device__", None)
+    return dlpack_device is not None and dlpack_device()[0] in _DLPACK_CUDA_DEVICES
+
+
 def device_image(array: Any) -> DeviceImage | None:
-    """Return None for anything that is not in a GPU's memory."""
-    if (interface := getattr(array, "__cuda_array_interface__", None)) is None:
-        place = getattr(array, "__dlpack_device__", None)
-        if place is None or place()[0] not in _DLPACK_CUDA_DEVICES:
-            return None
-        # The producer makes that stream wait for its work. The capsule keeps the memory alive.
-        array = array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
-        interface = _dlpack_interface(array)
+    """Return a view of an image in CUDA memory, or None if the array is not there."""
+    return _view(*_interface_of(array)) if is_on_gpu(array) else None
+
+
+def device_batch(array: Any) -> list[DeviceImage] | None:
+    """Return a view of each image in an [N, H, W, C] array, or None if it has another rank."""
+    interface, owner = _interface_of(array)
+    if len(interface["shape"]) != 4:
+        return None
+    count, height, width, channels = map(int, interface["shape"])
+    packed = (height * width * channels, width * channels, channels, 1)
+    step, *strides = map(int, interface.get("strides") or packed)
+    first = _view(interface | {"shape": (height, width, channels), "strides": strides}, owner)
+    return [replace(first, address=first.address + index * step) for index in range(count)]
+
+
+def _interface_of(array: Any) -> tuple[dict[str, Any], object]:
+    """Return an array's CUDA array interface, and the object that keeps its memory alive."""
+    if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
+        return dict(interface), array
+    # The array's library makes the stream that is named here wait for its pending work.
+    capsule = array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
+    return _dlpack_interface(capsule), capsule
+
+
+def _view(interface: dict[str, Any], owner: object) -> DeviceImage:
     shape = tuple(map(int, interface["shape"]))
     sides = (*shape, 1) if len(shape) == 2 else shape
-    if len(sides) != 3 or sides[2] not in (1, 3, 4) or 0 in sides:
+    if len(sides) != 3 or sides[2] not in CHANNEL_COUNTS or 0 in sides:
         raise YoloDeployError(
-            f"an image must have the shape (height, width, 3), not {shape}. Give several images "
-            "as a list, and one with its channels first as image.permute(1, 2, 0)."
+            f"an image must have the shape (height, width, 3), not {shape}. If its channels come "
+            "first, permute its axes to (1, 2, 0)."
         )
     if interface["typestr"][1:] != "u1":
         raise YoloDeployError(f"an image must hold uint8 values, not {interface['typestr']}.")
     height, width, channels = sides
     strides = tuple(map(int, interface.get("strides") or (width * channels, channels, 1)))
+    # A stride of zero repeats a gray channel three times.
     strides = (*strides[:2], 0 if channels == 1 else strides[2])
-    address, stream = int(interface["data"][0]), _stream(array, interface)
-    return DeviceImage(address, (height, width, 3), strides, stream, array)
+    address, stream = int(interface["data"][0]), _producer_stream(owner, interface)
+    return DeviceImage(address, (height, width, 3), strides, stream, owner)
 
 
 class _DlTensor(ctypes.Structure):
@@ -72,7 +101,10 @@ class _DlTensor(ctypes.Structure):
 
 
 def _dlpack_interface(capsule: object) -> dict[str, Any]:
-    """DLPack counts strides in elements, which for uint8 are bytes."""
+    """Translate a DLPack capsule to the CUDA array interface.
+
+    DLPack counts strides in elements and the interface in bytes, which is the same for uint8.
+    """
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(_DlTensor), ctypes.py_object, ctypes.c_char_p)
     tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
     return {
@@ -83,7 +115,8 @@ def _dlpack_interface(capsule: object) -> dict[str, Any]:
     }
 
 
-def _stream(array: Any, interface: dict[str, Any]) -> int:
+def _producer_stream(array: Any, interface: dict[str, Any]) -> int:
+    """Return the CUDA stream that may still be writing the array."""
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):  # Its interface names no stream.
         return int(torch.cuda.current_stream(array.device).cuda_stream) or _LEGACY_DEFAULT_STREAM

@@ -1,4 +1,4 @@
-"""Any image that a user has, as upright 8-bit BGR."""
+"""Read image files, and images of any other accepted kind, as upright 8-bit BGR arrays."""
 
 import io
 import logging
@@ -16,8 +16,19 @@ from yolo_deploy.core.errors import YoloDeployError, is_address, public_name
 from yolo_deploy.io.files import PathLike, existing_file, local_path
 from yolo_deploy.io.finding import VIDEO_SUFFIXES
 from yolo_deploy.io.images.headers import Header, read_headers
+from yolo_deploy.io.images.in_memory import from_array, from_pil_image, from_tensor, is_pil_image
+from yolo_deploy.io.images.pixels import (
+    CONVERT_TO_8_BITS,
+    EXIF_ORIENTATION,
+    apply_orientation,
+    blend_over_black,
+    check_size,
+    to_8_bits,
+    to_bgr,
+    white_level,
+)
+from yolo_deploy.io.images.pixels import MAX_PIXELS as MAX_PIXELS
 from yolo_deploy.io.images.pixels import Image as Image
-from yolo_deploy.io.images.pixels import find_white, over_black, to_8_bits, to_bgr, upright
 
 
 class DeviceArray(Protocol):
@@ -29,13 +40,20 @@ class DlpackArray(Protocol):
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 
-ImageSource = PathLike | NDArray[Any] | DeviceArray | DlpackArray
+class PilImage(Protocol):
+    """A `PIL.Image.Image`. Naming the class itself would import Pillow at start-up."""
 
-MAX_PIXELS = 2**28  # Above a 200-megapixel phone's, and its bytes can be counted in 31 bits.
+    def getbands(self) -> tuple[str, ...]: ...
+
+
+EncodedImage = bytes | bytearray | memoryview
+ImageSource = PathLike | EncodedImage | NDArray[Any] | PilImage | DeviceArray | DlpackArray
+"""Everything that is accepted as one image."""
 
 _USE_A_STREAM = "Use `yolo-deploy detect`, or Detector.stream() in Python."
-_SHIFT = "`(image >> 4).astype('uint8')` for 12 bits, and `>> 8` for a dark 16-bit image"
-_FILE_REMEDY = f"Give `detect` or `classify` its --bit-depth, or convert it to 8 bits: {_SHIFT}."
+_FILE_REMEDY = (
+    f"Give `detect` or `classify` its --bit-depth, or convert it to 8 bits: {CONVERT_TO_8_BITS}."
+)
 
 
 class Page(NamedTuple):
@@ -45,7 +63,7 @@ class Page(NamedTuple):
     number: int = 0
     total: int = 1
     seconds: float | None = None
-    """When an animation shows this frame."""
+    """The time at which an animation shows this frame."""
 
 
 def read_pages(path: PathLike, bit_depth: int | None = None) -> Iterator[Page]:
@@ -69,44 +87,33 @@ def read_pages(path: PathLike, bit_depth: int | None = None) -> Iterator[Page]:
 
 def read_image(path: PathLike) -> Image:
     """Return an image file's first page, and log a warning if it has others."""
-    return _first(read_pages(path), path)
+    return _first_page(read_pages(path), path)
 
 
 def decode_image(content: bytes, name: object) -> Image:
-    """As `read_image`, for a file's bytes. `name` is what messages call it."""
-    return _first(_decode_pages(content, name, None), name)
+    """Decode the first page from an image file's bytes. Messages call the image `name`."""
+    return _first_page(_decode_pages(content, name, None), name)
 
 
 def as_image(source: ImageSource) -> Image:
+    """Return any kind of image in host memory or on disk as an upright 8-bit BGR array."""
+    if isinstance(source, np.ndarray):
+        return from_array(source)
     if isinstance(source, str | os.PathLike):
         return read_image(source)
-    if not isinstance(source, np.ndarray):
-        raise YoloDeployError(
-            f"an image must be a path or a NumPy array in BGR order, not {type(source).__name__}."
-        )
-    pixels = source[..., None] if source.ndim == 2 else source
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
-        raise YoloDeployError(
-            f"an image must have the shape (height, width, 3), not {source.shape}."
-            + _shape_advice(source.shape)
-        )
-    _check_size(pixels.shape[1], pixels.shape[0], "the image")
-    if pixels.dtype == np.uint16:
-        white = find_white(pixels, None, None, "the image", f"Convert it to 8 bits: {_SHIFT}.")
-        pixels = to_8_bits(pixels, white)
-    if pixels.dtype != np.uint8:
-        raise YoloDeployError(f"an image must hold uint8 values, 0 to 255, not {pixels.dtype}.")
-    return to_bgr(pixels)
+    if isinstance(source, EncodedImage):
+        return decode_image(bytes(source), "the encoded image")
+    if is_pil_image(source):
+        return from_pil_image(source)
+    if hasattr(source, "__dlpack_device__"):
+        return from_tensor(source)
+    raise YoloDeployError(
+        "an image must be a path, a NumPy array in BGR order, a tensor, a PIL image or the bytes "
+        f"of an image file, not {type(source).__name__}."
+    )
 
 
-def _shape_advice(shape: tuple[int, ...]) -> str:
-    advice = " Give several images as a list." if len(shape) == 4 else ""
-    if len(shape) in (3, 4) and shape[-3] in (1, 3, 4) and shape[-1] > 4 and all(shape):
-        advice += " Its channels come first (CHW); move them with image.transpose(1, 2, 0)."
-    return advice
-
-
-def _first(pages: Iterator[Page], name: object) -> Image:
+def _first_page(pages: Iterator[Page], name: object) -> Image:
     if (page := next(pages)).total > 1:
         logging.getLogger("yolo_deploy").warning(
             "%s has %d frames, and only the first was read. Detector.stream() reads them all.",
@@ -120,14 +127,14 @@ def _decode_pages(content: bytes, name: object, bit_depth: int | None) -> Iterat
     import imagesize  # It is slow to import, and arrays do not need it.
 
     width, height = imagesize.get(io.BytesIO(content), exif_rotation=False)
-    _check_size(width, height, name)
+    check_size(width, height, name)
     try:
         headers = read_headers(content)
     except struct.error as error:
-        raise _damaged(name) from error
+        raise _unreadable(name) from error
     if not headers:
-        raise _damaged(name)
-    # A phone's JPEG holds further pictures too, but those are previews and depth maps.
+        raise _unreadable(name)
+    # A phone's JPEG holds further images too, but those are previews and depth maps.
     is_stereo = str(name).lower().endswith(".mpo") and b"MPF\0" in content
     if plugin := "Mpo" if is_stereo else headers[0].pillow_format:
         yield from _decode_with_pillow(content, plugin, name, bit_depth)
@@ -145,13 +152,13 @@ def _decode_with_opencv(
 ) -> Image:
     if header.refusal:
         raise YoloDeployError(f"{name} {header.refusal}")
-    _check_size(*header.size, name)
+    check_size(*header.size, name)
     try:
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), header.flags)
     except cv2.error as error:
-        raise _damaged(name) from error
+        raise _unreadable(name) from error
     if pixels is None:
-        raise _damaged(name)
+        raise _unreadable(name)
     if header.loses_low_bits and ((bit_depth or 16) < 16 or 0 < pixels.max() <= 16):
         raise YoloDeployError(
             f"{name} has a bit depth below 16, in a TIFF layout whose low bits cannot be read. "
@@ -159,7 +166,7 @@ def _decode_with_opencv(
         )
     if pixels.dtype == np.uint8 and header.flags != cv2.IMREAD_UNCHANGED and not header.white:
         return np.asarray(pixels, np.uint8)  # For an ordinary photo, OpenCV has done everything.
-    return _finish(pixels, header, name, bit_depth)
+    return _to_upright_bgr(pixels, header, name, bit_depth)
 
 
 def _decode_with_pillow(
@@ -172,37 +179,31 @@ def _decode_with_pillow(
             total, seconds = getattr(file, "n_frames", 1), 0.0
             for number in range(total):
                 file.seek(number)
-                _check_size(file.width, file.height, name)
+                check_size(file.width, file.height, name)
                 if file.mode == "I;16":
                     pixels = np.asarray(file)
                 else:
                     pixels = cv2.cvtColor(np.asarray(file.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
-                header = Header(has_alpha=True, orientation=file.getexif().get(0x112, 1))
-                yield Page(_finish(pixels, header, name, bit_depth), number, total, seconds)
+                header = Header(has_alpha=True, orientation=file.getexif().get(EXIF_ORIENTATION, 1))
+                yield Page(_to_upright_bgr(pixels, header, name, bit_depth), number, total, seconds)
                 seconds += file.info.get("duration", 0) / 1000
     except (YoloDeployError, MemoryError):
         raise
-    except Exception as error:  # Each of Pillow's plugins reports damage with its own types.
-        raise _damaged(name) from error
+    except Exception as error:  # Each of Pillow's plugins raises its own types of error.
+        raise _unreadable(name) from error
 
 
-def _finish(pixels: NDArray[Any], header: Header, name: object, bit_depth: int | None) -> Image:
+def _to_upright_bgr(
+    pixels: NDArray[Any], header: Header, name: object, bit_depth: int | None
+) -> Image:
     pixels = np.atleast_3d(pixels)
-    image = to_8_bits(pixels, find_white(pixels, header.white, bit_depth, name, _FILE_REMEDY))
-    image = over_black(image) if header.has_alpha and image.shape[2] == 4 else to_bgr(image)
-    return upright(image, header.orientation)
+    image = to_8_bits(pixels, white_level(pixels, header.white, bit_depth, name, _FILE_REMEDY))
+    image = blend_over_black(image) if header.has_alpha and image.shape[2] == 4 else to_bgr(image)
+    return apply_orientation(image, header.orientation)
 
 
-def _damaged(name: object) -> YoloDeployError:
+def _unreadable(name: object) -> YoloDeployError:
     return YoloDeployError(
         f"{name} is damaged, or is not an image of a supported type: JPEG, PNG, WebP, TIFF, BMP, "
         "GIF, AVIF, JPEG 2000, PPM or PGM."
     )
-
-
-def _check_size(width: int, height: int, name: object) -> None:
-    if width * height > MAX_PIXELS:
-        raise YoloDeployError(
-            f"{name} is {width:,}x{height:,}, and the limit is {MAX_PIXELS:,} pixels. Shrink it, "
-            "or cut it into tiles."
-        )
