@@ -29,15 +29,13 @@ def scenes(count: int) -> None:
 
 
 def clip(frames: int) -> None:
-    from yolo_deploy.io.video.base import Arrays
-    from yolo_deploy.io.video.recording import Recording
+    from yolo_deploy.io.video.recording import VideoWriter
     from yolo_deploy.sample.scenes import labelled_scene
 
     images = [labelled_scene(seed)[0] for seed in range(_DISTINCT_SCENES)]
-    recording = Recording(Path("clip.mp4"), Arrays(images), images[0])
-    for number in range(frames):
-        recording.add(images[number // 10 % len(images)], number / 30)
-    recording.close(is_finished=True)
+    with VideoWriter("clip.mp4", overwrite=True) as video:
+        for number in range(frames):
+            video.write(images[number // 10 % len(images)])
 
 
 def network(layers: int, classes: int) -> None:

@@ -112,7 +112,7 @@ def test_an_unknown_codec_is_named_as_the_cause(detector, tmp_path):
 
 
 def test_time_never_runs_back():
-    times = map(Timeline(Fraction(10)).place, [5, 5.1, 0, 0.5, 30_000, 30_002, None])
+    times = map(Timeline(Fraction(10)).advance, [5, 5.1, 0, 0.5, 30_000, 30_002, None])
     np.testing.assert_allclose([*times], [0, 0.1, 0.2, 0.7, 30_000.2, 30_002.2, 30_002.3])
 
 

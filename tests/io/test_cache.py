@@ -16,6 +16,6 @@ def test_the_cache_follows_its_inputs_survives_damage_and_stays_small(tmp_path, 
     for entry in (folder := tmp_path / ".cache/yolo-deploy/test").iterdir():
         entry.write_bytes(entry.read_bytes() + b"!")
     assert [get(n) for n in range(20)] == [b"%d" % n for n in range(4, 24)]
-    assert len([*folder.iterdir()]) == cache.KEPT
+    assert len([*folder.iterdir()]) == cache.MAX_ENTRIES
     monkeypatch.setenv("XDG_CACHE_HOME", str(source))
     assert get() == b"24"

@@ -35,8 +35,8 @@ def test_both_classes_of_one_box_get_a_caption():
 
 
 def test_a_label_with_no_font_is_drawn_by_number_and_told_once(no_system_fonts):
-    picture, (note,) = draw("犬", "кот")
-    assert np.array_equal(picture, draw("class 0", "class 1")[0])
+    image, (note,) = draw("犬", "кот")
+    assert np.array_equal(image, draw("class 0", "class 1")[0])
     assert "犬" in note and "Noto" in note and "--font" in note
 
 

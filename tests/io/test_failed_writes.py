@@ -1,4 +1,4 @@
-"""A full disk, a kill or a damaged image never leaves a broken file, and is always told."""
+"""A full disk, a kill or a damaged image never leaves a broken file, and is always reported."""
 
 import signal
 import subprocess
@@ -71,7 +71,7 @@ def test_a_run_that_fills_the_disk_resumes(run, small, tmp_path):
 
 
 def test_a_kill_in_the_middle_of_writing_leaves_the_earlier_files(tmp_path):
-    """Export, build, train and the report all write through this."""
+    """Export, build, train and the report all write through write_together."""
     script = """
 import resource, signal
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""One set of labels, written in each format that we read."""
+"""Write small datasets in every supported format, and a network that scores 100 AP on some."""
 
 import json
 import struct
@@ -24,7 +24,10 @@ def write_scenes(folder, count, width=120, height=80):
 
 
 def write_every_format(root, images, boxes, names):
-    """`images` are in root/images. `boxes` has each one's rows of class and corners."""
+    """Write the labels of the images in root/images, and return each format's path.
+
+    `boxes` has a list for each image, with rows of a class and xyxy corners.
+    """
     for folder in ("labels", "Annotations"):
         (root / folder).mkdir()
     coco = {"images": [], "annotations": []}
@@ -66,7 +69,7 @@ def write_every_format(root, images, boxes, names):
 
 
 def label_with(detector, root, count=4):
-    """Scenes whose labels are the detector's own boxes."""
+    """Write scenes whose labels are the detector's own boxes, in every format."""
     images = write_scenes(root / "images", count)
     boxes = [
         [(c, *box) for c, box in zip(found.class_id.tolist(), found.xyxy.tolist(), strict=True)]
@@ -76,7 +79,7 @@ def label_with(detector, root, count=4):
 
 
 def spec_with(names):
-    """A model's description with these class names, or with none if `names` is a count."""
+    """Return a ModelSpec with these class names, or with unnamed classes if `names` is a count."""
     spec = ModelSpec("model", 32, 32, (), ())
     if isinstance(names, int):
         return replace(spec, labels=index_labels(names))
@@ -100,7 +103,7 @@ def write_exact_model(folder, classes=1, side=32):
 
 
 def write_cells(root, classes, names, side=32):
-    """Write images for that network in every format. `classes` lists each image's objects."""
+    """Write a dataset for `write_exact_model`. `classes` has the class ids in each image."""
     (root / "images").mkdir(parents=True)
     images, boxes = [root / f"images/{index}.png" for index in range(len(classes))], []
     for path, own in zip(images, classes, strict=True):

@@ -1,3 +1,5 @@
+"""Simulate a full disk."""
+
 import contextlib
 import resource
 from unittest.mock import patch
@@ -5,7 +7,7 @@ from unittest.mock import patch
 
 @contextlib.contextmanager
 def room_for(size):
-    """No file can grow past this, which fails a write part of the way, as a full disk does."""
+    """Limit every file to `size` bytes, so that a write fails part of the way as on a full disk."""
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:

@@ -1,4 +1,4 @@
-"""Image files that state their depth, have several frames, or are partly transparent."""
+"""Build image files that state their bit depth, have several frames or are partly transparent."""
 
 import struct
 import zlib
@@ -14,6 +14,7 @@ GRAY = SCENE[..., 1].copy()
 
 
 def widened(pixels, bits):
+    """Scale 8-bit pixels up to this bit depth, as uint16."""
     return np.uint16(np.round(pixels / 255 * (2**bits - 1)))
 
 
@@ -32,7 +33,7 @@ def pgm(pixels, maxval):
 
 
 def tiff(pixels, bits=16, more_tags=()):
-    """A big-endian grey TIFF whose samples are packed into so many bits each."""
+    """Return a big-endian gray TIFF whose samples are packed into `bits` bits each."""
     all_bits = np.unpackbits(pixels.astype(">u2").view(np.uint8)).reshape(-1, 16)
     data = np.packbits(all_bits[:, 16 - bits :]).tobytes()
     tags = {256: 96, 257: 64, 258: bits, 259: 1, 262: 1, 273: 8, 277: 1, 278: 64, 279: len(data)}
@@ -63,7 +64,7 @@ def write_frames(path, count=3):
 
 
 def write_erased(path):
-    """The left half is erased, but its pixels keep their colours."""
+    """Write an image whose left half is transparent but keeps its colors."""
     pixels = cv2.cvtColor(SCENE | 64, cv2.COLOR_BGR2RGBA)
     pixels[:, :48, 3] = 0
     if "16" in path.name:
@@ -71,7 +72,7 @@ def write_erased(path):
     elif path.suffix == ".bmp":
         cv2.imwrite(str(path), pixels[..., [2, 1, 0, 3]])
     else:
-        picture = Image.fromarray(pixels)
-        picture = picture.quantize() if "palette" in path.name else picture
-        picture.save(path, lossless=True, exact=True, quality=100, speed=10)
+        pil_image = Image.fromarray(pixels)
+        pil_image = pil_image.quantize() if "palette" in path.name else pil_image
+        pil_image.save(path, lossless=True, exact=True, quality=100, speed=10)
     return path

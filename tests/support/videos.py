@@ -1,4 +1,4 @@
-"""Video files, and a camera on loopback, whose frames show their own number."""
+"""Video files, an MJPEG camera and a file server, with frames that show their own number."""
 
 import base64
 import threading
@@ -18,7 +18,7 @@ PASSWORD = "s3cret"
 
 
 def numbered(number, size=(96, 64)):
-    """A scene, with the number's bits along its top."""
+    """Return a scene with the number's bits drawn along its top."""
     image = generated_scene(*size, seed=number % 5)
     bits = (number >> np.arange(8) & 1).astype(np.uint8) * 255
     image[:8, :64] = np.repeat(bits, 8)[:, None]
@@ -26,13 +26,14 @@ def numbered(number, size=(96, 64)):
 
 
 def number_of(image):
+    """Read back the number that `numbered` drew."""
     return int((image[4, 4:64:8, 1] > 127) @ (1 << np.arange(8)))
 
 
 def write_video(
     path, count, rate=25, ticks=None, rotation=0, hflip=False, options=None, aspect=1, codec="h264"
 ):
-    """`ticks` are the frames' times, in frames at that rate."""
+    """Write numbered frames. `ticks` gives their times, in units of 1 / `rate` seconds."""
     with av.open(f"file:{path}", "w", options=options) as file:
         stream = file.add_stream({"h264": "libx264"}.get(codec, codec), rate, {"g": "10"})
         file.metadata["title"] = "Cafe terrace"
@@ -49,7 +50,7 @@ def write_video(
 
 
 def read_video(path):
-    """By another reader than ours: the frames, their times and the rate."""
+    """Return a video's frames, times and rate as OpenCV reads them, independently of our decoder."""
     capture, frames, times = cv2.VideoCapture(str(path)), [], []
     while (result := capture.read())[0]:
         frames.append(result[1])
@@ -59,7 +60,10 @@ def read_video(path):
 
 @contextmanager
 def camera(frames_a_connection=10**9):
-    """The address of an MJPEG camera that needs a login, and hangs up after so many frames."""
+    """Serve an MJPEG camera that needs a login, and yield its URL.
+
+    It hangs up after `frames_a_connection` frames.
+    """
     stopped = threading.Event()
     login = "Basic " + base64.b64encode(f"admin:{PASSWORD}".encode()).decode()
 
@@ -96,7 +100,7 @@ def camera(frames_a_connection=10**9):
 
 @contextmanager
 def file_server(folder, tls=None):
-    """The address of a server of the folder's files, over TLS if an SSLContext is given."""
+    """Serve a folder's files, over TLS if given an SSLContext, and yield the server's URL."""
 
     class Handler(SimpleHTTPRequestHandler):
         def log_message(self, *_):

@@ -1,1 +1,1 @@
-"""Images: finding, reading, fitting to a network, and drawing on."""
+"""Reading and writing images, video, datasets and text files, and drawing results."""

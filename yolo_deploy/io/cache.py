@@ -1,4 +1,4 @@
-"""Results that are slow to make, kept on disk under a hash of all that they depend on."""
+"""A disk cache for results that are slow to compute, such as engines and compiled kernels."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -8,12 +8,16 @@ from pathlib import Path
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.files import cache_folder, write_atomically
 
-KEPT = 8
+MAX_ENTRIES = 8
+"""How many entries of each kind are kept. The least recently used are deleted."""
 _DIGEST_BYTES = 32
 
 
 class CacheEntry:
-    """A cache that is damaged or cannot be written costs time alone."""
+    """One cached result, whose key is a hash of the settings and inputs that it depends on.
+
+    An entry that is corrupt or cannot be written is a cache miss, and never an error.
+    """
 
     def __init__(
         self, kind: str, settings: object, inputs: Iterable[bytes | memoryview] = ()
@@ -24,7 +28,7 @@ class CacheEntry:
         self._kind, self._name = kind, key.hexdigest()
 
     def read(self) -> bytes | None:
-        with suppress(OSError, RuntimeError):  # A container's user may have no home.
+        with suppress(OSError, RuntimeError):  # A container's user may have no home folder.
             stored = (path := cache_folder(self._kind) / self._name).read_bytes()
             if stored[:_DIGEST_BYTES] == _digest(content := stored[_DIGEST_BYTES:]):
                 with suppress(OSError):
@@ -36,14 +40,19 @@ class CacheEntry:
         with suppress(OSError, RuntimeError, YoloDeployError):
             (folder := cache_folder(self._kind)).mkdir(0o700, parents=True, exist_ok=True)
             write_atomically(folder / self._name, _digest(content) + content)
-            for old in sorted(folder.iterdir(), key=lambda other: other.stat().st_mtime)[:-KEPT]:
+            for old in sorted(folder.iterdir(), key=lambda other: other.stat().st_mtime)[
+                :-MAX_ENTRIES
+            ]:
                 old.unlink()
 
 
-def cached(kind: str, files: Iterable[Path], settings: object, make: Callable[[], bytes]) -> bytes:
+def cached(
+    kind: str, files: Iterable[Path], settings: object, compute: Callable[[], bytes]
+) -> bytes:
+    """Return the cached result for these files and settings, computing it on a miss."""
     entry = CacheEntry(kind, settings, map(Path.read_bytes, files))
     if (content := entry.read()) is None:
-        entry.write(content := make())
+        entry.write(content := compute())
     return content
 
 

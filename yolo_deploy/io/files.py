@@ -1,4 +1,4 @@
-"""Finding users' files, and writing ours without putting theirs at risk."""
+"""Check the user's paths, and write files atomically and without overwriting by accident."""
 
 import os
 import re
@@ -17,7 +17,7 @@ PathLike = str | os.PathLike[str]
 PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 _DOWNLOAD_AGAIN = "Download the weights file itself."
-_IMPOSTORS = {
+_FAILED_DOWNLOADS = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the weights.",
     b"<!doctype": f"an HTML page. {_DOWNLOAD_AGAIN}",
     b"<html": f"an HTML page. {_DOWNLOAD_AGAIN}",
@@ -26,13 +26,16 @@ _IMPOSTORS = {
 
 
 def shipped_folder(name: str) -> Path:
-    """A wheel carries plugins/ and configs/ inside the package; a checkout has them beside it."""
+    """Return a data folder such as plugins/ or configs/.
+
+    A wheel has these inside the package, and a checkout has them beside it.
+    """
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
 
 
 def shipped_or_own(name: str, folder: str, kind: str) -> Path:
-    """One of our YAML files by its stem, or else the user's by its path."""
+    """Return the YAML file called `name` in a shipped folder, or else the user's file."""
     shipped = {path.stem: path for path in sorted(shipped_folder(folder).glob("*.yaml"))}
     if not (path := shipped.get(name, Path(name))).exists():
         raise YoloDeployError(
@@ -46,7 +49,7 @@ def cache_folder(name: str) -> Path:
 
 
 def local_path(source: PathLike) -> Path:
-    """Return the path that a file:// address names, and any other path as it is."""
+    """Return the path that a file:// URL names, and any other path as it is."""
     if not (isinstance(source, str) and source.lower().startswith("file://")):
         return Path(source)
     path = re.sub("^localhost(?=/)", "", unquote(source[len("file://") :]))
@@ -57,6 +60,7 @@ def local_path(source: PathLike) -> Path:
 
 
 def existing_file(path: PathLike) -> Path:
+    """Return the path, or raise an error if it is missing or is a folder."""
     path = Path(path)
     if path.is_dir():
         raise YoloDeployError(f"{path} is a folder, and a file is needed here.")
@@ -66,17 +70,18 @@ def existing_file(path: PathLike) -> Path:
 
 
 def beside(path: Path, suffix: str) -> Path | None:
-    """The file of the same name that has this suffix, in lower, upper or title case."""
+    """Return the file with the same stem and this suffix in any usual case, if there is one."""
     spellings = (suffix, suffix.upper(), suffix.title())
     return next(filter(Path.is_file, map(path.with_suffix, spellings)), None)
 
 
 def portable(written: object) -> str:
-    """A path from inside a file, which may have been written on Windows."""
+    """Return a path from inside a file with forward slashes, in case it was written on Windows."""
     return str(written).strip().replace("\\", "/")
 
 
 def numbered_names(stem: str, suffix: str) -> Iterator[str]:
+    """Yield name.ext, name-2.ext, name-3.ext and so on, without end."""
     yield stem + suffix
     yield from (f"{stem}-{number}{suffix}" for number in count(2))
 
@@ -98,16 +103,16 @@ def create_new(path: Path) -> Path:
 
 
 def refuse_impostor(weights: Path) -> None:
-    """What a failed download or checkout leaves under a model's name."""
+    """Raise an error if a model file is really a Git LFS pointer or a downloaded error page."""
     with weights.open("rb") as file:
         start = file.read(256).lstrip().lower()
-    for prefix, what in _IMPOSTORS.items():
+    for prefix, what in _FAILED_DOWNLOADS.items():
         if start.startswith(prefix):
             raise YoloDeployError(f"{weights} is {what}")
 
 
 def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
-    """Check a destination before the slow work starts."""
+    """Check that a file can be written and is none of `inputs`, before slow work starts."""
     path = Path(path)
     if path.is_dir():
         raise YoloDeployError(f"{path} is a folder. Give the output a file name.")
@@ -118,6 +123,7 @@ def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
 
 
 def writable_folder(folder: Path, remedy: str) -> None:
+    """Create a folder if it is missing, and raise an error if it cannot be written to."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -127,18 +133,19 @@ def writable_folder(folder: Path, remedy: str) -> None:
 
 
 def partial_in(folder: Path) -> Path:
-    """A hidden place for what is still being written. Its name matches PARTIAL_NAME."""
+    """Return a hidden temporary path in a folder. Its name matches PARTIAL_NAME."""
     return folder / f".{uuid.uuid4().hex}.partial"
 
 
 def write_atomically(path: Path, content: bytes | memoryview, overwrite: bool = True) -> None:
-    """A kill or a full disk leaves the old file, never half of the new one."""
+    """Write a file so that a kill or a full disk leaves the old file, never half of the new one."""
     write_together({path: content}, overwrite)
 
 
 def write_together(contents: Mapping[Path, bytes | memoryview], overwrite: bool = True) -> None:
-    """All are written before any takes its name, so a full disk cannot mix old files with new.
+    """Write several files, and rename them into place only when all have been written.
 
+    A full disk therefore cannot leave a mix of old files and new ones.
     Without `overwrite`, a name that is taken gets a number, so no file is replaced.
     """
     partials = {path: partial_in(path.parent) for path in contents}

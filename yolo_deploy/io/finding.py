@@ -1,9 +1,9 @@
-"""The images and videos in folders and globs."""
+"""Find the image and video files in folders and glob patterns."""
 
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, is_address, public_name, shell_quoted, some_of
 from yolo_deploy.io.files import local_path
 
+# An annotated image can be saved in these formats, with its source's suffix.
 COLOR_SUFFIXES = (".bmp", ".jpe", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
-# HEIC cannot be read. It is listed so that a phone's photos are reported, and not passed over.
+# HEIC cannot be read. It is listed so that a phone's photos are reported, and not skipped.
 _OTHER_IMAGES = ".apng .avif .gif .heic .heif .jfif .jp2 .mpo .pbm .pgm .pnm"
 SUFFIXES = (*COLOR_SUFFIXES, *_OTHER_IMAGES.split())
 _VIDEOS = (
@@ -23,9 +24,9 @@ VIDEO_SUFFIXES = tuple(_VIDEOS.split())
 
 
 def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) -> list[Path]:
-    """Return the files, folders and globs in the order given, each folder or glob by name.
+    """Expand files, folders and glob patterns into a list of files, in the order given.
 
-    Whatever a folder or a glob holds that is not returned is counted in a note.
+    The files of one folder or pattern are sorted by name, and a note counts those that are skipped.
     """
     found: list[Path] = []
     kinds = "images" if suffixes == SUFFIXES else "images or videos"
@@ -39,8 +40,8 @@ def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) ->
         else:
             # Path.glob takes no absolute patterns.
             entries = [*map(Path, glob.glob(source, recursive=True))]  # noqa: PTH207
-        matches = _images_among(entries, suffixes)
-        left_out = _describe({*entries} - {*matches}, source, kinds)
+        matches = sorted(_with_suffix(entries, suffixes))
+        skipped_note = _describe_skipped({*entries} - {*matches}, source, kinds)
         if not (matches or entries or path.is_dir()):
             raise YoloDeployError(
                 f"{public_name(source)} is an address, and only files can be read here. Check "
@@ -50,9 +51,9 @@ def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) ->
             )
         if not matches:
             verb = "holds" if path.is_dir() else "matches"
-            raise YoloDeployError(f"{source} {verb} no {kinds}. {left_out}".strip())
-        if left_out:
-            progress.note(f"{source}: {left_out}")
+            raise YoloDeployError(f"{source} {verb} no {kinds}. {skipped_note}".strip())
+        if skipped_note:
+            progress.note(f"{source}: {skipped_note}")
         found += matches
     return found
 
@@ -68,10 +69,10 @@ def root_of(source: str) -> Path:
     return path if path.name == ".." else path.parent
 
 
-def _describe(passed_over: Collection[Path], source: str, kinds: str) -> str:
-    """Say what was passed over, or nothing if nothing was."""
-    folders = sorted(path.name for path in passed_over if path.is_dir())
-    files = sorted(path.name for path in passed_over if not path.is_dir())
+def _describe_skipped(skipped: Collection[Path], source: str, kinds: str) -> str:
+    """Return sentences about the skipped files and subfolders, or an empty string."""
+    folders = sorted(path.name for path in skipped if path.is_dir())
+    files = sorted(path.name for path in skipped if not path.is_dir())
     sentences = []
     if files:
         count = "1 file that is" if len(files) == 1 else f"{len(files):,} files that are"
@@ -81,10 +82,10 @@ def _describe(passed_over: Collection[Path], source: str, kinds: str) -> str:
     if folders and "**" not in source:
         count = "1 subfolder" if len(folders) == 1 else f"{len(folders):,} subfolders"
         path = local_path(source)
-        deep = Path(glob.escape(str(path)) if path.is_dir() else source, "**")
+        recursive_glob = Path(glob.escape(str(path)) if path.is_dir() else source, "**")
         sentences.append(
             f"Passed over {count}: {some_of(folders, 3)}. To search subfolders, give "
-            f"{shell_quoted(deep)}."
+            f"{shell_quoted(recursive_glob)}."
         )
     return " ".join(sentences)
 
@@ -94,8 +95,21 @@ def images_under(folder: Path) -> list[Path]:
 
 
 def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Through links too, since datasets are put together with them, but not round in circles."""
-    found, root, followed = list[Path](), folder.resolve(), set[Path]()
+    """Return the visible files in and below a folder that have one of the suffixes, sorted."""
+    return sorted(_with_suffix(_walk(folder), suffixes))
+
+
+def has_files_under(folder: Path, suffixes: Collection[str]) -> bool:
+    """Return whether `files_under` would find anything, and stop at the first match."""
+    return any(_with_suffix(_walk(folder), suffixes))
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Yield the files in and below a folder, except those in hidden folders.
+
+    Datasets are often assembled from symbolic links, so each linked folder is followed once.
+    """
+    root, followed = folder.resolve(), set[Path]()
 
     def is_new(path: Path) -> bool:
         if not path.is_symlink():
@@ -107,11 +121,10 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [n for n in sorted(folders) if n[0] != "." and is_new(Path(parent, n))]
-        found += (Path(parent, name) for name in names)
-    return _images_among(found, suffixes)
+        yield from (Path(parent, name) for name in names)
 
 
-def _images_among(paths: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
-    # Hidden files include the ._photo.jpg twins that macOS leaves, which are not images.
+def _with_suffix(paths: Iterable[Path], suffixes: Collection[str]) -> Iterator[Path]:
+    # Hidden files include the ._photo.jpg files that macOS leaves, which are not images.
     named = (p for p in paths if p.suffix.lower() in suffixes and not p.name.startswith("."))
-    return sorted(path for path in named if not path.is_dir())
+    return (path for path in named if not path.is_dir())

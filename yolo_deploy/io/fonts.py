@@ -1,4 +1,4 @@
-"""A font that has a text's letters. No one font has those of every language."""
+"""Find a font that can draw a given text, since no one font covers every language."""
 
 import shutil
 import subprocess
@@ -15,23 +15,24 @@ Font = ImageFont.FreeTypeFont
 
 INSTALL_A_FONT = "Install a font that has them, such as Noto (fonts-noto on Debian and Ubuntu)"
 _SIZE = 24
-_IN_NO_FONT = "\U0010ffff"
+_MISSING_CHARACTER = "\U0010ffff"
 
 
 class Fonts:
-    """The user's, then Pillow's own, which is Latin, then those that are installed."""
+    """Chooses among the user's font, Pillow's built-in Latin font and the installed fonts."""
 
-    def __init__(self, own: Path | None = None) -> None:
+    def __init__(self, user_font: Path | None = None) -> None:
         self.latin = cast(Font, ImageFont.load_default(_SIZE))
         self._known = [self.latin]
-        if own:
+        if user_font:
             try:
-                self._known.insert(0, Font(existing_file(own), _SIZE))
+                self._known.insert(0, Font(existing_file(user_font), _SIZE))
             except OSError as error:
-                raise YoloDeployError(f"{own} is not a .ttf, .otf or .ttc font.") from error
+                raise YoloDeployError(f"{user_font} is not a .ttf, .otf or .ttc font.") from error
 
     def for_text(self, text: str) -> Font | None:
-        if font := next((font for font in self._known if _has_letters(font, text)), None):
+        """Return the first font that has every character of the text, or None."""
+        if font := next((font for font in self._known if _has_glyphs(font, text)), None):
             return font
         if font := installed_font(text):
             self._known.append(font)
@@ -39,30 +40,38 @@ class Fonts:
 
 
 def installed_font(text: str) -> Font | None:
+    """Ask fontconfig for an installed font that has every character of the text."""
     if not shutil.which("fc-match"):
         return None
-    pattern = "sans:scalable=true:charset=" + " ".join(f"{ord(c):x}" for c in _letters(text))
+    pattern = "sans:scalable=true:charset=" + " ".join(
+        f"{ord(c):x}" for c in _visible_characters(text)
+    )
     command = ["fc-match", "--format=%{index} %{file}", pattern]
     index, _, file = subprocess.run(command, capture_output=True).stdout.partition(b" ")
     try:
         font = Font(file, _SIZE, int(index))
-    except (OSError, ValueError):  # There are no fonts, or the nearest is of coloured bitmaps.
+    except (OSError, ValueError):  # There are no fonts, or the best match is a bitmap font.
         return None
-    return font if _has_letters(font, text) else None
+    return font if _has_glyphs(font, text) else None
 
 
 def can_be_laid_out(text: str) -> bool:
-    """Without Raqm, Arabic would run backwards and Indic vowels would stand in the wrong place."""
+    """Return whether Pillow can shape the text correctly.
+
+    Without the Raqm library, Arabic would run backwards and Indic vowels would be misplaced.
+    """
     return bool(features.check("raqm")) or not any(
         unicodedata.bidirectional(c) in ("R", "AL") or unicodedata.category(c) == "Mc" for c in text
     )
 
 
-def _letters(text: str) -> set[str]:
+def _visible_characters(text: str) -> set[str]:
     return {c for c in text if not c.isspace() and unicodedata.category(c) != "Cf"}
 
 
-def _has_letters(font: Font, text: str) -> bool:
+def _has_glyphs(font: Font, text: str) -> bool:
     plain = font.font_variant(layout_engine=ImageFont.Layout.BASIC)
-    blank = bytes(plain.getmask(_IN_NO_FONT))
-    return all(bytes(plain.getmask(letter)) != blank for letter in _letters(text))
+    missing_glyph = bytes(plain.getmask(_MISSING_CHARACTER))
+    return all(
+        bytes(plain.getmask(character)) != missing_glyph for character in _visible_characters(text)
+    )

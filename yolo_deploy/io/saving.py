@@ -1,4 +1,4 @@
-"""Where annotated images and videos go."""
+"""Name and write annotated images and videos, without losing an earlier result or a source."""
 
 import os
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _REMEDY = "Give --save another folder."
 
 
 class ResultFolder:
-    """The folder of `detect --save`, in which results mirror the folders of their sources.
+    """An output folder in which results mirror the folders of their sources.
 
     Args:
         folder: Where the results go.
@@ -34,9 +34,9 @@ class ResultFolder:
             raise YoloDeployError(f"{public_name(folder)} is {kind}. Give --save a folder.")
         writable_folder(folder, _REMEDY)
         self.folder, self.overwrite = folder, overwrite
-        levels = map(set, zip(*map(_parts, roots), strict=False))
+        levels = map(set, zip(*map(_path_parts, roots), strict=False))
         self._shared_parts = len([*takewhile(lambda names: len(names) == 1, levels)])
-        self._sources = {*map(_identity, sources)} - {None} if overwrite else set()
+        self._sources = {*map(_file_id, sources)} - {None} if overwrite else set()
         self._used: set[str] = set()
         self._saved: set[tuple[Path, int]] = set()
 
@@ -56,7 +56,7 @@ class ResultFolder:
 
     def place(self, name: str, source: Path | None) -> Path:
         """Return the path for a result, having made its folder. A live source has no path."""
-        parents = _parts(source.parent)[self._shared_parts :] if source else ()
+        parents = _path_parts(source.parent)[self._shared_parts :] if source else ()
         path = self.folder.joinpath(*parents, name)
         writable_folder(path.parent, _REMEDY)
         if self.overwrite:
@@ -65,7 +65,7 @@ class ResultFolder:
         return path
 
     def _may_replace(self, path: Path) -> bool:
-        return str(path).casefold() not in self._used and _identity(path) not in self._sources
+        return str(path).casefold() not in self._used and _file_id(path) not in self._sources
 
 
 def save_annotated(path: Path, image: Image) -> None:
@@ -79,14 +79,15 @@ def _encode(path: Path, image: Image) -> bytes:
     return encoded.tobytes()
 
 
-def _parts(folder: Path) -> list[str]:
+def _path_parts(folder: Path) -> list[str]:
     """Split an absolute path into plain names, of which a Windows drive's letter is one."""
     # Path.resolve would follow links, and results should mirror the path that the user knows.
     parts = Path(os.path.abspath(folder)).parts  # noqa: PTH100
     return [parts[0].strip(":/\\"), *parts[1:]]
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def _file_id(path: Path) -> tuple[int, int] | None:
+    """Return a file's device and inode, which identify it under any name, or None if missing."""
     if not path.exists():
         return None
     status = path.stat()

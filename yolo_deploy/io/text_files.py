@@ -1,4 +1,4 @@
-"""Users' text files, as their editors saved them: plain text, lists and class names."""
+"""Read the user's text files: plain text, lists of lines and class names."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ MAX_BYTES = 4 << 20
 
 
 def small_file(path: PathLike) -> Path:
-    """For what people write by hand, where a long file is some other file."""
+    """Return the path of a file of settings or names, unless it is too large to be one."""
     if (path := existing_file(path)).stat().st_size > MAX_BYTES:
         raise YoloDeployError(
             f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a file of settings or "
@@ -19,6 +19,7 @@ def small_file(path: PathLike) -> Path:
 
 
 def read_text(path: PathLike) -> str:
+    """Return the text of a UTF-8 file, which may start with a byte order mark."""
     not_utf8 = YoloDeployError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     try:
         text = existing_file(path).read_text(encoding="utf-8-sig")
@@ -30,17 +31,19 @@ def read_text(path: PathLike) -> str:
 
 
 def read_lines(path: PathLike) -> list[str]:
-    """Those that are not blank, without the space around them."""
+    """Return the lines that are not blank, without the space around them."""
     return [*filter(None, map(str.strip, read_text(path).split("\n")))]
 
 
 def read_names(path: PathLike) -> tuple[str, ...]:
+    """Return the class names in a file that has one on each line."""
     if not (names := tuple(read_lines(small_file(path)))):
         raise YoloDeployError(f"{path} is empty. It needs one class name on each line.")
     return names
 
 
 def read_labels(path: PathLike, classes: int, model: object) -> tuple[str, ...]:
+    """Return the class names in a file, and check that `model` has that many classes."""
     if len(names := read_names(path)) != classes:
         raise YoloDeployError(
             f"{path} has {len(names)} names but {model} has {classes} classes. "

@@ -1,4 +1,4 @@
-"""Users' YAML. What a parser would take in another sense than its writer's is refused."""
+"""Read the user's YAML files, refusing anything that would be parsed in a surprising way."""
 
 import re
 from typing import Any
@@ -10,11 +10,11 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.files import PathLike
 from yolo_deploy.io.text_files import read_text, small_file
 
-MAX_ALIASES = 16  # Aliases of aliases multiply: a few lines can stand for gigabytes.
+MAX_ALIASES = 16  # Nested aliases multiply, so a few lines can expand to gigabytes.
 
 
 class _Loader(yaml.BaseLoader):
-    """Every scalar is text, so that a class named `no` or `007` keeps its name."""
+    """Loads every scalar as a string, so that a class named `no` or `007` keeps its name."""
 
     _aliases = 0
 
@@ -22,43 +22,45 @@ class _Loader(yaml.BaseLoader):
         event = super().get_event()  # type: ignore[no-untyped-call]
         self._aliases += isinstance(event, yaml.AliasEvent)
         if self._aliases > MAX_ALIASES:
-            raise _refusal(f"the limit is {MAX_ALIASES} aliases", event)
+            raise _error_at(f"the limit is {MAX_ALIASES} aliases", event)
         return event
 
     def construct_scalar(self, node: Any) -> Any:
-        # "data\train" holds a tab. Text that a program wrote may hold new lines, and rightly.
+        # The Windows path "data\train" would hold a tab. Only newlines are likely to be meant.
         if node.style == '"' and re.fullmatch(r"[^\n]*[\0-\x1f][^\n]+", node.value):
-            raise _refusal(f"found an escape in {node.value[:60]!r}", node)
+            raise _error_at(f"found an escape in {node.value[:60]!r}", node)
         return super().construct_scalar(node)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         mapping, seen = super().construct_mapping(node, deep), set()
         for key, _ in node.value:
             if key.value in seen:
-                raise _refusal(f"{key.value} is set twice", key)
+                raise _error_at(f"{key.value} is set twice", key)
             seen.add(key.value)
         return mapping
 
 
 def read_yaml(path: PathLike) -> dict[str, Any]:
-    text = read_text(small_file(path)).replace("\xa0", " ")  # As pasted from a web page.
+    """Return the mapping in a YAML file, with every scalar as a string."""
+    # Text that is pasted from a web page may hold non-breaking spaces.
+    text = read_text(small_file(path)).replace("\xa0", " ")
     # YAML forbids tabs nearly everywhere, and editors insert them.
     if len({*"".join(re.findall(r"^[ \t]+(?=[^\s#])", text, re.MULTILINE))}) > 1:
         raise YoloDeployError(f"{path} is indented with both tabs and spaces. Use spaces alone.")
     try:
         content = yaml.load(text.replace("\t", " "), _Loader)
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-        raise YoloDeployError(f"{path} is not valid YAML: {_cause(error)}") from error
+        raise YoloDeployError(f"{path} is not valid YAML: {_describe_error(error)}") from error
     if not isinstance(content, dict):
         raise YoloDeployError(f"{path} must hold lines of key: value.")
     return content
 
 
-def _refusal(problem: str, place: Any) -> ConstructorError:
-    return ConstructorError(problem=problem, problem_mark=place.start_mark)
+def _error_at(problem: str, node: Any) -> ConstructorError:
+    return ConstructorError(problem=problem, problem_mark=node.start_mark)
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if not (isinstance(error, yaml.MarkedYAMLError) and error.problem_mark):
         return str(error)
     cause = f"{error.problem}, on line {error.problem_mark.line + 1}."

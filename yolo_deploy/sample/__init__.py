@@ -1,7 +1,7 @@
-"""The demo's trained model, and the scenes that it knows."""
+"""The small trained model that `demo` and `doctor` use, and the scenes that it detects."""
 
 from pathlib import Path
 
 CHECKPOINT = Path(__file__).with_name("shapes.pt")
 ARTIFACT = CHECKPOINT.with_suffix(".onnx")
-"""Its FP16 export, so that `doctor` can try a GPU on a machine with no torch."""
+"""The checkpoint's FP16 export, with which `doctor` can test a GPU on a machine with no torch."""

@@ -1,4 +1,4 @@
-"""python -m yolo_deploy.sample DIR writes the scenes that the sample was trained on."""
+"""Write the sample model's training dataset: python -m yolo_deploy.sample FOLDER"""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from yolo_deploy.sample.scenes import TRAINING_SEEDS, VALIDATION_SEEDS, write_da
 
 
 def main(folder: Path) -> None:
-    folder.mkdir(parents=True)  # A new one, so that no dataset is written over.
+    folder.mkdir(parents=True)  # The folder must be new, so that no dataset is overwritten.
     print(write_dataset(folder, TRAINING_SEEDS, VALIDATION_SEEDS))
 
 

@@ -118,7 +118,7 @@ def test_a_labelled_class_that_the_model_lacks_gets_a_note(run, tmp_path):
     assert "stay distinct: 'A' and 'a'" in notes
 
 
-def test_a_table_keeps_upper_and_lower_case_apart(tmp_path):
+def test_a_csv_keeps_upper_and_lower_case_apart(tmp_path):
     for name in ("1.png", "2.png"):
         (tmp_path / name).touch()
     (table := tmp_path / "letters.csv").write_text("1.png,A\n2.png,a\n")
@@ -129,3 +129,14 @@ def test_a_model_whose_trainer_numbered_its_classes_takes_a_datasets_names_in_or
     dataset = load_dataset(write_cells(tmp_path, [[0, 1]], ["cat", "dog"])["coco"])
     spec = spec_with(["a", "b"]).with_names(["0", "1"])
     assert match_classes(spec, dataset) == {0: 0, 1: 1}
+
+
+def test_classes_match_by_name_or_by_order(tmp_path):
+    dataset = Dataset(tmp_path, ("person", "motorcycle", "dining table"), ())
+    spec = spec_with(["diningtable", "fox", "Person", "motorbike"])
+    assert match_classes(spec, dataset) == {0: 2, 2: 0, 3: 1}
+    assert match_classes(spec_with(3), dataset) == {0: 0, 1: 1, 2: 2}
+    with pytest.raises(yd.YoloDeployError, match="2 unnamed classes"):
+        match_classes(spec_with(2), dataset)
+    with pytest.raises(yd.YoloDeployError, match="share no name"):
+        match_classes(spec_with("abc"), dataset)

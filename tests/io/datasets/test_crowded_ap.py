@@ -36,19 +36,21 @@ def test_a_crowd_is_scored_in_parts_whose_size_does_not_grow():
 def test_ap_of_a_crowd_equals_pycocotools_with_the_same_cap():
     """With overlaps, crowd regions, tied scores, and more detections than even the raised cap."""
     coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
-    random, truths, found = np.random.default_rng(0), [], []
+    random, annotations, found = np.random.default_rng(0), [], []
     for count, copies in ((5, 2), (105, 5), (0, 0), (101, 1)):
         boxes = np.hstack([random.uniform(0, 200, (count, 2)), random.uniform(9, 120, (count, 2))])
         classes, crowds = random.random((2, count)) < [[0.2], [0.05]]
         rows = zip(classes.tolist(), boxes.tolist(), crowds.tolist(), strict=True)
-        truths.append([Annotation(int(c), tuple(box), is_crowd=crowd) for c, box, crowd in rows])
+        annotations.append(
+            [Annotation(int(c), tuple(box), is_crowd=crowd) for c, box, crowd in rows]
+        )
         near = np.abs(np.tile(boxes, (copies, 1)) + random.normal(0, 4, (count * copies, 4)))
         found.append(detections(near, random.random(len(near)).round(1), np.tile(classes, copies)))
-    scores = scoring.average_precision(found, truths, {0: 0, 1: 1})
+    scores = scoring.average_precision(found, annotations, {0: 0, 1: 1})
 
-    truth = coco.COCO()
-    truth.dataset = {"info": {}, **scoring._as_coco(truths, [0, 1])}
-    truth.createIndex()
+    ground_truth = coco.COCO()
+    ground_truth.dataset = {"info": {}, **scoring._as_coco(annotations, [0, 1])}
+    ground_truth.createIndex()
     results = [
         [image, left, top, right - left, bottom - top, score, class_id]
         for image, own in enumerate(found)
@@ -56,7 +58,7 @@ def test_ap_of_a_crowd_equals_pycocotools_with_the_same_cap():
             own.xyxy.tolist(), own.confidence.tolist(), own.class_id.tolist(), strict=True
         )
     ]
-    evaluation = cocoeval.COCOeval(truth, truth.loadRes(np.array(results)), "bbox")
+    evaluation = cocoeval.COCOeval(ground_truth, ground_truth.loadRes(np.array(results)), "bbox")
     evaluation.params.maxDets = [315]
     evaluation.evaluate()
     evaluation.accumulate()

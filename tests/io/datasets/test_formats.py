@@ -1,3 +1,5 @@
+"""Every dataset format gives the same objects, and a mistake in any of them is named."""
+
 import re
 import shutil
 import unicodedata

@@ -15,6 +15,7 @@ import yolo_deploy as yd
 from tests.support.image_files import GRAY, SCENE, STATED_DEPTHS, widened, write_erased
 from yolo_deploy.io.images.inputs import as_host_image, prepare_input, split_batch
 from yolo_deploy.io.images.reading import read_image
+from yolo_deploy.io.video.sources import as_video
 
 BGR = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 RGB = BGR[..., ::-1].copy()
@@ -157,3 +158,10 @@ def test_arrays_need_neither_torch_nor_pillow():
         "assert not {'torch', 'PIL'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("image", [PNG, Image.fromarray(RGB), torch.from_numpy(BGR)], ids=type)
+def test_a_stream_takes_a_list_of_images_and_refuses_a_single_one(image):
+    assert_equal([frame for frame, _ in as_video([image]).frames()], [BGR])
+    with pytest.raises(yd.YoloDeployError, match="iterable of images"):
+        as_video(image)

@@ -1,4 +1,4 @@
-"""An image is fitted to the network's input as the model's own framework does it."""
+"""An image is resized to the network's input as the model's own framework does it."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ SCENE = generated_scene(120, 80)
 
 
 @pytest.mark.parametrize("options, top", [({}, 0), ({"net": "letter_box=1"}, 5)], ids=["0", "1"])
-def test_a_1080p_frame_is_fitted_as_letter_box_says_and_its_boxes_clipped(small, options, top):
+def test_a_1080p_frame_is_resized_as_letter_box_says_and_its_boxes_clipped(small, options, top):
     frame, rows = cv2.resize(SCENE, (1920, 1080)), 64 - 2 * top
     pixels = np.full((1, 3, 64, 96), 0.5, np.float32)
     pixels[0, :, top : top + rows] = cv2.resize(frame, (96, rows)).transpose(2, 0, 1)[::-1] / 255

@@ -49,11 +49,11 @@ def test_an_unstated_depth_is_asked_for(run, small, name):
 
 @pytest.mark.parametrize("name", ["a.avif", "a.jpg", "a.png", "a.webp", "a.tif"])
 def test_every_orientation_is_upright_alone_and_in_a_stream(detector, tmp_path, name):
-    picture = Image.fromarray(SCENE).convert("RGB" if name == "a.jpg" else "RGBA")
+    pil_image = Image.fromarray(SCENE).convert("RGB" if name == "a.jpg" else "RGBA")
     for orientation in range(1, 9):
         exif = Image.Exif()
         exif[0x112] = orientation
-        picture.save(path := tmp_path / name, exif=exif, speed=10)
+        pil_image.save(path := tmp_path / name, exif=exif, speed=10)
         expected = np.int16(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))[..., ::-1]
         for found in (read_image(path), next(detector.stream(path)).image):
             assert found.shape == expected.shape and np.abs(found - expected).mean() < 1

@@ -1,16 +1,20 @@
-"""Labelled images in any supported format, as one Dataset type."""
+"""Load labelled images in any supported format as a Dataset."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.datasets.class_csv import read_class_csv
 from yolo_deploy.io.datasets.class_folders import has_split_folders, read_class_folders
-from yolo_deploy.io.datasets.class_table import read_class_table
 from yolo_deploy.io.datasets.coco import read_coco
-from yolo_deploy.io.datasets.darknet_data import data_has_both_splits, read_darknet_data
-from yolo_deploy.io.datasets.dataset import Dataset, Split, without_repeats
-from yolo_deploy.io.datasets.layouts import dataset_in
-from yolo_deploy.io.datasets.names_file import is_names_file, names_has_both_splits, read_names_file
+from yolo_deploy.io.datasets.darknet_data import darknet_has_both_splits, read_darknet_data
+from yolo_deploy.io.datasets.dataset import Dataset, Split, drop_duplicate_boxes
+from yolo_deploy.io.datasets.layouts import find_dataset
+from yolo_deploy.io.datasets.names_file import (
+    is_names_file,
+    names_file_has_both_splits,
+    read_names_file,
+)
 from yolo_deploy.io.datasets.ultralytics import is_yaml, read_data_yaml, yaml_has_both_splits
 from yolo_deploy.io.datasets.voc import is_voc, read_voc
 from yolo_deploy.io.files import PathLike
@@ -26,10 +30,10 @@ __all__ = [
 
 
 def has_both_splits(path: Path, has_boxes: bool = True) -> bool:
-    """Return whether the dataset sets validation images apart from its training images."""
+    """Return whether the dataset has separate training and validation images."""
     if not has_boxes:
         return has_split_folders(path)
-    train, val = dataset_in(path, "train"), dataset_in(path, "val")
+    train, val = find_dataset(path, "train"), find_dataset(path, "val")
     if not (train and val):
         return False
     if train != val:
@@ -37,8 +41,8 @@ def has_both_splits(path: Path, has_boxes: bool = True) -> bool:
     if is_yaml(train):
         return yaml_has_both_splits(train)
     if is_names_file(train):
-        return names_has_both_splits(train)
-    return _has_suffix(train, ".data") and data_has_both_splits(train)
+        return names_file_has_both_splits(train)
+    return _has_suffix(train, ".data") and darknet_has_both_splits(train)
 
 
 def load_dataset(
@@ -55,7 +59,7 @@ def load_dataset(
     if not has_boxes:
         return load_classification_dataset(path, split)
     given = Path(path)
-    path = dataset_in(given, split) or given
+    path = find_dataset(given, split) or given
     if _has_suffix(path, ".json"):
         dataset = read_coco(path)
     elif is_yaml(path):
@@ -72,24 +76,24 @@ def load_dataset(
             ".json, a data.yaml, a Darknet .data, a classes.txt or _darknet.labels, or a Pascal "
             "VOC folder or ImageSets list."
         )
-    return without_repeats(dataset)
+    return drop_duplicate_boxes(dataset)
 
 
 def load_classification_dataset(path: PathLike, split: Split = "val") -> Dataset:
     """Read a classifier's dataset: a CSV file, or a folder with a subfolder for each class."""
     path = Path(path)
-    return read_class_table(path) if _is_table(path) else read_class_folders(path, split)
+    return read_class_csv(path) if _is_csv(path) else read_class_folders(path, split)
 
 
 def calibration_set(path: PathLike, split: Split = "train") -> Dataset:
     """Read a dataset, or every image in and below a plain folder, for work that needs no labels."""
-    if _is_table(path := Path(path)):
-        return read_class_table(path)
+    if _is_csv(path := Path(path)):
+        return read_class_csv(path)
     # The labels are read only to be counted, so a bad one must not stop the work.
     with suppress(YoloDeployError):
         return load_dataset(path, split)
-    described = dataset_in(path, split)
-    if not path.is_dir() or (described and is_yaml(described)):
+    dataset_file = find_dataset(path, split)
+    if not path.is_dir() or (dataset_file and is_yaml(dataset_file)):
         return load_dataset(path, split, with_labels=False)
     # VOC keeps segmentation masks, which are not photographs, beside its JPEGImages.
     folder = path / "JPEGImages" if (path / "JPEGImages").is_dir() else path
@@ -98,7 +102,7 @@ def calibration_set(path: PathLike, split: Split = "train") -> Dataset:
     return Dataset.unlabelled(path, images)
 
 
-def _is_table(path: Path) -> bool:
+def _is_csv(path: Path) -> bool:
     return _has_suffix(path, ".csv")
 
 

@@ -1,4 +1,4 @@
-"""COCO's average precision."""
+"""Compute COCO's average precision (AP) with hotcoco, on ordinary and on very crowded images."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ COCO_MAX_DET = 100
 
 # False positives rank among the true ones, so an image needs more detections than it has objects.
 _DETECTIONS_PER_OBJECT = 3
-OBJECTS_IN_A_PART = 100
-_LEAST_OVERLAP = 0.49  # COCO's lowest IoU threshold is 0.5, and this leaves room for rounding.
+OBJECTS_PER_PART = 100
+_MIN_MATCH_IOU = 0.49  # COCO's lowest IoU threshold is 0.5, and this leaves room for rounding.
 
 
 @dataclass(frozen=True)
 class Scores:
-    """From 0 to 100. A size or a class of which there are no objects has no AP."""
+    """AP figures, from 0 to 100. An object size or a class that has no objects has no AP."""
 
     overall: dict[str, float | None]
     by_class: dict[int, float]
@@ -37,6 +37,7 @@ class Scores:
 
 
 def require_evaluator() -> Any:
+    """Import the COCO evaluator, or raise an error that says how to install it."""
     return require("hotcoco", "bench")
 
 
@@ -45,13 +46,13 @@ def detections_needed(dataset: Dataset) -> int:
 
     This is YOLO's usual 300, or more if some image has over 100 objects.
     """
-    most = _most_objects(sample.objects for sample in dataset.samples)
+    most = _max_object_count(sample.objects for sample in dataset.samples)
     return min(_DETECTIONS_PER_OBJECT * max(most, COCO_MAX_DET), MAX_DETECTIONS)
 
 
-def max_det_for(truths: Iterable[Sequence[Annotation]]) -> int:
+def max_det_for(annotations: Iterable[Sequence[Annotation]]) -> int:
     """Return maxDets for these images' objects: COCO's, unless an image has more than that."""
-    most = _most_objects(truths)
+    most = _max_object_count(annotations)
     return COCO_MAX_DET if most <= COCO_MAX_DET else _DETECTIONS_PER_OBJECT * most
 
 
@@ -63,29 +64,34 @@ def max_det_note(max_det: int) -> str:
 
 
 def average_precision(
-    found: Sequence[Detections], truths: Sequence[Sequence[Annotation]], classes: dict[int, int]
+    predictions: Sequence[Detections],
+    annotations: Sequence[Sequence[Annotation]],
+    classes: dict[int, int],
 ) -> Scores:
     """Score each image's detections against its objects.
 
     `classes` maps the model's classes to the dataset's. Other classes are not scored.
     """
     coco, scored = require_evaluator(), set(classes.values())
-    truths = [[truth for truth in objects if truth.class_id in scored] for objects in truths]
-    max_det = max_det_for(truths)
-    tables = [_result_rows(detections, classes) for detections in found]
+    annotations = [
+        [annotation for annotation in objects if annotation.class_id in scored]
+        for objects in annotations
+    ]
+    max_det = max_det_for(annotations)
+    results = [_result_rows(detections, classes) for detections in predictions]
     if max_det > COCO_MAX_DET:
-        tables, truths = _in_parts(tables, truths, max_det)
-    rows = np.concatenate([np.insert(table, 0, i, axis=1) for i, table in enumerate(tables)])
-    truth = coco.COCO(_as_coco(truths, sorted(scored)))
-    evaluation = coco.COCOeval(truth, truth.load_res(rows), "bbox")
+        results, annotations = _split_crowded_images(results, annotations, max_det)
+    rows = np.concatenate([np.insert(r, 0, i, axis=1) for i, r in enumerate(results)])
+    ground_truth = coco.COCO(_as_coco(annotations, sorted(scored)))
+    evaluation = coco.COCOeval(ground_truth, ground_truth.load_res(rows), "bbox")
     evaluation.params.maxDets = [max_det]
     evaluation.evaluate()
     evaluation.accumulate()
     # The axes are IoU threshold (0.5 to 0.95), recall, class and object size (all first).
     precision = np.asarray(evaluation.eval["precision"])[..., -1]
     any_size, *by_size = np.moveaxis(precision, -1, 0)
-    overall = map(_percent, (any_size, any_size[0], any_size[5], *by_size))
-    by_class = zip(sorted(scored), map(_percent, np.moveaxis(any_size, -1, 0)), strict=True)
+    overall = map(_mean_percent, (any_size, any_size[0], any_size[5], *by_size))
+    by_class = zip(sorted(scored), map(_mean_percent, np.moveaxis(any_size, -1, 0)), strict=True)
     return Scores(
         dict(zip(METRICS, overall, strict=True)),
         {class_id: score for class_id, score in by_class if score is not None},
@@ -93,59 +99,72 @@ def average_precision(
     )
 
 
-def _most_objects(truths: Iterable[Sequence[Annotation]]) -> int:
-    return max(map(len, truths), default=0)
+def _max_object_count(annotations: Iterable[Sequence[Annotation]]) -> int:
+    return max(map(len, annotations), default=0)
 
 
-def _percent(precision: NDArray[Any]) -> float | None:
+def _mean_percent(precision: NDArray[Any]) -> float | None:
     """Return the mean precision. The evaluator writes -1 where there are no objects."""
     known = precision[precision >= 0]
     return 100 * float(known.mean()) if known.size else None
 
 
-def _in_parts(
-    tables: Sequence[NDArray[Any]], truths: Sequence[Sequence[Annotation]], max_det: int
+def _split_crowded_images(
+    results: Sequence[NDArray[Any]], annotations: Sequence[Sequence[Annotation]], max_det: int
 ) -> tuple[list[NDArray[Any]], list[Sequence[Annotation]]]:
-    """Replace each crowded image by several small ones that give the same AP."""
-    # COCO breaks ties of score by the order of images, which ranks in place of scores preserve.
-    scores = np.concatenate([table[:, 4] for table in tables])
+    """Replace each crowded image by several small ones that give the same AP.
+
+    COCO's evaluator compares every detection in an image with every object of its class, which
+    takes quadratic time and memory. Boxes that barely overlap cannot affect each other's match, so
+    they can be scored as if they were in separate images.
+    """
+    # COCO breaks ties between scores by the order of the images, which splitting would change.
+    # Each score is therefore replaced by one that encodes its rank.
+    scores = np.concatenate([result[:, 4] for result in results])
     ranks = np.argsort(np.argsort(-scores, kind="stable"))
-    starts = np.cumsum([len(table) for table in tables[:-1]], dtype=int)
-    new_tables, new_truths = list[NDArray[Any]](), list[Sequence[Annotation]]()
-    for table, own_ranks, objects in zip(tables, np.split(ranks, starts), truths, strict=True):
-        table[:, 4] = 1 - own_ranks / max(len(ranks), 1)
-        if len(objects) <= OBJECTS_IN_A_PART:
-            new_tables.append(table)
-            new_truths.append(objects)
+    starts = np.cumsum([len(result) for result in results[:-1]], dtype=int)
+    result_parts, annotation_parts = list[NDArray[Any]](), list[Sequence[Annotation]]()
+    for result, image_ranks, objects in zip(
+        results, np.split(ranks, starts), annotations, strict=True
+    ):
+        result[:, 4] = 1 - image_ranks / max(len(ranks), 1)
+        if len(objects) <= OBJECTS_PER_PART:
+            result_parts.append(result)
+            annotation_parts.append(objects)
             continue
         # maxDets limits the whole image, so it is applied before the split.
-        table = table[np.argsort(own_ranks)]
-        by_class = (np.flatnonzero(table[:, 5] == class_id) for class_id in np.unique(table[:, 5]))
-        table = table[[row for rows in by_class for row in rows[:max_det]]]
-        boxes, are_crowds = ([t.xywh for t in objects], [t.is_crowd for t in objects])
-        of_objects, of_rows = split_crowd(
-            np.array(boxes, float), np.array(are_crowds), table[:, :4]
+        result = result[np.argsort(image_ranks)]
+        by_class = (
+            np.flatnonzero(result[:, 5] == class_id) for class_id in np.unique(result[:, 5])
         )
-        for part in np.union1d(of_objects, of_rows):
-            new_tables.append(table[of_rows == part])
-            new_truths.append([objects[i] for i in np.flatnonzero(of_objects == part).tolist()])
-    return new_tables, new_truths
+        result = result[[row for rows in by_class for row in rows[:max_det]]]
+        boxes, are_crowds = ([t.xywh for t in objects], [t.is_crowd for t in objects])
+        object_parts, detection_parts = split_crowd(
+            np.array(boxes, float), np.array(are_crowds), result[:, :4]
+        )
+        for part in np.union1d(object_parts, detection_parts):
+            result_parts.append(result[detection_parts == part])
+            annotation_parts.append(
+                [objects[i] for i in np.flatnonzero(object_parts == part).tolist()]
+            )
+    return result_parts, annotation_parts
 
 
-def _as_coco(truths: Sequence[Sequence[Annotation]], scored: list[int]) -> dict[str, Any]:
+def _as_coco(annotations: Sequence[Sequence[Annotation]], scored: list[int]) -> dict[str, Any]:
+    """Return the annotations as the content of a COCO annotations file."""
     objects = [
         {
             "image_id": image_id,
-            "category_id": truth.class_id,
-            "bbox": list(truth.xywh),
-            "area": truth.area or truth.xywh[2] * truth.xywh[3],
-            "iscrowd": int(truth.is_crowd),
+            "category_id": annotation.class_id,
+            "bbox": list(annotation.xywh),
+            "area": annotation.area or annotation.xywh[2] * annotation.xywh[3],
+            "iscrowd": int(annotation.is_crowd),
         }
-        for image_id, in_image in enumerate(truths)
-        for truth in in_image
+        for image_id, in_image in enumerate(annotations)
+        for annotation in in_image
     ]
     return {
-        "images": [{"id": i, "width": 0, "height": 0} for i in range(len(truths))],
+        "images": [{"id": i, "width": 0, "height": 0} for i in range(len(annotations))],
         "categories": [{"id": i, "name": str(i)} for i in scored],
         "annotations": [{"id": i, **entry} for i, entry in enumerate(objects, 1)],
     }
@@ -167,6 +186,7 @@ def split_crowd(
     Boxes are rows of left, top, width and height. A detection shares its part with every object
     that it could match.
     """
+    # This is a union-find forest over the objects and then the detections.
     group = [*range(len(objects) + len(detections))]
 
     def root(box: int) -> int:
@@ -175,7 +195,8 @@ def split_crowd(
             box = group[box]
         return box
 
-    # An object holds the centre of any detection that matches it, so a sort finds the candidates.
+    # An object contains the centre of any detection that matches it, so sorting the centres
+    # finds the candidates.
     centres = detections[:, :2] + detections[:, 2:] / 2
     orders = np.argsort(centres, axis=0).T
     ranked = [centres[order, axis] for axis, order in enumerate(orders)]
@@ -187,11 +208,11 @@ def split_crowd(
         )
         near = min(strips, key=len)
         corner, size = detections[near, :2], detections[near, 2:]
-        shared = (np.minimum(end, corner + size) - np.maximum(start, corner)).clip(0).prod(1)
-        union = size.prod(1) + (0 if is_crowd else box[2:].prod() - shared)
-        for detection in near[shared > _LEAST_OVERLAP * union].tolist():
+        intersection = (np.minimum(end, corner + size) - np.maximum(start, corner)).clip(0).prod(1)
+        union = size.prod(1) + (0 if is_crowd else box[2:].prod() - intersection)
+        for detection in near[intersection > _MIN_MATCH_IOU * union].tolist():
             group[root(len(objects) + detection)] = root(index)
     # Groups are dealt out in turn, so that the parts are of about the same size.
     groups = np.unique([*map(root, range(len(group)))], return_inverse=True)[1]
-    parts = groups % (len(objects) // OBJECTS_IN_A_PART + 1)
+    parts = groups % (len(objects) // OBJECTS_PER_PART + 1)
     return parts[: len(objects)], parts[len(objects) :]

@@ -1,4 +1,4 @@
-"""A classifier's data: a folder for each class, with its images."""
+"""Read a classification dataset that has one folder of images for each class."""
 
 from pathlib import Path
 
@@ -9,12 +9,15 @@ from yolo_deploy.io.finding import images_under
 
 
 def read_class_folders(path: Path, split: Split = "val") -> Dataset:
-    """Trainers number the folders in different orders, so classes match by name alone."""
+    """Read the class folders in `path`, or those in its train/ or val/ folder if it has one.
+
+    Trainers number the folders in different orders, so the classes are matched by name alone.
+    """
     if not path.is_dir():
         raise YoloDeployError(
             f"{path} is not a folder. A classifier needs a folder for each class, or a CSV."
         )
-    folders = _folders(path)
+    folders = _subfolders(path)
     # train/ and val/ would otherwise pass for two classes.
     found = _split_folder(path, split) or _split_folder(path, "val") or _split_folder(path, "train")
     if found:
@@ -36,9 +39,9 @@ def has_split_folders(path: Path) -> bool:
 
 def _split_folder(path: Path, split: Split) -> Path | None:
     # A folder named train that holds images, and no folders, is a class.
-    return folder if (folder := split_folder(path, split)) and _folders(folder) else None
+    return folder if (folder := split_folder(path, split)) and _subfolders(folder) else None
 
 
-def _folders(path: Path) -> list[Path]:
+def _subfolders(path: Path) -> list[Path]:
     visible = (folder for folder in path.glob("[!.]*") if folder.name != "__MACOSX")
     return sorted(filter(Path.is_dir, visible), key=lambda folder: folder.name)

@@ -1,4 +1,4 @@
-"""COCO's JSON annotations."""
+"""Read a detection dataset from COCO's JSON annotations."""
 
 import glob
 import json
@@ -8,11 +8,11 @@ from typing import Any
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample
-from yolo_deploy.io.datasets.paths import named_images
+from yolo_deploy.io.datasets.paths import find_named_images
 from yolo_deploy.io.files import portable
 from yolo_deploy.io.text_files import read_text
 
-_PARTS = ("images", "annotations", "categories")
+_SECTIONS = ("images", "annotations", "categories")
 
 
 def read_coco(path: Path) -> Dataset:
@@ -20,26 +20,30 @@ def read_coco(path: Path) -> Dataset:
         content = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise YoloDeployError(f"{path} is not valid JSON: {error}.") from error
-    for part in _PARTS:
+    for section in _SECTIONS:
         if not (
-            isinstance(content, dict) and isinstance(content.get(part), list) and content[part]
+            isinstance(content, dict)
+            and isinstance(content.get(section), list)
+            and content[section]
         ):
-            raise YoloDeployError(f"{path} lists no {part}, so it is not a COCO annotations file.")
+            raise YoloDeployError(
+                f"{path} lists no {section}, so it is not a COCO annotations file."
+            )
     try:
-        return _dataset(path, *(content[part] for part in _PARTS))
+        return _build_dataset(path, *(content[section] for section in _SECTIONS))
     except KeyError as error:
         raise YoloDeployError(f"an entry in {path} has no {error} field.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise YoloDeployError(f"{path} has a field of the wrong type: {error}.") from error
 
 
-def _dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Dataset:
+def _build_dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Dataset:
     names = _by_id(path, categories, "categories")
     class_ids = {category: index for index, category in enumerate(names)}
     images = _by_id(path, images, "images")
     files = _image_files(path, [portable(image["file_name"]) for image in images.values()])
     samples = {
-        image_id: Sample(file, [], _size(image))
+        image_id: Sample(file, [], _stated_size(image))
         for (image_id, image), file in zip(images.items(), files, strict=True)
     }
     for position, annotation in enumerate(annotations):
@@ -49,23 +53,25 @@ def _dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Data
                 raise YoloDeployError(f"{name} has {key} {annotation[key]!r}, which is not listed.")
         try:
             left, top, width, height = box = tuple(map(float, annotation["bbox"]))
-            is_sound = all(map(math.isfinite, box)) and min(width, height) >= 0
+            is_valid = all(map(math.isfinite, box)) and min(width, height) >= 0
         except (TypeError, ValueError):
-            is_sound = False
-        if not is_sound:
+            is_valid = False
+        if not is_valid:
             raise YoloDeployError(
                 f"{name} needs a bbox of left, top, width and height, not {annotation['bbox']}."
             )
         area = float(annotation.get("area") or 0) or None
         is_crowd = bool(int(annotation.get("iscrowd") or 0))
-        truth = Annotation(
+        parsed = Annotation(
             class_ids[annotation["category_id"]], (left, top, width, height), area, is_crowd
         )
-        samples[annotation["image_id"]].objects.append(truth)
+        samples[annotation["image_id"]].objects.append(parsed)
     classes = tuple(str(category["name"]).strip() for category in names.values())
-    kinds = {str(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]}
-    parents = frozenset(index for index, name in enumerate(classes) if name in kinds)
-    return Dataset(path, classes, tuple(samples.values()), parents=parents)
+    parent_names = {
+        str(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]
+    }
+    supercategories = frozenset(index for index, name in enumerate(classes) if name in parent_names)
+    return Dataset(path, classes, tuple(samples.values()), supercategories=supercategories)
 
 
 def _by_id(path: Path, entries: Any, what: str) -> dict[Any, Any]:
@@ -75,13 +81,13 @@ def _by_id(path: Path, entries: Any, what: str) -> dict[Any, Any]:
     return by_id
 
 
-def _size(image: Any) -> tuple[int, int] | None:
+def _stated_size(image: Any) -> tuple[int, int] | None:
     width, height = (int(image.get(side) or 0) for side in ("width", "height"))
     return (width, height) if width and height else None
 
 
 def _image_files(path: Path, names: list[str]) -> list[Path]:
-    """Look beside the file first, and then beside its folder, where COCO keeps val2017/."""
+    """Find the images beside the JSON file, or else beside its folder, as COCO's val2017/ is."""
     here, words = path.absolute().parent, path.stem.split("_")
     # CVAT's instances_my_val.json belongs to my_val/, even if there is a val/ too.
     splits = ["_".join(words[start:]) for start in range(len(words))]
@@ -91,11 +97,11 @@ def _image_files(path: Path, names: list[str]) -> list[Path]:
         # DETR's tutorials pair custom_val.json with val2017/.
         return [*exact, sorted(base.glob(f"{glob.escape(words[-1])}20[0-9][0-9]"))]
 
-    places = [
+    search_folders = [
         *named_for_split(here),
         [here, here / "images", here / "data"],
         *named_for_split(here.parent),
         [here.parent / "images"],
     ]
     advice = "Put the images beside that file, or in a folder named images beside it."
-    return named_images(path, names, places, advice)
+    return find_named_images(path, names, search_folders, advice)

@@ -1,24 +1,24 @@
-"""Darknet's .data file, with its lists of images and its names."""
+"""Read a detection dataset from Darknet's .data file, which names its image lists and classes."""
 
 import re
 from pathlib import Path, PurePosixPath
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Dataset, Split
-from yolo_deploy.io.datasets.paths import listed_images, locate, working_folder
-from yolo_deploy.io.datasets.yolo_text import label_images
+from yolo_deploy.io.datasets.paths import read_image_list, resolve_path, working_folder_if_above
+from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
 from yolo_deploy.io.files import portable
 from yolo_deploy.io.text_files import read_lines, read_names, small_file
 
 
-def data_has_both_splits(path: Path) -> bool:
-    return {"train", "valid"} <= _settings(path).keys()
+def darknet_has_both_splits(path: Path) -> bool:
+    return {"train", "valid"} <= _read_settings(path).keys()
 
 
-def _settings(path: Path) -> dict[str, str]:
+def _read_settings(path: Path) -> dict[str, str]:
     settings: dict[str, str] = {}
     for line in read_lines(small_file(path)):
-        # "Batch #2" is a folder, and no comment.
+        # A # before a digit starts no comment, since "Batch #2" may be the name of a folder.
         key, _, value = re.sub(r"(^|\s)[#;](?!\d).*", "", line).partition("=")
         if value.strip():
             settings.setdefault(key.strip().lower(), value.strip().strip("\"'"))
@@ -26,27 +26,32 @@ def _settings(path: Path) -> dict[str, str]:
 
 
 def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
-    settings = _settings(path)
-    listing = "train" if split != "val" and "train" in settings else "valid"
-    for key in (listing, "names"):
+    settings = _read_settings(path)
+    list_key = "train" if split != "val" and "train" in settings else "valid"
+    for key in (list_key, "names"):
         if key not in settings:
             raise YoloDeployError(f"{path} has no {key}= line.")
     # Darknet's paths start from where it was run, which is usually the folder above this file.
     here = path.absolute().parent
-    far = [here.parent, *working_folder(path)]
+    fallback_bases = [here.parent, *working_folder_if_above(path)]
     names_path = PurePosixPath(portable(settings["names"]))
-    starts_here = not Path(names_path).is_absolute() and (here / names_path).exists()
+    paths_start_here = not Path(names_path).is_absolute() and (here / names_path).exists()
     # The names are kept beside this file, so their path tells what its folder used to be called.
     former_names = [names_path.parent.name]
-    names = read_names(locate(settings["names"], path, [here], far, former_names))
+    names = read_names(resolve_path(settings["names"], path, [here], fallback_bases, former_names))
     if settings.get("classes", str(len(names))) != str(len(names)):
         raise YoloDeployError(
             f"{path} says classes={settings['classes']} but {settings['names']} has {len(names)}."
         )
     # If the names are found from this folder, a list outside it belongs to another dataset.
     splits = [settings[key] for key in ("train", "valid") if key in settings]
-    found = locate(
-        settings[listing], path, [here], [] if starts_here else far, former_names, splits
+    found = resolve_path(
+        settings[list_key],
+        path,
+        [here],
+        [] if paths_start_here else fallback_bases,
+        former_names,
+        splits,
     )
-    images = listed_images(found, here, far, former_names)
-    return label_images(path, names, {found: images}, with_labels)
+    images = read_image_list(found, here, fallback_bases, former_names)
+    return read_yolo_labels(path, names, {found: images}, with_labels)

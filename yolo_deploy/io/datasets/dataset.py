@@ -1,4 +1,4 @@
-"""The one shape that every dataset format is read into."""
+"""The Dataset, Sample and Annotation types, which every dataset format is read into."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,29 +14,35 @@ Split = Literal["train", "val"]
 
 @dataclass(frozen=True)
 class Annotation:
+    """One labelled object."""
+
     class_id: int
     xywh: tuple[float, float, float, float]
-    """Left, top, width and height: in pixels, or in fractions if the sample says so."""
+    """The box's left, top, width and height, in pixels unless its sample is normalized."""
     area: float | None = None
-    """Decides whether the object counts as small, medium or large. By default the box's."""
+    """The area that makes the object small, medium or large for AP. None means the box's area."""
     is_crowd: bool = False
-    """Finding it earns nothing and missing it costs nothing."""
+    """Whether AP ignores the object, so that it does not matter if a model finds or misses it."""
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One image file and its labelled objects."""
+
     path: Path
     objects: list[Annotation]
     size: tuple[int, int] | None = None
     """The width and height that the labels were made for, where the format states them."""
     is_normalized: bool = False
+    """Whether the boxes are in fractions of the image's width and height."""
 
     @classmethod
     def of_class(cls, path: Path, class_id: int) -> "Sample":
-        """For a classifier: one object that fills the image."""
+        """Return a classification sample, stored as one object that fills the image."""
         return cls(path, [Annotation(class_id, (0.0, 0.0, 1.0, 1.0))], is_normalized=True)
 
     def read(self) -> Image:
+        """Decode the image, and check that it has the size that its labels were made for."""
         image = read_image(self.path)
         height, width = image.shape[:2]
         if self.size not in (None, (width, height)):
@@ -47,11 +53,11 @@ class Sample:
         return image
 
     def objects_in_pixels(self, image: Image) -> list[Annotation]:
-        """In pixels. Only the decoded image tells its upright size."""
+        """Return the objects in pixels. Only the decoded `image` tells the upright size."""
         if not self.is_normalized:
             return self.objects
         height, width = image.shape[:2]
-        boxes = ((truth.class_id, *truth.xywh) for truth in self.objects)
+        boxes = ((annotation.class_id, *annotation.xywh) for annotation in self.objects)
         return [
             Annotation(c, (x * width, y * height, w * width, h * height)) for c, x, y, w, h in boxes
         ]
@@ -59,13 +65,15 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
+    """One split of a dataset: its class names and its labelled images."""
+
     source: Path
     classes: tuple[str, ...]
     samples: tuple[Sample, ...]
     classes_are_ordered: bool = True
-    """False where the format has names alone, so a model's indices mean nothing to it."""
-    parents: frozenset[int] = frozenset()
-    """Classes that other classes are kinds of."""
+    """False if the format has only class names, so that classes cannot be matched by index."""
+    supercategories: frozenset[int] = frozenset()
+    """The indices of the classes that are the supercategory of another class."""
     has_names: bool = True
     """False if the dataset gives only a count of classes, which are then called 0, 1, 2..."""
     has_boxes: bool = True
@@ -85,12 +93,16 @@ class Dataset:
 
     @cached_property
     def present_classes(self) -> set[int]:
-        return {truth.class_id for sample in self.samples for truth in sample.objects}
+        """The indices of the classes that have at least one object."""
+        return {annotation.class_id for sample in self.samples for annotation in sample.objects}
 
     @property
     def leaf_classes(self) -> list[int]:
-        """All classes but parents with no objects, such as the project's name from Roboflow."""
-        return sorted({*range(len(self.classes))} - (self.parents - self.present_classes))
+        """The indices of all classes except the supercategories that have no objects.
+
+        Roboflow adds such a supercategory, named after the project, to its COCO exports.
+        """
+        return sorted({*range(len(self.classes))} - (self.supercategories - self.present_classes))
 
 
 def missing_labels_note(images: Sequence[Path]) -> tuple[str, ...]:
@@ -100,12 +112,17 @@ def missing_labels_note(images: Sequence[Path]) -> tuple[str, ...]:
     return (f"Images with no label file are backgrounds: {len(images):,}, such as {images[0]}",)
 
 
-def without_repeats(dataset: Dataset) -> Dataset:
-    """Return the dataset with each box of an image once, and a note if any was repeated."""
+def drop_duplicate_boxes(dataset: Dataset) -> Dataset:
+    """Return the dataset with each box of an image once, and a note if any was repeated.
+
+    A detector finds an object only once, so each copy of its box would count as a miss.
+    """
     samples = tuple(replace(s, objects=[*dict.fromkeys(s.objects)]) for s in dataset.samples)
     pairs = zip(dataset.samples, samples, strict=True)
-    repeats = [old.path for old, new in pairs for _ in old.objects[len(new.objects) :]]
-    if not repeats:
+    duplicates = [old.path for old, new in pairs for _ in old.objects[len(new.objects) :]]
+    if not duplicates:
         return dataset
-    note = f"Repeated boxes count once: {len(repeats):,} are left out, as in {repeats[0].name}."
+    note = (
+        f"Repeated boxes count once: {len(duplicates):,} are left out, as in {duplicates[0].name}."
+    )
     return replace(dataset, samples=samples, notes=(*dataset.notes, note))

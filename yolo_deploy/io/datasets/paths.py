@@ -1,4 +1,8 @@
-"""Finding the files that a dataset names, without ever choosing between two candidates."""
+"""Find the files that a dataset names, even if it has moved or was made on another system.
+
+A path that could mean two different files is an error, since a guess could train or score on the
+wrong images.
+"""
 
 import os
 import re
@@ -18,47 +22,54 @@ from yolo_deploy.io.text_files import read_lines
 _SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test")}
 
 
-def folded(name: str) -> str:
+def fold_case(name: str) -> str:
+    """Return a file name in a form that ignores case and the Unicode encoding of accents."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def on_disk(path: Path) -> Path:
-    """The path itself, unless it is missing and has exactly one other spelling."""
+def match_case(path: Path) -> Path:
+    """Return a path as it is spelled on disk, or unchanged if there is not exactly one match.
+
+    Windows ignores case, and macOS ignores how an accent is encoded, so a dataset that was made on
+    either can spell one name in two ways.
+    """
     if os.path.lexists(path) or not path.name:
         return path
-    if not (folder := on_disk(path.parent)).is_dir():
+    if not (folder := match_case(path.parent)).is_dir():
         return path
     if (same := folder / path.name).exists():
         return same
-    spellings = _names(folder.absolute(), folder.stat().st_mtime_ns).get(folded(path.name), ())
+    entries = _entries_by_folded_name(folder.absolute(), folder.stat().st_mtime_ns)
+    spellings = entries.get(fold_case(path.name), ())
     return folder / spellings[0] if len(spellings) == 1 else path
 
 
 @lru_cache(64)
-def _names(folder: Path, _changed: int) -> dict[str, list[str]]:
+def _entries_by_folded_name(folder: Path, _modified_ns: int) -> dict[str, list[str]]:
+    """List a folder. Its modification time is an argument so that a change clears the cache."""
     names = defaultdict[str, list[str]](list)
     for path in folder.glob("*"):
-        names[folded(path.name)].append(path.name)
+        names[fold_case(path.name)].append(path.name)
     return names
 
 
 def split_folder(folder: Path, split: Split) -> Path | None:
     """Return the subfolder that is named after a split and is not empty, if there is one."""
-    named = (on_disk(folder / name) for name in _SPLIT_FOLDERS[split])
+    named = (match_case(folder / name) for name in _SPLIT_FOLDERS[split])
     found = [path for path in named if any(path.glob("[!.]*"))]
     # Test images serve for validation only where there are no others.
     found = [path for path in found if path.name.lower() != "test"] or found
-    return only_one(found, f"the {split} split of {folder}")
+    return unique_existing(found, f"the {split} split of {folder}")
 
 
-def working_folder(dataset: Path) -> list[Path]:
+def working_folder_if_above(dataset: Path) -> list[Path]:
     """Return the working folder as a base for paths, but only if the dataset is inside it."""
     return [Path.cwd()] if dataset.absolute().is_relative_to(Path.cwd()) else []
 
 
-def only_one(candidates: Iterable[Path], what: str) -> Path | None:
+def unique_existing(candidates: Iterable[Path], what: str) -> Path | None:
     """Return the candidate that exists, or None. Two different ones are an error."""
-    found = {path.resolve(): path for path in [*map(on_disk, candidates)][::-1] if path.exists()}
+    found = {path.resolve(): path for path in [*map(match_case, candidates)][::-1] if path.exists()}
     if len(found) > 1:
         first, second, *_ = sorted(found)
         raise YoloDeployError(
@@ -68,78 +79,85 @@ def only_one(candidates: Iterable[Path], what: str) -> Path | None:
     return next(iter(found.values()), None)
 
 
-def locate(
+def resolve_path(
     written: object,
     named_in: Path,
-    near: Sequence[Path],
-    far: Sequence[Path] = (),
+    bases: Sequence[Path],
+    fallback_bases: Sequence[Path] = (),
     former_names: Collection[str] = (),
     splits: Collection[str] = (),
 ) -> Path:
     """Return the file or folder that a dataset's file names.
 
     Args:
-        written: The path, as the file has it.
-        named_in: That file.
-        near: The folders that the format's paths start from.
-        far: Folders to try next, such as the one that the trainer was run in.
+        written: The path as it is written in the dataset's file.
+        named_in: The dataset's file.
+        bases: The folders that the format's paths start from.
+        fallback_bases: Folders to try next, such as the one that the trainer was run in.
         former_names: What the dataset's folder is known to have been called before it moved.
-        splits: The paths of all the dataset's splits, as that file has them.
+        splits: The paths of all the dataset's splits, as they are written in its file.
     """
     path, what = PurePosixPath(portable(written)), f"{written}, which {named_in} names,"
-    if found := only_one((base / path for base in near), what):
+    if found := unique_existing((base / path for base in bases), what):
         return found
     # A folder keeps its parent's name too, or valid/images could match another split's images.
-    keep = 1 if path.suffix else 2
-    guesses = [*(base / path for base in far), *moved(path, near, keep, former_names, splits)]
-    if found := only_one(guesses, what):
+    min_parts = 1 if path.suffix else 2
+    guesses = [
+        *(base / path for base in fallback_bases),
+        *relocated_paths(path, bases, min_parts, former_names, splits),
+    ]
+    if found := unique_existing(guesses, what):
         return found
-    raise not_found(written, named_in, near[0])
+    raise path_not_found_error(written, named_in, bases[0])
 
 
-def not_found(written: object, named_in: Path, base: Path) -> YoloDeployError:
-    meant = _respelled(base / portable(written))
-    advice = f"Did you mean {meant}?" if meant else "Correct that path."
+def path_not_found_error(written: object, named_in: Path, base: Path) -> YoloDeployError:
+    """Return the error for a missing path, with a suggestion if it looks like a typo."""
+    corrected = _correct_typo(base / portable(written))
+    advice = f"Did you mean {corrected}?" if corrected else "Correct that path."
     return YoloDeployError(f"cannot find {written}, which {named_in} names. {advice}")
 
 
-def moved(
+def relocated_paths(
     path: PurePosixPath,
-    homes: Iterable[Path],
-    keep: int,
+    new_folders: Iterable[Path],
+    min_parts: int,
     former_names: Collection[str] = (),
     splits: Collection[str] = (),
 ) -> list[Path]:
-    """Return where a missing path is in each of `homes`, if its dataset has moved there.
+    """Return where a missing path is in each of `new_folders`, if its dataset has moved there.
 
-    Leading folders are dropped, and at least `keep` parts stay. A path that never leaves the
-    dataset's folder has not moved with it, so it may lose only a name of that folder itself.
-    Darknet's users and CVAT call that folder `data`. A dataset moves as a whole, so the dropped
-    folders must lead every one of its `splits`. A split that lay elsewhere is simply missing.
+    Leading folders are dropped from the path until it exists, but at least `min_parts` parts stay.
+    A relative path that stays inside the dataset's folder is not broken by a move, so it may lose
+    only a name of that folder itself: its present name, one of `former_names`, or `data`, which
+    Darknet's users and CVAT write.
+
+    A dataset moves as a whole, so every one of its `splits` must start with the dropped folders. A
+    split that lay elsewhere is simply missing.
     """
     found, parts = [], path.parts
-    for home in homes:
-        own_names = {home.resolve().name, "data", *former_names}
-        is_inside = (home / path).resolve().is_relative_to(home.resolve())
+    for folder in new_folders:
+        own_names = {folder.resolve().name, "data", *former_names}
+        is_inside = (folder / path).resolve().is_relative_to(folder.resolve())
         is_inside = is_inside and not re.match("[A-Za-z]:", str(path))
-        meant: set[Path] = set()
-        for start in range(1, len(parts) - keep + 1):
-            if respelled := _respelled(home.joinpath(*parts[start - 1 :])):
-                meant.add(respelled.resolve())
+        corrections: set[Path] = set()
+        for start in range(1, len(parts) - min_parts + 1):
+            if corrected := _correct_typo(folder.joinpath(*parts[start - 1 :])):
+                corrections.add(corrected.resolve())
             if any(
                 PurePosixPath(portable(split)).parts[:start] != parts[:start] for split in splits
             ):
                 break
-            if is_inside and (parts[start - 1] not in own_names or (home / parts[0]).exists()):
+            if is_inside and (parts[start - 1] not in own_names or (folder / parts[0]).exists()):
                 continue
-            if (candidate := on_disk(home.joinpath(*parts[start:]))).exists():
+            if (candidate := match_case(folder.joinpath(*parts[start:]))).exists():
                 # If correcting a typo leads to some other folder, that is the likelier meaning.
-                found += [candidate] if meant <= {candidate.resolve()} else []
+                found += [candidate] if corrections <= {candidate.resolve()} else []
                 break
     return found
 
 
-def _respelled(path: Path) -> Path | None:
+def _correct_typo(path: Path) -> Path | None:
     """Return an existing path that differs from a missing one by a typo in one of its parts."""
     if not (missing := [*takewhile(lambda part: not part.exists(), (path, *path.parents))]):
         return None
@@ -151,48 +169,50 @@ def _respelled(path: Path) -> Path | None:
     )
 
 
-def named_images(
-    dataset: Path, names: Sequence[str], places: Sequence[Sequence[Path]], advice: str
+def find_named_images(
+    dataset: Path, names: Sequence[str], search_folders: Sequence[Sequence[Path]], advice: str
 ) -> list[Path]:
-    """Return the images that a table or a COCO file names, all from one folder.
+    """Return the images that a CSV or a COCO file names, all from one folder.
 
-    `places` holds groups of equally likely folders, the likeliest group first. The leading
-    folders that all the names share are dropped if need be, since labelling servers add theirs.
+    `search_folders` holds groups of equally likely folders, the likeliest group first. Leading
+    folders that all the names share are dropped if need be, since labelling servers add their own.
     """
     paths = [PurePosixPath(name).parts for name in names]
     levels = zip(*(parts[:-1] for parts in paths), strict=False)
     shared = [*takewhile(lambda level: len({*level}) == 1, levels)]
     for start in range(len(shared) + 1):
-        for folders in places:
-            readings = [
-                [on_disk(folder.joinpath(*parts[start:])) for parts in paths]
+        for folders in search_folders:
+            candidates = [
+                [match_case(folder.joinpath(*parts[start:])) for parts in paths]
                 for folder in folders
-                if on_disk(folder.joinpath(*paths[0][start:])).is_file()
+                if match_case(folder.joinpath(*paths[0][start:])).is_file()
             ]
-            if readings:
-                whole = [files for files in readings if all(map(Path.is_file, files))]
-                only_one((files[0] for files in whole), f"{names[0]}, which {dataset} names,")
-                return (whole or readings)[0]
+            if candidates:
+                complete = [files for files in candidates if all(map(Path.is_file, files))]
+                unique_existing(
+                    (files[0] for files in complete), f"{names[0]}, which {dataset} names,"
+                )
+                return (complete or candidates)[0]
     raise YoloDeployError(f"cannot find {names[0]}, the first image of {dataset}. {advice}")
 
 
-def listed_images(
-    listing: Path, root: Path, far: Sequence[Path], former_names: Collection[str] = ()
+def read_image_list(
+    list_file: Path, root: Path, fallback_bases: Sequence[Path], former_names: Collection[str] = ()
 ) -> list[Path]:
     """Return the images of a list file.
 
     Every line is resolved as the first one is, so that none can match another folder's image.
     """
-    lines = [portable(line.strip('"')) for line in read_lines(listing)]
+    lines = [portable(line.strip('"')) for line in read_lines(list_file)]
     if not lines:
-        raise YoloDeployError(f"{listing} lists no images.")
+        raise YoloDeployError(f"{list_file} lists no images.")
     # Ultralytics defines ./ as the list's own folder.
-    near = [listing.parent] if lines[0].startswith("./") else [listing.parent, root]
-    found = locate(lines[0], listing, near, [root, *far], former_names)
+    bases = [list_file.parent] if lines[0].startswith("./") else [list_file.parent, root]
+    found = resolve_path(lines[0], list_file, bases, [root, *fallback_bases], former_names)
     first = PurePosixPath(lines[0])
-    while first.name and folded(first.name) == folded(found.name):
+    while first.name and fold_case(first.name) == fold_case(found.name):
         first, found = first.parent, found.parent
     paths = (
         p.relative_to(first) if p.is_relative_to(first) else p for p in map(PurePosixPath, lines)
     )
-    return [on_disk(found / path) for path in paths]
+    return [match_case(found / path) for path in paths]

@@ -1,10 +1,10 @@
-"""What a run prints about its data, so that a wrong folder or missing labels are noticed."""
+"""Summarize a dataset for the user, so that a wrong folder or missing labels are noticed."""
 
 import os
 from collections import defaultdict
 
 from yolo_deploy.core.errors import some_of
-from yolo_deploy.io.datasets.classes import loose_name
+from yolo_deploy.io.datasets.classes import normalize_class_name
 from yolo_deploy.io.datasets.dataset import Dataset
 
 _FOLDERS_SHOWN = 3
@@ -16,28 +16,30 @@ def summarize(dataset: Dataset, purpose: str) -> str:
     `purpose` starts the text, as in "Training data".
     """
     samples = dataset.samples
-    counts = _counted(len(samples), "image", "images")
+    counts = _with_noun(len(samples), "image", "images")
     if not dataset.has_boxes:
-        counts += f" of {_counted(len(dataset.present_classes), 'class', 'classes')}"
+        counts += f" of {_with_noun(len(dataset.present_classes), 'class', 'classes')}"
     elif dataset.classes:
         boxes = sum(len(sample.objects) for sample in samples)
         backgrounds = sum(not sample.objects for sample in samples)
-        counts += f", {_counted(boxes, 'box', 'boxes')}"
-        counts += f" and {_counted(backgrounds, 'background', 'backgrounds')}"
-    lines = [f"{purpose}: {counts} in {_folders(dataset)}", *dataset.notes]
+        counts += f", {_with_noun(boxes, 'box', 'boxes')}"
+        counts += f" and {_with_noun(backgrounds, 'background', 'backgrounds')}"
+    lines = [f"{purpose}: {counts} in {_describe_folders(dataset)}", *dataset.notes]
     spellings = defaultdict[str, list[str]](list)
     for name in sorted({dataset.classes[index] for index in dataset.present_classes}):
-        spellings[loose_name(name)].append(repr(name))
-    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        lines.append(f"These classes are spelled almost alike, and stay distinct: {some_of(alike)}")
+        spellings[normalize_class_name(name)].append(repr(name))
+    if similar := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        lines.append(
+            f"These classes are spelled almost alike, and stay distinct: {some_of(similar)}"
+        )
     return "\n".join(lines)
 
 
-def _counted(count: int, one: str, many: str) -> str:
+def _with_noun(count: int, one: str, many: str) -> str:
     return f"{count:,} {one if count == 1 else many}"
 
 
-def _folders(dataset: Dataset) -> str:
+def _describe_folders(dataset: Dataset) -> str:
     folders = sorted({str(f.resolve()) for f in {sample.path.parent for sample in dataset.samples}})
     if len(folders) <= _FOLDERS_SHOWN or len({os.path.splitdrive(f)[0] for f in folders}) > 1:
         return some_of(folders, _FOLDERS_SHOWN)

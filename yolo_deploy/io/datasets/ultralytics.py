@@ -1,4 +1,4 @@
-"""Ultralytics' data.yaml. Its `download` key, which holds code, is never run."""
+"""Read a dataset from Ultralytics' data.yaml. The code in its `download` key is never run."""
 
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -8,15 +8,15 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import MAX_CLASSES, index_labels
 from yolo_deploy.io.datasets.dataset import Dataset, Split
 from yolo_deploy.io.datasets.paths import (
-    listed_images,
-    locate,
-    moved,
-    not_found,
-    on_disk,
-    only_one,
-    working_folder,
+    match_case,
+    path_not_found_error,
+    read_image_list,
+    relocated_paths,
+    resolve_path,
+    unique_existing,
+    working_folder_if_above,
 )
-from yolo_deploy.io.datasets.yolo_text import label_images
+from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
 from yolo_deploy.io.files import portable
 from yolo_deploy.io.finding import images_under
 from yolo_deploy.io.yaml_files import read_yaml
@@ -38,54 +38,62 @@ def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
             f"{path} is a pose dataset (kpt_shape), and only boxes are supported."
         )
     keys = ["train", "val", "valid"] if split != "val" else ["val", "valid"]
-    if not (entries := next(filter(None, (_entries(content, key) for key in keys)), None)):
+    if not (entries := next(filter(None, (_split_paths(content, key) for key in keys)), None)):
         raise YoloDeployError(f"{path} has no {keys[0]}: key that names its images.")
-    every_entry = [e for key in ("train", "val", "valid", "test") for e in _entries(content, key)]
-    root = _root(path, portable(content.get("path") or "."), every_entry)
-    splits = [entry for key in ("train", "val", "valid") for entry in _entries(content, key)]
-    if _has_spare_dots(path, root, every_entry):
+    all_entries = [
+        e for key in ("train", "val", "valid", "test") for e in _split_paths(content, key)
+    ]
+    root = _find_root(path, portable(content.get("path") or "."), all_entries)
+    splits = [entry for key in ("train", "val", "valid") for entry in _split_paths(content, key)]
+    if _has_extra_parent_prefix(path, root, all_entries):
         entries, splits = ([e.removeprefix("../") for e in some] for some in (entries, splits))
     images: dict[Path, list[Path]] = {}
-    far = [path.absolute().parent, *working_folder(path)]
-    for found in (locate(entry, path, [root], splits=splits) for entry in entries):
-        images[found] = images_under(found) if found.is_dir() else listed_images(found, root, far)
-    dataset = label_images(path, _classes(path, content), images, with_labels)
+    fallback_bases = [path.absolute().parent, *working_folder_if_above(path)]
+    for found in (resolve_path(entry, path, [root], splits=splits) for entry in entries):
+        images[found] = (
+            images_under(found) if found.is_dir() else read_image_list(found, root, fallback_bases)
+        )
+    dataset = read_yolo_labels(path, _class_names(path, content), images, with_labels)
     return replace(dataset, has_names=bool(content.get("names")))
 
 
-def _entries(content: dict[str, Any], key: str) -> list[str]:
+def _split_paths(content: dict[str, Any], key: str) -> list[str]:
+    """Return the folders and list files under a key such as `train`, which may hold several."""
     value = content.get(key) or []
     return [*map(portable, value if isinstance(value, list) else [value])]
 
 
-def _root(path: Path, written: str, entries: list[str]) -> Path:
+def _find_root(path: Path, written: str, entries: list[str]) -> Path:
     """Return the one folder that all splits start from. `written` is the value of `path:`."""
     here, root = path.absolute().parent, PurePosixPath(written)
     relative = [entry for entry in entries if not Path(entry).is_absolute()]
 
     def holds_a_split(folder: Path) -> bool:
         spellings = {*relative, *(entry.removeprefix("../") for entry in relative)}
-        return any(on_disk(folder / entry).exists() for entry in spellings)
+        return any(match_case(folder / entry).exists() for entry in spellings)
 
-    if holds_a_split(own := on_disk(here / root)) or not relative:
-        return own if own.is_dir() else here
+    if holds_a_split(stated := match_case(here / root)) or not relative:
+        return stated if stated.is_dir() else here
     # YOLOv5's paths start from its repository, whose data/ folder holds the YAML files.
-    bases = [*working_folder(path), *([here.parent] if root.parts or here.name == "data" else [])]
+    bases = [
+        *working_folder_if_above(path),
+        *([here.parent] if root.parts or here.name == "data" else []),
+    ]
     others = filter(holds_a_split, (base / root for base in bases))
-    if found := only_one(others, f"the folder that the paths of {path} start from"):
+    if found := unique_existing(others, f"the folder that the paths of {path} start from"):
         return found
-    if own.is_dir():
-        return own
-    if not (found := only_one(moved(root, [here], keep=0), written)):
-        raise not_found(written, path, here)
+    if stated.is_dir():
+        return stated
+    if not (found := unique_existing(relocated_paths(root, [here], min_parts=0), written)):
+        raise path_not_found_error(written, path, here)
     return found
 
 
-def _has_spare_dots(path: Path, root: Path, entries: list[str]) -> bool:
+def _has_extra_parent_prefix(path: Path, root: Path, entries: list[str]) -> bool:
     """Return whether ../valid/images means valid/images, as it does in Roboflow's exports."""
-    climbing = [entry for entry in entries if entry.startswith("../")]
-    inside = [found for entry in climbing if (found := on_disk(root / entry[3:])).exists()]
-    outside = [found for entry in climbing if (found := on_disk(root / entry)).exists()]
+    prefixed = [entry for entry in entries if entry.startswith("../")]
+    inside = [found for entry in prefixed if (found := match_case(root / entry[3:])).exists()]
+    outside = [found for entry in prefixed if (found := match_case(root / entry)).exists()]
     if inside and outside and {*map(Path.resolve, inside)} != {*map(Path.resolve, outside)}:
         raise YoloDeployError(
             f"the paths in {path} are ambiguous: they could lead to {inside[0].resolve()} or "
@@ -94,7 +102,7 @@ def _has_spare_dots(path: Path, root: Path, entries: list[str]) -> bool:
     return bool(inside)
 
 
-def _classes(path: Path, content: dict[str, Any]) -> tuple[str, ...]:
+def _class_names(path: Path, content: dict[str, Any]) -> tuple[str, ...]:
     names, count = content.get("names"), str(content.get("nc") or "")
     if isinstance(names, dict):
         if set(names) != set(index_labels(len(names))):

@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each image."""
+"""Read a Pascal VOC dataset, which has an XML file for each image."""
 
 import math
 import re
@@ -10,19 +10,22 @@ from xml.etree import ElementTree
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample, missing_labels_note
-from yolo_deploy.io.datasets.paths import folded, on_disk
+from yolo_deploy.io.datasets.paths import fold_case, match_case
 from yolo_deploy.io.files import portable
-from yolo_deploy.io.finding import files_under, images_under
+from yolo_deploy.io.finding import files_under, has_files_under, images_under
 from yolo_deploy.io.text_files import read_lines
 
 _XML_FOLDERS = ("Annotations", "labels")
-# What tools write in <difficult> in place of 0 and 1.
-_FLAGS = dict.fromkeys(("false", "no", "none", "unspecified", "unknown"), False)
-_FLAGS |= dict.fromkeys(("true", "yes"), True)
+# Some tools write these words in <difficult> in place of 0 and 1.
+_DIFFICULT_WORDS = dict.fromkeys(("false", "no", "none", "unspecified", "unknown"), False)
+_DIFFICULT_WORDS |= dict.fromkeys(("true", "yes"), True)
 
 
 def is_voc(path: Path) -> bool:
-    return bool(_xml_files(path)) if path.is_dir() else "ImageSets" in path.absolute().parts[-3:-1]
+    """Return whether a path is a VOC folder, or a list of images in a VOC folder's ImageSets/."""
+    if path.is_dir():
+        return _xml_folder(path) is not None
+    return "ImageSets" in path.absolute().parts[-3:-1]
 
 
 def read_voc(path: Path) -> Dataset:
@@ -36,14 +39,14 @@ def read_voc(path: Path) -> Dataset:
         files = _xml_files(root)
     # FiftyOne keeps the images in data/, and the XML files in labels/.
     names = ["JPEGImages", "images", *(["data"] if (root / "labels").is_dir() else [])]
-    named = (images_under(on_disk(root / name)) for name in names)
+    named = (images_under(match_case(root / name)) for name in names)
     in_own_folder = next(filter(None, named), [])
     images = in_own_folder or images_under(root)
     by_stem = _by_stem(images)
     if not path.is_dir():
-        files, images = _listed(path, _by_stem(files), by_stem)
+        files, images = _read_image_set(path, _by_stem(files), by_stem)
     classes: dict[str, int] = {}
-    samples = [_sample(file, by_stem, classes) for file in files]
+    samples = [_read_sample(file, by_stem, classes) for file in files]
     labelled_by: dict[Path, Path] = {}
     for file, sample in zip(files, samples, strict=True):
         if (first := labelled_by.setdefault(sample.path, file)) != file:
@@ -54,7 +57,7 @@ def read_voc(path: Path) -> Dataset:
         # Other folders of the dataset may hold masks or drawn results.
         folders = {image.parent for image in labelled_by}
         images = [image for image in images if not folders.isdisjoint(image.parents)]
-    # A copy of a labelled image under the same name, such as its mask, is no background.
+    # A copy of a labelled image under the same name, such as its mask, is not a background.
     stems = {(image.parent, image.stem) for image in labelled_by}
     backgrounds = [image for image in images if (image.parent, image.stem) not in stems]
     samples += [Sample(image, []) for image in backgrounds]
@@ -62,61 +65,70 @@ def read_voc(path: Path) -> Dataset:
     return Dataset(path, tuple(classes), tuple(samples), classes_are_ordered=False, notes=notes)
 
 
-def _xml_files(folder: Path) -> list[Path]:
-    for name in _XML_FOLDERS:
-        if files := files_under(on_disk(folder / name), (".xml",)):
-            return files
-    # With none at its top, a folder holds several splits, or is no dataset.
-    return files_under(folder, (".xml",)) if any(folder.glob("[!.]*.[xX][mM][lL]")) else []
+def _xml_folder(root: Path) -> Path | None:
+    """Return the folder that holds a dataset's XML files, without listing them all."""
+    folders = [match_case(root / name) for name in _XML_FOLDERS]
+    # A folder with no XML file at its top level holds several splits, or is not a dataset.
+    if any(root.glob("[!.]*.[xX][mM][lL]")):
+        folders.append(root)
+    return next((folder for folder in folders if has_files_under(folder, (".xml",))), None)
+
+
+def _xml_files(root: Path) -> list[Path]:
+    return files_under(folder, (".xml",)) if (folder := _xml_folder(root)) else []
 
 
 def _by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
     groups = defaultdict[str, list[Path]](list)
     for file in files:
-        groups[folded(file.stem)].append(file)
+        groups[fold_case(file.stem)].append(file)
     return groups
 
 
-def _listed(
-    listing: Path, xml_files: dict[str, list[Path]], images: dict[str, list[Path]]
+def _read_image_set(
+    list_file: Path, xml_files: dict[str, list[Path]], images: dict[str, list[Path]]
 ) -> tuple[list[Path], list[Path]]:
     """Return the XML files that a list names, and the images in it that have none."""
     files, backgrounds = dict[Path, None](), dict[Path, None]()
-    for line in read_lines(listing):
-        if file := _listed_file(line, xml_files, listing):
+    for line in read_lines(list_file):
+        if file := _file_for_line(line, xml_files, list_file):
             files[file] = None
-        elif image := _listed_file(line, images, listing):
+        elif image := _file_for_line(line, images, list_file):
             backgrounds[image] = None
         else:
-            raise YoloDeployError(f"{listing} lists {line}, which has no XML file and no image.")
+            raise YoloDeployError(f"{list_file} lists {line}, which has no XML file and no image.")
     # An XML file under a wrong name would turn its image into a background.
-    strays = [found[0] for stem, found in xml_files.items() if stem not in images]
-    if backgrounds and (strays := [file for file in strays if file not in files]):
+    orphans = [found[0] for stem, found in xml_files.items() if stem not in images]
+    if backgrounds and (orphans := [file for file in orphans if file not in files]):
         raise YoloDeployError(
-            f"{next(iter(backgrounds))} has no XML file, and {len(strays):,} XML files match no "
-            f"image, such as {strays[0]}. Give each its image's name, or remove it."
+            f"{next(iter(backgrounds))} has no XML file, and {len(orphans):,} XML files match no "
+            f"image, such as {orphans[0]}. Give each its image's name, or remove it."
         )
     return [*files], [*backgrounds]
 
 
-def _listed_file(line: str, by_stem: dict[str, list[Path]], listing: Path) -> Path | None:
-    """A name may hold spaces. In one class's list, a flag follows it."""
+def _file_for_line(line: str, by_stem: dict[str, list[Path]], list_file: Path) -> Path | None:
+    """Return the file that a line of an image list names, or None if there is none.
+
+    The name may hold spaces. In the list for a single class, it is followed by -1, 0 or 1.
+    """
     for stem in (line, re.sub(r"\s+(-1|0|1)$", "", line), Path(portable(line)).stem):
-        found = by_stem.get(folded(stem), [])
+        found = by_stem.get(fold_case(stem), [])
         found = [file for file in found if file.parent.name.lower() == "annotations"] or found
         found = [file for file in found if file.stem == stem] or found
         if len(found) > 1:
             raise YoloDeployError(
-                f"{listing} lists {line}, which could be {found[0]} or {found[1]}. Move one."
+                f"{list_file} lists {line}, which could be {found[0]} or {found[1]}. Move one."
             )
         if found:
             return found[0]
     return None
 
 
-def _image_of(xml: Path, stated: Path, images: dict[str, list[Path]]) -> Path:
-    # The XML's own name comes first: <filename> goes stale when files are renamed.
-    found = images.get(folded(xml.stem)) or images.get(folded(stated.stem)) or []
+def _find_image(xml: Path, stated: Path, images: dict[str, list[Path]]) -> Path:
+    """Return the image that an XML file labels. `stated` is the path in its <filename>."""
+    # The XML file's own name comes first, since <filename> goes stale when files are renamed.
+    found = images.get(fold_case(xml.stem)) or images.get(fold_case(stated.stem)) or []
     found = [image for image in found if image.stem == xml.stem] or found
     found = [image for image in found if image.parent == xml.parent] or found
     found = [image for image in found if image.name == stated.name] or found
@@ -127,7 +139,8 @@ def _image_of(xml: Path, stated: Path, images: dict[str, list[Path]]) -> Path:
     return found[0]
 
 
-def _sample(path: Path, images: dict[str, list[Path]], classes: dict[str, int]) -> Sample:
+def _read_sample(path: Path, images: dict[str, list[Path]], classes: dict[str, int]) -> Sample:
+    """Parse one XML file, and add any class that is new to `classes`."""
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -144,7 +157,7 @@ def _sample(path: Path, images: dict[str, list[Path]], classes: dict[str, int]) 
             pass
         raise YoloDeployError(f"{path}: {tag} must be a number, not {text!r}.")
 
-    image = _image_of(path, Path(portable(root.findtext("filename") or "")), images)
+    image = _find_image(path, Path(portable(root.findtext("filename") or "")), images)
     objects = []
     for element in root.findall("object"):
         corners = ("xmin", "ymin", "xmax", "ymax")
@@ -154,7 +167,11 @@ def _sample(path: Path, images: dict[str, list[Path]], classes: dict[str, int]) 
             raise YoloDeployError(f"{path}: each object needs a name, and each min below its max.")
         box = (left, top, right - left, bottom - top)
         word = (element.findtext("difficult") or "").strip().lower()
-        difficult = _FLAGS[word] if word in _FLAGS else bool(number(element, "difficult", "0"))
+        difficult = (
+            _DIFFICULT_WORDS[word]
+            if word in _DIFFICULT_WORDS
+            else bool(number(element, "difficult", "0"))
+        )
         objects.append(Annotation(classes.setdefault(name, len(classes)), box, is_crowd=difficult))
     width, height = (int(number(root, f"size/{side}", "0")) for side in ("width", "height"))
     return Sample(image, objects, (width, height) if width and height else None)

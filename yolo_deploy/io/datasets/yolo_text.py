@@ -1,4 +1,4 @@
-"""YOLO text labels: a file for each image, with a line of class, x, y, width and height a box."""
+"""Read YOLO text labels: a file for each image, with a class and a normalized box on each line."""
 
 import math
 import re
@@ -7,35 +7,38 @@ from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError, listed_problems
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample, missing_labels_note
-from yolo_deploy.io.datasets.paths import folded, on_disk
+from yolo_deploy.io.datasets.paths import fold_case, match_case
 from yolo_deploy.io.finding import SUFFIXES, files_under
 from yolo_deploy.io.text_files import read_text
 
-_SLACK = 0.05  # Labelling tools let a box overhang the image a little.
+_OVERHANG = 0.05  # Labelling tools let a box overhang the image a little.
 _LABEL_LINE = re.compile(rb"^\W*\d[\d.]*(?:[ \t]+-?[\d.][\d.eE+-]*){4}", re.MULTILINE)
 
 
-def label_images(
+def read_yolo_labels(
     source: Path, classes: Sequence[str], entries: Mapping[Path, Sequence[Path]], with_labels: bool
 ) -> Dataset:
     """Read the labels of a dataset's images. An image with no label file is a background.
 
     `entries` has each folder or list file that the dataset names, with its images.
     """
-    for entry, own in entries.items():
-        if not own:
+    for entry, entry_images in entries.items():
+        if not entry_images:
             raise YoloDeployError(f"{entry}, which {source} names, holds no images.")
-    listed = [image for own in entries.values() for image in own]
+    listed = [image for entry_images in entries.values() for image in entry_images]
     dataset = Dataset.unlabelled(source, images := [*dict.fromkeys(listed)])
     if not with_labels:
         return dataset
     files = _label_files(images)
-    for entry, own in entries.items():
-        _refuse_strays(entry, own, {file for image in own for file in files[image]})
-        if not any(files[image] for image in own):
+    for entry, entry_images in entries.items():
+        _refuse_orphan_labels(
+            entry, entry_images, {file for image in entry_images for file in files[image]}
+        )
+        if not any(files[image] for image in entry_images):
             raise YoloDeployError(
-                f"no image of {entry} has labels. For {own[0].name} they would be in "
-                f"{_label_paths(own[0])[0]}. If all are backgrounds, make that an empty file."
+                f"no image of {entry} has labels. For {entry_images[0].name} they would be in "
+                f"{_label_paths(entry_images[0])[0]}. If all are backgrounds, make "
+                "that an empty file."
             )
     problems: list[str] = []
     samples = []
@@ -54,15 +57,16 @@ def label_images(
 
 
 def _label_files(images: Sequence[Path]) -> dict[Path, list[Path]]:
-    places = {image: _label_paths(image) for image in images}
-    exact = {image: [*filter(Path.is_file, paths)] for image, paths in places.items()}
-    # a.txt is not for A.jpg where there is an a.jpg too.
+    """Return the label files that exist for each image."""
+    candidates = {image: _label_paths(image) for image in images}
+    exact = {image: [*filter(Path.is_file, paths)] for image, paths in candidates.items()}
+    # The file a.txt does not label A.jpg if there is an a.jpg too.
     taken = {file for files in exact.values() for file in files}
 
-    def respelled(paths: list[Path]) -> list[Path]:
-        return [path for path in map(on_disk, paths) if path.is_file() and path not in taken]
+    def in_another_case(paths: list[Path]) -> list[Path]:
+        return [path for path in map(match_case, paths) if path.is_file() and path not in taken]
 
-    return {image: exact[image] or respelled(places[image]) for image in images}
+    return {image: exact[image] or in_another_case(candidates[image]) for image in images}
 
 
 def _label_paths(image: Path) -> list[Path]:
@@ -76,14 +80,14 @@ def _label_folders(images: Path) -> list[Path]:
     return [*(Path(*parts[:i], "labels", *parts[i + 1 :]) for i in mirrored[-1:]), Path(*parts)]
 
 
-def _refuse_strays(entry: Path, images: Sequence[Path], used: set[Path]) -> None:
+def _refuse_orphan_labels(entry: Path, images: Sequence[Path], used: set[Path]) -> None:
     """Refuse label files that belong to no image, since their objects would pass for background."""
     unused = {*_text_files(entry, images)} - used
     # A link or another spelling can lead to a file that is in use.
     real = {file.resolve() for file in used} if unused else used
-    if strays := sorted(f for f in unused if f.resolve() not in real and _holds_boxes(f)):
+    if orphans := sorted(f for f in unused if f.resolve() not in real and _is_label_file(f)):
         raise YoloDeployError(
-            f"{len(strays):,} label files match no image, such as {strays[0]}. A label file has "
+            f"{len(orphans):,} label files match no image, such as {orphans[0]}. A label file has "
             f"its image's name with .txt as the suffix, as {images[0].stem}.txt does for "
             f"{images[0].name}. Rename them, restore their images, or remove them."
         )
@@ -93,18 +97,20 @@ def _text_files(entry: Path, images: Sequence[Path]) -> Iterator[Path]:
     """Yield the text files that can only be meant for the images of a folder or a list."""
     if entry.is_dir():
         for folder in _label_folders(entry):
-            yield from files_under(on_disk(folder), (".txt",))
+            yield from files_under(match_case(folder), (".txt",))
         return
     # A list may leave out some of a folder's images, and their labels with them.
     for parent in {image.parent for image in images}:
-        stems = {folded(path.stem) for path in parent.glob("*") if path.suffix.lower() in SUFFIXES}
+        stems = {
+            fold_case(path.stem) for path in parent.glob("*") if path.suffix.lower() in SUFFIXES
+        }
         for folder in _label_folders(parent):
-            texts = on_disk(folder).glob("[!.]*.[tT][xX][tT]")
-            yield from (path for path in texts if folded(path.stem) not in stems)
+            texts = match_case(folder).glob("[!.]*.[tT][xX][tT]")
+            yield from (path for path in texts if fold_case(path.stem) not in stems)
 
 
-def _holds_boxes(path: Path) -> bool:
-    """Tell a label file from the lists of classes or images and the notes that lie among them."""
+def _is_label_file(path: Path) -> bool:
+    """Return whether a text file holds boxes, rather than class names, image paths or notes."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -112,17 +118,19 @@ def _holds_boxes(path: Path) -> bool:
 
 
 def _read_labels(path: Path, classes: int, problems: list[str]) -> list[Annotation]:
+    """Return a label file's objects, and add a message to `problems` for each bad line."""
     objects = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if words := line.partition("#")[0].split():
             try:
-                objects.append(_truth(words, classes))
+                objects.append(_parse_annotation(words, classes))
             except ValueError as error:
                 problems.append(f"{path}, line {number}: {error}.")
     return objects
 
 
-def _truth(words: list[str], classes: int) -> Annotation:
+def _parse_annotation(words: list[str], classes: int) -> Annotation:
+    """Parse a class and a box or a polygon. A ValueError says what is wrong with them."""
     try:
         class_id, *values = map(float, words)
     except ValueError:
@@ -134,7 +142,7 @@ def _truth(words: list[str], classes: int) -> Annotation:
     is_polygon = len(values) >= 6 and len(values) % 2 == 0
     if len(values) != 4 and not is_polygon:
         raise ValueError(f"expected a class and x, y, width and height, found {len(words)} values")
-    if not all(math.isfinite(value) and -_SLACK <= value <= 1 + _SLACK for value in values):
+    if not all(math.isfinite(value) and -_OVERHANG <= value <= 1 + _OVERHANG for value in values):
         raise ValueError("coordinates must be fractions of the image, from 0 to 1, not pixels")
     if is_polygon:
         xs, ys = values[::2], values[1::2]

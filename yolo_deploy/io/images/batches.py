@@ -1,4 +1,4 @@
-"""Image files in batches, the next being decoded while the caller works on this one."""
+"""Read image files in batches, decoding the next batch while the caller works on this one."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,13 @@ from yolo_deploy.io.images.reading import Image, Page, read_pages
 
 @dataclass
 class ImageBatch:
+    """Decoded pages with their paths, and the errors that occurred among them."""
+
     paths: list[Path] = field(default_factory=list)
     """The file that each page came from."""
     pages: list[Page] = field(default_factory=list)
     errors: list[Exception] = field(default_factory=list)
-    """One for each file that could not be read to its end."""
+    """An error for each file that could not be read to its end."""
 
     @property
     def images(self) -> list[Image]:
@@ -43,6 +45,8 @@ def read_batches(
 def _read_ahead(
     paths: Sequence[Path], count: int, bit_depth: int | None
 ) -> Iterator[tuple[Path, Page | Exception]]:
+    """Yield each page or error in order, while threads decode up to `count` files ahead."""
+
     def start(path: Path) -> Iterator[Page]:
         # Later pages are decoded when their turn comes, so a long file does not fill the memory.
         pages = read_pages(path, bit_depth)

@@ -1,4 +1,4 @@
-"""Where an image lies in the network's input: the way in for pixels, and the way out for boxes."""
+"""Resize and pad images to the network's input, and map boxes back to the source image."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
@@ -15,6 +15,8 @@ AnyImage = TypeVar("AnyImage", bound=Image | DeviceImage)
 
 
 class LetterboxTransform(NamedTuple):
+    """The size of a source image, and its offset and size inside the network's input."""
+
     width: int
     height: int
     left: int
@@ -24,25 +26,26 @@ class LetterboxTransform(NamedTuple):
 
     @classmethod
     def of(cls, image: Image | DeviceImage, spec: ModelSpec) -> "LetterboxTransform":
+        """Return the transform that the model's resize mode, `spec.fit`, gives for an image."""
         height, width = image.shape[:2]
-        fitted = (spec.width, spec.height)
+        resized = (spec.width, spec.height)
         if spec.fit == "letterbox":
             if spec.width * height < spec.height * width:
-                fitted = (spec.width, max(height * spec.width // width, 1))
+                resized = (spec.width, max(height * spec.width // width, 1))
             else:
-                fitted = (max(width * spec.height // height, 1), spec.height)
+                resized = (max(width * spec.height // height, 1), spec.height)
         elif spec.fit in ("rounded-letterbox", "corner"):
-            # In floating point, as Ultralytics and YOLOX do it: a pixel more or less moves scores.
+            # This rounds as Ultralytics and YOLOX do, since one pixel more or less changes scores.
             scale = min(spec.width / width, spec.height / height)
-            whole: Callable[[float], int] = int if spec.fit == "corner" else round
-            fitted = (max(whole(width * scale), 1), max(whole(height * scale), 1))
-        left, top = (spec.width - fitted[0]) // 2, (spec.height - fitted[1]) // 2
+            to_int: Callable[[float], int] = int if spec.fit == "corner" else round
+            resized = (max(to_int(width * scale), 1), max(to_int(height * scale), 1))
+        left, top = (spec.width - resized[0]) // 2, (spec.height - resized[1]) // 2
         if spec.fit == "corner":
             left = top = 0
-        return cls(width, height, left, top, *fitted)
+        return cls(width, height, left, top, *resized)
 
     def to_source(self, xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Input pixels -> source pixels, clipped to the image."""
+        """Map boxes from the network's input to the source image, and clip them to it."""
         scale = (self.width / self.fitted_width, self.height / self.fitted_height)
         corners = (xyxy.reshape(-1, 2) - (self.left, self.top)) * scale
         clipped = np.minimum(np.maximum(corners, 0), (self.width, self.height))
@@ -50,7 +53,7 @@ class LetterboxTransform(NamedTuple):
 
 
 def visible_part(image: AnyImage, spec: ModelSpec) -> AnyImage:
-    """All of it, or with the `crop` fit the largest central part that has the input's shape."""
+    """Return the center crop if the model's resize mode is `crop`, or else the whole image."""
     if spec.fit != "crop":
         return image
     height, width = image.shape[:2]
@@ -61,22 +64,25 @@ def visible_part(image: AnyImage, spec: ModelSpec) -> AnyImage:
 
 
 def network_input(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float32]:
-    """The CPU's twin of plugins/resize.cu."""
+    """Preprocess images into a float32 NCHW batch, as plugins/resize.cu does on a GPU."""
     batch = np.empty((len(images), spec.channels, spec.height, spec.width), np.float32)
     for source, canvas in zip(images, batch, strict=True):
-        place, fitted = _resized(source, spec)
-        planes = cv2.split(fitted)[:: -1 if spec.color == "rgb" else 1]
-        if fitted.shape[:2] != canvas.shape[1:]:
+        transform, resized = _resize(source, spec)
+        planes = cv2.split(resized)[:: -1 if spec.color == "rgb" else 1]
+        if resized.shape[:2] != canvas.shape[1:]:
             canvas.fill(spec.pad_value)
-        rows = slice(place.top, place.top + place.fitted_height)
-        columns = slice(place.left, place.left + place.fitted_width)
+        rows = slice(transform.top, transform.top + transform.fitted_height)
+        columns = slice(transform.left, transform.left + transform.fitted_width)
         for plane, target in zip(planes, canvas[:, rows, columns], strict=True):
             np.multiply(plane, np.float32(spec.pixel_scale), out=target)
     return batch
 
 
 def fits_in_bytes(spec: ModelSpec) -> bool:
-    """Darknet's letterbox pads with 0.5, which lies between two 8-bit values."""
+    """Return whether the padded input can be held as uint8.
+
+    Darknet's letterbox pads with 0.5, which lies between two 8-bit values.
+    """
     level = spec.pad_value / spec.pixel_scale
     return spec.fit in ("stretch", "crop") or (
         0 <= level <= 255 and abs(level - round(level)) < 1e-3
@@ -84,19 +90,19 @@ def fits_in_bytes(spec: ModelSpec) -> bool:
 
 
 def network_bytes(image: Image, spec: ModelSpec) -> NDArray[Any]:
-    """The input before it is scaled, as [row, column, channel]."""
-    place, fitted = _resized(image, spec)
+    """Return the resized and padded input before it is scaled, as a uint8 HWC array."""
+    transform, resized = _resize(image, spec)
     if spec.color == "rgb":
-        cv2.cvtColor(fitted, cv2.COLOR_BGR2RGB, fitted)
-    below = spec.height - place.top - place.fitted_height
-    right = spec.width - place.left - place.fitted_width
-    if any(margins := (place.top, below, place.left, right)):
-        grey = [round(spec.pad_value / spec.pixel_scale)] * 3
-        fitted = cv2.copyMakeBorder(fitted, *margins, cv2.BORDER_CONSTANT, value=grey)
-    return fitted.reshape(spec.height, spec.width, spec.channels)
+        cv2.cvtColor(resized, cv2.COLOR_BGR2RGB, resized)
+    below = spec.height - transform.top - transform.fitted_height
+    right = spec.width - transform.left - transform.fitted_width
+    if any(margins := (transform.top, below, transform.left, right)):
+        pad_color = [round(spec.pad_value / spec.pixel_scale)] * 3
+        resized = cv2.copyMakeBorder(resized, *margins, cv2.BORDER_CONSTANT, value=pad_color)
+    return resized.reshape(spec.height, spec.width, spec.channels)
 
 
-def _resized(source: Image, spec: ModelSpec) -> tuple[LetterboxTransform, NDArray[Any]]:
-    place = LetterboxTransform.of(image := visible_part(source, spec), spec)
-    fitted = cv2.resize(image, (place.fitted_width, place.fitted_height))
-    return place, cv2.cvtColor(fitted, cv2.COLOR_BGR2GRAY) if spec.color == "gray" else fitted
+def _resize(source: Image, spec: ModelSpec) -> tuple[LetterboxTransform, NDArray[Any]]:
+    transform = LetterboxTransform.of(image := visible_part(source, spec), spec)
+    resized = cv2.resize(image, (transform.fitted_width, transform.fitted_height))
+    return transform, cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY) if spec.color == "gray" else resized

@@ -139,10 +139,10 @@ def _decode_pages(content: bytes, name: object, bit_depth: int | None) -> Iterat
     if plugin := "Mpo" if is_stereo else headers[0].pillow_format:
         yield from _decode_with_pillow(content, plugin, name, bit_depth)
         return
-    buffer = bytearray(content) if headers[0].start else content
+    buffer = bytearray(content) if headers[0].file_header else content
     for number, header in enumerate(headers):
         if isinstance(buffer, bytearray):
-            buffer[: len(header.start)] = header.start
+            buffer[: len(header.file_header)] = header.file_header
         page_name = f"{name}, frame {number}," if len(headers) > 1 else name
         yield Page(_decode_with_opencv(buffer, header, page_name, bit_depth), number, len(headers))
 
@@ -150,8 +150,8 @@ def _decode_pages(content: bytes, name: object, bit_depth: int | None) -> Iterat
 def _decode_with_opencv(
     content: bytes | bytearray, header: Header, name: object, bit_depth: int | None
 ) -> Image:
-    if header.refusal:
-        raise YoloDeployError(f"{name} {header.refusal}")
+    if header.unsupported_reason:
+        raise YoloDeployError(f"{name} {header.unsupported_reason}")
     check_size(*header.size, name)
     try:
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), header.flags)
@@ -164,7 +164,7 @@ def _decode_with_opencv(
             f"{name} has a bit depth below 16, in a TIFF layout whose low bits cannot be read. "
             "Save it as a PNG, or with its channels interleaved."
         )
-    if pixels.dtype == np.uint8 and header.flags != cv2.IMREAD_UNCHANGED and not header.white:
+    if pixels.dtype == np.uint8 and header.flags != cv2.IMREAD_UNCHANGED and not header.white_level:
         return np.asarray(pixels, np.uint8)  # For an ordinary photo, OpenCV has done everything.
     return _to_upright_bgr(pixels, header, name, bit_depth)
 
@@ -197,7 +197,9 @@ def _to_upright_bgr(
     pixels: NDArray[Any], header: Header, name: object, bit_depth: int | None
 ) -> Image:
     pixels = np.atleast_3d(pixels)
-    image = to_8_bits(pixels, white_level(pixels, header.white, bit_depth, name, _FILE_REMEDY))
+    image = to_8_bits(
+        pixels, white_level(pixels, header.white_level, bit_depth, name, _FILE_REMEDY)
+    )
     image = blend_over_black(image) if header.has_alpha and image.shape[2] == 4 else to_bgr(image)
     return apply_orientation(image, header.orientation)
 

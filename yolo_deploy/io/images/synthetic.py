@@ -1,4 +1,4 @@
-"""Generated pictures, for timing and checking when there are no real ones."""
+"""Generate images for timing and checking a model when there are no real ones."""
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ from yolo_deploy.io.images.reading import Image
 
 
 def generated_scene(width: int = 640, height: int = 480, seed: int = 0) -> Image:
+    """Return random colored discs on a smooth background. A seed always gives the same image."""
     random = np.random.default_rng(seed)
     background = random.integers(60, 200, (4, 4, 3), np.uint8)
     scene = np.asarray(cv2.resize(background, (width, height)), np.uint8)
@@ -21,4 +22,5 @@ def generated_scene(width: int = 640, height: int = 480, seed: int = 0) -> Image
 
 
 def probe_input(spec: ModelSpec, batch: int) -> NDArray[np.float32]:
+    """Return a batch of generated scenes, preprocessed as the network's input."""
     return network_input([generated_scene(seed=seed) for seed in range(batch)], spec)

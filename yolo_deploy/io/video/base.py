@@ -1,4 +1,4 @@
-"""What a source of frames is, and the simple ones: a camera, and still images."""
+"""The Video base class, with its simple sources: a camera, an image file and a list of images."""
 
 import math
 import os
@@ -13,18 +13,21 @@ import cv2
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.images.reading import Image, as_image, read_pages
 
-Timed = tuple[Image, float | None]
+TimedFrame = tuple[Image, float | None]
 """A frame, and its time in seconds where the source keeps one."""
 
 
 class Video(ABC):
+    """A source of frames."""
+
     name: str
-    """What users are shown. For an address, it is only the scheme, host and port."""
+    """The name that users are shown. For a URL, it is only the scheme, host and port."""
     path: Path | None = None
     """The file, if the source is one on this machine."""
     is_live = False
-    """It does not wait for its reader, and has no end. An address may tell only once it is open."""
+    """Whether frames arrive in real time. For a URL, this is known only once it is open."""
     rate = Fraction(30)
+    """The nominal number of frames a second."""
     pixel_aspect = Fraction(1)
 
     @property
@@ -32,15 +35,16 @@ class Video(ABC):
         return self.path is not None
 
     @abstractmethod
-    def frames(self) -> Iterator[Timed]:
-        """Opens it afresh, and closes it when the iterator is closed."""
+    def frames(self) -> Iterator[TimedFrame]:
+        """Open the source and yield its frames. Closing the iterator closes the source."""
 
     def count_frames(self) -> int | None:
+        """Return the number of frames, if it is known before they are read."""
         return None
 
 
-def name_apart(videos: Sequence[Video]) -> None:
-    """Number the names that repeat, as those of two channels of one recorder do."""
+def make_names_unique(videos: Sequence[Video]) -> None:
+    """Add a number to each name that repeats, as those of two channels of one recorder do."""
     taken = {video.name for video in videos}
     numbers: dict[str, int] = {}
     for video in videos:
@@ -54,30 +58,36 @@ def name_apart(videos: Sequence[Video]) -> None:
 
 
 class Timeline:
-    """Times from zero that always rise. A jump back, or past `longest_gap`, counts as one frame."""
+    """Turns a source's timestamps into times that start at zero and always increase.
+
+    A jump backwards, or forwards by `longest_gap` seconds or more, counts as one frame.
+    """
 
     def __init__(self, rate: Fraction, longest_gap: float = math.inf) -> None:
         self._longest_gap = longest_gap
-        self._frame, self._shift, self._last = 1 / float(rate), 0.0, -1.0
+        self._frame_seconds, self._shift, self._last = 1 / float(rate), 0.0, -1.0
 
-    def place(self, moment: float | None) -> float:
-        next_frame = 0.0 if self._last < 0 else self._last + self._frame
-        if moment is None:
+    def advance(self, seconds: float | None) -> float:
+        """Return the next frame's time, given its timestamp or None if it has none."""
+        next_frame = 0.0 if self._last < 0 else self._last + self._frame_seconds
+        if seconds is None:
             self._last = next_frame
             return next_frame
-        if self._last < 0 or not 0 < moment + self._shift - self._last < self._longest_gap:
-            self._shift = next_frame - moment
-        self._last = moment + self._shift
+        if self._last < 0 or not 0 < seconds + self._shift - self._last < self._longest_gap:
+            self._shift = next_frame - seconds
+        self._last = seconds + self._shift
         return self._last
 
 
-class Arrays(Video):
+class ImageSequence(Video):
+    """Any iterable of images, read as the frames of a video."""
+
     name = "frames"
 
     def __init__(self, images: Iterable[Any]) -> None:
         self._images = images
 
-    def frames(self) -> Iterator[Timed]:
+    def frames(self) -> Iterator[TimedFrame]:
         for image in self._images:
             if isinstance(image, str | os.PathLike):
                 yield from ((page.image, None) for page in read_pages(image))
@@ -94,25 +104,28 @@ class ImageFile(Video):
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, str(path)
 
-    def frames(self) -> Iterator[Timed]:
+    def frames(self) -> Iterator[TimedFrame]:
         timeline = Timeline(self.rate)
         for page in read_pages(self.path):
-            yield page.image, timeline.place(page.seconds)
+            yield page.image, timeline.advance(page.seconds)
 
 
 class Camera(Video):
+    """A local camera, given by its number or its device path and read through OpenCV."""
+
     is_live = True
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def frames(self) -> Iterator[Timed]:
-        where: Any = int(self.name) if self.name.isdecimal() else self.name
-        capture = cv2.VideoCapture(where)
+    def frames(self) -> Iterator[TimedFrame]:
+        device: Any = int(self.name) if self.name.isdecimal() else self.name
+        capture = cv2.VideoCapture(device)
         try:
             if not capture.isOpened():
                 raise YoloDeployError(
-                    f"camera {self.name} does not open. Is it plugged in, free and yours to use?"
+                    f"camera {self.name} does not open. Check that it is plugged in, that no other "
+                    "program is using it, and that you have permission to use it."
                 )
             if (rate := capture.get(cv2.CAP_PROP_FPS)) > 0:
                 self.rate = Fraction(rate).limit_denominator(1001)

@@ -1,6 +1,6 @@
-"""Video files and network streams, as upright BGR frames.
+"""Decode video files and network streams into upright BGR frames.
 
-Through PyAV, because OpenCV hides a damaged file's end and prints the passwords in addresses.
+This uses PyAV, because OpenCV stops silently at corruption and prints the passwords in URLs.
 """
 
 import math
@@ -18,8 +18,8 @@ from yolo_deploy.core.errors import YoloDeployError, public_name
 from yolo_deploy.core.extras import require
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.io.video import ffmpeg
-from yolo_deploy.io.video.base import Timed, Timeline, Video
-from yolo_deploy.io.video.corruption import DamageCheck
+from yolo_deploy.io.video.base import TimedFrame, Timeline, Video
+from yolo_deploy.io.video.corruption import CorruptionCheck
 
 _SMALL_FRAME = 1280 * 720
 _PLAYLISTS = ("hls", "dash")
@@ -28,7 +28,10 @@ _MPEG, _MPEG_CLOCK_SECONDS = ("hls", "mpeg", "mpegts"), 2**33 / 90_000
 
 
 class _Orientation(NamedTuple):
-    """Phones store the pixels as the sensor saw them, and a matrix that turns or mirrors them."""
+    """The rotation and mirroring that make a frame upright.
+
+    Phones store the pixels as the sensor saw them, with a display matrix that turns them.
+    """
 
     transposed: bool = False
     row_step: int = 1
@@ -42,12 +45,12 @@ class _Orientation(NamedTuple):
         down, across = (b, c) if abs(b) > abs(a) else (d, a)
         return cls(abs(b) > abs(a), -1 if down < 0 else 1, -1 if across < 0 else 1)
 
-    def upright(self, image: Image) -> Image:
+    def apply(self, image: Image) -> Image:
         image = image.swapaxes(0, 1) if self.transposed else image
         return np.ascontiguousarray(image[:: self.row_step, :: self.column_step])
 
 
-class _Pace:
+class _Pacer:
     """Releases frames at their own rate.
 
     A live playlist delivers seconds of video at once. Since a live source keeps only its newest
@@ -57,11 +60,13 @@ class _Pace:
     def __init__(self, rate: Fraction) -> None:
         self._timeline, self._start = Timeline(rate, longest_gap=2), time.monotonic()
 
-    def wait_for(self, moment: float | None) -> None:
-        time.sleep(max(self._start + self._timeline.place(moment) - time.monotonic(), 0))
+    def wait_for(self, seconds: float | None) -> None:
+        time.sleep(max(self._start + self._timeline.advance(seconds) - time.monotonic(), 0))
 
 
-class Encoded(Video):
+class FfmpegVideo(Video):
+    """A video file or a network stream that FFmpeg decodes."""
+
     def __init__(self, source: Path | str) -> None:
         self._av, self._source = require("av", "video"), source
         if isinstance(source, Path):
@@ -76,13 +81,13 @@ class Encoded(Video):
         with ffmpeg.captured_errors() as log, self._open(log) as container:
             return int(container.streams.best("video").frames) or None
 
-    def frames(self) -> Iterator[Timed]:
+    def frames(self) -> Iterator[TimedFrame]:
         with ffmpeg.captured_errors() as log, self._open(log) as container:
             stream = container.streams.best("video")
             if (codec := stream.codec_context) is None:
                 raise YoloDeployError(f"{self.name} uses a video codec that FFmpeg cannot decode.")
             is_playlist, was_live = container.format.name in _PLAYLISTS, self.is_live
-            self.is_live = not (self.is_local_file or self._has_an_end(container))
+            self.is_live = not (self.is_local_file or self._is_finite(container))
             if is_playlist and was_live and not self.is_live:
                 return  # The broadcast is over, and reading on would replay it from its start.
             self.rate = Fraction(stream.guessed_rate or stream.average_rate or self.rate)
@@ -91,9 +96,14 @@ class Encoded(Video):
             codec.thread_count = threads = 1 if is_small else default_threads()
             # Decoding several frames at once would delay a live one.
             codec.thread_type = "SLICE" if self.is_live else "AUTO"
-            converter, kind = self._av.video.reformatter.VideoReformatter(), container.format.name
-            timeline = Timeline(self.rate, _MPEG_CLOCK_SECONDS / 2 if kind in _MPEG else math.inf)
-            orientation, pace = None, _Pace(self.rate)
+            converter, format_name = (
+                self._av.video.reformatter.VideoReformatter(),
+                container.format.name,
+            )
+            timeline = Timeline(
+                self.rate, _MPEG_CLOCK_SECONDS / 2 if format_name in _MPEG else math.inf
+            )
+            orientation, pacer = None, _Pacer(self.rate)
             try:
                 for frame in self._decode(container, stream, log):
                     if orientation is None:
@@ -101,23 +111,22 @@ class Encoded(Video):
                         aspect = Fraction(stream.sample_aspect_ratio or 1)
                         self.pixel_aspect = 1 / aspect if orientation.transposed else aspect
                     bgr = converter.reformat(frame, format="bgr24", threads=threads)
-                    image = orientation.upright(bgr.to_ndarray())
+                    image = orientation.apply(bgr.to_ndarray())
                     if is_playlist and self.is_live:
-                        pace.wait_for(frame.time)
-                    moment = frame.time
-                    if (
-                        kind == "avi"
-                    ):  # It stores no presentation times, and B-frames get wrong ones.
-                        moment = frame.dts and float(frame.dts * stream.time_base)
-                    yield image, None if self.is_live else timeline.place(moment)
+                        pacer.wait_for(frame.time)
+                    seconds = frame.time
+                    # AVI stores no presentation times, and B-frames get wrong ones.
+                    if format_name == "avi":
+                        seconds = frame.dts and float(frame.dts * stream.time_base)
+                    yield image, None if self.is_live else timeline.advance(seconds)
             except self._av.FFmpegError as error:
-                raise self._failure("read", error, log) from None
+                raise self._error("read", error, log) from None
             finally:
                 # PyAV 17 frees a decoder while holding the GIL, which its threads need for
                 # logging. Waiting here until they are idle prevents a deadlock.
                 codec.flush_buffers()
 
-    def _has_an_end(self, container: Any) -> bool:
+    def _is_finite(self, container: Any) -> bool:
         has_duration = (container.duration or 0) > 0
         if container.format.name not in _PLAYLISTS:
             return has_duration or (container.size or 0) > 0
@@ -125,27 +134,27 @@ class Encoded(Video):
         return has_duration and not ffmpeg.is_growing_playlist(str(self._source))
 
     def _decode(self, container: Any, stream: Any, log: ffmpeg.Log) -> Iterator[Any]:
-        """Yield every frame that can be read, and then report a file's damage."""
-        count, check = 0, DamageCheck(container, log)
+        """Yield every frame that can be read, and then raise an error if the file was corrupt."""
+        count, check = 0, CorruptionCheck(container, log)
         for packet in self._packets(container):
-            check.see_packet(packet, is_video := packet.stream.index == stream.index)
+            check.on_packet(packet, is_video := packet.stream.index == stream.index)
             try:
                 frames = packet.decode() if is_video else []
             except self._av.InvalidDataError:
-                check.see_undecodable_packet()
+                check.on_undecodable_packet()
                 continue
             for frame in frames:
-                check.see_frame(frame)
+                check.on_frame(frame)
                 count += 1
                 yield frame
-        if not self.is_live and (check.has_found_damage() or not count):
+        if not self.is_live and (check.is_corrupt() or not count):
             raise YoloDeployError(
                 f"{self.name} is damaged or cut short: {count:,} frames could be read"
                 f"{f' of {stream.frames:,}' if stream.frames else ''}."
             )
 
     def _packets(self, container: Any) -> Iterator[Any]:
-        # The MPEG-TS demuxer asks to be called again while it searches for the end of damage.
+        # The MPEG-TS demuxer asks to be called again while it searches for the next valid packet.
         while True:
             with suppress(self._av.error.BlockingIOError):
                 yield from container.demux()
@@ -155,14 +164,14 @@ class Encoded(Video):
         try:
             container = ffmpeg.open_input(self._source, log)
         except self._av.FFmpegError as error:
-            # Not chained, since PyAV's error holds the whole address.
-            raise self._failure("open", error, log) from None
+            # PyAV's error is not chained, since it holds the whole URL with any password.
+            raise self._error("open", error, log) from None
         if not container.streams.video:
             container.close()
             raise YoloDeployError(f"{self.name} holds no video.")
         return container
 
-    def _failure(self, verb: str, error: Any, log: ffmpeg.Log) -> YoloDeployError:
+    def _error(self, verb: str, error: Any, log: ffmpeg.Log) -> YoloDeployError:
         cause = f"{error.strerror}. Is it a whole video file?"
         if not self.is_local_file:
             cause = ffmpeg.network_failure(error, log)

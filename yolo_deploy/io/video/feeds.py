@@ -1,4 +1,4 @@
-"""Several videos decoded side by side, each in a thread, and taken in batches."""
+"""Decode several videos at once, each in its own thread, and hand out their frames in batches."""
 
 import threading
 import time
@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.images.reading import Image
-from yolo_deploy.io.video.base import Video, name_apart
+from yolo_deploy.io.video.base import Video, make_names_unique
 
 MAX_OPEN_FILES = 16
-RETRY_SECONDS = (0.25, 8.0)  # The first wait, which doubles up to the second.
+RETRY_SECONDS = (0.25, 8.0)  # The wait to reconnect doubles from the first to the second.
 
 
 @dataclass(eq=False)
 class Feed:
-    """One source, and how it has fared."""
+    """One video source, with its counts of dropped frames and reconnections."""
 
     name: str
     position: int
-    """Among the sources."""
+    """The index of the source among those given."""
     is_live: bool = False
     dropped: int = 0
     reconnections: int = 0
@@ -37,22 +37,28 @@ class DecodedFrame(NamedTuple):
 
 
 class End(NamedTuple):
+    """Marks the end of a source, with the error that ended it if there was one."""
+
     feed: Feed
     error: BaseException | None
 
 
 class Feeds:
-    """A file waits for its reader. A live source keeps its newest frame alone."""
+    """Reads several videos in background threads, and serves their frames in turn.
+
+    A file is read at most `read_ahead` frames ahead, and loses none. A live source keeps only its
+    newest frame, and reconnects when it breaks off.
+    """
 
     def __init__(self, videos: Sequence[Video], read_ahead: int) -> None:
-        name_apart(videos)
+        make_names_unique(videos)
         self.feeds = [Feed(video.name, position) for position, video in enumerate(videos)]
         self._videos = dict(zip(self.feeds, videos, strict=True))
         self._read_ahead = read_ahead
         self._changed, self._stopped = threading.Condition(), False
         self._buffers = {feed: deque[DecodedFrame | End]() for feed in self.feeds}
         self._threads: list[threading.Thread] = []
-        self._turns = deque[Feed]()
+        self._round_robin = deque[Feed]()
         files = [feed for feed in self.feeds if self._videos[feed].is_local_file]
         self._waiting = deque(files[MAX_OPEN_FILES:])
         with self._changed:
@@ -61,11 +67,14 @@ class Feeds:
                     self._start(feed)
 
     def take(self, limit: int) -> list[DecodedFrame | End]:
-        """At least one item, and then those that are ready. None once all have ended."""
+        """Wait for one item, and return it with any others that are ready, up to `limit`.
+
+        The list is empty once every source has ended, or after `stop`.
+        """
         taken: list[DecodedFrame | End] = []
         with self._changed:
-            while self._turns and len(taken) < limit and not self._stopped:
-                if item := self._next():
+            while self._round_robin and len(taken) < limit and not self._stopped:
+                if item := self._next_item():
                     taken.append(item)
                 elif taken:
                     break
@@ -80,27 +89,30 @@ class Feeds:
             self._changed.notify_all()
 
     def join(self, seconds: float) -> None:
-        """A thread that waits on a silent network is left to its own timeout."""
+        """Wait at most this long for the threads. One on a silent network may outlive the wait."""
         deadline = time.monotonic() + seconds
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
-    def _next(self) -> DecodedFrame | End | None:
-        """Files never miss their turn, so their order is the same on every run."""
-        files = (feed for feed in self._turns if self._videos[feed].is_local_file)
+    def _next_item(self) -> DecodedFrame | End | None:
+        """Return the next item that is ready, or None.
+
+        A file never misses its turn, so the frames of files come in the same order on every run.
+        """
+        files = (feed for feed in self._round_robin if self._videos[feed].is_local_file)
         next_file = next(files, None)
-        for feed in self._turns:
+        for feed in self._round_robin:
             if self._buffers[feed] and (feed is next_file or not self._videos[feed].is_local_file):
-                self._turns.remove(feed)
+                self._round_robin.remove(feed)
                 if not isinstance(item := self._buffers[feed].popleft(), End):
-                    self._turns.append(feed)
+                    self._round_robin.append(feed)
                 elif feed is next_file and self._waiting:
                     self._start(self._waiting.popleft())
                 return item
         return None
 
     def _start(self, feed: Feed) -> None:
-        self._turns.append(feed)
+        self._round_robin.append(feed)
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         self._threads.append(threading.Thread(target=self._run, args=(feed,), daemon=True))
         self._threads[-1].start()
@@ -116,17 +128,18 @@ class Feeds:
             self._changed.notify_all()
 
     def _read(self, feed: Feed) -> None:
+        """Queue a source's frames until it ends, reconnecting if it is live."""
         video, number, start = self._videos[feed], 0, None
-        wait, is_lost = RETRY_SECONDS[0], False
+        wait, is_disconnected = RETRY_SECONDS[0], False
         while not self._stopped:
             cause = "it ended."
             try:
                 frames: Any = video.frames()
                 with closing(frames):
                     for image, seconds in frames:
-                        if is_lost:
+                        if is_disconnected:
                             feed.reconnections += 1
-                            wait, is_lost = RETRY_SECONDS[0], False
+                            wait, is_disconnected = RETRY_SECONDS[0], False
                             progress.note(f"{feed.name} is back.")
                         start = start or time.monotonic()
                         seconds = time.monotonic() - start if seconds is None else seconds
@@ -134,7 +147,7 @@ class Feeds:
                             return
                         number += 1
             except YoloDeployError as error:
-                # One that never worked has a wrong address or password, which waiting cannot mend.
+                # A source that never gave a frame has a wrong URL or password, so give up on it.
                 if not (video.is_live and number):
                     raise
                 cause = str(error)
@@ -142,20 +155,21 @@ class Feeds:
                 return
             if not number:
                 raise YoloDeployError(f"{feed.name} opens, but gives no frames.")
-            if not is_lost:
+            if not is_disconnected:
                 progress.note(f"Reconnecting to {feed.name}: {cause}")
             with self._changed:
                 self._changed.wait_for(lambda: self._stopped, wait)
-            wait, is_lost = min(2 * wait, RETRY_SECONDS[1]), True
+            wait, is_disconnected = min(2 * wait, RETRY_SECONDS[1]), True
 
-    def _put(self, picture: DecodedFrame) -> bool:
-        feed, buffer = picture.feed, self._buffers[picture.feed]
+    def _put(self, frame: DecodedFrame) -> bool:
+        """Queue a frame, and return whether reading should go on."""
+        feed, buffer = frame.feed, self._buffers[frame.feed]
         with self._changed:
             feed.is_live = self._videos[feed].is_live
             if feed.is_live:
                 feed.dropped += len(buffer)
                 buffer.clear()
             self._changed.wait_for(lambda: len(buffer) < self._read_ahead or self._stopped)
-            buffer.append(picture)
+            buffer.append(frame)
             self._changed.notify_all()
         return not self._stopped

@@ -1,4 +1,4 @@
-"""Opening a file or an address with FFmpeg, and learning from its log why something failed."""
+"""Open a file or a URL with FFmpeg, and work out from its log why that failed."""
 
 import logging
 import os
@@ -45,7 +45,7 @@ def captured_errors() -> AbstractContextManager[Log]:
 
 def open_input(source: Path | str, log: Log) -> Any:
     """Open a file or an address, and return PyAV's container. `log` is from `captured_errors`."""
-    # FFmpeg would take the earlier timestamps of a joined file for a leap of 26 hours.
+    # FFmpeg would take the earlier timestamps of a joined file for a jump of 26 hours.
     options = {"correct_ts_overflow": "0"}
     if isinstance(source, Path):
         # The MPEG-TS demuxer logs lost bytes only when it has to search further than this.
@@ -60,7 +60,7 @@ def open_input(source: Path | str, log: Log) -> Any:
             raise
     # FFmpeg does not pass the trusted certificates on to a playlist's segments, so we open each.
     log.clear()
-    return _open(source, options, timeout=TIMEOUT_SECONDS, io_open=_Download)
+    return _open(source, options, timeout=TIMEOUT_SECONDS, io_open=_RemoteFile)
 
 
 def _open(address: str, options: dict[str, str], **more: Any) -> Any:
@@ -73,9 +73,9 @@ def _open(address: str, options: dict[str, str], **more: Any) -> Any:
 
 
 def is_growing_playlist(address: str, may_be_master: bool = True) -> bool:
-    """Tell whether an HLS playlist is that of an event that is still going on."""
+    """Return whether an HLS playlist belongs to an event that is still being broadcast."""
     try:
-        with closing(_Download(address, 0, {})) as file:
+        with closing(_RemoteFile(address, 0, {})) as file:
             text = b"".join(iter(partial(file.read, 65536), b"")).decode(errors="replace")
     except require("av", "video").FFmpegError:
         return False  # The playlist has already opened, so it can still be read as a file.
@@ -110,7 +110,10 @@ def _certificate_problem(log: Log) -> str | None:
 
 
 def _tls_options() -> dict[str, str]:
-    """PyAV 17 verifies nothing by default, and 19 looks for certificates where Debian has none."""
+    """Return the options that make FFmpeg verify servers against the trusted certificates.
+
+    PyAV 17 verifies nothing by default, and PyAV 19 looks for certificates where Debian has none.
+    """
     import ssl  # It is slow to import, and files do not need it.
 
     # Some builds of Python do not know where the system's certificates are either.
@@ -119,8 +122,8 @@ def _tls_options() -> dict[str, str]:
     return {"tls_verify": "1"} | ({"ca_file": trusted} if trusted else {})
 
 
-class _Download:
-    """The bytes at an address, as a file that FFmpeg fetches with our TLS options."""
+class _RemoteFile:
+    """A file-like object over a URL, which FFmpeg fetches with our TLS options."""
 
     def __init__(self, address: str, _flags: int, options: dict[str, str]) -> None:
         options = options | _tls_options()
