@@ -4,7 +4,6 @@
 #include <NvInferRuntime.h>
 
 #include <cstring>
-#include <iterator>
 #include <type_traits>
 
 #include "plugins.h"
@@ -14,10 +13,11 @@ namespace yolo_deploy {
 
 namespace trt = nvinfer1;
 
-// Both plugins return a table for each image: a count, boxes, scores and classes.
-constexpr trt::DataType kTableTypes[] = {trt::DataType::kINT32, trt::DataType::kFLOAT,
-                                         trt::DataType::kFLOAT, trt::DataType::kINT32};
-constexpr int kTableParts = static_cast<int>(std::size(kTableTypes));
+// Both plugins output a count, boxes, scores and classes for each image. Indices follow if the
+// `indices` field is 1.
+constexpr trt::DataType kOutputTypes[] = {trt::DataType::kINT32, trt::DataType::kFLOAT,
+                                          trt::DataType::kFLOAT, trt::DataType::kINT32,
+                                          trt::DataType::kINT32};
 
 inline trt::PluginFieldType field_type(const std::vector<int>&) {
     return trt::PluginFieldType::kINT32;
@@ -86,7 +86,7 @@ public:
     const char* getPluginName() const noexcept override { return Settings::kName; }
     const char* getPluginVersion() const noexcept override { return kPluginVersion; }
     const char* getPluginNamespace() const noexcept override { return kPluginNamespace; }
-    int32_t getNbOutputs() const noexcept override { return kTableParts; }
+    int32_t getNbOutputs() const noexcept override { return 4 + fields_.settings.indices[0]; }
 
     const trt::PluginFieldCollection* getFieldsToSerialize() noexcept override {
         return &fields_.collection;
@@ -95,7 +95,7 @@ public:
     int32_t getOutputDataTypes(trt::DataType* types, int32_t outputs, const trt::DataType*,
                                int32_t inputs) const noexcept override {
         if (const int32_t status = check_counts(inputs, outputs)) return status;
-        std::copy_n(kTableTypes, kTableParts, types);
+        std::copy_n(kOutputTypes, outputs, types);
         return 0;
     }
 
@@ -103,7 +103,7 @@ public:
                             int32_t, trt::DimsExprs* out, int32_t outputs,
                             trt::IExprBuilder& builder) noexcept override {
         if (const int32_t status = check_counts(inputs, outputs)) return status;
-        for (int part = 0; part < kTableParts; ++part) {
+        for (int part = 0; part < outputs; ++part) {
             out[part].nbDims = 2;
             out[part].d[0] = in[0].d[0];
             out[part].d[1] = builder.constant(part == 0 ? 1 : self().rows());
@@ -117,7 +117,7 @@ public:
         const trt::PluginTensorDesc& tensor = tensors[at].desc;
         if (tensor.format != trt::TensorFormat::kLINEAR) return false;
         return at < inputs ? self().accepts(at, tensor.type)
-                           : tensor.type == kTableTypes[at - inputs];
+                           : tensor.type == kOutputTypes[at - inputs];
     }
 
     // Nothing is kept between calls; enqueue reads the batch from its descriptors.
@@ -139,7 +139,7 @@ private:
     const Self& self() const { return static_cast<const Self&>(*this); }
 
     int32_t check_counts(int32_t inputs, int32_t outputs) const noexcept {
-        if (inputs == self().inputs() && outputs == kTableParts) return 0;
+        if (inputs == self().inputs() && outputs == getNbOutputs()) return 0;
         report_plugin_error(Settings::kName, "it has the wrong number of inputs or outputs");
         return 1;
     }

@@ -166,6 +166,8 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     const int column = threadIdx.x % kTileSlots, lane = threadIdx.x / kTileSlots;
     const int count = min(p.key_counts[image], p.candidate_rows);
     if (first == 0 && threadIdx.x == 0) p.out.counts[image] = count;
+    if (p.out.indices && lane == 0 && first + column >= count && first + column < p.candidate_rows)
+        p.out.indices[image * p.candidate_rows + first + column] = 0;
     if (first >= count) return;
 
     if (lane == 0) ranks[column] = 0;
@@ -191,6 +193,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     } else if (lane == 4) {
         p.out.scores[row] = __uint_as_float(static_cast<unsigned>(key >> 32));
         p.out.classes[row] = position % p.class_count;
+        if (p.out.indices) p.out.indices[row] = position / p.class_count;
     }
 }
 

@@ -51,7 +51,10 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     Box* const boxes = p.boxes + image * p.max_detections;
     float* const scores = p.scores + image * p.max_detections;
     int* const classes = p.classes + image * p.max_detections;
+    int* const indices = p.indices ? p.indices + image * p.max_detections : nullptr;
     const float limit = p.iou[image];
+    // No IoU exceeds 1, so such a threshold keeps every box. Models without NMS run this way.
+    const bool can_suppress = limit < 1.0f;
     const bool agnostic = p.agnostic[image] != 0.0f;
     int kept = 0;
 
@@ -66,11 +69,13 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
             return (agnostic || its_class == class_id) && suppresses(p, better, box, limit);
         };
         bool is_beaten = bit >= size;
-        for (int better = lane; better < kept && !is_beaten; better += kLanes)
-            is_beaten = loses_to(boxes[better], classes[better]);
         unsigned rival_bits = 0;
-        for (int i = 0; i < 8 && 8 * lane + i < bit && !is_beaten; ++i)
-            rival_bits |= loses_to(chunk_boxes[8 * lane + i], chunk_classes[8 * lane + i]) << i;
+        if (can_suppress) {
+            for (int better = lane; better < kept && !is_beaten; better += kLanes)
+                is_beaten = loses_to(boxes[better], classes[better]);
+            for (int i = 0; i < 8 && 8 * lane + i < bit && !is_beaten; ++i)
+                rival_bits |= loses_to(chunk_boxes[8 * lane + i], chunk_classes[8 * lane + i]) << i;
+        }
         reinterpret_cast<unsigned char*>(&beaten[bit])[lane] = is_beaten;
         reinterpret_cast<unsigned char*>(&rivals[bit])[lane] = rival_bits;
         __syncthreads();
@@ -85,6 +90,7 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
                 boxes[at] = box;
                 scores[at] = p.candidates.scores[row];
                 classes[at] = class_id;
+                if (indices) indices[at] = p.candidates.indices[row];
             }
             if (bit == 0) kept_after_round = min(kept + __popcll(alive), p.max_detections);
         }
@@ -97,6 +103,7 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
         boxes[i] = Box{};
         scores[i] = 0.0f;
         classes[i] = total == p.candidate_rows && i == p.max_detections - 1 ? kMoreCandidates : 0;
+        if (indices) indices[i] = 0;
     }
 }
 

@@ -40,6 +40,7 @@ struct Candidates {
     Box* boxes;
     float* scores;
     int* classes;
+    int* indices;  // The number of each box's prediction in its image. Null if it is not wanted.
 };
 
 struct DecodeParameters {
@@ -66,6 +67,7 @@ struct NmsParameters {
     Box* boxes;
     float* scores;
     int* classes;
+    int* indices;  // The number of each box's prediction in its image. Null if it is not wanted.
 };
 
 // The two neighbours along one axis that a bilinear resize blends, with weights that sum to 2048.

@@ -17,9 +17,10 @@ int32_t status_of(const char* plugin, cudaError_t error) {
     return error;
 }
 
-Candidates table_at(void* const* parts) {
+Candidates candidates_at(void* const* parts, int count) {
     return {static_cast<int*>(parts[0]), static_cast<Box*>(parts[1]),
-            static_cast<float*>(parts[2]), static_cast<int*>(parts[3])};
+            static_cast<float*>(parts[2]), static_cast<int*>(parts[3]),
+            count > 4 ? static_cast<int*>(parts[4]) : nullptr};
 }
 
 // Its inputs are the heads, then the confidence.
@@ -50,36 +51,37 @@ public:
         }
         p.batch = static_cast<int>(tensors[0].dims.d[0]);
         p.confidence = static_cast<const float*>(in[p.head_count]);
-        p.out = table_at(out);
+        p.out = candidates_at(out, getNbOutputs());
         return status_of(Settings::kName, enqueue_decode(p, workspace, stream));
     }
 };
 
-// Its inputs are decode's table, then the IoU thresholds and the agnostic flags.
+// Its inputs are YoloDecode's outputs, then the IoU thresholds and the agnostic flags.
 class Nms final : public Adapter<Nms, NmsSettings> {
 public:
     using Adapter::Adapter;
 
     int rows() const { return parameters_.max_detections; }
-    int inputs() const { return kTableParts + 2; }
+    int inputs() const { return getNbOutputs() + 2; }
 
     bool accepts(int input, trt::DataType type) const {
-        return type == (input < kTableParts ? kTableTypes[input] : trt::DataType::kFLOAT);
+        return type == (input < getNbOutputs() ? kOutputTypes[input] : trt::DataType::kFLOAT);
     }
 
     int32_t enqueue(const trt::PluginTensorDesc* tensors, const trt::PluginTensorDesc*,
                     const void* const* in, void* const* out, void*,
                     cudaStream_t stream) noexcept override {
         NmsParameters p = parameters_;
-        p.candidates = table_at(const_cast<void* const*>(in));
+        p.candidates = candidates_at(const_cast<void* const*>(in), getNbOutputs());
         p.candidate_rows = static_cast<int>(tensors[1].dims.d[1]);
-        p.iou = static_cast<const float*>(in[kTableParts]);
-        p.agnostic = static_cast<const float*>(in[kTableParts + 1]);
-        const Candidates kept = table_at(out);
+        p.iou = static_cast<const float*>(in[getNbOutputs()]);
+        p.agnostic = static_cast<const float*>(in[getNbOutputs() + 1]);
+        const Candidates kept = candidates_at(out, getNbOutputs());
         p.counts = kept.counts;
         p.boxes = kept.boxes;
         p.scores = kept.scores;
         p.classes = kept.classes;
+        p.indices = kept.indices;
         const int batch = static_cast<int>(tensors[0].dims.d[0]);
         return status_of(Settings::kName, enqueue_nms(p, batch, stream));
     }

@@ -39,6 +39,7 @@ struct DecodeSettings {
     std::vector<float> anchors, scales_xy;
     std::vector<int> bins, best_class;
     std::vector<int> candidates{kDefaultCandidates};
+    std::vector<int> indices{0};  // With 1, the plugin also outputs each candidate's index.
 
     template <class Visit>
     void for_each_field(Visit visit) {
@@ -52,6 +53,7 @@ struct DecodeSettings {
         visit("bins", bins);
         visit("best_class", best_class);
         visit("candidates", candidates);
+        visit("indices", indices);
     }
 
     // All but the addresses, the heads' types and the batch. Throws std::invalid_argument.
@@ -66,6 +68,7 @@ struct DecodeSettings {
         require_range("bins", bins, heads, 1, 1 << 16);  // Four times it must fit an int.
         require_range("best_class", best_class, 1, 0, 1);
         require_range("candidates", candidates, 1, 1, kKeyCapacity);
+        require_range("indices", indices, 1, 0, 1);
         std::size_t sides = 0;
         double scores = 0;
         for (std::size_t i = 0; i < heads; ++i) {
@@ -105,12 +108,14 @@ struct NmsSettings {
 
     std::vector<int> input_size, max_detections;
     std::vector<float> distance_exponent;
+    std::vector<int> indices{0};  // With 1, the plugin takes and outputs each box's index.
 
     template <class Visit>
     void for_each_field(Visit visit) {
         visit("input_size", input_size);
         visit("max_detections", max_detections);
         visit("distance_exponent", distance_exponent);
+        visit("indices", indices);
     }
 
     // All but the addresses and the rows of its input. Throws std::invalid_argument.
@@ -118,6 +123,7 @@ struct NmsSettings {
         require_range("input_size", input_size, 2, 1);
         require_range("max_detections", max_detections, 1, 1, kMaxDetections);
         require_count("distance_exponent", distance_exponent, 1);
+        require_range("indices", indices, 1, 0, 1);
         NmsParameters p{};
         p.input_width = input_size[0];
         p.input_height = input_size[1];

@@ -67,7 +67,7 @@ public:
 private:
     static Candidates table(const std::array<void*, 4>& parts) {
         return {static_cast<int*>(parts[0]), static_cast<Box*>(parts[1]),
-                static_cast<float*>(parts[2]), static_cast<int*>(parts[3])};
+                static_cast<float*>(parts[2]), static_cast<int*>(parts[3]), nullptr};
     }
     static DeviceBytes part() { return allocate(sizeof(Box) * kDefaultCandidates * kBatch); }
 

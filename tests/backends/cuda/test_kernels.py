@@ -6,6 +6,7 @@ import ctypes
 import numpy as np
 import pytest
 
+from benchmarks.gpu_kernels import put
 from tests.support import reference, tails
 from tests.support.heads import make_spec, planes, random_heads
 from tests.support.simulation import compile_cpp
@@ -115,6 +116,77 @@ def test_an_overflow_of_keys_keeps_the_best_wherever_they_lie(stream, rows, limi
         scores = tails.get_tables(stream, mirrors, 1)[2][0]
     best = np.sort(head[:, 5:, :rows], axis=None)[::-1][: kernels.candidate_rows(spec)]
     np.testing.assert_array_equal(scores, best)
+
+
+def run_with_indices(stream, heads, spec, thresholds):
+    """Return the five outputs of decode and the five of NMS."""
+    batch, rows = len(heads[0]), kernels.candidate_rows(spec)
+    with stream.current():
+        confidence, *others = (
+            put(stream, np.full(batch, value, np.float32))
+            for value in (thresholds.confidence, thresholds.iou, thresholds.agnostic)
+        )
+        found, kept = (
+            [stream.mirror(size) for size in kernels.box_table_bytes(batch, count, indices=True)]
+            for count in (rows, spec.rows)
+        )
+        candidates = [mirror.device for mirror in found]
+        inputs = [(put(stream, head), False) for head in heads]
+        workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
+        decode, nms = kernels.DecodeSettings.of(spec, True), kernels.NmsSettings.of(spec, True)
+        kernels.enqueue_decode(
+            stream.launch, decode, batch, inputs, confidence, workspace, candidates
+        )
+        outputs = [mirror.device for mirror in kept]
+        kernels.enqueue_nms(stream.launch, nms, batch, rows, [*candidates, *others], outputs)
+
+        def download(mirrors, count):
+            for mirror in mirrors:
+                stream.download(mirror, len(mirror.host))
+            stream.synchronize()
+            layouts = zip(mirrors, kernels.output_layouts(count, indices=True), strict=True)
+            return [m.host.view(kind).reshape(batch, *shape).copy() for m, (kind, shape) in layouts]
+
+        return download(found, rows), download(kept, spec.rows)
+
+
+def reference_scores(heads, spec):
+    """Return one image's class scores, with a row for each prediction in the order of indices."""
+    return np.array(
+        [
+            reference.decode_box(raw.astype(np.float64), head, len(spec.labels), *cell)[3]
+            for raw, head in zip(heads, spec.heads, strict=True)
+            for cell in np.ndindex(len(head.anchors), head.grid_height, head.grid_width)
+        ]
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.kernel
+@pytest.mark.parametrize("kind", ["yolo", "detection", "distances"])
+@pytest.mark.parametrize("iou", [0.3, 1], ids=["with NMS", "without NMS"])
+def test_each_box_has_the_index_of_its_prediction(stream, kind, iou):
+    spec, thresholds = make_spec(kind, max_detections=700), Thresholds(0.35, iou)
+    heads = random_heads(spec)
+    candidates, detections = run_with_indices(stream, heads, spec, thresholds)
+    for image in range(2):
+        own_heads = [head[image] for head in heads]
+        expected = reference.detect(own_heads, spec, thresholds)
+        (count,), boxes, *_ = (output[image] for output in detections)
+        np.testing.assert_allclose(boxes[:count], expected[:, :4], rtol=1e-4, atol=1e-3)
+        assert (count == candidates[0][image]) == (iou == 1)
+        every_score = reference_scores(own_heads, spec)
+        for outputs in (candidates, detections):
+            (count,), _, scores, classes, indices = (output[image] for output in outputs)
+            assert 0 < count < len(indices) and not indices[count:].any()
+            indexed = every_score[indices[:count], classes[:count]]
+            np.testing.assert_allclose(indexed, scores[:count], atol=1e-6)
+
+
+def test_the_survivors_indices_need_those_of_the_candidates():
+    settings = kernels.NmsSettings.of(make_spec(), indices=True)
+    with pytest.raises(ValueError, match="needs the candidates' indices"):
+        kernels.enqueue_nms(print, settings, 1, 1, [0] * 6, [0] * 5)
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@ plugins/settings.h is all that the C++ adapter knows of them, and it needs no Te
 import ctypes
 import subprocess
 from dataclasses import asdict, fields, replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.support.simulation import compile_cpp
 from yolo_deploy.backends.cuda import kernels
 from yolo_deploy.backends.cuda.kernels import DecodeSettings, NmsSettings
 from yolo_deploy.backends.tensorrt import plugins
+from yolo_deploy.backends.tensorrt.fields import to_fields
 
 # Given a count and values for each field, it prints its kernel's parameters; given none, itself.
 PROGRAM = r"""
@@ -85,6 +87,27 @@ def test_one_name_version_and_field_layout(ask, name, settings):
     assert ask(settings.__name__).decode().splitlines() == expected
 
 
+@pytest.mark.parametrize(
+    "name, settings", [(plugins.DECODE, DecodeSettings), (plugins.NMS, NmsSettings)]
+)
+@pytest.mark.parametrize("indices, outputs", [(None, 4), (False, 4), (True, 5)])
+def test_the_indices_field_adds_a_fifth_output(tensorrt, name, settings, indices, outputs):
+    """Engines of format 1 have no such field, and must keep their inputs, outputs and workspace."""
+    trt = tensorrt.api
+    _, made = to_fields(trt, settings, asdict(settings.of(make_spec(), bool(indices))))
+    stored = [field for field in made if field.name != "indices" or indices is not None]
+    creator = plugins.register_with(tensorrt)[name]
+    plugin = creator.create_plugin(
+        name, trt.PluginFieldCollection(stored), trt.TensorRTPhase.RUNTIME
+    )
+    types = [trt.int32, trt.float32, trt.float32, trt.int32, trt.int32][:outputs]
+    assert (plugin.num_outputs, plugin.get_output_data_types([])) == (outputs, types)
+    if name == plugins.NMS:
+        assert plugin.input_types(outputs + 2) == [[t] for t in (*types, trt.float32, trt.float32)]
+    else:
+        assert plugin.get_workspace_size([SimpleNamespace(max=[3])], []) == 3 * 524_292
+
+
 def test_one_workspace_size(ask):
     assert int(ask("workspace")) == kernels.decode_workspace_bytes(7)
 
@@ -113,6 +136,8 @@ def test_the_same_fields_give_the_kernels_the_same_parameters(ask, kind):
         (DecodeSettings, {"anchor_counts": [17, 1]}, "anchor_counts cannot be 17"),
         (DecodeSettings, {"anchors": [1.0]}, "anchors has 1 values and needs 12"),
         (DecodeSettings, {"grids": [1 << 16] * 4}, "too many scores"),
+        (DecodeSettings, {"indices": [2]}, "indices cannot be 2"),
+        (NmsSettings, {"indices": [-1]}, "indices cannot be -1"),
         (NmsSettings, {"max_detections": [65537]}, "max_detections cannot be 65537"),
     ],
 )

@@ -11,7 +11,7 @@ from math import ceil, prod
 from typing import get_args
 
 from yolo_deploy.backends.cuda import parameters as c
-from yolo_deploy.core.spec import HeadKind, ModelSpec, detection_layouts
+from yolo_deploy.core.spec import HeadKind, ModelSpec
 
 Launch = Callable[[str, tuple[int, int], int, Structure], None]
 """Takes a kernel's name, its blocks, the threads in each, and its parameters."""
@@ -25,9 +25,19 @@ def candidate_rows(spec: ModelSpec) -> int:
     return min(max(_CANDIDATES_A_BOX * spec.rows, c.DEFAULT_CANDIDATES), c.KEY_CAPACITY)
 
 
-def box_table_bytes(batch: int, rows: int) -> list[int]:
-    """The sizes of counts, boxes, scores and classes: the outputs of both plugins."""
-    return [4 * batch * prod(shape) for _, shape in detection_layouts(rows)]
+def output_layouts(rows: int, indices: bool = False) -> list[tuple[str, tuple[int, ...]]]:
+    """Return the type of each output of decode or NMS, and its shape for one image.
+
+    The outputs are the count, boxes, scores and classes. With `indices`, the number of each box's
+    prediction follows. Predictions are numbered by head, anchor, row and column.
+    """
+    layouts = [("int32", (1,)), ("float32", (rows, 4)), ("float32", (rows,)), ("int32", (rows,))]
+    return [*layouts, ("int32", (rows,))] if indices else [*layouts]
+
+
+def box_table_bytes(batch: int, rows: int, indices: bool = False) -> list[int]:
+    """Return the size in bytes of each output of decode or NMS."""
+    return [4 * batch * prod(shape) for _, shape in output_layouts(rows, indices)]
 
 
 def decode_workspace_bytes(batch: int) -> int:
@@ -48,9 +58,11 @@ class DecodeSettings:
     best_class: list[int]
     candidates: list[int] = field(default_factory=lambda: [c.DEFAULT_CANDIDATES])
     """Some stored engines lack this field."""
+    indices: list[int] = field(default_factory=lambda: [0])
+    """With [1], the plugin has a fifth output: each candidate's index. Older engines lack it."""
 
     @classmethod
-    def of(cls, spec: ModelSpec) -> "DecodeSettings":
+    def of(cls, spec: ModelSpec, indices: bool = False) -> "DecodeSettings":
         heads = spec.heads
         return cls(
             input_size=[spec.width, spec.height],
@@ -63,6 +75,7 @@ class DecodeSettings:
             bins=[head.bins for head in heads],
             best_class=[int(spec.best_class)],
             candidates=[candidate_rows(spec)],
+            indices=[int(indices)],
         )
 
 
@@ -71,11 +84,13 @@ class NmsSettings:
     input_size: list[int]
     max_detections: list[int]
     distance_exponent: list[float]
+    indices: list[int] = field(default_factory=lambda: [0])
+    """With [1], indices are the plugin's fifth input and fifth output. Older engines lack it."""
 
     @classmethod
-    def of(cls, spec: ModelSpec) -> "NmsSettings":
+    def of(cls, spec: ModelSpec, indices: bool = False) -> "NmsSettings":
         exponent = float(spec.distance_exponent or 0)
-        return cls([spec.width, spec.height], [spec.rows], [exponent])
+        return cls([spec.width, spec.height], [spec.rows], [exponent], [int(indices)])
 
 
 def enqueue_decode(
@@ -87,7 +102,11 @@ def enqueue_decode(
     workspace: int,
     candidates: Sequence[int],
 ) -> None:
-    """`heads` holds each head's address, and whether its values are FP16."""
+    """Launch the kernels that turn raw heads into each image's best candidates, in order.
+
+    `heads` holds each head's address, and whether its values are FP16. `candidates` holds the
+    addresses of the outputs: four, or five if the indices are wanted.
+    """
     p = c.DecodeParameters(
         head_count=len(heads),
         class_count=settings.classes[0],
@@ -125,8 +144,15 @@ def enqueue_nms(
     inputs: Sequence[int],
     detections: Sequence[int],
 ) -> None:
-    """`inputs` are decode's four outputs of `rows` rows, then the `iou` and `agnostic` columns."""
+    """Launch the NMS kernel.
+
+    `inputs` holds the addresses of decode's four or five outputs, which have `rows` rows, and then
+    those of the `iou` and `agnostic` columns. `detections` holds the addresses of the outputs. A
+    fifth, for the survivors' indices, needs decode's fifth among the inputs.
+    """
     *candidates, iou, agnostic = inputs
+    if len(detections) > len(candidates):
+        raise ValueError("NMS needs the candidates' indices to give the survivors' indices.")
     p = c.NmsParameters(
         c.Candidates(*candidates),
         iou,

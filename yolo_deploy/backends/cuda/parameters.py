@@ -26,7 +26,7 @@ class Head(Structure):
 
 
 class Candidates(Structure):
-    _fields_ = _fields(c_void_p, "counts boxes scores classes")
+    _fields_ = _fields(c_void_p, "counts boxes scores classes indices")
 
 
 class DecodeParameters(Structure):
@@ -45,7 +45,7 @@ class NmsParameters(Structure):
         *_fields(c_void_p, "iou agnostic"),
         *_fields(c_int, "input_width input_height candidate_rows max_detections"),
         ("distance_exponent", c_float),
-        *_fields(c_void_p, "counts boxes scores classes"),
+        *_fields(c_void_p, "counts boxes scores classes indices"),
     )
 
 

@@ -41,17 +41,18 @@ def _creators(library: TensorRt) -> list[Any]:
     """The classes are made here because their bases depend on which TensorRT is in use."""
     trt = library.api
     bases = (trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime)
-    box_table_types = [trt.int32, trt.float32, trt.float32, trt.int32]
 
     class Plugin(*bases):  # type: ignore[misc]
-        """Both plugins return a table for each image: a count, boxes, scores and classes."""
+        """The base of both plugins, whose outputs are those of `kernels.output_layouts`."""
 
         def __init__(self, settings: Any) -> None:
             for base in bases:
                 base.__init__(self)
             self.plugin_name, self.plugin_version, self.plugin_namespace = self.NAME, VERSION, ""
-            self.num_outputs = len(box_table_types)
             self.settings = settings
+            self.layouts = kernels.output_layouts(self.rows(), bool(settings.indices[0]))
+            self.output_types = [getattr(trt, dtype) for dtype, _ in self.layouts]
+            self.num_outputs = len(self.layouts)
             self.stored_fields = to_fields(trt, self.SETTINGS, asdict(settings))
 
         def get_capability_interface(self, _: Any) -> "Plugin":
@@ -67,11 +68,11 @@ def _creators(library: TensorRt) -> list[Any]:
             return self.stored_fields[0]
 
         def get_output_data_types(self, _: Any) -> list[Any]:
-            return box_table_types
+            return self.output_types
 
         def get_output_shapes(self, inputs: Any, _: Any, builder: Any) -> list[Any]:
             shapes = []
-            for sides in ([1], [self.rows(), 4], [self.rows()], [self.rows()]):
+            for _, sides in self.layouts:
                 shape = trt.DimsExprs(1 + len(sides))
                 for axis, side in enumerate([inputs[0][0], *map(builder.constant, sides)]):
                     shape[axis] = side
@@ -79,7 +80,7 @@ def _creators(library: TensorRt) -> list[Any]:
             return shapes
 
         def supports_format_combination(self, position: int, tensors: Any, inputs: int) -> bool:
-            allowed = [*self.input_types(inputs), *([dtype] for dtype in box_table_types)]
+            allowed = [*self.input_types(inputs), *([dtype] for dtype in self.output_types)]
             tensor = tensors[position].desc
             return tensor.format == trt.TensorFormat.LINEAR and tensor.type in allowed[position]
 
@@ -128,7 +129,7 @@ def _creators(library: TensorRt) -> list[Any]:
             return 0
 
         def input_types(self, _: int) -> list[list[Any]]:
-            return [[dtype] for dtype in (*box_table_types, trt.float32, trt.float32)]
+            return [[dtype] for dtype in (*self.output_types, trt.float32, trt.float32)]
 
         def run(self, launch: Any, tensors: Any, inputs: Any, outputs: Any, _: int) -> None:
             batch, rows = tensors[1].dims[0], tensors[1].dims[1]

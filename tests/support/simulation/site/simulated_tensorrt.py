@@ -76,6 +76,7 @@ def _create_plugin(node, phase):
     fields = [
         PluginField(f.name, np.array(node["fields"][f.name], f.data.dtype), f.type)
         for f in creator.field_names
+        if f.name in node["fields"]
     ]
     return creator.create_plugin(creator.name, fields, phase)
 
