@@ -12,8 +12,8 @@ from yolo_deploy.backends.cuda import kernels
 from yolo_deploy.backends.cuda.device import open_device
 from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.benchmarking.timing import measure
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.importers.loading import SourceOptions, load_source
 from yolo_deploy.io.finding import images_under
 from yolo_deploy.io.images.preprocessing import network_input
@@ -119,7 +119,7 @@ def main() -> None:
     ):
         source = load_source(given.data / "models" / model, SourceOptions(size=size))
         heads = [source.heads(network_input([image], source.spec)) for image in images]
-        print(f"{model} at {source.spec.width}, {source.spec.slots:,} boxes:", flush=True)
+        print(f"{model} at {source.spec.width}, {source.spec.predictions:,} boxes:", flush=True)
         for confidence in CONFIDENCES:
             repeats = given.repeats if confidence else 1
             print(profile(source.spec, heads, confidence, repeats), flush=True)

@@ -18,10 +18,11 @@ from torch import Tensor
 
 import yolo_deploy as yd
 from benchmarks.models import SEEDED_BOXES
+from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.cuda.device import open_device
+from yolo_deploy.backends.registry import open_runner
 from yolo_deploy.backends.tensorrt.builder import BuildOptions, compile_network
 from yolo_deploy.backends.tensorrt.runner import deserialize
-from yolo_deploy.backends.torch.runners import open_torch
 from yolo_deploy.benchmarking.timing import measure
 from yolo_deploy.core.spec import INPUT, ModelSpec
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
@@ -99,7 +100,7 @@ def _decoder(spec: ModelSpec, device: str) -> Callable[[Sequence[Tensor]], tuple
     lengths = torch.arange(first.bins, dtype=torch.float32, device=device)
 
     def decode(raw: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        planes = (head[0].unflatten(0, (-1, first.values(classes))) for head in raw)
+        planes = (head[0].unflatten(0, (-1, first.values_per_box(classes))) for head in raw)
         rows = torch.cat([x.permute(0, 2, 3, 1).flatten(0, 2) for x in planes]).float()
         if first.kind == "distances":
             sides = rows[:, :-classes].unflatten(1, (4, -1)).softmax(2) @ lengths
@@ -121,12 +122,12 @@ def bare_engine(artifact: Path) -> Network:
     context, stream = engine.create_execution_context(), torch.cuda.Stream()
     packed = torch.empty(1, spec.channels, spec.height, spec.width, device="cuda")
     context.set_input_shape(INPUT, tuple(packed.shape))
-    shapes = [tuple(context.get_tensor_shape(name)) for name in spec.head_names]
+    shapes = [tuple(context.get_tensor_shape(name)) for name in spec.network_outputs]
     heads = [torch.empty(shape, dtype=torch.float16, device="cuda") for shape in shapes]
 
     def run(pixels: Tensor, _owners: Any = (runtime, engine)) -> list[Tensor]:
         for name, tensor in zip(
-            (INPUT, *spec.head_names), (packed.copy_(pixels), *heads), strict=True
+            (INPUT, *spec.network_outputs), (packed.copy_(pixels), *heads), strict=True
         ):
             context.set_tensor_address(name, tensor.data_ptr())
         stream.wait_stream(torch.cuda.current_stream())
@@ -154,7 +155,9 @@ def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, di
             bare_engine(onnx),
         )
     else:
-        ours = yd.Detector(open_torch(load_source(given.model, options), "fp16", device, 1))
+        ours = yd.Detector(
+            open_runner(given.model, RunOptions("torch", device, source=options, precision="fp16"))
+        )
         source, half = load_source(given.model, options), torch.half if device != "cpu" else None
         assert isinstance(source, TorchSource)
         module = source.module.to(device, half, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -206,7 +209,7 @@ def race(runners: dict[str, Predictor], frames: list[Image], confidence: float) 
 def around_the_network(ours: yd.Detector, frames: list[Image], confidence: float) -> str:
     """An engine's network includes its decode and NMS."""
     detect, endless = partial(ours, confidence=confidence), cycle(frames)
-    alone = ours.backend.stages(frames[:1]).network
+    alone = ours.runner.stages(frames[:1]).network
     detect(frames[0])
     turns = [
         [measure(work, TURN_SECONDS).p50 for work in (alone, lambda: detect(next(endless)))]

@@ -95,7 +95,7 @@ def overhead_rows(tiny: Model, dataset: Dataset) -> Iterator[str]:
     frames = [cv2.resize(sample.read(), (640, 480)) for sample in dataset.samples[-50:]]
     for backend, path in (("onnxruntime", tiny.ours("fp32")), ("openvino", tiny.ours("int8"))):
         detector = yd.Detector(path, backend=backend)
-        network, cells = detector.backend.stages(frames[:1]).network, []  # type: ignore[arg-type]
+        network, cells = detector.runner.stages(frames[:1]).network, []  # type: ignore[arg-type]
         for confidence in (0.25, 0.005):
             calls = (partial(detector, frames[n % 50], confidence=confidence) for n in range(PAIRS))
             pairs = [(seconds_of(call), seconds_of(network)) for call in calls]

@@ -27,7 +27,7 @@ def ours(job: Job, batch: int) -> tuple[str, Detect]:
         found = detector(images, confidence=confidence, iou=iou, max_det=MOST_BOXES)
         return [(one.xyxy, one.confidence, one.class_id) for one in found]
 
-    return detector.backend.version, detect
+    return detector.runner.version, detect
 
 
 def onnxruntime(job: Job) -> tuple[str, Detect]:

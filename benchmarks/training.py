@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import yolo_deploy as yd
-from yolo_deploy.backends.reference import as_written
+from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.compression.report import REPORT_KEY
 from yolo_deploy.graph.artifact import load_artifact
@@ -61,7 +61,9 @@ def quantization(data: Path, epochs: int, folder: Path) -> None:
             path = folder / "int8.onnx"
             yd.export(model, precision="int8", calib=images, max_ap_drop=budget, output=path)
             facts = json.loads(load_artifact(path)[0].metadata_props[REPORT_KEY])
-            cpu, gpu = (fp32 - score(yd.Detector(f), labelled).ap for f in (path, as_written(path)))
+            cpu, gpu = (
+                fp32 - score(yd.Detector(f), labelled).ap for f in (path, reference_runner(path))
+            )
             print(
                 f"{title}, budget {budget}: {facts['convolutions'] - len(facts['left_out'])} "
                 f"convolutions, {facts['share_of_operations']:.0%} of the operations. "

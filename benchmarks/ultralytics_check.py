@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from yolo_deploy.verification.matching import Matches
 
 import yolo_deploy as yd
 from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.io.finding import find_images
 from yolo_deploy.io.images.reading import Image, read_image
-from yolo_deploy.verification.matching import Matches
 
 SIZE = 320
 # The architecture, and the options of its ONNX export. None exports the .pt file in one step.

@@ -35,7 +35,7 @@ def report(artifact: str, video: str, repeats: int) -> None:
                 times[name].append(time.perf_counter() - start)
         decoding, inference, stream = map(statistics.median, times.values())
         # On a CPU they share the cores, so their times add.
-        bound = max(decoding, inference) if detector.backend.gpu else decoding + inference
+        bound = max(decoding, inference) if detector.runner.gpu else decoding + inference
         rates = (f"{len(images) / seconds:.1f}" for seconds in (decoding, inference, stream))
         before = resident_megabytes()
         for _ in range(repeats):

@@ -25,7 +25,7 @@ def test_images_side_by_side_and_from_many_threads_give_their_own_boxes(backend,
     with yd.Detector(small(), confidence=0.08, backend=backend, batch=3, threads=2) as detector:
         with ThreadPoolExecutor(4) as pool:
             results = [*pool.map(detector, [SCENES] * 4)]
-        assert detector.backend.stages(SCENES[:3]).decode_nms()[2][0].item() >= 0
+        assert detector.runner.stages(SCENES[:3]).decode_nms()[2]["num_dets"].item() >= 0
     assert any(map(len, expected))
     for result in results:
         for found, alone in zip(result, expected, strict=True):

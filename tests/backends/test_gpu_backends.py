@@ -17,9 +17,10 @@ from tests.support import simulation
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.marks import on_gpu
 from tests.support.models import KINDS, conv, write_model
+from yolo_deploy.backends.base import RunOptions
+from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.cuda.device import call, open_device
-from yolo_deploy.backends.reference import as_written
-from yolo_deploy.backends.torch.runners import open_torch
+from yolo_deploy.backends.registry import open_runner
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.importers.darknet.model import load_darknet
@@ -50,7 +51,7 @@ def start(request, tmp_path_factory):
     def backend(onnx, batch):
         if request.param == "torch":
             source, spec = load_source(onnx.with_suffix(".cfg")), load_artifact(onnx)[1]
-            return open_torch(source, spec.precision, "cuda", batch)
+            return open_runner(source, RunOptions("torch", "cuda", batch, precision=spec.precision))
         return onnx if request.param == "onnxruntime" else engine(onnx, batch)
 
     def start(onnx, batch=1, runner=DETECTOR):
@@ -88,7 +89,7 @@ def test_every_family(start, adopted, family):
 def test_a_classifier(start, small, precision, error):
     with start(small("classifier", precision), 4, yd.Classifier) as classifier:
         results = classifier(IMAGES)
-        for stage in filter(None, classifier.backend.stages(IMAGES[:1])):
+        for stage in filter(None, classifier.runner.stages(IMAGES[:1])):
             stage()
     for found, expected in zip(results, yd.Classifier(small("classifier"))(IMAGES), strict=True):
         np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=error)
@@ -124,7 +125,7 @@ def test_int8(start, small, request):
         request.getfixturevalue("fp16_rounding")
     with start(small("yolo", "int8")) as detector:
         found = detector(IMAGES[1], iou=1)
-    expected = yd.Detector(as_written(small("yolo", "int8")))(
+    expected = yd.Detector(reference_runner(small("yolo", "int8")))(
         IMAGES[1], confidence=CONFIDENCE, iou=1
     )
     assert len(expected)
@@ -256,7 +257,7 @@ def test_eight_threads_get_the_serial_results(start, small):
 
 def test_timing_each_stage_leaves_the_results_unchanged(start, small):
     with start(small()) as detector:
-        for stage in filter(None, detector.backend.stages(IMAGES[:1])):
+        for stage in filter(None, detector.runner.stages(IMAGES[:1])):
             stage()
         assert_as_on_the_cpu(small(), IMAGES[:2], detector(IMAGES[:2]))
 

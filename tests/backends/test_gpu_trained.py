@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from yolo_deploy.verification.matching import Matches
 
 import yolo_deploy as yd
 from tests.backends.test_gpu_backends import PLUGINS, TORCH, start  # noqa: F401
@@ -15,7 +16,6 @@ from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.marks import long
 from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.io.images.reading import read_image
-from yolo_deploy.verification.matching import Matches
 
 # ruff: noqa: F811 (the imported fixture is an argument)
 
@@ -54,7 +54,7 @@ def test_darknets_own_boxes(start, trained, data_subset, darknets_boxes):
 
 def check_every_way_of_calling(start, onnx, photos):
     with start(onnx, batch=3) as detector, ThreadPoolExecutor(8) as pool:
-        assert sorted(detector.backend.graphs) == [("enqueue_model", size) for size in (1, 2, 3)]
+        assert sorted(detector.runner.graphs) == [("enqueue_model", size) for size in (1, 2, 3)]
         ways = {
             "singly": [detector(photo) for photo in photos],
             "in batches": detector(photos),

@@ -23,8 +23,8 @@ IMAGE = np.zeros((64, 96, 3), np.uint8)
 def test_a_back_end_that_is_already_open_refuses_other_options(small, option, value):
     with yd.Detector(small(), batch=2) as first:
         with pytest.raises(yd.YoloDeployError, match=f"{option}={value!r} cannot apply"):
-            yd.Detector(first.backend, **{option: value})
-        same = yd.Detector(first.backend, backend="onnxruntime", device="cpu", batch=2)
+            yd.Detector(first.runner, **{option: value})
+        same = yd.Detector(first.runner, backend="onnxruntime", device="cpu", batch=2)
         assert len(same([IMAGE] * 3)) == 3
 
 

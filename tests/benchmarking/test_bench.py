@@ -101,7 +101,7 @@ def test_an_interrupted_sweep_carries_on(run, cfg, tmp_path, monkeypatch, weight
     measured, measure = [], sweep.measure_row
 
     def interrupt_the_third(detector, *arguments):
-        measured.append(detector.backend.batch)
+        measured.append(detector.runner.batch)
         if len(measured) == 3:
             raise KeyboardInterrupt
         return measure(detector, *arguments)

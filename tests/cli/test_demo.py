@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 
 import yolo_deploy as yd
-from yolo_deploy.backends.reference import as_written
+from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.io.datasets import load_dataset
 from yolo_deploy.sample import CHECKPOINT
@@ -23,7 +23,7 @@ def test_the_sample_finds_unseen_shapes_and_keeps_its_ap_in_int8(run, tensorrt):
     fp32 = rows["192x192", "fp32"]
     assert fp32["ap50"] >= 90
     assert rows["128x128", "fp32"]["ap"] < fp32["ap"] - 5
-    simulated = yd.Detector(as_written(folder / "shapes-192-int8.onnx"))
+    simulated = yd.Detector(reference_runner(folder / "shapes-192-int8.onnx"))
     in_tensorrts_form = score(simulated, load_dataset(folder / "scenes/data.yaml")).ap
     others = [rows["192x192", "fp16"]["ap"], rows["192x192", "int8"]["ap"], in_tensorrts_form]
     np.testing.assert_allclose(others, fp32["ap"], atol=0.5)

@@ -15,7 +15,7 @@ from tests.support.boxes import assert_same_boxes, table_rows
 from tests.support.datasets import write_scenes
 from tests.support.marks import long
 from tests.support.models import KINDS, conv, small_cfg, write_model
-from yolo_deploy.backends.reference import as_written
+from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
 from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.compression import error_estimator as damage
@@ -280,7 +280,7 @@ def test_a_trained_model_keeps_its_ap(name, fp32_ap, share, data, tmp_path, tens
     assert 1 - len(facts["left_out"]) / facts["convolutions"] >= share
     assert min(recall for form in facts["recall"].values() for recall in form.values()) > 0.9
     assert score(yd.Detector(path), dataset).ap >= fp32_ap - 0.5
-    assert score(yd.Detector(as_written(path)), dataset).ap >= fp32_ap - 0.5
+    assert score(yd.Detector(reference_runner(path)), dataset).ap >= fp32_ap - 0.5
     assert b"YoloDecode" in yd.build(path, output=tmp_path / "a.engine").read_bytes()
 
 

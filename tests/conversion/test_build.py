@@ -26,7 +26,7 @@ from yolo_deploy.backends.tensorrt.description import EngineDescription, unpack_
 from yolo_deploy.backends.tensorrt.plugin_library import FILE_NAME, find_plugin_library
 from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
 from yolo_deploy.backends.tensorrt.runner import deserialize
-from yolo_deploy.core.spec import DETECTION_OUTPUTS, Thresholds
+from yolo_deploy.core.spec import BOX_OUTPUTS, Thresholds
 from yolo_deploy.graph.artifact import load_artifact, read_onnx
 from yolo_deploy.graph.sessions import open_session
 from yolo_deploy.importers.darknet.model import load_darknet
@@ -71,7 +71,7 @@ def test_the_graph_without_plugins_gives_the_artifacts_boxes_and_labels(small, f
     feeds = {"images": images, **({} if fixed else tails.threshold_columns(spec.thresholds, 3))}
     session = open_session(model)
     assert [tensor.name for tensor in session.get_inputs()] == list(feeds)
-    *tables, labels = session.run([*DETECTION_OUTPUTS, "labels"], feeds)
+    *tables, labels = session.run([*BOX_OUTPUTS, "labels"], feeds)
     assert unpack_labels(labels[2].tobytes()) == spec.labels
     assert len(expected[0])
     for found, rows in zip(table_rows(tables), expected, strict=True):

@@ -137,7 +137,7 @@ def test_two_heads_on_one_layer(tmp_path, precision):
     path = yd.export(write_model(tmp_path, text), precision=precision, output=tmp_path / "a.onnx")
     model, spec = load_artifact(path)
     remove_postprocess(model, spec)
-    _, second, third = open_session(model).run(spec.head_names, {"images": pixels(spec, 1)})
+    _, second, third = open_session(model).run(spec.network_outputs, {"images": pixels(spec, 1)})
     np.testing.assert_array_equal(second, third)
 
 

@@ -65,7 +65,7 @@ def quota_of_three(monkeypatch):
 
 def test_onnx_runtime_takes_as_many_threads_as_the_quota(small, quota_of_three):
     with yd.Detector(small()) as detector:
-        session = detector.backend._streams.model
+        session = detector.runner._streams.model
     assert session.get_session_options().intra_op_num_threads == 3
 
 

@@ -72,11 +72,11 @@ def test_the_interrupted_run_resumes(run, tmp_path):
 def test_every_command_refuses_a_later_format_with_the_remedy(command, run, small, scenes):
     model = onnx.load(small())
     (entry,) = (entry for entry in model.metadata_props if entry.key == "yolo_deploy")
-    entry.value = json.dumps({"format": 2, "nothing": "that format 1 has"})
+    entry.value = json.dumps({"format": 3, "nothing": "that format 2 has"})
     onnx.save(model, "later.onnx")
     result = run(*({"M": "later.onnx", "P": scenes}.get(word, word) for word in command.split()))
     assert result.status == 1
-    assert "has format 2, and this yolo-deploy reads up to 1.1. Upgrade" in result.err
+    assert "has format 3, and this yolo-deploy reads up to 2. Upgrade" in result.err
 
 
 def test_a_checkpoint_with_a_hole_in_its_weights(run):

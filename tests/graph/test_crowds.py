@@ -22,7 +22,7 @@ from yolo_deploy.core.spec import MORE_CANDIDATES, Head, Thresholds
 from yolo_deploy.graph.artifact import serialize
 from yolo_deploy.graph.builder import FLOAT, INT32, extend, model_of_heads
 from yolo_deploy.graph.postprocess import dynamic_nms as sparse_nms
-from yolo_deploy.graph.postprocess.dynamic import postprocess_model
+from yolo_deploy.graph.postprocess.standalone import postprocess_model
 from yolo_deploy.graph.sessions import open_session
 
 CELLS = 56
@@ -79,7 +79,7 @@ def test_a_limit_keeps_the_best_boxes_and_is_reported_once(finder, caplog):
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_a_file_with_a_limit_has_fixed_outputs_which_a_detector_can_enlarge(finder, backend):
     with yd.Detector(finder(max_det=np.int64(300)), backend=backend) as detector:
-        assert detector.backend.infer([SPARSE], Thresholds())[1].shape == (1, 300, 4)
+        assert detector.runner.infer([SPARSE], Thresholds())["det_boxes"].shape == (1, 300, 4)
         assert (len(found := detector(IMAGE)), found.truncated) == (300, True)
         with pytest.raises(yd.YoloDeployError, match="outputs hold 300 boxes"):
             detector(IMAGE, max_det=301)

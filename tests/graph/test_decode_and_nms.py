@@ -195,8 +195,8 @@ def test_values_that_are_not_finite_spoil_their_own_box_alone(tail, kind, poison
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_best_candidates_survive_an_overflow(tail, classes, tied):
     spec = make_spec(classes=classes, max_detections=300)
-    assert spec.slots * 30 > kernels.candidate_rows(spec)
-    assert spec.slots * 400 > parameters.KEY_CAPACITY
+    assert spec.predictions * 30 > kernels.candidate_rows(spec)
+    assert spec.predictions * 400 > parameters.KEY_CAPACITY
     heads = random_heads(spec, batch=1)
     for head in heads if tied else []:
         planes(head, spec)[:, :, 4:] = 1
@@ -210,7 +210,7 @@ def test_the_best_candidates_survive_an_overflow(tail, classes, tied):
 @pytest.mark.parametrize("best_class", [False, True])
 def test_a_distances_head_with_every_score_above_the_threshold(tail, best_class):
     spec = make_spec("distances", 300, grids=[(20, 12)], bins=4, best_class=best_class)
-    assert spec.slots * 300 > parameters.KEY_CAPACITY
+    assert spec.predictions * 300 > parameters.KEY_CAPACITY
     assert len(tail.check(random_heads(spec, batch=1), spec, Thresholds(0.0, 0.45, True))[0])
 
 
@@ -223,7 +223,7 @@ def test_detections_stop_at_the_limit(tail, limit):
 def test_the_tail_without_plugins_keeps_the_best_of_more_boxes_than_it_compares():
     spec = make_spec(grids=[(20, 12), (20, 12)])
     limit = fixed_tail.candidate_rows(spec)
-    assert spec.slots > limit
+    assert spec.predictions > limit
     heads, thresholds = random_heads(spec, batch=1), Thresholds(0.05, 0.2, agnostic=True)
     (found,) = table_rows(tails.run_fixed(heads, spec, thresholds))
     expected = reference.detect([h[0] for h in heads], spec, thresholds, limit)

@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from yolo_deploy.verification.matching import Matches
 
 import yolo_deploy as yd
 from tests.support import squares, stock, stored
@@ -24,7 +25,6 @@ from yolo_deploy.io.images.reading import read_image
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.sample import CHECKPOINT
 from yolo_deploy.sample.scenes import labelled_scene, unseen_seeds, write_dataset
-from yolo_deploy.verification.matching import Matches
 
 ROOT = Path(__file__).parents[2]
 OLDEST = ROOT / "build/oldest/bin/python"

@@ -146,7 +146,7 @@ def test_a_classifier_finds_no_boxes(small):
         ("renamed.engine", None, "is an ONNX file, not an engine"),
         ("empty.engine", 0, "is empty"),
         ("cut.onnx", 5000, "cut short"),
-        ("model.cfg", None, "yolo-deploy export"),
+        ("model.cfg", None, r"yd\.export"),
     ],
 )
 def test_a_file_that_is_not_what_it_is_called(small, tmp_path, name, length, message):

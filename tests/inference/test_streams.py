@@ -54,9 +54,9 @@ def test_a_file_loses_no_frame_to_a_slow_reader(detector, tmp_path):
 def test_files_take_turns_and_share_batches(detector, tmp_path, monkeypatch):
     monkeypatch.setattr(feeds, "MAX_OPEN_FILES", 2)
     paths = [write_video(tmp_path / f"{count}.mkv", count) for count in (2, 14, 3)]
-    batches, infer = [], detector.backend.infer
+    batches, infer = [], detector.runner.infer
     monkeypatch.setattr(
-        detector.backend, "infer", lambda i, t: batches.append(len(i)) or infer(i, t)
+        detector.runner, "infer", lambda i, t: batches.append(len(i)) or infer(i, t)
     )
     order = [
         time.sleep(0.01) or (f.source.position, number_of(f.image)) for f in detector.stream(paths)
@@ -266,7 +266,7 @@ def test_a_pickle_carries_the_model_and_opens_it_once(small, tmp_path, detector)
     parcel = pickle.dumps(original)
     path.unlink()
     first, second = pickle.loads(parcel), pickle.loads(pickle.dumps(pickle.loads(parcel)))
-    assert first.backend is second.backend
+    assert first.runner is second.runner
     first.close()
     assert_same_boxes(rows_of(second(IMAGES[0])), rows_of(detector(IMAGES[0])))
     with pytest.raises(yd.YoloDeployError, match="has changed or gone"):

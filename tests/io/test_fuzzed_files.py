@@ -89,7 +89,7 @@ def check_cfg(path):
 
 
 def check_spec(spec):
-    assert spec.slots > 0 or spec.task == "classify"
+    assert spec.predictions > 0 or spec.task == "classify"
     assert ModelSpec.from_json(spec.to_json(), "it") == spec
 
 

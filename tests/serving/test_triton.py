@@ -16,7 +16,7 @@ from tests.serving.test_package import AWKWARD, shapes_of, with_spec
 from tests.support import triton
 from tests.support.boxes import assert_same_boxes, rows_of, table_rows
 from yolo_deploy.backends.tensorrt.description import pack_labels
-from yolo_deploy.core.spec import DETECTION_OUTPUTS
+from yolo_deploy.core.spec import BOX_OUTPUTS
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.serving.packager import PackageOptions, package
 
@@ -83,7 +83,7 @@ def check_eight_clients(port, model, detector, photos):
                 assert status == 400 and "image 0 of the request is damaged" in error
             status, outputs = triton.infer(port, model, [image], **given)
             assert status == 200, outputs
-            (rows,) = table_rows([outputs[name] for name in DETECTION_OUTPUTS])
+            (rows,) = table_rows([outputs[name] for name in BOX_OUTPUTS])
             assert_same_boxes(rows, expected[index], score=1e-4)
 
     with ThreadPoolExecutor(8) as pool:
@@ -95,7 +95,7 @@ def check_eight_clients(port, model, detector, photos):
 def check_a_request_of_several(port, model, detector, photos):
     images, confidences = [path.read_bytes() for path in photos[:3]], [0.25, 1.0, 0.1875]
     _, outputs = triton.infer(port, model, images, confidence=confidences)
-    tables = table_rows([outputs[name] for name in DETECTION_OUTPUTS])
+    tables = table_rows([outputs[name] for name in BOX_OUTPUTS])
     for index, rows in enumerate(tables):
         found = detector(photos[index], confidence=confidences[index])
         assert_same_boxes(rows, rows_of(found), score=1e-4)

@@ -1,20 +1,21 @@
 """Each implementation of decode and NMS as a function from raw heads to the four outputs."""
 
+from functools import partial
+
 import numpy as np
 import onnx_ir as ir
 
 from benchmarks.gpu_kernels import put
 from yolo_deploy.backends.cuda import kernels
-from yolo_deploy.core.spec import THRESHOLD_INPUTS
 from yolo_deploy.graph import IR_VERSION, OPSET
-from yolo_deploy.graph.builder import FLOAT, extend
-from yolo_deploy.graph.postprocess.dynamic import postprocess_model
-from yolo_deploy.graph.postprocess.static import append_static_postprocess
+from yolo_deploy.graph.builder import FLOAT, append_postprocess, extend
+from yolo_deploy.graph.postprocess import static
+from yolo_deploy.graph.postprocess.standalone import postprocess_model
 from yolo_deploy.graph.sessions import open_session, threshold_feeds
 
 
 def _head_feeds(heads, spec):
-    return {name: h.astype(np.float32) for name, h in zip(spec.head_names, heads, strict=True)}
+    return {name: h.astype(np.float32) for name, h in zip(spec.network_outputs, heads, strict=True)}
 
 
 def threshold_columns(thresholds, batch):
@@ -32,9 +33,11 @@ def run_fixed(heads, spec, thresholds):
     graph = ir.Graph(inputs, inputs, nodes=[], opset_imports={"": OPSET}, name="tail")
     model = ir.Model(graph, ir_version=IR_VERSION)
     op = extend(model)
-    columns = [op.builder.input(name, FLOAT, ["batch", 1]) for name in THRESHOLD_INPUTS]
-    append_static_postprocess(op, model, spec, columns)
-    feeds |= threshold_columns(thresholds, len(heads[0]))
+    columns = {name: op.builder.input(name, FLOAT, ["batch", 1]) for name in spec.threshold_inputs}
+    form = partial(static.select_boxes, thresholds=columns)
+    append_postprocess(op, model, spec.with_fixed_rows(), form)
+    values = threshold_columns(thresholds, len(heads[0]))
+    feeds |= {name: values[name] for name in columns}
     return open_session(model, threads=1).run(None, feeds)
 
 

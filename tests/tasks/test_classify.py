@@ -58,7 +58,7 @@ def test_the_command(run, by_colour, tmp_path):
     assert [(c["class_id"], c["label"]) for c in line["classes"]] == [(1, "green"), (3, "d")]
     assert "1 of 2 images failed" in result.err
     assert run("classify", by_colour, "a.png").out.splitlines()[2].split() == ["green", "0.989"]
-    assert "Use `classify`" in run("detect", by_colour, "a.png").err
+    assert "Use `yolo-deploy classify`" in run("detect", by_colour, "a.png").err
 
 
 def test_a_darknet_classifier_on_both_back_ends(run, small, tmp_path):
@@ -69,7 +69,7 @@ def test_a_darknet_classifier_on_both_back_ends(run, small, tmp_path):
         for model in ([path], [path.with_suffix(".cfg"), "--backend", "torch"])
     ]
     np.testing.assert_allclose(*([c["confidence"] for c in line] for line in lines), atol=2e-5)
-    assert "Use `detect`" in run("classify", small(), "a.png").err
+    assert "Use `yolo-deploy detect`" in run("classify", small(), "a.png").err
 
 
 @pytest.fixture

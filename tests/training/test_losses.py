@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from tests.support.heads import make_spec, random_heads
-from yolo_deploy.backends.reference import decode_every_box
 from yolo_deploy.core.spec import Head, ModelSpec
+from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.training.assignment import assign
 from yolo_deploy.training.batches import Batch, Objects
 from yolo_deploy.training.examples import IGNORED
@@ -72,7 +72,7 @@ GRID = ModelSpec("grid", 64, 64, ("a", "b"), (Head("yolo", 2, 2, ((32.0, 32.0),)
 
 def grid_losses(*objects, changes=(), spec=GRID):
     recipe = read_recipe([], ["box_loss=iou", "box_weight=2", "objectness=one", *changes])
-    raw = torch.zeros(1, spec.heads[0].values(2), 2, 2)
+    raw = torch.zeros(1, spec.heads[0].values_per_box(2), 2, 2)
     return numbers(anchor_losses([raw], batch_of(spec, *objects), spec, recipe))
 
 

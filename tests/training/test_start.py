@@ -7,7 +7,7 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support.models import KINDS, small_cfg, write_model
-from yolo_deploy.backends.reference import decode_every_box
+from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.importers.darknet.cfg import parse_cfg
 from yolo_deploy.importers.darknet.model import describe, load_darknet
 from yolo_deploy.importers.darknet.torch_network import inference_network

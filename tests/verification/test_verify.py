@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 import pytest
+from yolo_deploy.verification.matching import Matches
 
 import yolo_deploy as yd
 from tests.support.families import AnchorFree, write_onnx
@@ -15,7 +16,6 @@ from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.graph import topology
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
-from yolo_deploy.verification.matching import Matches
 
 
 def layer(model, name):

@@ -1,68 +1,146 @@
-"""What Detector and Classifier need from whatever runs the network."""
+"""The interfaces of a back end: Backend opens a model, and the Runner that it returns runs it."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
-
-from numpy.typing import NDArray
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, cast
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import ModelSpec, Thresholds
+from yolo_deploy.core.results import Array
+from yolo_deploy.core.spec import ModelSpec, Precision, Thresholds, check_batch, check_max_det
+from yolo_deploy.importers.options import SourceOptions
 from yolo_deploy.io.images.device import DeviceImage
 from yolo_deploy.io.images.reading import Image
 
-Outputs = Sequence[NDArray[Any]]
-"""A batch's four detection outputs, or its probabilities, in memory that the caller owns."""
+Outputs = Mapping[str, Array]
+"""A batch's outputs, by the names in `ModelSpec.outputs`, in memory that the caller owns."""
+ModelFormat = Literal["onnx", "engine", "source"]
+"""An exported ONNX file, a TensorRT engine, or a model that has not been exported."""
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How to run a model. An option that is None is left to the back end."""
+
+    backend: str | None = None
+    device: str | int | None = None
+    batch: int | None = None
+    threads: int | None = None
+    max_det: int | None = None
+    """The number of boxes in an image that the outputs must have room for."""
+    trust_engine: bool = False
+    """Whether an engine may run the plugin library that it carries."""
+    source: SourceOptions = field(default_factory=SourceOptions)
+    """The weights and class names of a model that has not been exported."""
+    precision: Precision = "fp32"
+    """The precision for a model that has not been exported. A file has its own."""
+
+    def __post_init__(self) -> None:
+        if self.batch is not None:
+            check_batch(self.batch)
+        check_max_det(self.max_det)
+        if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
+            raise YoloDeployError(
+                f"`threads=` must be between 1 and {MAX_THREADS:,}, not {self.threads}."
+            )
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of the GPU that `device` names, or None for the CPU."""
+        return None if self.device is None else gpu_ordinal(self.device)
+
+
+class Backend(ABC):
+    """A runtime that can run our models. `detect`, `bench`, `verify` and `doctor` all see it.
+
+    Every back end is imported when one is chosen, so it imports its runtime only in its methods.
+    """
+
+    name: str
+    devices: tuple[str, ...] = ("cpu",)
+    """Which of "cpu" and "cuda" it runs on. The first is its default."""
+    precisions: tuple[Precision, ...] = ("fp32", "fp16", "int8")
+    formats: tuple[ModelFormat, ...] = ("onnx",)
+    priority = 100
+    """When no back end is named, the one with the lowest number that takes the model runs it."""
+
+    def require(self, options: RunOptions) -> None:  # noqa: B027
+        """Raise UnavailableError, with the remedy, if it cannot run on `options.device` here."""
+
+    @abstractmethod
+    def open(self, model: Any, options: RunOptions) -> "Runner":
+        """Load a model in one of `formats`. A file is given as a Path."""
+
+    def compile(self, onnx: Path, folder: Path, options: RunOptions) -> Path:
+        """Return the file that a user would deploy, and write it to `folder` if it is a new one."""
+        return onnx
+
+    def benchmark_devices(self, has_gpu: bool) -> Sequence[str]:
+        """Return the devices on which `bench` tries it when none is named."""
+        return [device for device in self.devices if has_gpu or device == self.devices[0]]
 
 
 class Stages(NamedTuple):
+    """Functions that each run one stage of inference alone, so that it can be timed."""
+
     prepare: Callable[[], object]
     network: Callable[[], object]
     decode_nms: Callable[[], object] | None
-    """None for a classifier, and where they cannot be run apart from the network."""
+    """This is None if the model has no post-processing, or if it cannot run by itself."""
 
 
 class Runner(ABC):
+    """A model that a back end has opened."""
+
     name: str
+    """The name of its back end."""
     version: str
     device: str
     spec: ModelSpec
     batch: int
     """The most images that one call takes."""
     gpu: str | None = None
+    """The name of its GPU, if it runs on one."""
     fixed_thresholds = False
-    has_16_bit_floats = False
-    """On a CPU. Without them, FP16 has its rounding and not its speed."""
+
+    @property
+    def emulates_precision(self) -> bool:
+        """Whether it has the rounding of the model's precision, but not its speed."""
+        return self.spec.precision == ("int8" if self.gpu else "fp16")
 
     @abstractmethod
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
-        """Safe to call from several threads."""
+        """Run a batch of BGR images. Several threads may call this at once."""
 
     def submit(
         self, images: Sequence[Image | DeviceImage], thresholds: Thresholds
     ) -> Callable[[], Outputs]:
-        """Start a batch, and return a function that waits for its results.
+        """Start a batch, and return a function that waits for its outputs.
 
         A GPU back end returns while the batch runs, so that the caller can prepare the next one.
         """
         if any(isinstance(image, DeviceImage) for image in images):
             raise YoloDeployError(
-                'the image is on a GPU, and the model on the CPU. Open it with device="cuda".'
+                "the image is on a GPU, and the model on the CPU. Open it with `device='cuda'`."
             )
-        tables = self.infer(cast(Sequence[Image], images), thresholds)
-        return lambda: tables
+        outputs = self.infer(cast(Sequence[Image], images), thresholds)
+        return lambda: outputs
 
     @abstractmethod
     def stages(self, images: Sequence[Image]) -> Stages:
-        """For timing: each stage alone on these images, with its input ready in memory."""
+        """Return each stage for these images, with its input ready in memory."""
 
     def close(self) -> None:  # noqa: B027
-        """Release what the garbage collector should not be left to."""
+        """Release the threads and GPU memory that it holds."""
 
 
 def gpu_ordinal(device: str | int) -> int | None:
+    """Return the number of the GPU that a device names, or None for the CPU."""
     match = re.fullmatch(r"cpu|(?:cuda:)?(\d{1,4})|cuda", str(device))
     if not match:
-        raise YoloDeployError(f"device must be cpu, cuda or cuda:N, not {device!r}.")
+        raise YoloDeployError(f"`device=` must be cpu, cuda or cuda:N, not {device!r}.")
     return None if device == "cpu" else int(match[1] or 0)

@@ -1,107 +1,105 @@
-"""Start the back end for an artifact. What cannot start is an error, never a fallback."""
+"""Choose the back end for a model, and open it. One that cannot start is never replaced quietly."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from yolo_deploy.backends.base import Runner, gpu_ordinal
-from yolo_deploy.backends.cuda.device import Device, open_device
-from yolo_deploy.backends.cuda.stream import Stream
-from yolo_deploy.backends.onnxruntime.cpu import OnnxCpuRunner
-from yolo_deploy.backends.tensorrt import ENGINE_SUFFIXES
-from yolo_deploy.backends.tensorrt.library import installed_tensorrts
+from yolo_deploy.backends.base import Backend, ModelFormat, Runner, RunOptions
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError, one_of
-from yolo_deploy.core.spec import check_batch
+from yolo_deploy.core.registry import Registry
 from yolo_deploy.graph.metadata import is_exported
 from yolo_deploy.io.files import existing_file
 
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+BACKENDS = Registry[Backend]("`backend=`", "yolo_deploy.backends", "BACKEND")
+
+_DEVICE_NAMES = {"cpu": "the CPU", "cuda": "a GPU"}
+
+
+def register_backend(backend: Backend) -> None:
+    """Add a back end that is defined outside this package."""
+    BACKENDS.register(backend)
+
+
+def all_backends() -> list[Backend]:
+    """Return every back end, whether or not it works here, in the order of preference."""
+    return sorted(map(BACKENDS.__getitem__, BACKENDS.names()), key=lambda one: one.priority)
+
+
+def model_format(model: Any) -> ModelFormat:
+    suffix = Path(model).suffix.lower() if isinstance(model, str | os.PathLike) else None
+    return "onnx" if suffix == ".onnx" else "engine" if suffix in ENGINE_SUFFIXES else "source"
+
 
 def is_engine(path: Path) -> bool:
-    return path.suffix.lower() in ENGINE_SUFFIXES
+    return model_format(path) == "engine"
 
 
 def is_artifact(path: Path) -> bool:
-    """Finished, where another exporter's ONNX file is a source."""
-    return is_engine(path) or (_is_onnx(path) and is_exported(path))
-
-
-def is_on_cpu(path: Path, backend: str | None, device: str | None) -> bool:
-    """Whether it would run on one of the back ends that give each image of a batch a core."""
-    return _is_onnx(path) and backend != "tensorrt" and device in (None, "cpu")
-
-
-def _is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
+    """Return whether this is one of our own files. Another exporter's ONNX file is a source."""
+    return is_engine(path) or (model_format(path) == "onnx" and is_exported(path))
 
 
 def require_runnable(path: Path) -> None:
-    if not (is_engine(existing_file(path)) or _is_onnx(path)):
+    if model_format(existing_file(path)) == "source":
         raise YoloDeployError(
             f"{path} is neither an .onnx file nor an engine ({', '.join(ENGINE_SUFFIXES)}). "
-            "Make one with `yolo-deploy export`."
+            "Make one with `yd.export()`."
         )
 
 
-def open_backend(
-    path: Path,
-    backend: str | None,
-    device: str | int | None,
-    batch: int | None,
-    threads: int | None = None,
-    trust_engine: bool = False,
-    max_det: int | None = None,
-) -> Runner:
-    require_runnable(path)
-    if batch is not None:
-        check_batch(batch)
-    if threads is not None and not 1 <= threads <= 1024:
-        raise YoloDeployError(f"threads must be between 1 and 1,024, not {threads}.")
-    usable = ("tensorrt",) if is_engine(path) else ("onnxruntime", "openvino", "tensorrt")
-    backend = backend or usable[0]
+def choose_backend(model: Any, options: RunOptions) -> tuple[Backend, RunOptions]:
+    """Return the back end for a model, and the options with its name and device filled in."""
+    named = BACKENDS[options.backend] if options.backend else None
+    if not (named and "source" in named.formats):
+        require_runnable(Path(model))
+        if any(options.source):
+            raise YoloDeployError(
+                "`weights=`, `names=` and `spec=` are for a back end that runs the source model. "
+                f"{model} has them all."
+            )
+    usable = [backend for backend in all_backends() if model_format(model) in backend.formats]
+    backend = named or usable[0]
     if backend not in usable:
-        raise YoloDeployError(f"{path} runs on {one_of(usable)}, not on {backend}.")
-    if device is None:
-        device = "cuda" if backend == "tensorrt" else "cpu"
-    plan = None
-    if is_engine(path):
-        from yolo_deploy.backends.tensorrt.runner import read_plan
-
-        plan = read_plan(path)  # What is wrong with the file can be told without a GPU.
-    gpu = require_device(backend, device)
-    if backend == "openvino":
-        from yolo_deploy.backends.openvino.runner import OpenVinoRunner
-
-        return OpenVinoRunner(path, batch or 1, threads, max_det)
-    if gpu is None:
-        return OnnxCpuRunner(path, batch or 1, threads, max_det)
-
-    # These need the graph libraries, which are slow to import.
-    from yolo_deploy.backends.onnxruntime.cuda import OnnxCudaRunner
-    from yolo_deploy.backends.tensorrt.engine_cache import cached_engine
-    from yolo_deploy.backends.tensorrt.runner import TensorRtRunner
-
-    if backend == "onnxruntime":
-        return OnnxCudaRunner(path, Stream(gpu), batch or 1, max_det)
-    if plan is None:
-        return cached_engine(path, batch or 1, gpu, max_det)
-    return TensorRtRunner(plan, path, Stream(gpu), batch, trust_engine)
+        raise UnavailableError(
+            f"{model} runs on {one_of(other.name for other in usable)}, not on {backend.name}."
+            + (" Name its source model instead." if "source" in backend.formats else "")
+        )
+    device = backend.devices[0] if options.device is None else options.device
+    return backend, replace(options, backend=backend.name, device=device)
 
 
-def require_device(backend: str, device: str | int) -> Device | None:
-    """The GPU, or None for the CPU, once it is known that this back end can use it."""
-    if (ordinal := gpu_ordinal(device)) is None:
-        if backend == "tensorrt":
-            raise UnavailableError("tensorrt needs a GPU. On the CPU, use onnxruntime.")
-        if backend == "openvino":
-            from yolo_deploy.backends.openvino.runner import openvino
+def require_backend(backend: Backend, options: RunOptions) -> None:
+    """Raise UnavailableError unless the back end can run here, on the device that is asked for."""
+    device = "cpu" if options.gpu is None else "cuda"
+    if device not in backend.devices:
+        others = [b.name for b in all_backends() if device in b.devices and "onnx" in b.formats]
+        raise UnavailableError(
+            f"{backend.name} runs on {_DEVICE_NAMES[backend.devices[0]]}. On "
+            f"{_DEVICE_NAMES[device]}, use {one_of(others)}."
+        )
+    backend.require(options)
 
-            openvino()
-        return None
-    if backend == "openvino":
-        raise UnavailableError("openvino runs on the CPU. On a GPU, use tensorrt or onnxruntime.")
-    gpu = open_device(ordinal)
-    if backend == "tensorrt":
-        installed_tensorrts()
-    else:
-        from yolo_deploy.backends.onnxruntime.cuda import require_cuda_provider
 
-        require_cuda_provider()
-    return gpu
+def open_runner(model: Any, options: RunOptions | None = None) -> Runner:
+    """Open an ONNX file, an engine or, on a back end that takes one, a source model."""
+    backend, options = choose_backend(model, options or RunOptions())
+    model = Path(model) if model_format(model) != "source" else model
+    if model_format(model) == "engine":
+        _require_engine_file(model)
+    require_backend(backend, options)
+    return backend.open(model, options)
+
+
+def _require_engine_file(path: Path) -> None:
+    """Name what is wrong with the file itself, which can be told without a GPU."""
+    with path.open("rb") as file:
+        first_byte = file.read(1)
+    if not first_byte:
+        raise YoloDeployError(f"{path} is empty. Build it again with `yd.build()`.")
+    if first_byte == b"\x08":  # This is the tag of an ONNX file's first field.
+        raise YoloDeployError(
+            f"{path} is an ONNX file, not an engine. Rename it to end in .onnx, and make an "
+            "engine of it with `yd.build()`."
+        )

@@ -18,7 +18,7 @@ from yolo_deploy.io.datasets.dataset import Annotation
 def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: None) -> Scores:
     """At the thresholds that the model's family is scored at."""
     classes = match_classes(detector.spec, dataset)
-    step, spec, needed = detector.backend.batch, detector.spec, detections_needed(dataset)
+    step, spec, needed = detector.runner.batch, detector.spec, detections_needed(dataset)
     thresholds = asdict(replace(spec.scoring_thresholds, max_det=min(needed, spec.most_boxes)))
     if spec.most_boxes < needed:
         logging.getLogger("yolo_deploy").warning(
@@ -43,7 +43,7 @@ def score(detector: Detector, dataset: Dataset, advance: Advance = lambda _: Non
 
 def top_accuracy(classifier: Classifier, dataset: Dataset, advance: Advance) -> dict[str, float]:
     """From 0 to 100, over the images whose class the model has. It chooses among all its own."""
-    classes, step = match_classes(classifier.spec, dataset), classifier.backend.batch
+    classes, step = match_classes(classifier.spec, dataset), classifier.runner.batch
     known = set(classes.values())
     samples = [sample for sample in dataset.samples if sample.objects[0].class_id in known]
     advance(len(dataset.samples) - len(samples))

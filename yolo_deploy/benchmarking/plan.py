@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from yolo_deploy.backends.registry import is_artifact
+from yolo_deploy.backends.registry import BACKENDS, is_artifact
 from yolo_deploy.core.errors import YoloDeployError, require_known_key
 from yolo_deploy.core.spec import Precision, check_batch
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
 from yolo_deploy.importers.loading import SourceOptions, options_for, own_options
 from yolo_deploy.io.files import beside, existing_file, portable, shipped_or_own
 from yolo_deploy.io.yaml_files import read_yaml
-
-BACKENDS = ("torch", "onnxruntime", "openvino", "tensorrt")
 
 _PATHS = ("weights", "names", "spec", "data", "calib")
 _LISTS = ("models", "sizes", "precisions", "batches", "backends")
@@ -44,7 +42,7 @@ class BenchmarkPlan:
         for batch in self.batches:
             check_batch(batch)
         for what, given, known in (
-            ("back end", self.backends, BACKENDS),
+            ("back end", self.backends, BACKENDS.names()),
             ("precision", self.precisions, get_args(Precision)),
         ):
             if unknown := set(given) - set(known):

@@ -1,15 +1,16 @@
 """One benchmark row: a model on a back end, timed and scored."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle, islice
-from typing import Any
 
-from yolo_deploy.benchmarking.accuracy import score, top_accuracy
 from yolo_deploy.benchmarking.machine import processor
 from yolo_deploy.benchmarking.timing import WARM_UP_RUNS, measure
 from yolo_deploy.core.progress import Advance
+from yolo_deploy.core.spec import task_of
 from yolo_deploy.inference.classifier import Classifier
 from yolo_deploy.inference.detector import Detector
+from yolo_deploy.inference.predictor import Predictor
 from yolo_deploy.io.datasets import Dataset
 from yolo_deploy.io.images.synthetic import generated_scene
 
@@ -71,15 +72,16 @@ class Row:
         return "classes" if self.confidence is None else "boxes"
 
 
-def can_be_scored(detector: Detector) -> bool:
+def can_be_scored(detector: Predictor) -> bool:
     spec = detector.spec
-    return not detector.backend.fixed_thresholds or spec.thresholds == spec.scoring_thresholds
+    is_fixed = detector.runner.fixed_thresholds and spec.threshold_inputs
+    return not is_fixed or spec.thresholds == spec.scoring_thresholds
 
 
 def measure_row(
     runner: Detector | Classifier, dataset: Dataset | None, seconds: float, advance: Advance
 ) -> Row:
-    backend, spec = runner.backend, runner.spec
+    backend, spec = runner.runner, runner.spec
     if dataset:
         images = [sample.read() for sample in dataset.samples[:TIMED_IMAGES]]
     else:
@@ -100,8 +102,7 @@ def measure_row(
         device=backend.device,
         hardware=backend.gpu or processor(),
         precision=spec.precision,
-        emulated=spec.precision == ("int8" if backend.gpu else "fp16")
-        and not (backend.name == "tensorrt" or backend.has_16_bit_floats),
+        emulated=backend.emulates_precision,
         size=f"{spec.width}x{spec.height}",
         batch=backend.batch,
         prepare_ms=prepare.p50,
@@ -115,20 +116,7 @@ def measure_row(
         confidence=spec.thresholds.confidence if spec.heads else None,
         iou=spec.thresholds.iou if spec.heads else None,
     )
-    if dataset and isinstance(runner, Classifier):
-        top: dict[str, Any] = top_accuracy(runner, dataset, advance)
-        return replace(row, **top)
-    if not (dataset and isinstance(runner, Detector) and can_be_scored(runner)):
+    if not (dataset and can_be_scored(runner)):
         return row
-    scores = score(runner, dataset, advance)
-    overall: dict[str, Any] = scores.overall
-    return replace(
-        row,
-        **overall,
-        ap_confidence=spec.scoring_thresholds.confidence,
-        ap_iou=spec.scoring_thresholds.iou,
-        ap_max_det=scores.max_det,
-        ap_images=len(dataset.samples),
-        ap_classes=len(scores.by_class),
-        ap_by_class={dataset.classes[index]: ap for index, ap in scores.by_class.items()},
-    )
+    predict = partial(Predictor.predict, runner)
+    return replace(row, **task_of(spec).evaluate(predict, backend.batch, spec, dataset, advance))

@@ -9,12 +9,18 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from yolo_deploy.backends.base import gpu_ordinal
+from yolo_deploy.backends.base import RunOptions, gpu_ordinal
 from yolo_deploy.backends.cuda.device import first_device, open_device
-from yolo_deploy.backends.registry import is_artifact, is_engine, open_backend
+from yolo_deploy.backends.registry import (
+    BACKENDS,
+    all_backends,
+    is_artifact,
+    is_engine,
+    open_runner,
+)
 from yolo_deploy.benchmarking.journal import Journal, file_states
 from yolo_deploy.benchmarking.machine import processor
-from yolo_deploy.benchmarking.plan import BACKENDS, BenchmarkPlan
+from yolo_deploy.benchmarking.plan import BenchmarkPlan
 from yolo_deploy.benchmarking.rows import Row, can_be_scored, measure_row
 from yolo_deploy.benchmarking.variants import Variant, variant_name
 from yolo_deploy.compression.request import int8_options
@@ -71,11 +77,12 @@ class Sweep:
         max_det = detections_needed(self.dataset) if self.dataset else None
         for variant, (name, device), batch in product(self._all, self._targets, self.plan.batches):
             key = f"{variant.folder.name} {name} {device} {batch}"
+            options = RunOptions(name, device, batch, max_det=max_det)
             if variant.folder in refused:
                 continue
             if key not in self.journal.rows:
                 try:
-                    backend = variant.open(name, device, batch, max_det)
+                    backend = variant.open(BACKENDS[name], options)
                 except Int8RefusedError as error:
                     self._note(f"{variant.name} is left out: {error}")
                     refused.add(variant.folder)
@@ -89,8 +96,8 @@ class Sweep:
                 if len(self._namesakes[artifact_name(runner.spec)]) > 1:
                     row = replace(row, model=variant.model)
                 self.journal.add(key, row)
-            if name != "torch":
-                self.files[len(self.rows)] = variant.files(name, batch)
+            if files := variant.files(BACKENDS[name], options):
+                self.files[len(self.rows)] = files
             self.rows.append(self.journal.rows[key])
         self.is_finished, started = True, {row.backend for row in self.rows}
         if missing := [name for name in self.plan.backends if name not in started]:
@@ -137,7 +144,7 @@ class Sweep:
             return load_artifact(artifact)[1]
         # An engine that cannot run here is left out, with its reason, when its turn comes.
         with suppress(YoloDeployError):
-            (engine := open_backend(artifact, None, self.plan.device, 1)).close()
+            (engine := open_runner(artifact, RunOptions(device=self.plan.device, batch=1))).close()
             return engine.spec
         return None
 
@@ -175,7 +182,7 @@ class Sweep:
             self._note(f"{len(left)} classes are not in the dataset or AP: {some_of(left)}")
 
     def _measure(self, runner: Detector | Classifier) -> Row:
-        backend, spec, dataset = runner.backend, runner.spec, self.dataset
+        backend, spec, dataset = runner.runner, runner.spec, self.dataset
         if dataset and isinstance(runner, Detector) and not can_be_scored(runner):
             self._note(f"{spec.name} has no AP: its thresholds are fixed at others than AP's.")
         title = f"{spec.name} {spec.width}x{spec.height} {spec.precision} on {backend.name}"
@@ -192,10 +199,10 @@ def _targets(plan: BenchmarkPlan) -> list[tuple[str, str]]:
     """Each back end with the devices to try it on."""
     if plan.device and (ordinal := gpu_ordinal(plan.device)) is not None:
         open_device(ordinal)
-    both = ["cpu", "cuda"] if first_device() else ["cpu"]
-    usual = {"torch": both[-1:], "onnxruntime": both, "openvino": ["cpu"], "tensorrt": ["cuda"]}
+    backends = [BACKENDS[name] for name in dict.fromkeys(plan.backends)] or all_backends()
+    has_gpu = first_device() is not None
     return [
-        (backend, device)
-        for backend in dict.fromkeys(plan.backends or BACKENDS)
-        for device in ([plan.device] if plan.device else usual[backend])
+        (backend.name, device)
+        for backend in backends
+        for device in ([plan.device] if plan.device else backend.benchmark_devices(has_gpu))
     ]

@@ -4,14 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from yolo_deploy.backends.base import Runner
-from yolo_deploy.backends.registry import is_engine, open_backend, require_device
+from yolo_deploy.backends.base import Backend, Runner, RunOptions
+from yolo_deploy.backends.registry import choose_backend, is_engine, open_runner, require_backend
 from yolo_deploy.compression.request import Int8Options
 from yolo_deploy.conversion.export import artifact_name, export_model
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError
-from yolo_deploy.core.extras import require
 from yolo_deploy.core.spec import Precision
-from yolo_deploy.graph.metadata import OnnxMetadata
 from yolo_deploy.importers.loading import Source
 
 
@@ -26,49 +24,32 @@ class Variant:
     int8: Int8Options | None
     folder: Path
 
-    def files(self, backend: str, batch: int) -> list[Path]:
-        """What a user needs to ship it on this back end. The last one is what runs."""
+    def files(self, backend: Backend, options: RunOptions) -> list[Path]:
+        """Return the files to ship, making any that are missing. The last one is what runs."""
+        if not isinstance(self.source, Path) and "onnx" not in backend.formats:
+            return []
         onnx = self.source if isinstance(self.source, Path) else self.folder / f"{self.name}.onnx"
-        if backend != "tensorrt" or is_engine(onnx):
+        if not (isinstance(self.source, Path) or onnx.exists()):
+            export_model(self.source(), self.precision, onnx, self.int8)
+        if is_engine(onnx):
             return [onnx]
-        return [onnx, self.folder / f"{onnx.stem}-batch{batch}.engine"]
-
-    def open(self, name: str, device: str, batch: int, max_det: int | None) -> Runner:
-        """`max_det` is the number of boxes in an image that the back end must have room for."""
-        source = self.source
-        if isinstance(source, Path) and is_engine(source) and name != "tensorrt":
-            raise UnavailableError(f"{source} is an engine, which only TensorRT runs.")
-        if name == "torch":
-            return self._open_torch(device, batch, max_det)
-        gpu = require_device(name, device)  # Before an export that might then serve nothing.
-        onnx, *engines = self.files(name, batch)
-        if not (isinstance(source, Path) or onnx.exists()):
-            export_model(source(), self.precision, onnx, self.int8)
-        if not engines:
-            return open_backend(onnx, name, device, batch, max_det=max_det)
-        from yolo_deploy.backends.tensorrt.builder import BuildOptions
-        from yolo_deploy.conversion.build import build_file
-
         try:
-            if not engines[0].exists():
-                rows = OnnxMetadata(onnx).spec.with_room_for(max_det).rows
-                build_file(onnx, engines[0], BuildOptions(batch, max_det=rows), gpu)
-            return open_backend(engines[0], name, device, batch)
+            return [*dict.fromkeys([onnx, backend.compile(onnx, self.folder, options)])]
         except YoloDeployError as error:
-            # A TensorRT that does not suit this GPU must not cost the other rows.
+            # A runtime that does not suit this machine must not cost the other rows.
             raise UnavailableError(str(error)) from error
 
-    def _open_torch(self, device: str, batch: int, max_det: int | None) -> Runner:
-        if isinstance(self.source, Path):
-            raise UnavailableError(
-                f"{self.source} holds no PyTorch model. Name its source as well."
-            )
-        if self.precision == "int8":
-            raise UnavailableError("it has no INT8 rows.")
-        require("torch", "export")
-        from yolo_deploy.backends.torch.runners import open_torch
-
-        return open_torch(self.source(), self.precision, device, batch, max_det)
+    def open(self, backend: Backend, options: RunOptions) -> Runner:
+        source = self.source
+        if isinstance(source, Path):
+            choose_backend(source, options)
+        elif self.precision not in backend.precisions:
+            raise UnavailableError(f"it has no {self.precision.upper()} rows.")
+        require_backend(backend, options)  # Before an export that might then serve nothing.
+        if files := self.files(backend, options):
+            return open_runner(files[-1], options)
+        assert not isinstance(source, Path)
+        return open_runner(source(), replace(options, precision=self.precision))
 
 
 def variant_name(model: Source, precision: Precision) -> str:

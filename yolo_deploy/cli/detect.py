@@ -63,7 +63,7 @@ def detect(
     ] = None,
 ) -> None:
     """Find the objects in images, videos and live streams."""
-    from yolo_deploy.backends.registry import is_engine, is_on_cpu
+    from yolo_deploy.backends.registry import is_engine, model_format
     from yolo_deploy.cli.videos import detect_videos
     from yolo_deploy.core.cpu import allowed_cores
     from yolo_deploy.inference.detector import Detector
@@ -88,7 +88,12 @@ def detect(
     results = ResultFolder(save, roots, files, overwrite) if save else None
     if batch is None and videos and not is_engine(Path(artifact)):
         batch = min(len(videos), _MOST_IN_A_BATCH)
-    elif batch is None and is_on_cpu(Path(artifact), backend, device):
+    elif (
+        batch is None
+        and model_format(artifact) == "onnx"
+        and backend != "tensorrt"
+        and device in (None, "cpu")
+    ):
         batch = max(min(threads or allowed_cores(), len(paths) // 4, _MOST_IN_A_BATCH), 1)
     detector = open_model(
         Detector,

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
+from yolo_deploy.cli.wording import in_cli_words
 from yolo_deploy.core.errors import shell_quoted
 from yolo_deploy.core.progress import Advance
 
@@ -13,7 +14,7 @@ _LOG_SECONDS = 10
 
 
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(printable(in_cli_words(text)), file=sys.stderr)
 
 
 def suggest(*command: object) -> None:

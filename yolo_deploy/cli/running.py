@@ -32,30 +32,8 @@ def open_model(
     **options: Any,
 ) -> Opened:
     """Open a Detector or a Classifier with its own `options`, on any back end."""
-    if options["backend"] != "torch":
-        if weights or names or spec:
-            raise YoloDeployError(
-                "--weights, --names and --spec are for --backend torch; an artifact has them all."
-            )
-        return kind(Path(model), **options)
-    from yolo_deploy.backends.tensorrt import ENGINE_SUFFIXES
-    from yolo_deploy.core.extras import require
-    from yolo_deploy.importers.loading import SourceOptions, load_source
-
-    if Path(model).suffix.lower() in (".onnx", *ENGINE_SUFFIXES):
-        raise YoloDeployError(
-            f"the torch back end runs the source model: name its cfg or its code, not {model}."
-        )
     with output.results_only():
-        source = load_source(model, SourceOptions(weights, names, spec=spec))
-    torch = require("torch", "export")
-    from yolo_deploy.backends.torch.runners import open_torch
-
-    if threads := options.pop("threads"):
-        torch.set_num_threads(threads)
-    batch = 1 if options.get("batch") is None else options["batch"]
-    backend = open_torch(source, "fp32", options["device"] or "cpu", batch, options.get("max_det"))
-    return kind(backend, **options)
+        return kind(model, weights=weights, names=names, spec=spec, **options)
 
 
 def for_each_image(
@@ -74,7 +52,7 @@ def for_each_image(
     unread, unsaved = 0, set[Path]()
     bar = output.step(title, len(paths)) if len(paths) > 1 else nullcontext(lambda _: None)
     with bar as advance:
-        for batch in read_batches(paths, runner.backend.batch, bit_depth):
+        for batch in read_batches(paths, runner.runner.batch, bit_depth):
             errors = list(batch.errors)
             results: list[Any] = runner(batch.images)
             for path, page, result in zip(batch.paths, batch.pages, results, strict=True):

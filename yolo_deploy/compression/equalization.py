@@ -11,8 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.compression.statistics import Channels
+from yolo_deploy.core.results import Array
 from yolo_deploy.graph import topology
-from yolo_deploy.graph.topology import Array, array_of, name_of, sides_of
+from yolo_deploy.graph.topology import array_of, name_of, sides_of
 
 MAX_GAIN = 32  # A channel that is quiet on the calibration images may not be so on others.
 FIXED = 0  # The wire of every channel that cannot take a gain.

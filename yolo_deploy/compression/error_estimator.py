@@ -16,15 +16,14 @@ import onnx_ir as ir
 
 from yolo_deploy.compression.inputs import Inputs
 from yolo_deploy.core.errors import Int8RefusedError
-from yolo_deploy.core.results import pairwise_iou
-from yolo_deploy.core.spec import INPUT, ModelSpec
+from yolo_deploy.core.results import Array, pairwise_iou
+from yolo_deploy.core.spec import INPUT, ModelSpec, task_of
 from yolo_deploy.graph.passes.cpu import tune_for_cpu
 from yolo_deploy.graph.passes.mish import algebraic_mish
 from yolo_deploy.graph.passes.qdq import Calibration, insert_qdq
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
-from yolo_deploy.graph.postprocess.static import append_decode
+from yolo_deploy.graph.postprocess.standalone import append_decode
 from yolo_deploy.graph.sessions import open_session
-from yolo_deploy.graph.topology import Array
 
 Form = Literal["TensorRT", "CPU"]
 FORMS: tuple[Form, ...] = ("TensorRT", "CPU")
@@ -35,7 +34,6 @@ AP_FOR_EACH_UNIT_OF_CONFIDENCE = 80.0
 WORST_BOX_ERROR = 0.05  # A box this far off is lost, and cannot be lost twice.
 RECALL_LEVELS = (0.25, 0.5)
 MIN_OBJECTS = 10
-_ONE_BOX = np.array([[0, 0, 1, 1]], np.float32)
 
 
 class ErrorEstimator:
@@ -114,23 +112,16 @@ class ErrorEstimator:
     def _decode(
         self, layers: Collection[str], form: Form, images: Iterable[int]
     ) -> Iterable[list[Array]]:
-        model = self.runnable(layers, form)
-        if self._spec.heads:
-            append_decode(model, self._spec)
+        append_decode(model := self.runnable(layers, form), self._spec)
         session = open_session(model)
         for index in images:
-            outputs = session.run(None, self._pixels(index))
-            yield [table[0] for table in outputs] if self._spec.heads else [_ONE_BOX, *outputs]
+            yield [values[0] for values in session.run(None, self._pixels(index))]
 
-    def _detect(self, layers: Collection[str], form: Form) -> Iterable[list[Array]]:
-        if not self._spec.heads:
-            for box, scores in self._decode(layers, form, self._everything):
-                yield [box, scores.max(1), scores.argmax(1)]
-            return
+    def _detect(self, layers: Collection[str], form: Form) -> Iterable[Sequence[Array]]:
         # `recall` compares every pair of boxes, so their number must be bounded.
         spec = replace(self._spec.with_fixed_rows(), thresholds=self._spec.scoring_thresholds)
         append_dynamic_postprocess(model := self.runnable(layers, form), spec)
         session = open_session(model)
         for index in self._everything:
-            count, *tables = session.run(None, self._pixels(index))
-            yield [table[0, : count.item()] for table in tables]
+            outputs = zip(spec.output_names, session.run(None, self._pixels(index)), strict=True)
+            yield task_of(spec).objects({name: values[0] for name, values in outputs})

@@ -9,8 +9,8 @@ import numpy as np
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.progress import Advance
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.io.images.reading import read_image
 

@@ -13,7 +13,7 @@ from yolo_deploy.compression.request import Int8Options
 from yolo_deploy.compression.search import NO_BUDGET, choose_layers
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import Int8RefusedError
-from yolo_deploy.core.spec import INPUT, ModelSpec
+from yolo_deploy.core.spec import INPUT, ModelSpec, task_of
 from yolo_deploy.graph import topology
 from yolo_deploy.graph.complexity import multiplications
 from yolo_deploy.graph.passes.qdq import Calibration, insert_qdq
@@ -38,7 +38,7 @@ def quantize(
             judge = ErrorEstimator(network, spec, calibration, inputs)
         if request.max_ap_drop < NO_BUDGET:
             judge.require_evidence("calibration", "--calib")
-        budget, metric = request.max_ap_drop, "AP" if spec.heads else "top-1"
+        budget, metric = request.max_ap_drop, task_of(spec).metric
         if not (chosen := choose_layers(judge, work, len(inputs), budget)):
             raise Int8RefusedError(
                 f"INT8 is not worth it for {spec.name}: no layer can take it within {budget:g} "

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.compression.statistics import Channels, Histogram
+from yolo_deploy.core.results import Array
 from yolo_deploy.graph import activations, topology
 from yolo_deploy.graph.passes.integer_kernels import uint8_parameters
-from yolo_deploy.graph.topology import Array
 
 # Above 2, because the rare large activations that a squared error would clip are the objects.
 POWER = 2.4

@@ -10,12 +10,13 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT
 from yolo_deploy.graph import topology
 from yolo_deploy.graph.passes.cutting import cut_at
 from yolo_deploy.graph.passes.mish import algebraic_mish
 from yolo_deploy.graph.sessions import open_session
-from yolo_deploy.graph.topology import Array, name_of
+from yolo_deploy.graph.topology import name_of
 
 BINS = 2048
 PATCHES = 256  # From each image, for each convolution.

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.graph.passes.qdq import QuantizedWeights, scale_for
-from yolo_deploy.graph.topology import Array, array_of
+from yolo_deploy.graph.topology import array_of
 
 MAX_BIAS_STEPS = 2**29
 DAMPING = 0.01  # Keeps the inverse sound where inputs are constant, or the sample is small.

@@ -7,15 +7,15 @@ from typing import Any
 import onnx_ir as ir
 
 from yolo_deploy.backends.cuda.device import Device, first_device
-from yolo_deploy.backends.self_check import check_engine
-from yolo_deploy.backends.tensorrt import ENGINE_SUFFIXES
+from yolo_deploy.backends.registry import ENGINE_SUFFIXES
 from yolo_deploy.backends.tensorrt.builder import BuildOptions, BuiltEngine, build_engine
+from yolo_deploy.backends.tensorrt.engine_check import check_engine
 from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize
-from yolo_deploy.graph.passes.fp16 import fp32_output, to_fp16
+from yolo_deploy.graph.passes.fp16 import to_fp16
 from yolo_deploy.importers.naming import name_from_run
 from yolo_deploy.importers.source import ArtifactSource
 from yolo_deploy.io.files import PathLike, output_file, write_atomically
@@ -44,7 +44,8 @@ def build_file(
             f"--save-onnx writes an ONNX file, so {graph_path} must end in .onnx."
         )
     model, spec = load_artifact(onnx)
-    thresholds = spec.thresholds.override(options.confidence, options.iou, options.agnostic)
+    thresholds = spec.thresholds_with(options.confidence, options.iou, options.agnostic)
+    spec.thresholds_with(max_det=options.max_det)
     spec = replace(spec, thresholds=thresholds, max_detections=options.max_det or spec.rows)
     device = device or first_device()
     if options.fp16 and spec.precision == "fp32":
@@ -70,8 +71,6 @@ def build_file(
 def _convert_to_fp16(model: ir.Model, spec: ModelSpec, onnx: Path) -> ModelSpec:
     """As `export --fp16` does, with the same check for overflow."""
     remove_postprocess(model, spec)
-    to_fp16(model)
-    if not spec.heads:
-        fp32_output(model)
+    to_fp16(model, keep_fp32=spec.output_names)
     ExportCheck(ArtifactSource(onnx, spec)).rounded(model, "fp16")
     return replace(spec, precision="fp16")

@@ -19,7 +19,7 @@ from yolo_deploy.core.spec import ModelSpec, Precision, Size, check_max_det
 from yolo_deploy.graph.artifact import serialize, stamp
 from yolo_deploy.graph.metadata import SPEC_KEY, OnnxMetadata
 from yolo_deploy.graph.passes.cpu import store_cpu_form
-from yolo_deploy.graph.passes.fp16 import fp32_output, to_fp16
+from yolo_deploy.graph.passes.fp16 import to_fp16
 from yolo_deploy.graph.passes.gpu import tune_for_gpu
 from yolo_deploy.graph.passes.qdq import QatState
 from yolo_deploy.graph.passes.standardize import standardize
@@ -69,8 +69,7 @@ def export_model(
     int8: Int8Options | None,
     max_det: int | None = None,
 ) -> Path:
-    if max_det and not source.spec.heads:
-        raise YoloDeployError(f"{source.spec.name} is a classifier, so it has no boxes to limit.")
+    source.spec.thresholds_with(max_det=max_det)
     limit = max_det or source.spec.max_detections
     spec = replace(source.spec, precision=precision, max_detections=limit)
     origin = hashlib.sha256(b"\0".join(bytes(file.resolve()) for file in source.files)).hexdigest()
@@ -95,11 +94,8 @@ def export_model(
         tune_for_gpu(on_a_gpu := model.clone(), spec)
         check.rounded(on_a_gpu, precision)
     if precision == "fp16":
-        to_fp16(model)
-    if spec.heads:
-        append_dynamic_postprocess(model, spec)
-    else:
-        fp32_output(model)
+        to_fp16(model, keep_fp32=spec.output_names)
+    append_dynamic_postprocess(model, spec)
     stamp(model, spec)
     if not output:
         model.metadata_props[_ORIGIN_KEY] = origin

@@ -92,6 +92,13 @@ def shell_quoted(word: object) -> str:
     return '"' + re.sub(r'(\\*)("|\Z)', lambda m: 2 * m[1] + '\\"' * len(m[2]), text) + '"'
 
 
+def example(function: str, *arguments: object, **keywords: object) -> str:
+    """Return a call of the public API for a message. The command line shows it as a command."""
+    words = [repr(str(argument)) for argument in arguments]
+    words += [f"{key}={str(x) if isinstance(x, Path) else x!r}" for key, x in keywords.items()]
+    return f"`yd.{function}({', '.join(words)})`"
+
+
 def one_of(choices: Iterable[object]) -> str:
     *most, last = map(str, choices)
     return f"{', '.join(most)} or {last}" if most else last

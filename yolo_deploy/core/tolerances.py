@@ -1,24 +1,30 @@
-"""How far two stages may differ, by the coarser of their precisions."""
+"""How far two runs of one model may differ, for each precision."""
 
 from typing import NamedTuple, get_args
 
 import numpy as np
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import Precision
-from yolo_deploy.graph.topology import Array
 
 
 class Tolerance(NamedTuple):
     head_error: float
-    """The largest difference in a raw head, as a share of its largest value."""
+    """The largest difference in a raw head, as a share of the head's largest value."""
     layer_snr: float
-    """In decibels."""
+    """The lowest signal-to-noise ratio of a layer's output, in decibels."""
     iou: float
+    """The lowest IoU of two boxes that match."""
     score: float
+    """The largest difference in the scores of two results that match."""
     share: float
-    """Of the boxes, those that must match. Rounding can change which of two rivals NMS keeps."""
+    """The share of boxes that must match. Rounding can change which of two boxes NMS keeps."""
     near_ties: int
-    """The misses that are allowed however few the boxes."""
+    """The number of mismatches that are allowed however few the boxes."""
+
+    def score_error_at(self, score: Array | float) -> Array:
+        """Return the error allowed in a score. The same error in a logit moves a low score less."""
+        return np.asarray(self.score * np.minimum(4 * score, 1))
 
 
 TOLERANCES: dict[Precision, Tolerance] = {
@@ -29,10 +35,12 @@ TOLERANCES: dict[Precision, Tolerance] = {
 
 
 def coarser(*precisions: Precision) -> Precision:
+    """Return the lowest of these precisions, which sets the tolerance of a comparison."""
     return max(precisions, key=get_args(Precision).index)
 
 
 def head_error(expected: Array, found: Array) -> float:
+    """Return the largest difference between two heads, as a share of the largest expected value."""
     if expected.shape != found.shape or not np.isfinite(found).all():
         return np.inf
     return float(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-30))

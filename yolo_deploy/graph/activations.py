@@ -6,7 +6,8 @@ from functools import cache, reduce
 import numpy as np
 import onnx_ir as ir
 
-from yolo_deploy.graph.topology import Array, array_of, computed_inputs, is_convolution
+from yolo_deploy.core.results import Array
+from yolo_deploy.graph.topology import array_of, computed_inputs, is_convolution
 
 # Operators in a row. Without a bound, each residual sum would be followed back to the first.
 _DEEPEST_ACTIVATION = 24

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import THRESHOLD_INPUTS, ModelSpec
+from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph import IR_VERSION
 from yolo_deploy.graph.metadata import (
     CPU_FORM_KEY,
@@ -59,11 +59,12 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
     model = read_onnx(path)
     model.metadata_props.pop(CPU_FORM_KEY, None)
     values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
-    shapes = {
-        name: [side if isinstance(side, int) else 0 for side in value.shape or ()]
-        for name, value in values.items()
-    }
-    spec = spec_in(model.metadata_props, model.producer_name, shapes, path)
+
+    def shape_of(name: str) -> list[int]:
+        sides = values[name].shape if name in values else None
+        return [side if isinstance(side, int) else 0 for side in sides or ()]
+
+    spec = spec_in(model.metadata_props, model.producer_name, shape_of, path)
     weights = model.graph.initializers.values()
     if any(isinstance(value.const_value, ir.ExternalTensor) for value in weights):
         raise YoloDeployError(
@@ -74,7 +75,7 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
             f"another tool has {change} in {path}. Use the file that `export` wrote."
         )
     unshare_quantization_constants(model)
-    if spec.heads and not {value.name for value in model.graph.inputs} >= {*THRESHOLD_INPUTS}:
+    if not {value.name for value in model.graph.inputs} >= {*spec.threshold_inputs}:
         # onnxslim and onnxsim turn optional inputs into constants, so the tail is made again.
         from yolo_deploy.graph.postprocess.dynamic import (
             append_dynamic_postprocess,  # This import is slow.

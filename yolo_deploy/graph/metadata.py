@@ -4,8 +4,8 @@ import base64
 import math
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, reduce
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property, reduce
 from importlib import util
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import CLASSIFIER_OUTPUT, INPUT, THRESHOLD_INPUTS, ModelSpec
+from yolo_deploy.core.spec import INPUT, ModelSpec, task_of
 from yolo_deploy.io.files import existing_file, refuse_impostor
 
 PRODUCER = "yolo-deploy"
@@ -47,15 +47,16 @@ class OnnxMetadata:
         self.metadata = {entry.key: entry.value for entry in self._proto.metadata_props}
         self.producer: str = self._proto.producer_name
 
-    @property
+    @cached_property
     def spec(self) -> ModelSpec:
         graph = self._proto.graph
-        shapes = {
-            value.name: [side.dim_value for side in value.type.tensor_type.shape.dim]
-            for value in (*graph.input, *graph.value_info, *graph.output)
-            if value.name.startswith((INPUT, "head", CLASSIFIER_OUTPUT))
-        }
-        return spec_in(self.metadata, self.producer, shapes, self._path)
+        values = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
+
+        def shape_of(name: str) -> list[int]:
+            sides = values[name].type.tensor_type.shape.dim if name in values else ()
+            return [side.dim_value for side in sides]
+
+        return spec_in(self.metadata, self.producer, shape_of, self._path)
 
     def cpu_form(self) -> bytes | None:
         """None if it is stale, damaged or lost. cpp/src/onnx_file.cpp merges it the same way."""
@@ -78,7 +79,7 @@ class OnnxMetadata:
     def _has_other_inputs(self) -> bool:
         """Optimizers turn the thresholds into constants, and can fix the batch or the type."""
         inputs = {value.name: value.type.tensor_type for value in self._proto.graph.input}
-        if not inputs.keys() >= {INPUT, *(THRESHOLD_INPUTS if self.spec.heads else ())}:
+        if not inputs.keys() >= {INPUT, *self.spec.threshold_inputs}:
             return True
         images = inputs[INPUT]
         return images.elem_type != _FLOAT or any(n.dim_value > 1 for n in images.shape.dim[:1])
@@ -97,10 +98,13 @@ def checksum(nodes: Iterable[Any]) -> int:
 def spec_in(
     metadata: Mapping[str, str],
     producer: str | None,
-    shapes: Mapping[str, Sequence[int]],
+    shape_of: Callable[[str], Sequence[int]],
     path: Path,
 ) -> ModelSpec:
-    """`shapes` are those that the graph states, with 0 for a side that it does not."""
+    """Return the spec in a file's metadata, once it is known to fit the file's graph.
+
+    `shape_of` gives a tensor's shape as the graph states it, with 0 for an unknown side.
+    """
     if SPEC_KEY not in metadata:
         if producer == PRODUCER:
             raise lost_description(path)
@@ -110,10 +114,9 @@ def spec_in(
         )
     spec = ModelSpec.from_json(metadata[SPEC_KEY], path)
     classes = len(spec.labels)
-    outputs = [head.output_values(classes) for head in spec.heads] or [classes]
-    needed = dict(zip(spec.network_outputs, outputs, strict=True))
+    needed = task_of(spec).network_output_sizes(spec)
     for name, values in {INPUT: spec.channels * spec.height * spec.width, **needed}.items():
-        if (sides := shapes.get(name, ())[1:]) and math.prod(sides) not in (0, values):
+        if (sides := shape_of(name)[1:]) and math.prod(sides) not in (0, values):
             raise YoloDeployError(
                 f"{path} is described as {spec.width}x{spec.height} with {classes} labels, which "
                 f"its tensor {name} does not fit, so another tool has changed it. Export its "

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT
 from yolo_deploy.graph.passes.cutting import cut_at
 from yolo_deploy.graph.sessions import open_session, runtime_errors
-from yolo_deploy.graph.topology import Array, convolutions
+from yolo_deploy.graph.topology import convolutions
 
 
 def layer_tensors(model: ir.Model) -> dict[str, str]:

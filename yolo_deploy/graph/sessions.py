@@ -107,7 +107,9 @@ def _largest_products() -> bytes:
 
 
 def threshold_feeds(thresholds: Thresholds, spec: ModelSpec) -> dict[str, NDArray[np.float32]]:
-    values = thresholds.as_inputs()
-    if thresholds.max_det and spec.max_detections is None:  # NMS can then stop early.
+    """Return the value of each threshold input that the model's ONNX graph has."""
+    given = thresholds.as_inputs()
+    values = {name: given[name] for name in spec.threshold_inputs}
+    if values and thresholds.max_det and spec.max_detections is None:  # NMS can then stop early.
         values[LIMIT_INPUT] = thresholds.max_det
     return {name: np.array([value], np.float32) for name, value in values.items()}

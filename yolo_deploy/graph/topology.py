@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from yolo_deploy.core.results import Array
 
 
 def name_of(value: ir.Value | None) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import ModelSpec
+from yolo_deploy.core.spec import FORMAT_VERSION, ModelSpec
 from yolo_deploy.graph.passes.qdq import Calibration, QatState, QuantizedWeights
 from yolo_deploy.importers.darknet.cfg import parse_cfg
 from yolo_deploy.importers.darknet.cfg_writer import cfg_text
@@ -19,7 +19,7 @@ from yolo_deploy.importers.darknet.weights import array_shapes, split_weights
 from yolo_deploy.importers.options import SourceOptions
 from yolo_deploy.io.text_files import read_labels
 
-FORMAT_KEY, FORMAT_VERSION = "yolo_deploy", 1
+FORMAT_KEY = "yolo_deploy"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ def is_trained(content: Any) -> bool:
 
 
 def check_format(content: dict[str, Any], path: Path) -> None:
-    if (version := str(content[FORMAT_KEY])) != str(FORMAT_VERSION):
+    # Checkpoints of formats 1 and 2 differ only in their spec, which is migrated as it is read.
+    if (version := str(content[FORMAT_KEY])) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise YoloDeployError(
             f"{path} has format {version[:20]}, and this yolo-deploy reads up to {FORMAT_VERSION}. "
             "Upgrade yolo-deploy."

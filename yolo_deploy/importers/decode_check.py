@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from yolo_deploy.backends.reference import decode_every_box
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.graph.postprocess.standalone import decode_every_box
 
 
 def as_rows(table: Array, spec: ModelSpec) -> Array:
     """The first image's, with a row for each box."""
     rows: Array = table[0]
-    return rows if len(rows) == spec.slots else rows.T
+    return rows if len(rows) == spec.predictions else rows.T
 
 
 def with_anchors_of(rows: Array, heads: Sequence[Array], spec: ModelSpec) -> ModelSpec:
@@ -22,7 +22,7 @@ def with_anchors_of(rows: Array, heads: Sequence[Array], spec: ModelSpec) -> Mod
     boxes, _ = decode_every_box(heads, spec)
     with np.errstate(all="ignore"):
         ratios = rows[:, 2:4] / (boxes[0, :, 2:] - boxes[0, :, :2])
-    by_head = np.split(ratios, np.cumsum([head.slots for head in spec.heads])[:-1])
+    by_head = np.split(ratios, np.cumsum([head.predictions for head in spec.heads])[:-1])
     measured = []
     for head, own in zip(spec.heads, by_head, strict=True):
         sides = np.median(own.reshape(len(head.anchors), -1, 2), axis=1).astype(float).round(2)

@@ -9,7 +9,6 @@ from yolo_deploy.core.spec import (
     Color,
     Fit,
     Head,
-    HeadKind,
     ModelSpec,
     Thresholds,
     index_labels,
@@ -26,7 +25,7 @@ _USUAL_TOP_K = 300
 @dataclass(frozen=True)
 class Family:
     title: str
-    kind: HeadKind
+    kind: str
     branches: int
     """The convolutions that end each head."""
     thresholds: Thresholds

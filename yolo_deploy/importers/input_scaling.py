@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.core.results import Array
 
 # This is about the square root of 255, so it separates one range of pixels from the other.
 _MIDWAY = 16

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from yolo_deploy.core.extras import require
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph.artifact import load_fp32_network
 from yolo_deploy.graph.passes.qdq import QatState
 from yolo_deploy.graph.probing import Probe, layer_probe
-from yolo_deploy.graph.topology import Array
 
 if TYPE_CHECKING:
     from torch import nn

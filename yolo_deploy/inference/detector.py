@@ -2,21 +2,22 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
-from yolo_deploy.backends.base import Runner
+from yolo_deploy.backends.base import Runner, RunOptions
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Detections
-from yolo_deploy.core.spec import MAX_DETECTIONS, MORE_CANDIDATES, Thresholds
+from yolo_deploy.core.spec import MAX_DETECTIONS, Thresholds
+from yolo_deploy.importers.options import Description, SourceOptions
 from yolo_deploy.inference.predictor import ImageList, Predictor
 from yolo_deploy.inference.streaming import FrameStream, OnEnd, raise_failure
 from yolo_deploy.io.files import PathLike
 from yolo_deploy.io.finding import SUFFIXES
-from yolo_deploy.io.images.preprocessing import LetterboxTransform
-from yolo_deploy.io.images.reading import Image, ImageSource
+from yolo_deploy.io.images.inputs import split_batch
+from yolo_deploy.io.images.reading import ImageSource
 from yolo_deploy.io.video.base import Video
 from yolo_deploy.io.video.sources import as_video
 
@@ -32,7 +33,7 @@ class Detector(Predictor):
     `max_det` limits the boxes of one image, and makes room for that many.
     """
 
-    task = "detect"
+    expected_task = "detect"
 
     def __init__(
         self,
@@ -47,17 +48,15 @@ class Detector(Predictor):
         batch: int | None = None,
         threads: int | None = None,
         trust_engine: bool = False,
+        weights: PathLike | None = None,
+        names: PathLike | None = None,
+        spec: Description | None = None,
     ) -> None:
         # This refuses bad values before the slow part.
         Thresholds().override(confidence, iou, agnostic, max_det)
+        source = SourceOptions(weights, names, spec=spec)
         super().__init__(
-            artifact,
-            backend=backend,
-            device=device,
-            batch=batch,
-            threads=threads,
-            trust_engine=trust_engine,
-            max_det=max_det,
+            artifact, RunOptions(backend, device, batch, threads, max_det, trust_engine, source)
         )
         self._has_warned = False
         self.thresholds = self.spec.thresholds.override(confidence, iou, agnostic, max_det)
@@ -102,7 +101,11 @@ class Detector(Predictor):
         The array may be on the model's GPU. `rgb` says that arrays have red first."""
         thresholds = self.thresholds.override(confidence, iou, agnostic, max_det)
         self._check(thresholds)
-        return self._for_each(images, rgb, thresholds, partial(self._detections, thresholds))
+        batch = split_batch(images)
+        found: list[Detections] = self.predict(
+            [images] if batch is None else batch, thresholds, rgb
+        )
+        return found[0] if batch is None else found
 
     def stream(
         self,
@@ -124,13 +127,13 @@ class Detector(Predictor):
         self, videos: Sequence[Video], thresholds: Thresholds, on_end: OnEnd
     ) -> FrameStream:
         """As `stream`, for a caller that has opened the sources and handles their failures."""
-        read = partial(self._detections, thresholds)
-        submit = partial(self._submit, rgb=False, thresholds=thresholds, read=read)
-        return FrameStream(videos, submit, self.backend.batch, on_end)
+        submit = partial(self._submit, thresholds=thresholds)
+        return FrameStream(videos, submit, self.runner.batch, on_end)
 
     def _check(self, thresholds: Thresholds) -> None:
+        self.spec.check_thresholds(thresholds)
         fixed = self.spec.thresholds
-        if self.backend.fixed_thresholds and thresholds.as_inputs() != fixed.as_inputs():
+        if self.runner.fixed_thresholds and thresholds.as_inputs() != fixed.as_inputs():
             raise YoloDeployError(
                 f"this engine's thresholds are fixed at confidence {fixed.confidence} and IoU "
                 f"{fixed.iou}. To change them, build it with --no-fixed-thresholds."
@@ -141,28 +144,24 @@ class Detector(Predictor):
                 f"{self.spec.most_boxes:,} boxes. {_MORE_BOXES}"
             )
 
-    def _detections(
-        self,
-        thresholds: Thresholds,
-        image: Image,
-        count: Any,
-        boxes: Any,
-        scores: Any,
-        classes: Any,
-    ) -> Detections:
-        limit = thresholds.max_det or self.spec.most_boxes
-        kept = min(count.item(), limit)
-        truncated = bool(kept == limit or classes[-1] == MORE_CANDIDATES)
-        # A caller who sets the limit for one call, as AP does, expects to reach it.
-        if truncated and not self._has_warned and thresholds.max_det == self.thresholds.max_det:
+    def _submit(
+        self, sources: Sequence[Any], thresholds: Thresholds, rgb: bool = False
+    ) -> Callable[[], list[Detections]]:
+        wait = super()._submit(sources, thresholds, rgb)
+        return lambda: [self._warn_if_truncated(found, thresholds) for found in wait()]
+
+    def _warn_if_truncated(self, found: Detections, thresholds: Thresholds) -> Detections:
+        # A caller who sets the limit for one call expects to reach it.
+        is_own_limit = thresholds.max_det == self.thresholds.max_det
+        if found.truncated and is_own_limit and not self._has_warned:
             self._has_warned = True
+            can_be_raised = (thresholds.max_det or self.spec.most_boxes) < MAX_DETECTIONS
             logging.getLogger("yolo_deploy").warning(
                 "An image reached the limit with %d boxes, so weaker ones may be missing. %s",
-                kept,
-                _MORE_BOXES if limit < MAX_DETECTIONS else "Raise the confidence.",
+                len(found),
+                _MORE_BOXES if can_be_raised else "Raise the confidence.",
             )
-        xyxy = LetterboxTransform.of(image, self.spec).to_source(boxes[:kept])
-        return Detections(xyxy, scores[:kept].copy(), classes[:kept].copy(), truncated)
+        return found
 
 
 def _are_videos(source: Any) -> bool:

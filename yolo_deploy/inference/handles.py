@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from yolo_deploy.backends.base import Runner
-from yolo_deploy.backends.registry import open_backend
+from yolo_deploy.backends.base import Runner, RunOptions
+from yolo_deploy.backends.registry import open_runner
 from yolo_deploy.core.errors import YoloDeployError
 
 _KEPT_IN_A_WORKER = 4
@@ -21,17 +21,17 @@ class Handle:
     """Opens an artifact once in each process. A pickle carries the file's bytes, since the worker
     may be on another machine."""
 
-    def __init__(self, artifact: Path | Runner, options: dict[str, Any]) -> None:
+    def __init__(self, artifact: Any, options: RunOptions) -> None:
         self._options, self.key = options, uuid.uuid4().hex
         self._content: bytes | None = None
-        self._path = None if isinstance(artifact, Runner) else artifact.absolute()
+        self._path = Path(artifact).absolute() if isinstance(artifact, str | os.PathLike) else None
         self._opened: dict[int, _Opened] = {}
-        backend = artifact if isinstance(artifact, Runner) else open_backend(artifact, **options)
+        backend = artifact if isinstance(artifact, Runner) else open_runner(artifact, options)
         self._opened[os.getpid()] = _Opened(backend)
         self._state = self._path and _state_of(self._path)
 
     @property
-    def backend(self) -> Runner:
+    def runner(self) -> Runner:
         # After a fork, the parent's has lost its threads and its GPU.
         if (pid := os.getpid()) not in self._opened:
             self._opened[pid] = _shared(self)
@@ -45,7 +45,7 @@ class Handle:
         assert self._path
         with TemporaryDirectory() as folder:
             (copy := Path(folder, self._path.name)).write_bytes(self._bytes())
-            return open_backend(copy, **self._options)
+            return open_runner(copy, self._options)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_content": self._bytes(), "_opened": {}}

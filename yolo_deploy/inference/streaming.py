@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from yolo_deploy.core.results import Detections
-from yolo_deploy.inference.predictor import no_results
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.io.video.base import Video
 from yolo_deploy.io.video.feeds import DecodedFrame, End, Feed, Feeds
@@ -110,10 +109,10 @@ class _Worker:
         try:
             while self._room.acquire() and (items := self.feeds.take(self._batch)):
                 images = [item.image for item in items if isinstance(item, DecodedFrame)]
-                self._results.put((items, self._submit(images) if images else no_results))
+                self._results.put((items, self._submit(images) if images else list))
         except BaseException as error:  # It is raised again in the caller's thread.
             self._results.put(error)
-        self._results.put(([], no_results))
+        self._results.put(([], list))
 
 
 def _frame(picture: DecodedFrame, found: Detections) -> Frame:

@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from yolo_deploy.core.results import pairwise_iou
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.core.results import Array, pairwise_iou
 from yolo_deploy.io.files import write_atomically, write_together
 from yolo_deploy.io.images.reading import Image
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from yolo_deploy.backends.tensorrt.description import LABELS_OUTPUT, pack_labels
 from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
 from yolo_deploy.core.spec import (
-    DETECTION_OUTPUTS,
+    BOX_OUTPUTS,
     INPUT,
     THRESHOLD_INPUTS,
     ModelSpec,
@@ -37,7 +37,7 @@ class Tensor(NamedTuple):
 
 def detection_tensors(rows: int) -> list[Tensor]:
     kinds = {"int32": "INT32", "float32": "FP32"}
-    layouts = zip(DETECTION_OUTPUTS, detection_layouts(rows), strict=True)
+    layouts = zip(BOX_OUTPUTS, detection_layouts(rows), strict=True)
     return [Tensor(name, kinds[dtype], shape) for name, (dtype, shape) in layouts]
 
 

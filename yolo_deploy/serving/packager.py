@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from yolo_deploy.backends.tensorrt import ENGINE_SUFFIXES
+from yolo_deploy.backends.registry import ENGINE_SUFFIXES
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import check_batch
 from yolo_deploy.graph.artifact import load_artifact

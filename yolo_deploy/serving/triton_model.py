@@ -16,7 +16,7 @@ import triton_python_backend_utils as triton
 from yolo_deploy.backends.base import Outputs, Runner, Stages
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Detections, stack_padded
-from yolo_deploy.core.spec import DETECTION_OUTPUTS, INPUT, THRESHOLD_INPUTS, ModelSpec, Thresholds
+from yolo_deploy.core.spec import BOX_OUTPUTS, INPUT, THRESHOLD_INPUTS, ModelSpec, Thresholds
 from yolo_deploy.inference.detector import Detector
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.io.images.reading import Image, decode_image
@@ -47,14 +47,14 @@ class ServedEngine(Runner):
         response = triton.InferenceRequest(
             model_name=self._model,
             inputs=[triton.Tensor(*feed) for feed in feeds.items()],
-            requested_output_names=list(DETECTION_OUTPUTS),
+            requested_output_names=list(BOX_OUTPUTS),
             # Or the results would stay on the GPU, where NumPy cannot read them.
             preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
         ).exec()
         if response.has_error():
             raise YoloDeployError(f"the model {self._model} failed: {response.error().message()}")
-        tensors = (triton.get_output_tensor_by_name(response, name) for name in DETECTION_OUTPUTS)
-        return [tensor.as_numpy().copy() for tensor in tensors]
+        tensors = (triton.get_output_tensor_by_name(response, name) for name in BOX_OUTPUTS)
+        return {name: t.as_numpy().copy() for name, t in zip(BOX_OUTPUTS, tensors, strict=True)}
 
     def stages(self, images: Sequence[Image]) -> Stages:
         raise YoloDeployError("a served engine cannot be timed by stage. Use Triton's metrics.")
@@ -130,5 +130,5 @@ class TritonPythonModel:
             np.array([job.image.shape[1::-1] for job in jobs], np.int32),
             np.array([[one.truncated] for one in found]),
         )
-        names = (*DETECTION_OUTPUTS, LABELS, IMAGE_SIZE, TRUNCATED)
+        names = (*BOX_OUTPUTS, LABELS, IMAGE_SIZE, TRUNCATED)
         return triton.InferenceResponse(output_tensors=list(map(triton.Tensor, names, tables)))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.core.results import Array
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.model import describe
 

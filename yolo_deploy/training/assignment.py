@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.training.anchors import shape_iou
 
 _STEPS = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
@@ -42,9 +42,9 @@ def assign(images: Array, boxes: Array, spec: ModelSpec, anchor_iou: float) -> A
         slot = first_slot + anchor * head.cells + cells[box, step] @ (1, head.grid_width)
         claim = iou[:, own][box, anchor] + is_best[:, own][box, anchor] + 2 * (step == 0)
         found.append((box, slot, np.tile(stride, (len(box), 1)), claim))
-        first_slot, first_anchor = first_slot + head.slots, own.stop
+        first_slot, first_anchor = first_slot + head.predictions, own.stop
     box, slot, strides, claim = map(np.concatenate, zip(*found, strict=True))
     # Of the objects that want one slot, the strongest claim has it.
     order = np.argsort(-claim, kind="stable")
-    kept = order[np.unique((images[box] * spec.slots + slot)[order], return_index=True)[1]]
+    kept = order[np.unique((images[box] * spec.predictions + slot)[order], return_index=True)[1]]
     return Assignment(box[kept], slot[kept], strides[kept])

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.training.examples import IGNORED, Example
 from yolo_deploy.training.recipe import Recipe

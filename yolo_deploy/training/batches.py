@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.training.augment import Picture, compose
 from yolo_deploy.training.examples import IGNORED, Example

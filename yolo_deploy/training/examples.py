@@ -9,8 +9,8 @@ import numpy as np
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, listed_problems, some_of
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.io.datasets.dataset import Sample
 from yolo_deploy.io.images.preprocessing import LetterboxTransform
 from yolo_deploy.io.images.reading import Image

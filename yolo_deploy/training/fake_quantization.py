@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from yolo_deploy.compression.error_estimator import FORMS, Form
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT
 from yolo_deploy.graph import activations, topology
 from yolo_deploy.graph.passes.integer_kernels import uint8_parameters
@@ -147,6 +148,6 @@ def _names(node: ir.Node) -> tuple[list[str], str]:
     return [name_of(value) if value else "" for value in node.inputs], name_of(node.outputs[0])
 
 
-def _nearest_scale(scale: topology.Array) -> topology.Array:
+def _nearest_scale(scale: Array) -> Array:
     """In FP16. `scale_for` rounds up, and would add a little gain in every layer."""
     return np.maximum(scale.astype(np.float16), scale_for(0.0))

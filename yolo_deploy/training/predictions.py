@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from yolo_deploy.core.spec import Head, HeadKind, ModelSpec
+from yolo_deploy.core.spec import Head, ModelSpec
 
 _LARGEST_LOG_SIZE = 8.0  # Far beyond any image, and far below an overflow.
 
@@ -20,7 +20,7 @@ class Predictions(NamedTuple):
     classes: Tensor
     uncertainties: Tensor
 
-    def scores(self, kind: HeadKind) -> Tensor:
+    def scores(self, kind: str) -> Tensor:
         weight = self.objectness.sigmoid()
         if kind == "gaussian":
             weight = weight * (1 - self.uncertainties.sigmoid().mean(2))
@@ -45,7 +45,7 @@ def predictions(raw: Sequence[Tensor], spec: ModelSpec) -> Predictions:
 
 def _decode(raw: Tensor, head: Head, spec: ModelSpec) -> Predictions:
     rows = raw.float().unflatten(1, (len(head.anchors), -1)).flatten(3).transpose(2, 3)
-    first_class, step = head.values(0), 2 if head.kind == "gaussian" else 1
+    first_class, step = head.values_per_box(0), 2 if head.kind == "gaussian" else 1
     offset, size = rows[..., : first_class - 1 : step].chunk(2, -1)
     offset = (offset.sigmoid() - 0.5) * head.scale_xy + 0.5
     if head.kind == "new_coords":

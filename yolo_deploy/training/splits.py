@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, some_of, suggestion
-from yolo_deploy.core.spec import ModelSpec, Task
+from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.io.datasets import Dataset, has_both_splits, load_dataset
 from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, max_det_for, max_det_note
 from yolo_deploy.io.datasets.classes import (
@@ -25,8 +25,7 @@ from yolo_deploy.training.job import Job
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 1000
 
 
-def load_splits(job: Job, task: Task) -> tuple[Dataset, Dataset]:
-    has_boxes = task != "classify"
+def load_splits(job: Job, has_boxes: bool) -> tuple[Dataset, Dataset]:
     train = load_dataset(job.data, "train", has_boxes=has_boxes)
     progress.note(summarize(train, "Training data"))
     if not (job.val or has_both_splits(job.data, has_boxes)):

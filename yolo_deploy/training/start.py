@@ -10,8 +10,8 @@ import torch
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, suggestion
-from yolo_deploy.core.spec import values_per_box
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.core.results import Array
+from yolo_deploy.core.spec import DECODERS
 from yolo_deploy.importers.checkpoint import is_trained, load_trained
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
@@ -126,7 +126,7 @@ def _rows(head: dn.DetectionHead | None, classes: int) -> tuple[Array, Array]:
     if head.kind == "detection":
         by_class, shared = np.split(np.arange(head_values(head, classes)), [head.side**2 * classes])
         return shared, by_class.reshape(-1, classes)
-    values = values_per_box(head.kind, classes)
+    values = DECODERS[head.kind].values_per_box(classes)
     rows = np.arange(len(head.anchors) * values).reshape(-1, values)
     return rows[:, :-classes], rows[:, -classes:]
 

@@ -8,19 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from yolo_deploy.backends.reference import ReferenceRunner
-from yolo_deploy.benchmarking.accuracy import score, top_accuracy
+from yolo_deploy.backends.common.reference import ReferenceRunner
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, some_of
 from yolo_deploy.core.progress import Advance
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.core.results import Array
+from yolo_deploy.core.spec import task_of
 from yolo_deploy.importers.checkpoint import Checkpoint
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.classes import output_layers
 from yolo_deploy.importers.darknet.model import DarknetModel, describe
 from yolo_deploy.importers.darknet.torch_network import DarknetNetwork, inference_network
-from yolo_deploy.inference.classifier import Classifier
-from yolo_deploy.inference.detector import Detector
+from yolo_deploy.inference.predictor import Predictor
 from yolo_deploy.io.datasets import Dataset
 from yolo_deploy.io.datasets.classes import match_names
 from yolo_deploy.training.anchors import coverage, with_fitted_anchors
@@ -45,7 +44,7 @@ class Supervised(Objective):
         self._recipe, self._device, before = recipe, processes.device, describe(start.architecture)
         if len({head.kind for head in before.heads}) > 1:
             raise YoloDeployError(f"{before.name} mixes kinds of head, so it cannot be trained.")
-        train, val = load_splits(job, before.task)
+        train, val = load_splits(job, task_of(before).has_boxes)
         # Names that came with trained weights need not be those of a dataset that has none.
         if start.has_names and (job.names or not start.is_whole):
             train, val = named(train, start.names), named(val, start.names)
@@ -124,11 +123,10 @@ class Supervised(Objective):
             return [head.contiguous().numpy(force=True) for head in results]
 
         backend = ReferenceRunner(heads, self._spec, batch=1 if self._device.type == "cpu" else 8)
-        if not self._spec.heads:
-            found = top_accuracy(Classifier(backend), self._val, advance)
-            return {"top-1": found["top1"], "top-5": found["top5"]}
-        overall = score(Detector(backend), self._val, advance).overall
-        return {"AP": overall["ap"] or 0.0, "AP50": overall["ap50"] or 0.0}
+        task, predict = task_of(self._spec), Predictor(backend).predict
+        found = task.evaluate(predict, backend.batch, self._spec, self._val, advance)
+        names = {"top1": "top-1", "top5": "top-5", "ap": "AP", "ap50": "AP50"}
+        return {name: found[key] or 0.0 for key, name in names.items() if key in found}
 
 
 def _inherited(start: Start, new: Dataset, job: Job) -> dict[int, int]:

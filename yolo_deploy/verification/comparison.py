@@ -1,22 +1,19 @@
 """Compare any two stages of a model on the user's images."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, some_of
-from yolo_deploy.core.results import Detections
-from yolo_deploy.core.spec import Precision, Thresholds
-from yolo_deploy.core.tolerances import TOLERANCES, coarser
-from yolo_deploy.inference.classifier import Classifier
-from yolo_deploy.inference.detector import Detector
+from yolo_deploy.core.spec import Precision, Thresholds, task_of
+from yolo_deploy.core.tolerances import TOLERANCES, Tolerance, coarser
+from yolo_deploy.inference.predictor import Predictor
 from yolo_deploy.io.images.batches import read_batches
 from yolo_deploy.io.images.reading import Image, read_image
 from yolo_deploy.verification import diagnosis
-from yolo_deploy.verification.matching import Matches
 from yolo_deploy.verification.stages import Stage
 
 _FEW = 20
@@ -51,8 +48,7 @@ def verify(
 ) -> VerificationReport:
     precision = coarser(first.spec.precision, second.spec.precision)
     matches, misses, unread = Matches(TOLERANCES[precision]), list[tuple[Path, int]](), list[str]()
-    compare = _box_comparison if first.spec.heads else _class_comparison
-    add = compare(first, second, thresholds, matches)
+    add = _comparison(first, second, thresholds, matches)
     with progress.step("comparing the results", len(paths)) as advance:
         for batch in read_batches(paths, 1):
             misses += zip(batch.paths, map(add, batch.images), strict=True)
@@ -112,29 +108,51 @@ def verify(
     )
 
 
-def _class_comparison(
-    first: Stage, second: Stage, _: Thresholds, matches: Matches
-) -> Callable[[Image], int]:
-    a, b = Classifier(first.backend), Classifier(second.backend)
-    return lambda image: matches.add_classes(a(image), b(image))
+@dataclass
+class Matches:
+    """The comparisons of all the images, added up."""
+
+    tolerance: Tolerance
+    matched: int = 0
+    unmatched: int = 0
+    score_drifts: list[float] = field(default_factory=list)
+    corner_shifts: list[float] = field(default_factory=list)
+
+    @property
+    def agree(self) -> bool:
+        bounds, total = self.tolerance, self.matched + self.unmatched
+        allowed = max((1 - bounds.share) * total, bounds.near_ties if self.matched >= 3 else 0)
+        # Scores that all sink a little would each pass alone.
+        sinking = total >= 10 and np.mean(self.score_drifts or 0) > bounds.score / 3
+        return self.matched > 0 and self.unmatched <= allowed and not sinking
 
 
-def _box_comparison(
+def _comparison(
     first: Stage, second: Stage, thresholds: Thresholds, matches: Matches
 ) -> Callable[[Image], int]:
+    """Return a function that adds one image to `matches`, and returns its number of mismatches."""
     lowered = replace(thresholds, confidence=_PARTNER_SHARE * thresholds.confidence)
-    detectors = [
-        Detector(stage.backend, **asdict(thresholds if stage.backend.fixed_thresholds else lowered))
-        for stage in (first, second)
-    ]
-
-    def run(detector: Detector, image: Image) -> tuple[Detections, float]:
-        if (found := detector(image, max_det=detector.spec.most_boxes)).truncated:
-            return found, float(found.confidence[-1])
-        return found, thresholds.confidence if detector.backend.fixed_thresholds else 0.0
+    predictors = [Predictor(stage.backend) for stage in (first, second)]
+    fixed = (first.backend.fixed_thresholds, second.backend.fixed_thresholds)
+    for stage in (first, second):
+        stage.spec.check_thresholds(thresholds)
+        if stage.backend.fixed_thresholds and thresholds != stage.spec.thresholds:
+            own = stage.spec.thresholds
+            raise YoloDeployError(
+                f"this engine's thresholds are fixed at confidence {own.confidence} and IoU "
+                f"{own.iou}. To change them, build it with `fixed_thresholds=False`."
+            )
 
     def add(image: Image) -> int:
-        (a, cut_off_a), (b, cut_off_b) = (run(detector, image) for detector in detectors)
-        return matches.add_boxes(a, b, thresholds.confidence, (cut_off_a, cut_off_b))
+        (a,), (b,) = (
+            predictor.predict([image], thresholds if is_fixed else lowered)
+            for predictor, is_fixed in zip(predictors, fixed, strict=True)
+        )
+        found = task_of(first.spec).compare(a, b, matches.tolerance, thresholds.confidence, fixed)
+        matches.matched += found.matched
+        matches.unmatched += found.unmatched
+        matches.score_drifts += found.score_differences
+        matches.corner_shifts += found.corner_differences
+        return found.unmatched
 
     return add

@@ -5,12 +5,11 @@ from dataclasses import asdict
 
 import numpy as np
 
-from yolo_deploy.backends.reference import CpuPostprocessor, decode_every_box
 from yolo_deploy.core.errors import some_of
-from yolo_deploy.core.results import pairwise_iou
-from yolo_deploy.core.spec import Head, ModelSpec, Precision, Thresholds
+from yolo_deploy.core.results import Array, pairwise_iou
+from yolo_deploy.core.spec import Head, ModelSpec, Precision, Thresholds, task_of
 from yolo_deploy.core.tolerances import TOLERANCES, head_error
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor, decode_every_box
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.verification.layers import Divergence, first_divergence, signal_to_noise
@@ -104,12 +103,12 @@ def heads_differ(first: Stage, second: Stage, image: Image, precision: Precision
 def tail_faults(stage: Stage, image: Image, thresholds: Thresholds) -> list[str]:
     """Where a file's own decode does not do what its spec says, the anchors that it gets wrong."""
     spec = stage.spec
-    if not (stage.heads and spec.heads) or spec.precision == "int8":
+    if not (stage.heads and task_of(spec).has_boxes) or spec.precision == "int8":
         return []
     heads = stage.heads(network_input([image], spec))
     expected, found = (
-        boxes[0, : count.item()]
-        for count, boxes, _, _ in (
+        task_of(spec).objects({name: values[0] for name, values in outputs.items()})[0]
+        for outputs in (
             CpuPostprocessor(spec)(heads, thresholds),
             stage.backend.infer([image], thresholds),
         )
@@ -128,6 +127,6 @@ def tail_faults(stage: Stage, image: Image, thresholds: Thresholds) -> list[str]
 
 
 def _anchor_of(slot: int, heads: tuple[Head, ...]) -> str:
-    starts: Array = np.cumsum([0, *(head.slots for head in heads)])
+    starts: Array = np.cumsum([0, *(head.predictions for head in heads)])
     index = int(np.searchsorted(starts, slot, "right")) - 1
     return f"anchor {(slot - starts[index]) // heads[index].cells + 1} of head {index + 1}"

@@ -6,13 +6,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from importlib import metadata
 
-from yolo_deploy.backends.base import Runner
+from yolo_deploy.backends.base import Runner, RunOptions
+from yolo_deploy.backends.common.self_check import require_cpu_results
 from yolo_deploy.backends.cuda.compiler import compile_kernels
 from yolo_deploy.backends.cuda.device import call, first_device, open_device
-from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.backends.onnxruntime.cuda import require_cuda_provider
-from yolo_deploy.backends.registry import open_backend
-from yolo_deploy.backends.self_check import require_cpu_results
+from yolo_deploy.backends.registry import open_runner
 from yolo_deploy.backends.tensorrt.builder import BuildOptions, build_engine
 from yolo_deploy.backends.tensorrt.library import Flavor, load_tensorrt
 from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
@@ -88,14 +87,14 @@ def _ultralytics() -> str:
 
 
 def _onnxruntime_cpu() -> str:
-    with closing(open_backend(ARTIFACT, "onnxruntime", "cpu", 1)) as backend:
+    with closing(open_runner(ARTIFACT, RunOptions("onnxruntime", "cpu", 1))) as backend:
         backend.infer([labelled_scene(0)[0]], backend.spec.thresholds)
     return backend.version
 
 
 def _onnxruntime_cuda() -> str:
     require_cuda_provider()  # Before the GPU is looked for, so that its advice is always given.
-    return _beside_the_cpu(open_backend(ARTIFACT, "onnxruntime", "cuda", _SCENES))
+    return _beside_the_cpu(open_runner(ARTIFACT, RunOptions("onnxruntime", "cuda", _SCENES)))
 
 
 def _beside_the_cpu(backend: Runner) -> str:
@@ -105,7 +104,7 @@ def _beside_the_cpu(backend: Runner) -> str:
 
 
 def _openvino() -> str:
-    return _beside_the_cpu(open_backend(ARTIFACT, "openvino", "cpu", _SCENES))
+    return _beside_the_cpu(open_runner(ARTIFACT, RunOptions("openvino", "cpu", _SCENES)))
 
 
 def _gpu() -> str:
@@ -132,7 +131,7 @@ def _tensorrt(flavor: Flavor) -> str:
     description = prepare_for_tensorrt(model, spec, use_plugins=True, fixed_thresholds=False)
     options = BuildOptions(_SCENES, trt=flavor)
     plan = build_engine(model, spec, description, options, device, ARTIFACT)
-    return _beside_the_cpu(TensorRtRunner(plan.content, ARTIFACT, Stream(device), _SCENES))
+    return _beside_the_cpu(TensorRtRunner(plan.content, ARTIFACT, RunOptions(batch=_SCENES)))
 
 
 def _torch_cuda() -> str:
@@ -142,7 +141,7 @@ def _torch_cuda() -> str:
             f"PyTorch {torch.__version__} is built without CUDA. Run `pip install "
             "--force-reinstall torch` with the index that pytorch.org gives for your CUDA."
         )
-    from yolo_deploy.backends.torch.runners import open_torch
-    from yolo_deploy.importers.loading import load_source
 
-    return _beside_the_cpu(open_torch(load_source(CHECKPOINT), "fp16", "cuda", _SCENES))
+    return _beside_the_cpu(
+        open_runner(CHECKPOINT, RunOptions("torch", "cuda", _SCENES, precision="fp16"))
+    )

@@ -5,13 +5,13 @@ import onnx_ir as ir
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT, Precision
 from yolo_deploy.core.tolerances import TOLERANCES, head_error
 from yolo_deploy.graph.passes.fp16 import emulate_fp16
 from yolo_deploy.graph.passes.mish import algebraic_mish
 from yolo_deploy.graph.probing import layer_probe
 from yolo_deploy.graph.sessions import open_session, runtime_errors
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.importers.loading import Source
 from yolo_deploy.io.images.synthetic import probe_input
 from yolo_deploy.verification.layers import first_divergence, signal_to_noise

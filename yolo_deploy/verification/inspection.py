@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from yolo_deploy.backends.registry import is_engine, open_backend, require_runnable
+from yolo_deploy.backends.registry import is_engine, open_runner, require_runnable
 from yolo_deploy.backends.tensorrt.runner import TensorRtRunner
 from yolo_deploy.compression.report import REPORT_KEY, QuantizationReport
 from yolo_deploy.core.errors import UnavailableError
@@ -56,7 +56,7 @@ def _tensor(value: Any) -> TensorInfo:
 
 def _inspect_engine(path: Path) -> Inspection:
     try:
-        engine = open_backend(path, None, None, None)
+        engine = open_runner(path)
     except UnavailableError as error:
         raise UnavailableError(
             f"an engine can be read only where it runs: {error} Inspect its ONNX file instead."

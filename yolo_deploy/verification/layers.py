@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import Precision
 from yolo_deploy.core.tolerances import TOLERANCES
-from yolo_deploy.graph.topology import Array
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from yolo_deploy.backends.base import Runner, gpu_ordinal
+from yolo_deploy.backends.base import Runner, RunOptions, gpu_ordinal
+from yolo_deploy.backends.common.reference import ReferenceRunner
 from yolo_deploy.backends.cuda.device import open_device
 from yolo_deploy.backends.openvino.runner import OpenVinoRunner
-from yolo_deploy.backends.reference import ReferenceRunner
-from yolo_deploy.backends.registry import is_artifact, is_engine, open_backend
+from yolo_deploy.backends.registry import is_artifact, is_engine, open_runner
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.importers.loading import SourceOptions, load_source, options_for, own_options
 from yolo_deploy.importers.source import ArtifactSource
 
@@ -77,7 +77,7 @@ def _source(name: str, options: SourceOptions) -> Stage:
 
 
 def _artifact(path: Path, backend_name: str | None, device: str | None) -> Stage:
-    backend = open_backend(path, backend_name, device, 1)
+    backend = open_runner(path, RunOptions(backend_name, device, 1))
     name = f"{path} on {backend_name}" if backend_name else str(path)
     if backend.name == "tensorrt":
         return Stage(name, backend, None, None)

@@ -86,7 +86,7 @@ def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
     spec = make_spec("new_coords", 400, grids=[(9, 5)], max_detections=300)
     random = np.random.default_rng(count)
     (head,) = random_heads(spec, batch=1)
-    scores = np.zeros(spec.slots * 400, np.float32)
+    scores = np.zeros(spec.predictions * 400, np.float32)
     scores[:count] = 0.5 + random.integers(0, levels, count) / (1 << 21)
     planes(head, spec)[:, :, 4] = 1
     planes(head, spec)[:, :, 5:] = random.permutation(scores).reshape(1, 4, 400, 5, 9)

@@ -50,7 +50,7 @@ def test_a_batch_size_with_no_graph_runs_without_recording_one(start, small, mon
     monkeypatch.setattr(pipeline, "SMALL_BATCH", 1)
     with start(small(), batch=4) as detector:
         assert_as_on_the_cpu(small(), IMAGES[:7], detector(IMAGES[:7]))
-        assert [batch for _, batch in detector.backend.graphs] == [1, 4]
+        assert [batch for _, batch in detector.runner.graphs] == [1, 4]
 
 
 def test_the_application_may_synchronise_the_device_while_frames_flow(start, small):
@@ -87,8 +87,8 @@ def test_a_stream_starts_the_next_batch_while_it_waits_for_the_last(start, small
 
     with start(small()) as detector:
         # Each wait takes one permit, and there is none for the first until the second is submitted.
-        real, submitted = detector.backend.submit, threading.Semaphore(0)
-        monkeypatch.setattr(detector.backend, "submit", submit)
+        real, submitted = detector.runner.submit, threading.Semaphore(0)
+        monkeypatch.setattr(detector.runner, "submit", submit)
         with detector.stream(IMAGES) as frames:
             assert submitted.acquire(timeout=10)
             results = [next(frames).detections for _ in IMAGES[:-1]]
@@ -98,15 +98,15 @@ def test_a_stream_starts_the_next_batch_while_it_waits_for_the_last(start, small
 def test_results_may_be_read_late_in_any_order_and_after_closing(start, small):
     with start(small()) as detector:
         thresholds = [detector.thresholds.override(c, None, None) for c in (0.1, 1, 0.1, 1, 0.1)]
-        waits = [detector.backend.submit(IMAGES[:1], one) for one in thresholds]
+        waits = [detector.runner.submit(IMAGES[:1], one) for one in thresholds]
     counts = [wait()[0].item() for wait in reversed(waits)]
     assert counts[0] > 0 and counts == [counts[0], 0, counts[0], 0, counts[0]]
 
 
 def test_a_host_image_may_be_reused_once_it_is_submitted(start, small):
     with start(small()) as detector:
-        expected = detector.backend.infer([image := IMAGES[0].copy()], detector.thresholds)
-        wait = detector.backend.submit([image], detector.thresholds)
+        expected = detector.runner.infer([image := IMAGES[0].copy()], detector.thresholds)
+        wait = detector.runner.submit([image], detector.thresholds)
         image[...] = 0
         np.testing.assert_equal(wait(), expected)
 
@@ -114,7 +114,7 @@ def test_a_host_image_may_be_reused_once_it_is_submitted(start, small):
 def test_a_device_array_is_not_uploaded(start, small, stream):
     with start(small()) as detector:
         found = detector(OnDevice(stream, IMAGES[2], IMAGES[2]))
-        assert all(len(b.staging.mirror.host) < 8192 for b in detector.backend._buffers)
+        assert all(len(b.staging.mirror.host) < 8192 for b in detector.runner._buffers)
     assert_as_on_the_cpu(small(), IMAGES[2:3], [found])
 
 
@@ -147,8 +147,8 @@ def test_a_frame_too_large_for_memory_leaves_a_working_detector(start, small, mo
 @simulated
 def test_a_dropped_detector_frees_its_memory_and_refuses_more_work(start, small):
     before, detector = free_memory(), start(small())
-    network = detector.backend.stages(IMAGES[:1]).network
-    submit = partial(detector.backend.submit, IMAGES[:1], detector.thresholds)
+    network = detector.runner.stages(IMAGES[:1]).network
+    submit = partial(detector.runner.submit, IMAGES[:1], detector.thresholds)
     submit()
     assert free_memory() < before
     del detector
@@ -161,7 +161,7 @@ def test_a_dropped_detector_frees_its_memory_and_refuses_more_work(start, small)
 @simulated
 def test_timing_a_stage_waits_for_it(start, small, monkeypatch):
     with start(small()) as detector:
-        backend, runs = detector.backend, []
+        backend, runs = detector.runner, []
         network = backend.stages(IMAGES[:1]).network
         session = backend._engine.session
         monkeypatch.setattr(session, "run", lambda *a, run=session.run: runs.append(1) or run(*a))
@@ -188,7 +188,7 @@ def test_a_capture_that_another_thread_spoils_is_tried_again(
     attempts, begin = iter(range(100)), device.driver().cuStreamBeginCapture
     monkeypatch.setattr(device.driver(), "cuStreamBeginCapture", begin_capture)
     with caplog.at_level(logging.WARNING), start(small()) as detector:
-        assert len(detector.backend.graphs) == graphs
+        assert len(detector.runner.graphs) == graphs
         assert_as_on_the_cpu(small(), IMAGES[:1], detector(IMAGES[:1]))
     assert ("Running with no CUDA graph" in caplog.text) == (not graphs)
 

@@ -13,8 +13,8 @@ import pytest
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.models import KINDS
+from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.openvino import runner as openvino
-from yolo_deploy.backends.reference import as_written
 from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.core.errors import WrongResultError
 from yolo_deploy.io.datasets import load_dataset
@@ -47,7 +47,7 @@ def test_bf16_is_kept_where_it_passes_and_is_checked_only_once(processor, monkey
     processor.error, checks, check = 0.01, [], openvino.require_cpu_results
     monkeypatch.setattr(openvino, "require_cpu_results", lambda *args: checks.append(check(*args)))
     for _ in range(2):
-        assert yd.Detector(ARTIFACT, backend="openvino").backend.version.endswith("(bf16)")
+        assert yd.Detector(ARTIFACT, backend="openvino").runner.version.endswith("(bf16)")
     (verdict,) = checks
     assert verdict.startswith("It agrees with the CPU")
 
@@ -56,7 +56,7 @@ def test_a_model_that_bf16_spoils_runs_in_fp32(processor, caplog):
     processor.error, image = -1.0, labelled_scene(7000)[0]
     with caplog.at_level(logging.INFO, "yolo_deploy"):
         detector = yd.Detector(ARTIFACT, backend="openvino")
-    assert detector.backend.version.endswith("(f32)")
+    assert detector.runner.version.endswith("(f32)")
     assert "will run in FP32" in caplog.text
     expected = yd.Detector(ARTIFACT)(image)
     assert len(expected)
@@ -72,7 +72,7 @@ def test_int8_is_right_whether_or_not_integer_sums_saturate(
     path, image = small("yolo", "int8"), generated_scene(seed=70)
     found, expected = (
         detector(image, confidence=0.05, iou=1)
-        for detector in (yd.Detector(path, backend="openvino"), yd.Detector(as_written(path)))
+        for detector in (yd.Detector(path, backend="openvino"), yd.Detector(reference_runner(path)))
     )
     assert len(expected)
     assert_same_boxes(rows_of(found), rows_of(expected), pixels=3, score=0.02, edge=0.05)

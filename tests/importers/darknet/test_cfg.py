@@ -195,7 +195,7 @@ def test_any_edit_gives_a_model_or_a_message(read, kind, edits):
     with contextlib.suppress(YoloDeployError):
         architecture, spec = read("\n".join(lines))
         assert len(array_shapes(architecture)) == len(architecture.layers)
-        assert spec.slots > 0
+        assert spec.predictions > 0
 
 
 def test_every_network_is_written_as_a_cfg_that_reads_back_the_same(data):

@@ -14,7 +14,7 @@ import yolo_deploy as yd
 from tests.support.families import Anchored, AnchorFree, Wrapped, Yolox, save_onnx, write_onnx
 from tests.support.heads import make_spec
 from tests.support.modules import SPEC, Yolo, block, trained
-from yolo_deploy.backends.reference import decode_every_box
+from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.importers.loading import SourceOptions, load_source
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.io.images.synthetic import generated_scene

@@ -20,7 +20,7 @@ from tests.conftest import ROOT
 from tests.support import modules, reference
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.modules import ANCHORS, SPEC, Yolo, channels_last, trained
-from yolo_deploy.backends.reference import ReferenceRunner
+from yolo_deploy.backends.common.reference import ReferenceRunner
 from yolo_deploy.graph.artifact import load_artifact, load_fp32_network, remove_postprocess
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
 from yolo_deploy.importers.darknet.model import describe

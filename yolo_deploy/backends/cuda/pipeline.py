@@ -25,13 +25,12 @@ from yolo_deploy.backends.cuda.staging import Staging
 from yolo_deploy.backends.cuda.stream import Graph, Mirror, Stream
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import (
-    CLASSIFIER_OUTPUT,
-    DETECTION_OUTPUTS,
+    BOX_OUTPUTS,
     INPUT,
     THRESHOLD_INPUTS,
     ModelSpec,
+    Output,
     Thresholds,
-    detection_layouts,
 )
 from yolo_deploy.io.images.device import DeviceImage
 from yolo_deploy.io.images.reading import Image
@@ -51,7 +50,7 @@ class _Job:
     """A batch in flight. It holds its images, since the GPU reads a device image where it lies."""
 
     images: Images
-    tables: Outputs = ()
+    tables: Outputs = field(default_factory=dict)
 
 
 @dataclass
@@ -67,13 +66,15 @@ class _Buffers:
 class Pipeline(Runner):
     """A subclass runs the network, and ends its constructor with `warm_up`."""
 
-    def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
+    def __init__(
+        self, stream: Stream, spec: ModelSpec, batch: int, outputs: Sequence[Output] | None = None
+    ) -> None:
+        """`outputs` take the place of the spec's, for an engine whose spec lacks its labels."""
         self.stream, self.spec, self.batch = stream, spec.with_fixed_rows(), batch
         self.device, self.gpu = f"cuda:{stream.device.ordinal}", stream.device.name
         stream.device.load_kernels()
-        probabilities = [("float32", (len(spec.labels),))]
-        self._tables = detection_layouts(spec.rows) if spec.heads else probabilities
-        sizes = (4 * batch * math.prod(sides) for _, sides in self._tables)
+        self._outputs = outputs or spec.outputs
+        sizes = (batch * math.prod(o.shape) * np.dtype(o.dtype).itemsize for o in self._outputs)
         *self._tables_at, size = accumulate((n + -n % ALIGNMENT for n in sizes), initial=0)
         self._uploads = Stream(stream.device)
         with stream.current():
@@ -84,7 +85,7 @@ class Pipeline(Runner):
             self.addresses |= {name: stream.allocate(4 * batch) for name in THRESHOLD_INPUTS}
             results = stream.allocate(size)
             tables = (results + at for at in self._tables_at)
-            self.addresses |= zip(spec.outputs, tables, strict=True)
+            self.addresses |= zip(spec.output_names, tables, strict=True)
             self._buffers = [
                 _Buffers(Staging(stream, spec, batch), stream.mirror(size, results), event)
                 for event in (stream.create_event(), stream.create_event())
@@ -209,10 +210,11 @@ class Pipeline(Runner):
         """Wait for the job that is using these buffers, if any, and give it its own results."""
         if job := buffers.job:
             call("cuEventSynchronize", buffers.done)
-            job.tables = [
-                np.ndarray((len(job.images), *sides), dtype, buffers.results.host, at).copy()
-                for (dtype, sides), at in zip(self._tables, self._tables_at, strict=True)
-            ]
+            batch, host = len(job.images), buffers.results.host
+            job.tables = {
+                output.name: np.ndarray((batch, *output.shape), output.dtype, host, at).copy()
+                for output, at in zip(self._outputs, self._tables_at, strict=True)
+            }
             buffers.job = None
 
     def _set_thresholds(self, thresholds: Thresholds) -> None:
@@ -290,9 +292,9 @@ class RawHeadPipeline(Pipeline):
     def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
         super().__init__(stream, spec, batch)
         self._decode, self._nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
-        self.heads_are_half = bool(spec.heads) and spec.precision != "fp32"
-        if not spec.heads:
-            self.heads = [self.addresses[CLASSIFIER_OUTPUT]]
+        self.heads_are_half = spec.has_postprocess and spec.precision != "fp32"
+        if not spec.has_postprocess:
+            self.heads = [self.addresses[name] for name in spec.network_outputs]
             return
         with stream.current():
             self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
@@ -304,12 +306,14 @@ class RawHeadPipeline(Pipeline):
 
     def enqueue_model(self, batch: int) -> None:
         self.enqueue_network(batch)
-        if self.spec.heads:
+        if self.spec.has_postprocess:
             self.enqueue_postprocess(batch)
 
     def stages(self, images: Sequence[Image]) -> Stages:
         stages = super().stages(images)
-        tail = self.alone(self.enqueue_postprocess, len(images)) if self.spec.heads else None
+        tail = (
+            self.alone(self.enqueue_postprocess, len(images)) if self.spec.has_postprocess else None
+        )
         return stages._replace(decode_nms=tail)
 
     def enqueue_postprocess(self, batch: int) -> None:
@@ -318,6 +322,6 @@ class RawHeadPipeline(Pipeline):
         kernels.enqueue_decode(
             launch, self._decode, batch, heads, confidence, self._workspace, self._candidates
         )
-        tables = [self.addresses[name] for name in DETECTION_OUTPUTS]
+        tables = [self.addresses[name] for name in BOX_OUTPUTS]
         inputs, (rows,) = [*self._candidates, iou, agnostic], self._decode.candidates
         kernels.enqueue_nms(launch, self._nms, batch, rows, inputs, tables)

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from yolo_deploy.backends.base import Outputs, Runner, Stages
-from yolo_deploy.backends.cpu_streams import CpuStreams
+from yolo_deploy.backends.base import Outputs, Runner, RunOptions, Stages
+from yolo_deploy.backends.common.cpu_streams import CpuStreams
 from yolo_deploy.core.cpu import allowed_cores
 from yolo_deploy.core.spec import INPUT, ModelSpec, Thresholds
 from yolo_deploy.graph.metadata import OnnxMetadata
@@ -24,9 +24,8 @@ from yolo_deploy.io.images.reading import Image
 class OnnxCpuRunner(Runner):
     name, device = "onnxruntime", "cpu"
 
-    def __init__(
-        self, path: Path, batch: int, threads: int | None = None, max_det: int | None = None
-    ) -> None:
+    def __init__(self, path: Path, options: RunOptions) -> None:
+        batch, threads, max_det = options.batch or 1, options.threads, options.max_det
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
         self._path, self.batch, self._threads = path, batch, threads
         self.spec = (stored := OnnxMetadata(path)).spec
@@ -35,6 +34,7 @@ class OnnxCpuRunner(Runner):
         content = (not is_too_small and stored.cpu_form()) or _tuned(path, self.spec)
         del stored  # The runtime is about to make two more copies of the weights.
 
+        self._output_names = self.spec.output_names
         is_int8 = self.spec.precision == "int8"
 
         def open_for(streams: int) -> Any:
@@ -44,26 +44,25 @@ class OnnxCpuRunner(Runner):
         self._streams = CpuStreams(batch, threads, open_for)
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
-        feeds = threshold_feeds(thresholds, self.spec) if self.spec.heads else {}
+        feeds, names = threshold_feeds(thresholds, self.spec), self._output_names
 
         def one(session: Any, image: Image) -> Outputs:
             pixels = {INPUT: network_input([image], self.spec)}
-            tables: Outputs = session.run(self.spec.outputs, feeds | pixels)
-            return tables
+            return dict(zip(names, session.run(names, feeds | pixels), strict=True))
 
         return self._streams.run(one, images)
 
     def stages(self, images: Sequence[Image]) -> Stages:
         # The graph libraries take longer to import than all the rest of a first detection.
-        from yolo_deploy.backends.reference import CpuPostprocessor
         from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
         from yolo_deploy.graph.passes.cpu import tune_for_cpu
+        from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor
 
         model, spec = load_artifact(self._path)
         remove_postprocess(model, spec)
         tune_for_cpu(model)
         session = open_session(model, threads=_shared_threads(self._streams.count, self._threads))
-        tail = spec.heads and CpuPostprocessor(spec)
+        tail = spec.has_postprocess and CpuPostprocessor(spec)
         return self._streams.stages(
             images,
             lambda image: network_input([image], spec),

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from yolo_deploy.backends.base import RunOptions
+from yolo_deploy.backends.cuda.device import open_device
 from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline
 from yolo_deploy.backends.cuda.stream import Graph, Stream
 from yolo_deploy.core.errors import UnavailableError
@@ -44,10 +46,11 @@ def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
 class OnnxCudaRunner(RawHeadPipeline):
     name = "onnxruntime"
 
-    def __init__(self, path: Path, stream: Stream, batch: int, max_det: int | None = None) -> None:
+    def __init__(self, path: Path, options: RunOptions) -> None:
+        stream, batch = Stream(open_device(options.gpu or 0)), options.batch or 1
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
         model, spec = load_artifact(path)
-        super().__init__(stream, spec.with_room_for(max_det), batch)
+        super().__init__(stream, spec.with_room_for(options.max_det), batch)
         remove_postprocess(model, spec)
         tune_for_gpu(model, spec)
         self._type = np.dtype(np.float16 if self.heads_are_half else np.float32)
@@ -57,7 +60,7 @@ class OnnxCudaRunner(RawHeadPipeline):
             )
             self._shapes = [output.shape[1:] for output in self._session.get_outputs()]
             sizes = (batch * math.prod(shape) * self._type.itemsize for shape in self._shapes)
-            if spec.heads:
+            if spec.has_postprocess:
                 self.heads = [stream.allocate(size) for size in sizes]
         self.warm_up()
 

@@ -9,21 +9,21 @@ from typing import Any
 
 import onnx_ir as ir
 
-from yolo_deploy.backends.base import Outputs, Runner, Stages
-from yolo_deploy.backends.cpu_streams import CpuStreams
-from yolo_deploy.backends.reference import CpuPostprocessor
-from yolo_deploy.backends.self_check import require_cpu_results
+from yolo_deploy.backends.base import Outputs, Runner, RunOptions, Stages
+from yolo_deploy.backends.common.cpu_streams import CpuStreams
+from yolo_deploy.backends.common.self_check import require_cpu_results
 from yolo_deploy.core import progress
 from yolo_deploy.core.cpu import default_threads
 from yolo_deploy.core.errors import WrongResultError, YoloDeployError
 from yolo_deploy.core.extras import require
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec, Thresholds
 from yolo_deploy.graph.artifact import load_fp32_network, serialize
 from yolo_deploy.graph.passes.cutting import cut_at
 from yolo_deploy.graph.passes.qdq import SIGNED, UNSIGNED, remove_caps, set_integer_types
+from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor
 from yolo_deploy.graph.probing import layer_tensors
 from yolo_deploy.graph.sessions import int8_products_saturate
-from yolo_deploy.graph.topology import Array
 from yolo_deploy.io.cache import cached
 from yolo_deploy.io.images.preprocessing import fits_in_bytes, network_bytes, network_input
 from yolo_deploy.io.images.reading import Image
@@ -53,15 +53,13 @@ class OpenVinoRunner(Runner):
 
     name, device = "openvino", "cpu"
 
-    def __init__(
-        self, path: Path, batch: int, threads: int | None = None, max_det: int | None = None
-    ) -> None:
+    def __init__(self, path: Path, options: RunOptions) -> None:
         self._library = f"OpenVINO {openvino().__version__.partition('-')[0]}"
-        self._path, self.batch, self._threads = path, batch, threads
+        self._path, self.batch, self._threads = path, options.batch or 1, options.threads
         model, spec = load_fp32_network(path)
-        self.spec = spec.with_room_for(max_det)
+        self.spec = spec.with_room_for(options.max_det)
         self._takes_bytes = fits_in_bytes(self.spec)
-        self._tail = CpuPostprocessor(self.spec) if self.spec.heads else None
+        self._postprocess = CpuPostprocessor(self.spec)
         self._start(model, exact=self.spec.precision == "fp32")
         if (self.has_16_bit_floats or self._uses_integers) and not self._passes_its_check():
             progress.note(
@@ -71,16 +69,21 @@ class OpenVinoRunner(Runner):
             self.close()
             self._start(model, exact=True)
 
+    @property
+    def emulates_precision(self) -> bool:
+        return super().emulates_precision and not self.has_16_bit_floats
+
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
         def one(network: _Network, image: Image) -> Outputs:
-            heads = network(self._pixels(image))
-            return self._tail(heads, thresholds) if self._tail else [heads[0].copy()]
+            return self._postprocess(network(self._pixels(image)), thresholds)
 
         return self._streams.run(one, images)
 
     def stages(self, images: Sequence[Image]) -> Stages:
-        tail = partial(self._tail, thresholds=self.spec.thresholds) if self._tail else None
-        return self._streams.stages(images, self._pixels, self._streams.model, tail)
+        tail = partial(self._postprocess, thresholds=self.spec.thresholds)
+        return self._streams.stages(
+            images, self._pixels, self._streams.model, tail if self.spec.has_postprocess else None
+        )
 
     def close(self) -> None:
         self._streams.close()

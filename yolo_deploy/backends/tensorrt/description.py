@@ -1,7 +1,7 @@
 """What an engine says about itself, in the one text field that TensorRT keeps: its name."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,28 +17,29 @@ _PREFIXES = {True: "yolo-deploy plugins ", False: "yolo-deploy standard "}
 @dataclass(frozen=True)
 class EngineDescription:
     spec: ModelSpec
-    """Its labels are empty when they travel in the labels output."""
     plugins: bool
+    has_labels: bool = True
+    """If not, the labels are too long for the name, and are in the engine's labels output."""
 
     @classmethod
     def that_fits(cls, spec: ModelSpec, plugins: bool) -> "EngineDescription":
-        for stored in (spec, replace(spec, labels=())):
-            if len(cls(stored, plugins).to_name().encode()) <= NAME_BYTES:
-                return cls(stored, plugins)
+        for description in (cls(spec, plugins), cls(spec, plugins, has_labels=False)):
+            if len(description.to_name().encode()) <= NAME_BYTES:
+                return description
         raise YoloDeployError(
             f"the anchors of {spec.name} overflow the {NAME_BYTES:,} bytes in which an engine "
             "describes itself. Write them with fewer digits."
         )
 
     def to_name(self) -> str:
-        return _PREFIXES[self.plugins] + self.spec.to_json()
+        return _PREFIXES[self.plugins] + self.spec.to_json(self.has_labels)
 
     @classmethod
     def from_name(cls, name: str, source: object) -> "EngineDescription":
         for plugins, prefix in _PREFIXES.items():
             if name.startswith(prefix):
                 spec = ModelSpec.from_json(name.removeprefix(prefix), source, needs_labels=False)
-                return cls(spec, plugins)
+                return cls(spec, plugins, bool(spec.labels))
         raise YoloDeployError(
             f"{source} does not describe its preprocessing. Make it with `yolo-deploy build`."
         )

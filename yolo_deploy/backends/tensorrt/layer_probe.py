@@ -10,12 +10,12 @@ from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.backends.tensorrt.builder import BuildOptions, compile_network
 from yolo_deploy.backends.tensorrt.contexts import Contexts
 from yolo_deploy.backends.tensorrt.runner import deserialize
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
 from yolo_deploy.graph.passes.cutting import cut_at
 from yolo_deploy.graph.passes.gpu import tune_for_gpu
 from yolo_deploy.graph.probing import layer_tensors
-from yolo_deploy.graph.topology import Array
 
 
 def build_probe(onnx: Path, device: Device | None) -> tuple[memoryview, dict[str, str]]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from yolo_deploy.backends.base import RunOptions
+from yolo_deploy.backends.cuda.device import open_device
 from yolo_deploy.backends.cuda.pipeline import Pipeline
 from yolo_deploy.backends.cuda.stream import Graph, Stream
 from yolo_deploy.backends.tensorrt.contexts import Contexts
@@ -19,20 +21,7 @@ from yolo_deploy.backends.tensorrt.description import (
 from yolo_deploy.backends.tensorrt.library import TensorRt, installed_tensorrts
 from yolo_deploy.backends.tensorrt.plugins import register_with
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError
-from yolo_deploy.core.spec import INPUT, THRESHOLD_INPUTS, index_labels
-from yolo_deploy.io.files import existing_file
-
-
-def read_plan(path: Path) -> bytes:
-    plan = existing_file(path).read_bytes()
-    if not plan:
-        raise YoloDeployError(f"{path} is empty. Build it again with `yolo-deploy build`.")
-    if plan.startswith(b"\x08"):  # The tag of an ONNX file's first field.
-        raise YoloDeployError(
-            f"{path} is an ONNX file, not an engine. Rename it to end in .onnx, and make an "
-            "engine of it with `yolo-deploy build`."
-        )
-    return plan
+from yolo_deploy.core.spec import INPUT, THRESHOLD_INPUTS
 
 
 def deserialize(
@@ -65,14 +54,11 @@ def deserialize(
 class TensorRtRunner(Pipeline):
     name = "tensorrt"
 
-    def __init__(
-        self,
-        plan: bytes | memoryview,
-        source: Path,
-        stream: Stream,
-        batch: int | None,
-        trusted: bool = False,
-    ) -> None:
+    emulates_precision = False
+
+    def __init__(self, plan: bytes | memoryview, source: Path, options: RunOptions) -> None:
+        stream, batch = Stream(open_device(options.gpu or 0)), options.batch
+        trusted = options.trust_engine
         with stream.current():
             self._library, self._runtime, self._engine = deserialize(plan, source, trusted)
             engine, self.version = self._engine, self._library.name
@@ -87,11 +73,12 @@ class TensorRtRunner(Pipeline):
                     "--batch."
                 )
             spec, labels = description.spec, None
-            if not (spec.heads or spec.labels):
-                # A classifier's output must be sized before its labels can be read.
-                classes = engine.get_tensor_shape(spec.outputs[0])[1]
-                spec = replace(spec, labels=index_labels(classes))
-            super().__init__(stream, spec, batch or largest)
+            # The spec may lack its labels, and then only the engine knows the number of classes.
+            outputs = [
+                replace(output, shape=tuple(engine.get_tensor_shape(output.name))[1:])
+                for output in spec.outputs
+            ]
+            super().__init__(stream, spec, batch or largest, None if spec.labels else outputs)
             self._contexts = Contexts(self._library, engine, plan, stream)
             if LABELS_OUTPUT in self._tensors:
                 label_bytes = 4 * engine.get_tensor_shape(LABELS_OUTPUT)[1]
@@ -125,7 +112,7 @@ class TensorRtRunner(Pipeline):
 
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
         # Without plugins, NMS is a loop whose length the host must read from the GPU.
-        if self.spec.heads and not self._has_plugins:
+        if self.spec.has_postprocess and not self._has_plugins:
             return None
         context = self._contexts.for_batch(batch)
         if self._library.is_rtx and not context.is_stream_capturable(self.stream.handle):

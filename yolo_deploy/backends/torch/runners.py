@@ -1,40 +1,20 @@
 """The `torch` back end: the source model in PyTorch, with our decode and NMS behind it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor, nn
 
-from yolo_deploy.backends.base import Runner, gpu_ordinal
+from yolo_deploy.backends.base import RunOptions
+from yolo_deploy.backends.common.reference import ReferenceRunner
 from yolo_deploy.backends.cuda.device import open_device
 from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline, warn_of_no_graph
 from yolo_deploy.backends.cuda.stream import Graph, Stream
-from yolo_deploy.backends.reference import ReferenceRunner
-from yolo_deploy.core.errors import UnavailableError, YoloDeployError
-from yolo_deploy.core.spec import INPUT, ModelSpec, Precision, check_batch
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.results import Array
+from yolo_deploy.core.spec import INPUT, ModelSpec
 from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
-from yolo_deploy.importers.loading import Source, TorchSource
-
-
-def open_torch(
-    source: Source, precision: Precision, device: str, batch: int, max_det: int | None = None
-) -> Runner:
-    """The source's module is converted in place, so the source serves for nothing else after."""
-    if not isinstance(source, TorchSource):
-        raise UnavailableError(f"{source.files[0]} holds no PyTorch model.")
-    check_batch(batch)
-    spec = replace(source.spec, precision=precision).with_room_for(max_det)
-    if (ordinal := gpu_ordinal(device)) is None:
-        return TorchCpuRunner(source.module, spec, batch)
-    gpu = open_device(ordinal)
-    if not torch.cuda.is_available():
-        raise UnavailableError(
-            f"PyTorch {torch.__version__} cannot use CUDA. Install a CUDA build."
-        )
-    return TorchCudaRunner(source.module, spec, Stream(gpu), batch)
 
 
 def _fastest_layout(network: nn.Module) -> torch.memory_format:
@@ -45,12 +25,14 @@ def _fastest_layout(network: nn.Module) -> torch.memory_format:
 class TorchCpuRunner(ReferenceRunner):
     name, version = "torch", f"PyTorch {torch.__version__}"
 
-    def __init__(self, network: nn.Module, spec: ModelSpec, batch: int) -> None:
+    def __init__(self, network: nn.Module, spec: ModelSpec, options: RunOptions) -> None:
         def heads(pixels: Array) -> list[Array]:
             images = torch.from_numpy(pixels).contiguous(memory_format=_fastest_layout(network))
             return [head.contiguous().numpy() for head in network(images)]
 
-        super().__init__(heads, spec, batch)
+        super().__init__(heads, spec, options.batch or 1)
+        if options.threads:
+            torch.set_num_threads(options.threads)
         if spec.precision == "fp16":
             _emulate_fp16(network)
 
@@ -68,7 +50,8 @@ def _emulate_fp16(network: nn.Module) -> None:
 class TorchCudaRunner(RawHeadPipeline):
     name, version = "torch", f"PyTorch {torch.__version__}"
 
-    def __init__(self, network: nn.Module, spec: ModelSpec, stream: Stream, batch: int) -> None:
+    def __init__(self, network: nn.Module, spec: ModelSpec, options: RunOptions) -> None:
+        stream, batch = Stream(open_device(options.gpu or 0)), options.batch or 1
         super().__init__(stream, spec, batch)
         self._type = torch.float16 if spec.precision == "fp16" else torch.float32
         self._torch_stream = torch.cuda.ExternalStream(stream.handle, self.device)
@@ -84,7 +67,7 @@ class TorchCudaRunner(RawHeadPipeline):
             shapes = [(batch, *head.shape[1:]) for head in self._forward(1)]
             self._heads = [
                 torch.empty(shape, dtype=self._type, device=self.device)
-                if spec.heads
+                if spec.has_postprocess
                 else self._view(self.heads[0], shape)
                 for shape in shapes
             ]

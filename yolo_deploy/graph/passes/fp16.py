@@ -1,17 +1,23 @@
 """Precision as types in the graph: FP32 weights and activations <-> FP16, behind an FP32 input."""
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.graph.topology import array_of
+from yolo_deploy.graph.topology import array_of, name_of
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
-def to_fp16(model: ir.Model) -> None:
-    """For a network with no tail. Heads stay FP16, for the plugins to read as they are."""
+def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> None:
+    """Convert a network that has no post-processing.
+
+    Its outputs become FP16, which the plugins read as it is. Those named in `keep_fp32` are cast
+    back, because they reach the user.
+    """
     graph = model.graph
     for name, value in graph.initializers.items():
         if value.dtype == FLOAT and (peak := np.abs(array_of(value)).max(initial=0)) > LARGEST_HALF:
@@ -26,17 +32,12 @@ def to_fp16(model: ir.Model) -> None:
             user.replace_input_with(index, cast.outputs[0])
     graph.insert_before(graph[0], cast)
     _retype(graph, FLOAT, HALF)
-
-
-def fp32_output(model: ir.Model) -> None:
-    """Give a classifier's callers FP32 whatever the network's precision."""
-    graph, result = model.graph, model.graph.outputs[0]
-    if result.dtype == HALF:
-        name, result.name = result.name, f"{result.name}_fp16"
-        cast = _cast(result, FLOAT)
-        cast.outputs[0].name = name
-        graph.append(cast)
-        graph.outputs[0] = cast.outputs[0]
+    for index, result in enumerate(graph.outputs):
+        if (name := name_of(result)) in keep_fp32:
+            result.name = f"{name}_fp16"
+            graph.append(cast := _cast(result, FLOAT))
+            cast.outputs[0].name = name
+            graph.outputs[index] = cast.outputs[0]
 
 
 def to_fp32(model: ir.Model) -> None:

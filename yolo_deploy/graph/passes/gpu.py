@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.passes.fp16 import HALF, fp32_output, to_fp16
+from yolo_deploy.graph.passes.fp16 import HALF, to_fp16
 from yolo_deploy.graph.passes.qdq import SIGNED, remove_caps, set_integer_types
 
 _FP16_QDQ_OPSET = 19
@@ -22,6 +22,4 @@ def tune_for_gpu(model: ir.Model, spec: ModelSpec) -> None:
     model.graph.opset_imports[""] = _FP16_QDQ_OPSET
     # Some files of format 1 are in FP16 already.
     if not any(value.dtype == HALF for value in model.graph.initializers.values()):
-        to_fp16(model)
-        if not spec.heads:
-            fp32_output(model)
+        to_fp16(model, keep_fp32=spec.output_names)

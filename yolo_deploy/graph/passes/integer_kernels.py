@@ -12,9 +12,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.graph import activations, topology
 from yolo_deploy.graph.passes.qdq import RANGES_KEY, SIGN_BIT, SIGNED, remove_caps
-from yolo_deploy.graph.topology import Array, array_of, name_of, producer_of
+from yolo_deploy.graph.topology import array_of, name_of, producer_of
 
 CONTRIB = "com.microsoft"
 LOOKUP_ROWS = 16  # GatherElements shares rows between threads.

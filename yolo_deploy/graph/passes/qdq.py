@@ -18,8 +18,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from yolo_deploy.core.results import Array
 from yolo_deploy.graph import activations, topology
-from yolo_deploy.graph.topology import Array, name_of
+from yolo_deploy.graph.topology import name_of
 
 RANGES_KEY = "yolo_deploy.cpu_ranges"
 SIGNED, UNSIGNED = ir.DataType.INT8, ir.DataType.UINT8

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from functools import partial
 
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.builder import INT64, Op, Value, columns, loop, positions
+from yolo_deploy.graph.builder import INT64, loop
+from yolo_deploy.graph.ops import Op, Value, columns, positions
 from yolo_deploy.graph.postprocess.iou import suppresses
 
 FEW = 96

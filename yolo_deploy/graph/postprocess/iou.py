@@ -1,7 +1,7 @@
 """Whether one box suppresses another."""
 
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.builder import Op, Value
+from yolo_deploy.graph.ops import Op, Value
 
 
 def corners(op: Op, boxes: Value) -> tuple[Value, ...]:
@@ -39,6 +39,6 @@ def suppresses(op: Op, first: Value, second: Value, threshold: Value, spec: Mode
     return op.Greater(measure, threshold)
 
 
-def rival_groups(op: Op, classes: Value, agnostic: Value) -> Value:
+def nms_groups(op: Op, classes: Value, agnostic: Value) -> Value:
     """Boxes compete when their groups are equal."""
     return op.Where(op.Equal(agnostic, 0.0), classes, 0)

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from yolo_deploy.core.spec import values_per_box
+from yolo_deploy.core.spec import DECODERS
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
 from yolo_deploy.importers.darknet.weights import Weights
@@ -25,6 +25,8 @@ def random_weights(architecture: dn.Architecture, seed: int = 0) -> Weights:
     for index, head in architecture.heads.items():
         if isinstance(architecture.layers[index - 1], dn.Convolution) and head.kind != "detection":
             # Few boxes pass the default confidence, as with a trained model.
-            bias = weights[index - 1]["bias"].reshape(-1, values_per_box(head.kind, head.classes))
+            bias = weights[index - 1]["bias"].reshape(
+                -1, DECODERS[head.kind].values_per_box(head.classes)
+            )
             bias[:, -head.classes - 1] -= 2.5
     return weights

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import MAX_SIDE, nearest_size, values_per_box
+from yolo_deploy.core.spec import DECODERS, MAX_SIDE, nearest_size
 from yolo_deploy.importers.darknet import layers as dn
 
 MAX_VALUES = 2**31 - 1  # TensorRT and our kernels index a tensor with 32 bits.
@@ -59,7 +59,7 @@ def head_values(head: dn.DetectionHead, classes: int) -> int:
     """The `filters` or `output` that the layer before a head must have."""
     if head.kind == "detection":
         return head.side**2 * (classes + 5 * len(head.anchors))
-    return len(head.anchors) * values_per_box(head.kind, classes)
+    return len(head.anchors) * DECODERS[head.kind].values_per_box(classes)
 
 
 def _output(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:

@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from yolo_deploy.backends.reference import decode_every_box
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, one_of
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import MAX_ANCHORS, Head, ModelSpec, parse_size
 from yolo_deploy.graph.passes.cutting import cut_at
 from yolo_deploy.graph.passes.simplify import simplify
+from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.graph.probing import Probe, layer_probe
-from yolo_deploy.graph.topology import Array, name_of
+from yolo_deploy.graph.topology import name_of
 from yolo_deploy.importers import families
 from yolo_deploy.importers.decode_check import (
     as_rows,
@@ -77,7 +78,7 @@ def load_onnx(path: Path, options: SourceOptions) -> OnnxSource:
     spec = with_own_input(file, fixed, _describe(file, fixed, levels, family, own_size))
     if len(spec.labels) == 1 and not family.scores_one_class:
         # With each anchor's class made certain, the usual product is the objectness alone.
-        width = spec.heads[0].values(1)
+        width = spec.heads[0].values_per_box(1)
         for tensor in tensors_of(levels):
             classes = slice(width - 1, None, width)
             surgery.set_channels([fixed, file.model], tensor, classes, families.CERTAIN_LOGIT)
@@ -96,7 +97,7 @@ def load_onnx(path: Path, options: SourceOptions) -> OnnxSource:
             f"{path} has {own_size[0]}x{own_size[1]} built into its layers. Leave out --size, or "
             f"make the file again at {spec.width}x{spec.height} or with dynamic shapes."
         )
-    progress.note(f"{path} decodes as {family.title} does: all {spec.slots:,} boxes agree.")
+    progress.note(f"{path} decodes as {family.title} does: all {spec.predictions:,} boxes agree.")
     return source
 
 
@@ -158,7 +159,7 @@ def _describe(
     )
     spec = family.describe(file.path.stem, size, classes, heads)
     spec = spec.with_names(file.labels) if file.labels else spec
-    if {sum(level.channels) for level in levels} != {anchors * heads[0].values(classes)}:
+    if {sum(level.channels) for level in levels} != {anchors * heads[0].values_per_box(classes)}:
         raise _unknown(file.path)
     return replace(spec, color="gray") if file.channels == 1 else spec
 
@@ -169,7 +170,7 @@ def _prove(
     """The spec, with its anchors, whose decode gives one of the file's own tables of boxes."""
     kind = spec.heads[0].kind
     columns = len(spec.labels) + (4 if kind == "distances" else 5)
-    tables = surgery.find_tables(fixed, spec.slots, columns)
+    tables = surgery.find_tables(fixed, spec.predictions, columns)
     finals = _final_scores(fixed)
     names = dict.fromkeys([*tensors_of(levels), *tables, *finals])
     results = Probe(fixed, [*names])(probe_input(spec, 1))

@@ -9,13 +9,14 @@ import onnx_ir as ir
 from onnx import version_converter
 
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT
 from yolo_deploy.graph import OPSET, topology
 from yolo_deploy.graph.passes.cutting import cut_at
 from yolo_deploy.graph.passes.fp16 import to_fp32
 from yolo_deploy.graph.passes.input_shape import free_batch
 from yolo_deploy.graph.passes.simplify import lift_constants, simplify
-from yolo_deploy.graph.topology import Array, add_constant, array_of, name_of, sides_of
+from yolo_deploy.graph.topology import add_constant, array_of, name_of, sides_of
 
 
 class Level(NamedTuple):

@@ -15,13 +15,12 @@ from yolo_deploy.core.spec import (
     MAX_ANCHORS,
     MAX_CLASSES,
     MAX_SIDE,
+    TASKS,
     Color,
     Fit,
     Head,
-    HeadKind,
     ModelSpec,
     Size,
-    Task,
     Thresholds,
     index_labels,
     parse_size,
@@ -34,7 +33,7 @@ from yolo_deploy.io.files import PathLike, portable
 from yolo_deploy.io.text_files import read_names
 from yolo_deploy.io.yaml_files import read_yaml
 
-_DECODES: dict[str, HeadKind] = {
+_DECODES: dict[str, str] = {
     "yolov1": "detection",
     "yolov2": "region",
     "yolov3": "yolo",
@@ -73,7 +72,7 @@ def read_description(
         settings, folder = Settings(given, "the description"), Path()
     else:
         settings, folder = Settings(read_yaml(given), str(given)), Path(given).parent
-    task = settings.choice("task", get_args(Task), "detect")
+    task = settings.choice("task", TASKS.names(), "detect")
     kind = _DECODES[decode := settings.choice("decode", _DECODES, "yolov3")]
     own_keys = _KEYS_OF_KIND.get(kind, ["anchor_unit"])
     settings.allow(_CLASSIFIER_KEYS if task == "classify" else _DETECTOR_KEYS + own_keys)
@@ -147,7 +146,7 @@ def _is_name(value: object) -> bool:
     return isinstance(value, str) or type(value) is int
 
 
-def _head(settings: Settings, kind: HeadKind, unit: str, spec: ModelSpec) -> Head:
+def _head(settings: Settings, kind: str, unit: str, spec: ModelSpec) -> Head:
     size = (float(spec.width), float(spec.height))
     if kind == "detection":
         settings.allow(["grid", "boxes"])

@@ -55,7 +55,7 @@ class RawHeads(nn.Module):
         if head.kind in ("detection", "new_coords"):
             return False
         planes = raw.reshape(len(raw), len(head.anchors), -1, head.cells)
-        scores = planes[:, :, head.values(0) - (head.kind != "distances") :]
+        scores = planes[:, :, head.values_per_box(0) - (head.kind != "distances") :]
         return bool(scores.min() >= 0 and scores.max() <= 1)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -97,7 +97,7 @@ def _layouts(head: Head, classes: int) -> list[tuple[int, ...]]:
     if head.kind == "detection":
         width = 5 * boxes + classes
         return [(head.cells * width,), (rows, columns, width), (width, rows, columns)]
-    width = head.values(classes)
+    width = head.values_per_box(classes)
     return [(boxes * width, rows, columns), (boxes, rows, columns, width)]
 
 
@@ -135,13 +135,13 @@ def _match_heads(shapes: Sequence[tuple[int, ...]], spec: ModelSpec) -> list[int
 
 def _fields(values: Tensor, order: Sequence[str], head: Head, classes: int) -> list[Tensor]:
     """The boxes, objectness and classes along axis 2. By slices: indices would need an upload."""
-    widths = {"box": head.values(0) - 1, "objectness": 1, "classes": classes}
+    widths = {"box": head.values_per_box(0) - 1, "objectness": 1, "classes": classes}
     runs = list(zip(order, values.split([widths[field] for field in order], 2), strict=True))
     return [torch.cat([run for kind, run in runs if kind == field], 2) for field in widths]
 
 
 def _as_planes(raw: Tensor, head: Head, classes: int, conventions: Conventions) -> Tensor:
-    grid, width = (head.grid_height, head.grid_width), head.values(classes)
+    grid, width = (head.grid_height, head.grid_width), head.values_per_box(classes)
     if raw.ndim == 5:
         raw = raw.permute(0, 1, 4, 2, 3).reshape(-1, len(head.anchors) * width, *grid)
     if conventions.order in ((), ("box", "objectness", "classes")):
@@ -152,7 +152,9 @@ def _as_planes(raw: Tensor, head: Head, classes: int, conventions: Conventions) 
 
 def _with_class_logit(logit: float, raw: Tensor, head: Head) -> Tensor:
     """For a head of one class, which is the last of each anchor's values."""
-    is_class = raw.new_tensor(([0] * head.values(0) + [1]) * len(head.anchors))[:, None, None]
+    is_class = raw.new_tensor(([0] * head.values_per_box(0) + [1]) * len(head.anchors))[
+        :, None, None
+    ]
     return raw * (1 - is_class) + logit * is_class
 
 
@@ -166,7 +168,7 @@ def _as_blocks(raw: Tensor, head: Head, classes: int, conventions: Conventions) 
     order = conventions.order or ("box", "objectness") * boxes + ("classes",)
     coordinates, confidences, by_class = _fields(cells, order, head, classes)
     if conventions.plain_sizes:
-        centres, sizes = coordinates.reshape(-1, head.slots, 4).chunk(2, 2)
+        centres, sizes = coordinates.reshape(-1, head.predictions, 4).chunk(2, 2)
         coordinates = torch.cat([centres, sizes.relu().sqrt()], 2)
     blocks = [block.flatten(1) for block in (by_class, confidences, coordinates)]
     return torch.cat(blocks, 1)[:, :, None, None]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolo_deploy.graph.topology import Array
+from yolo_deploy.core.results import Array
 from yolo_deploy.importers.pytorch.tracing import LayerNames
 
 

@@ -31,7 +31,7 @@ class CpuStreams:
             results = [*map(partial(one, self._on_every_core()), images)]
         if len(results) == 1:
             return results[0]
-        return [stack_padded([one[0] for one in alike]) for alike in zip(*results, strict=True)]
+        return {name: stack_padded([one[name][0] for one in results]) for name in results[0]}
 
     def stages(
         self, images: Sequence[Image], prepare: Step, network: Step, tail: Step | None

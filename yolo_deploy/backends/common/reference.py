@@ -1,0 +1,44 @@
+"""A runner for any function from pixels to raw heads, with our pre- and post-processing."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from yolo_deploy.backends.base import Outputs, Runner, Stages
+from yolo_deploy.core.results import Array
+from yolo_deploy.core.spec import INPUT, ModelSpec, Thresholds
+from yolo_deploy.graph.artifact import load_fp32_network
+from yolo_deploy.graph.passes.mish import algebraic_mish
+from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor
+from yolo_deploy.graph.sessions import open_session
+from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.reading import Image
+
+Network = Callable[[Array], list[Array]]
+"""A function from a preprocessed FP32 batch to the network's outputs."""
+
+
+class ReferenceRunner(Runner):
+    name = version = "source"
+    device = "cpu"
+
+    def __init__(self, network: Network, spec: ModelSpec, batch: int) -> None:
+        self.network, self.spec, self.batch = network, spec, batch
+        self._postprocess = CpuPostprocessor(spec)
+
+    def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
+        return self._postprocess(self.network(network_input(images, self.spec)), thresholds)
+
+    def stages(self, images: Sequence[Image]) -> Stages:
+        prepare = partial(network_input, images, self.spec)
+        network = partial(self.network, prepare())
+        postprocess = partial(self._postprocess, network(), self.spec.thresholds)
+        return Stages(prepare, network, postprocess if self.spec.has_postprocess else None)
+
+
+def reference_runner(artifact: Path) -> ReferenceRunner:
+    """Run a file in FP32 arithmetic. Any Q/DQ nodes are simulated, as TensorRT is given them."""
+    model, spec = load_fp32_network(artifact)
+    algebraic_mish(model)
+    session = open_session(model)
+    return ReferenceRunner(lambda pixels: session.run(None, {INPUT: pixels}), spec, 1)

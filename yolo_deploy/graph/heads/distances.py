@@ -1,0 +1,45 @@
+"""The anchor-free head of YOLOv8 and later.
+
+A box is its four distances from the centre of its cell, in cells. With several bins, each distance
+is the mean of a softmax, as in Distribution Focal Loss. The head has no objectness.
+"""
+
+import numpy as np
+
+from yolo_deploy.core.spec import Head, ModelSpec
+from yolo_deploy.graph.heads.base import HeadDecoder, strides
+from yolo_deploy.graph.ops import Op, Value, columns, constant
+
+
+class Distances(HeadDecoder):
+    name, kernel_id = "distances", 7
+    has_anchors = False
+    has_objectness = False
+    has_bins = True
+
+    def box_values(self, bins: int = 1) -> int:
+        return 4 * bins
+
+    def score_bound(self, op: Op, planes: Value, head: Head, classes: int) -> Value:
+        first = self.box_values(head.bins)
+        by_class = op.Slice(planes, [first], [first + classes], [2])
+        return op.Sigmoid(op.ReduceMax(by_class, [2], keepdims=0))
+
+    def boxes(
+        self, op: Op, rows: Value, cell: Value, anchor: Value, head: Head, spec: ModelSpec
+    ) -> Value:
+        centre = op.Mul(op.Add(cell, 0.5), strides(head, spec))
+        sides = _distances(op, rows, head.bins)
+        before, after = (op.Mul(columns(op, sides, at, at + 2), anchor) for at in (0, 2))
+        return op.Concat(op.Sub(centre, before), op.Add(centre, after), axis=-1)
+
+
+def _distances(op: Op, rows: Value, bins: int) -> Value:
+    if bins == 1:
+        return columns(op, rows, 0, 4)
+    lengths = constant(op, np.arange(bins)[:, None])
+    sides = (columns(op, rows, side * bins, (side + 1) * bins) for side in range(4))
+    return op.Concat(*(op.MatMul(op.Softmax(side, axis=-1), lengths) for side in sides), axis=-1)
+
+
+DECODER = Distances()

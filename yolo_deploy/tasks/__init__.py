@@ -1,0 +1,1 @@
+"""What a model is for: detection or classification. Each task is one file."""

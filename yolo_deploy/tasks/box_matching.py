@@ -1,0 +1,136 @@
+"""Decide whether two runs of a model found the same boxes. Every task with boxes can use this."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from yolo_deploy.core.results import Array, Detections, pairwise_iou
+from yolo_deploy.core.spec import BOX_OUTPUTS, ModelSpec, Thresholds
+from yolo_deploy.core.tolerances import TOLERANCES, Tolerance
+from yolo_deploy.tasks.base import Comparison, ImageOutputs
+
+_SAME_OBJECT_IOU = 0.5
+_SAME_CORNERS = 0.05  # A box with no area has no IoU, even with itself.
+_NEAR_CORNERS = 0.25  # A tiny box has a low IoU with itself after any rounding.
+_WANTED_CANDIDATES = 50
+_LOWEST_CONFIDENCE = 1e-4  # FP16 holds smaller probabilities with too few digits.
+
+
+def used_rows(outputs: ImageOutputs) -> tuple[Array, Array, Array]:
+    """Return one image's boxes, scores and classes, without their padding."""
+    (count,), boxes, scores, classes = (outputs[name] for name in BOX_OUTPUTS)
+    return boxes[:count], scores[:count], classes[:count]
+
+
+def match_boxes(
+    first: Detections,
+    second: Detections,
+    tolerance: Tolerance,
+    confidence: float,
+    fixed_thresholds: tuple[bool, bool],
+) -> Comparison:
+    """Match two results one to one. A box above `confidence` may match one that is below it."""
+    shifts = np.abs(first.xyxy[:, None] - second.xyxy).max(2, initial=0)
+    overlaps = np.where(shifts <= _SAME_CORNERS, 1, pairwise_iou(first.xyxy, second.xyxy))
+    overlaps[first.class_id[:, None] != second.class_id] = 0
+    differences = np.abs(first.confidence[:, None] - second.confidence)
+    similarity = np.where(overlaps > _SAME_OBJECT_IOU, overlaps - differences + 1, 0)
+    rows, columns = _greedy_pairs(similarity)
+    without_match = 0
+    for own, paired, other, other_is_fixed in (
+        (first, rows, second, fixed_thresholds[1]),
+        (second, columns, first, fixed_thresholds[0]),
+    ):
+        # The other result may have left out a match that scores below this.
+        cutoff = float(other.confidence[-1]) if other.truncated else confidence * other_is_fixed
+        least = max(confidence, cutoff and cutoff + tolerance.score)
+        without_match += int((np.delete(own.confidence, paired) > least).sum())
+    counted = np.maximum(first.confidence[rows], second.confidence[columns]) > confidence
+    pairs = tuple(np.array(side, int)[counted] for side in (rows, columns))
+    close = (overlaps[pairs] >= tolerance.iou) & (differences[pairs] <= tolerance.score)
+    unmatched = int((~close).sum()) + without_match
+    return Comparison(
+        int(close.sum()), unmatched, differences[pairs].tolist(), shifts[pairs].tolist()
+    )
+
+
+def _greedy_pairs(similarity: Array) -> tuple[list[int], list[int]]:
+    """Pair rows with columns, the most similar first. A similarity of zero makes no pair."""
+    pairs: dict[int, int] = {}
+    order = np.argsort(-similarity[similarity > 0], kind="stable")
+    for row, column in np.argwhere(similarity > 0)[order].tolist():
+        if row not in pairs and column not in pairs.values():
+            pairs[row] = column
+    return list(pairs), list(pairs.values())
+
+
+class BoxReference:
+    """What the CPU predicts for one generated image, before NMS and after it.
+
+    On a generated image a trained model's scores are low, and many are nearly equal. Rounding then
+    changes which boxes NMS keeps, so two results cannot be matched one to one. Instead, each box
+    that a back end returns must be one that the CPU predicts before NMS, and each box that the CPU
+    keeps must be in the back end's result or overlap one that is.
+    """
+
+    def __init__(self, heads: Sequence[Array], spec: ModelSpec) -> None:
+        from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor, decode_every_box
+
+        self._heads, self._spec, self._tolerance = heads, spec, TOLERANCES[spec.precision]
+        self._postprocess = CpuPostprocessor(spec)
+        (self._boxes,), (self._scores,) = decode_every_box(heads, spec)
+
+    def thresholds_with_boxes(self) -> Thresholds:
+        """Return the model's thresholds, with a confidence low enough to leave boxes to compare."""
+        confidence = max(0.9 * self._nth_score(_WANTED_CANDIDATES), _LOWEST_CONFIDENCE)
+        own = self._spec.thresholds
+        return replace(own, confidence=min(confidence, own.confidence))
+
+    def faults(self, outputs: ImageOutputs, thresholds: Thresholds) -> list[str | None]:
+        """Return an item for each box compared: what is wrong with it, or None."""
+        from yolo_deploy.graph.postprocess.static import FEWEST_CANDIDATES
+
+        boxes, scores, classes = used_rows(outputs)
+        faults = [
+            None if self._predicts(*row) else f"the CPU has no {_describe(*row)}"
+            for row in zip(boxes, scores, classes, strict=True)
+        ]
+        error_at = self._tolerance.score_error_at
+        lowered = thresholds.confidence - float(error_at(thresholds.confidence))
+        on_cpu = self._postprocess(self._heads, replace(thresholds, confidence=lowered))
+        kept = used_rows({name: values[0] for name, values in on_cpu.items()})
+        if (surplus := len(boxes) - 2 * len(kept[0])) > 2:
+            faults += [f"NMS keeps {len(boxes)} boxes, and {len(kept[0])} on the CPU"] * surplus
+        # The back end may leave out what is below its threshold or past its limits.
+        last_row = scores[-1] if len(scores) == self._spec.most_boxes else 0
+        cutoff = max(thresholds.confidence, self._nth_score(FEWEST_CANDIDATES), last_row)
+        any_class = thresholds.agnostic or self._spec.best_class
+        for box, score, class_id in zip(*kept, strict=True):
+            if (least := score - error_at(score)) > cutoff:
+                others = boxes[(scores >= least) & (any_class | (classes == class_id))]
+                if not _are_near(others, box, thresholds.iou * self._tolerance.iou).any():
+                    faults.append(f"the GPU misses the {_describe(box, score, class_id)}")
+        return faults
+
+    def _nth_score(self, count: int) -> float:
+        """Return the score of this rank, or zero if there are fewer scores than that."""
+        scores = np.nan_to_num(self._scores.ravel())
+        return float(np.partition(scores, -count)[-count]) if count <= len(scores) else 0.0
+
+    def _predicts(self, box: Array, score: float, class_id: int) -> bool:
+        if not 0 <= class_id < self._scores.shape[1]:
+            return False
+        own = self._scores[_are_near(self._boxes, box, self._tolerance.iou), class_id]
+        allowed = self._tolerance.score_error_at(np.maximum(own, score))
+        return bool((np.abs(own - score) <= allowed).any())
+
+
+def _describe(box: Array, score: float, class_id: int) -> str:
+    corners = ", ".join(f"{side:.0f}" for side in box)
+    return f"box of class {class_id} with score {score:.3g} at ({corners})"
+
+
+def _are_near(boxes: Array, box: Array, iou: float) -> Array:
+    is_close = np.abs(boxes - box).max(1) <= _NEAR_CORNERS
+    return np.asarray(is_close | (pairwise_iou(boxes, box[None])[:, 0] > iou))

@@ -1,0 +1,138 @@
+"""Object detection: a box, a score and a class for each object."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from yolo_deploy.core.progress import Advance, logger
+from yolo_deploy.core.results import Array, Detections
+from yolo_deploy.core.spec import (
+    BOX_OUTPUTS,
+    MORE_CANDIDATES,
+    THRESHOLD_INPUTS,
+    ModelSpec,
+    Output,
+    Thresholds,
+    box_outputs,
+)
+from yolo_deploy.core.tolerances import Tolerance
+from yolo_deploy.graph.ops import Op, SelectBoxes, Value
+from yolo_deploy.io.images.device import DeviceImage
+from yolo_deploy.io.images.preprocessing import LetterboxTransform
+from yolo_deploy.io.images.reading import Image
+from yolo_deploy.tasks.base import Comparison, ImageOutputs, Predict, Task
+from yolo_deploy.tasks.box_matching import BoxReference, match_boxes, used_rows
+
+if TYPE_CHECKING:
+    from yolo_deploy.io.datasets.dataset import Annotation, Dataset
+
+
+class Detect(Task):
+    name = command = "detect"
+    model_noun, result_noun, predictor = "detector", "boxes", "Detector"
+    metric, metric_key = "AP", "ap"
+    has_boxes = True
+
+    def network_output_sizes(self, spec: ModelSpec) -> dict[str, int]:
+        return {
+            f"head{index}": head.decoder.output_size(head, len(spec.labels))
+            for index, head in enumerate(spec.heads)
+        }
+
+    def outputs(self, spec: ModelSpec) -> tuple[Output, ...]:
+        return box_outputs(spec.rows)
+
+    def threshold_inputs(self, spec: ModelSpec) -> tuple[str, ...]:
+        return THRESHOLD_INPUTS if spec.nms else ("confidence",)
+
+    def postprocess(
+        self, op: Op, network_outputs: Sequence[Value], select_boxes: SelectBoxes, spec: ModelSpec
+    ) -> Sequence[Value]:
+        kept = select_boxes(with_indices=False)
+        return kept.counts, kept.boxes, kept.scores, kept.classes
+
+    def result(
+        self,
+        outputs: ImageOutputs,
+        image: Image | DeviceImage,
+        spec: ModelSpec,
+        thresholds: Thresholds,
+    ) -> Detections:
+        count, boxes, scores, classes = (outputs[name] for name in BOX_OUTPUTS)
+        limit = thresholds.max_det or spec.most_boxes
+        kept = min(count.item(), limit)
+        truncated = bool(kept == limit or classes[-1] == MORE_CANDIDATES)
+        xyxy = LetterboxTransform.of(image, spec).to_source(boxes[:kept])
+        return Detections(xyxy, scores[:kept].copy(), classes[:kept].copy(), truncated, spec.labels)
+
+    def compare(
+        self,
+        first: Detections,
+        second: Detections,
+        tolerance: Tolerance,
+        confidence: float,
+        fixed_thresholds: tuple[bool, bool],
+    ) -> Comparison:
+        return match_boxes(first, second, tolerance, confidence, fixed_thresholds)
+
+    def check_outputs(
+        self,
+        run: Callable[[Thresholds], ImageOutputs],
+        reference: Sequence[Array],
+        spec: ModelSpec,
+        fixed_thresholds: bool,
+    ) -> list[str | None]:
+        expected = BoxReference(reference, spec)
+        thresholds = spec.thresholds if fixed_thresholds else expected.thresholds_with_boxes()
+        return expected.faults(run(thresholds), thresholds)
+
+    def predictions(
+        self, op: Op, network_outputs: Sequence[Value], spec: ModelSpec
+    ) -> Sequence[Value]:
+        from yolo_deploy.graph.postprocess.static import decode_predictions
+
+        return decode_predictions(op, network_outputs[: len(spec.heads)], spec)
+
+    def objects(self, outputs: ImageOutputs) -> tuple[Array, Array, Array]:
+        return used_rows(outputs)
+
+    def evaluate(
+        self, predict: Predict, batch: int, spec: ModelSpec, dataset: "Dataset", advance: Advance
+    ) -> dict[str, Any]:
+        """Return COCO's AP, at the thresholds that the model's family is scored at."""
+        from yolo_deploy.io.datasets.average_precision import average_precision, detections_needed
+        from yolo_deploy.io.datasets.classes import match_classes
+
+        classes, needed = match_classes(spec, dataset), detections_needed(dataset)
+        thresholds = replace(spec.scoring_thresholds, max_det=min(needed, spec.most_boxes))
+        if spec.most_boxes < needed:
+            logger.warning(
+                "%s gives at most %d boxes an image, which may lower its AP on this dataset. Build "
+                "it with `max_det=%d`.",
+                spec.name,
+                spec.most_boxes,
+                needed,
+            )
+        found: list[Detections] = []
+        annotations: list[list[Annotation]] = []
+        for start in range(0, len(dataset.samples), batch):
+            samples = dataset.samples[start : start + batch]
+            images = [sample.read() for sample in samples]
+            found += predict(images, thresholds)
+            annotations += [
+                s.objects_in_pixels(image) for s, image in zip(samples, images, strict=True)
+            ]
+            advance(len(images))
+        scores = average_precision(found, annotations, classes)
+        return {
+            **scores.overall,
+            "ap_confidence": thresholds.confidence,
+            "ap_iou": thresholds.iou,
+            "ap_max_det": scores.max_det,
+            "ap_images": len(dataset.samples),
+            "ap_classes": len(scores.by_class),
+            "ap_by_class": {dataset.classes[index]: ap for index, ap in scores.by_class.items()},
+        }
+
+
+TASK = Detect()
