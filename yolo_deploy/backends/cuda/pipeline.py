@@ -298,7 +298,7 @@ class RawHeadPipeline(Pipeline):
             return
         with stream.current():
             self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
-            sizes = kernels.box_table_bytes(batch, *self._decode.candidates)
+            sizes = kernels.box_table_bytes(batch, self._decode.candidates[0])
             self._candidates = [*map(stream.allocate, sizes)]
 
     @abstractmethod

@@ -66,6 +66,6 @@ def _plugin_nodes(
         return outputs
 
     confidence, iou, agnostic = (thresholds[name] for name in THRESHOLD_INPUTS)
-    decode, nms = DecodeSettings.of(spec), NmsSettings.of(spec)
+    decode, nms = DecodeSettings.of(spec, with_indices), NmsSettings.of(spec, with_indices)
     candidates = plugin(plugins.DECODE, decode, *heads, confidence)
     return Survivors(*plugin(plugins.NMS, nms, *candidates, iou, agnostic))
