@@ -50,7 +50,7 @@ def write_video(
 
 
 def read_video(path):
-    """Return a video's frames, times and rate as OpenCV reads them, independently of our decoder."""
+    """Return a video's frames, times and rate as OpenCV, an independent reader, sees them."""
     capture, frames, times = cv2.VideoCapture(str(path)), [], []
     while (result := capture.read())[0]:
         frames.append(result[1])

@@ -12,7 +12,7 @@ from yolo_deploy.io.files import numbered_paths, writable_folder, write_atomical
 from yolo_deploy.io.finding import COLOR_SUFFIXES
 from yolo_deploy.io.images.reading import Image, Page
 
-_REMEDY = "Give --save another folder."
+_REMEDY = "Give `save=` another folder."
 
 
 class ResultFolder:
@@ -31,7 +31,7 @@ class ResultFolder:
     ) -> None:
         if is_address(str(folder)) or (folder.exists() and not folder.is_dir()):
             kind = "a file" if folder.exists() else "an address"
-            raise YoloDeployError(f"{public_name(folder)} is {kind}. Give --save a folder.")
+            raise YoloDeployError(f"{public_name(folder)} is {kind}. Give `save=` a folder.")
         writable_folder(folder, _REMEDY)
         self.folder, self.overwrite = folder, overwrite
         levels = map(set, zip(*map(_path_parts, roots), strict=False))

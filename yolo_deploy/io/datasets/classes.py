@@ -36,7 +36,7 @@ def match_classes(spec: ModelSpec, dataset: Dataset) -> dict[int, int]:
     if not matches:
         raise YoloDeployError(
             f"the model's classes ({', '.join(labels[:3])}, ...) share no name with those of "
-            f"{dataset.source} ({', '.join(classes[:3])}, ...). Check --names and --data."
+            f"{dataset.source} ({', '.join(classes[:3])}, ...). Check `names=` and `data=`."
         )
     if dataset.samples and not dataset.present_classes.intersection(matches.values()):
         raise YoloDeployError(f"{dataset.source} has no objects of any class that the model has.")
@@ -58,7 +58,7 @@ def _match_by_order(labels: Sequence[str], dataset: Dataset) -> dict[int, int]:
     count = len(dataset.classes) if dataset.classes_are_ordered else "only names"
     raise YoloDeployError(
         f"the model has {len(labels)} unnamed classes and {dataset.source} has {count}. "
-        "Give the model --names, so that they can be matched by name."
+        "Give the model `names=`, so that they can be matched by name."
     )
 
 

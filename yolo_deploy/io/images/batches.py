@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.images.pixels import UnknownBitDepthError
 from yolo_deploy.io.images.reading import Image, Page, read_pages
 
 
@@ -60,5 +61,8 @@ def _read_ahead(
             try:
                 for page in ahead.popleft().result():
                     yield path, page
+            except UnknownBitDepthError as error:
+                advice = "The `detect` and `classify` commands also take `bit_depth=`."
+                yield path, UnknownBitDepthError(f"{error} {advice}")
             except (YoloDeployError, OSError) as error:
                 yield path, error

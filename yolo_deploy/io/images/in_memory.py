@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.images.pixels import (
     CHANNEL_COUNTS,
-    CONVERT_TO_8_BITS,
     EXIF_ORIENTATION,
     Image,
     apply_orientation,
@@ -49,8 +48,7 @@ def from_array(array: NDArray[Any]) -> Image:
         raise YoloDeployError(message)
     check_size(pixels.shape[1], pixels.shape[0], "the image")
     if pixels.dtype == np.uint16:
-        remedy = f"Convert it to 8 bits: {CONVERT_TO_8_BITS}."
-        pixels = to_8_bits(pixels, white_level(pixels, None, None, "the image", remedy))
+        pixels = to_8_bits(pixels, white_level(pixels, None, None, "the image"))
     if pixels.dtype != np.uint8:
         raise _wrong_type(str(pixels.dtype))
     return to_bgr(pixels)

@@ -14,8 +14,11 @@ Image = NDArray[np.uint8]
 MAX_PIXELS = 2**28  # This admits a 200-megapixel photo, and keeps byte offsets within 31 bits.
 CHANNEL_COUNTS = (1, 3, 4)
 EXIF_ORIENTATION = 0x112
-CONVERT_TO_8_BITS = "`(image >> 4).astype('uint8')` for 12 bits, and `>> 8` for a dark 16-bit image"
 _MAX_12_BIT_VALUE = 4095
+
+
+class UnknownBitDepthError(YoloDeployError):
+    """An image has 16-bit samples, but seems to use fewer of the bits."""
 
 
 def check_size(width: int, height: int, name: object) -> None:
@@ -27,7 +30,7 @@ def check_size(width: int, height: int, name: object) -> None:
 
 
 def white_level(
-    pixels: NDArray[Any], stated: int | None, bit_depth: int | None, name: object, remedy: str
+    pixels: NDArray[Any], stated: int | None, bit_depth: int | None, name: object
 ) -> int:
     """Return the sample value that stands for full brightness.
 
@@ -36,7 +39,6 @@ def white_level(
         stated: The white level that the file states, if it states one.
         bit_depth: The user's depth for 16-bit samples whose file states none.
         name: What to call the image in an error.
-        remedy: How the user can give the depth.
     """
     if pixels.dtype == np.uint8:
         return min(stated or 255, 255)
@@ -52,9 +54,10 @@ def white_level(
             )
         return (1 << bit_depth) - 1
     if 0 < brightest <= _MAX_12_BIT_VALUE:
-        raise YoloDeployError(
+        raise UnknownBitDepthError(
             f"{name} has 16-bit samples but none above {brightest:,}, so its real bit depth is "
-            f"probably 10 or 12, and it would be read as nearly black. {remedy}"
+            f"probably 10 or 12, and it would be read as nearly black. Convert it to 8 bits: "
+            "`(image >> 4).astype('uint8')` for 12 bits, and `>> 8` for a dark 16-bit image."
         )
     return 65535
 

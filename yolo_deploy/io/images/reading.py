@@ -18,7 +18,6 @@ from yolo_deploy.io.finding import VIDEO_SUFFIXES
 from yolo_deploy.io.images.headers import Header, read_headers
 from yolo_deploy.io.images.in_memory import from_array, from_pil_image, from_tensor, is_pil_image
 from yolo_deploy.io.images.pixels import (
-    CONVERT_TO_8_BITS,
     EXIF_ORIENTATION,
     apply_orientation,
     blend_over_black,
@@ -51,9 +50,6 @@ ImageSource = PathLike | EncodedImage | NDArray[Any] | PilImage | DeviceArray | 
 """Everything that is accepted as one image."""
 
 _USE_A_STREAM = "Use `yolo-deploy detect`, or Detector.stream() in Python."
-_FILE_REMEDY = (
-    f"Give `detect` or `classify` its --bit-depth, or convert it to 8 bits: {CONVERT_TO_8_BITS}."
-)
 
 
 class Page(NamedTuple):
@@ -197,9 +193,7 @@ def _to_upright_bgr(
     pixels: NDArray[Any], header: Header, name: object, bit_depth: int | None
 ) -> Image:
     pixels = np.atleast_3d(pixels)
-    image = to_8_bits(
-        pixels, white_level(pixels, header.white_level, bit_depth, name, _FILE_REMEDY)
-    )
+    image = to_8_bits(pixels, white_level(pixels, header.white_level, bit_depth, name))
     image = blend_over_black(image) if header.has_alpha and image.shape[2] == 4 else to_bgr(image)
     return apply_orientation(image, header.orientation)
 
