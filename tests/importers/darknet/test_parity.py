@@ -23,13 +23,11 @@ from tests.support.boxes import assert_same_boxes, rows_of, table_rows
 from tests.support.marks import long
 from tests.support.seeded_weights import seeded_image, write_seeded_weights
 from tests.support.stored import STORED
-from yolo_deploy.backends.torch.runners import open_torch
 from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
 from yolo_deploy.graph.passes.cpu import tune_for_cpu
 from yolo_deploy.graph.sessions import open_session
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
-from yolo_deploy.importers.loading import load_source
 from yolo_deploy.io.datasets import load_dataset
 
 SMALL_BUILT_INS = ["yolov1-tiny", "yolov3-tiny", "yolov4-tiny", "yolov4-micro"]
@@ -139,9 +137,8 @@ def test_official_cfg(name, data, weights_tool, scratch, request):
 def test_trained_model(name, backend, data, trained):
     expected = json.loads((data / "reference/detections.json").read_text())[name]
     assert len(expected) == 20
-    source = load_source(data / f"models/{name}.cfg")
-    artifact = open_torch(source, "fp32", "cpu", 1) if backend == "torch" else trained(name)
-    with yd.Detector(artifact, confidence=0.05) as detector:
+    model = data / f"models/{name}.cfg" if backend == "torch" else trained(name)
+    with yd.Detector(model, backend=backend, device="cpu", confidence=0.05) as detector:
         for image, rows in expected.items():
             assert_same_boxes(rows_of(detector(data / image)), rows, pixels=0.5, score=0.002)
 
