@@ -145,8 +145,8 @@ def write_atomically(path: Path, content: bytes | memoryview, overwrite: bool = 
 def write_together(contents: Mapping[Path, bytes | memoryview], overwrite: bool = True) -> None:
     """Write several files, and rename them into place only when all have been written.
 
-    A full disk therefore cannot leave a mix of old files and new ones.
-    Without `overwrite`, a name that is taken gets a number, so no file is replaced.
+    A full disk therefore cannot leave a mix of old files and new ones. Without `overwrite`, a
+    name that is taken gets a number, so no file is replaced.
     """
     partials = {path: partial_in(path.parent) for path in contents}
     try:

@@ -121,8 +121,8 @@ def test_a_labelled_class_that_the_model_lacks_gets_a_note(run, tmp_path):
 def test_a_csv_keeps_upper_and_lower_case_apart(tmp_path):
     for name in ("1.png", "2.png"):
         (tmp_path / name).touch()
-    (table := tmp_path / "letters.csv").write_text("1.png,A\n2.png,a\n")
-    assert load_classification_dataset(table).classes == ("A", "a")
+    (path := tmp_path / "letters.csv").write_text("1.png,A\n2.png,a\n")
+    assert load_classification_dataset(path).classes == ("A", "a")
 
 
 def test_a_model_whose_trainer_numbered_its_classes_takes_a_datasets_names_in_order(tmp_path):

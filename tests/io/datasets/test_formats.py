@@ -225,7 +225,7 @@ def test_voc_lists_difficult_objects_and_parts(data, tmp_path):
     whole = load_dataset(data / "voc")
     assert len(whole.samples) == 30
     assert not {"head", "hand", "foot"} & set(whole.classes)
-    assert any(truth.is_crowd for sample in whole.samples for truth in sample.objects)
+    assert any(item.is_crowd for sample in whole.samples for item in sample.objects)
     for folder in (data / "voc").iterdir():
         (tmp_path / folder.name).symlink_to(folder)
     (listing := tmp_path / "ImageSets/Main/val.txt").parent.mkdir(parents=True)

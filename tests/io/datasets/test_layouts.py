@@ -37,7 +37,7 @@ def lay_out(files):
 
 
 def objects_of(dataset):
-    return [[dataset.classes[truth.class_id] for truth in s.objects] for s in dataset.samples]
+    return [[dataset.classes[item.class_id] for item in s.objects] for s in dataset.samples]
 
 
 def folder_of(dataset):

@@ -19,6 +19,7 @@ _FILE_NAME = re.compile(r"\.[a-z]{3,4}$", re.IGNORECASE)
 
 
 def read_class_csv(path: Path) -> Dataset:
+    """Read the CSV file. Classes that are all small whole numbers are taken as class indices."""
     rows = _read_rows(path)
     column = None
     # The data starts at the first row that names a file. The row before that is the header.

@@ -75,6 +75,7 @@ def _build_dataset(path: Path, images: Any, annotations: Any, categories: Any) -
 
 
 def _by_id(path: Path, entries: Any, what: str) -> dict[Any, Any]:
+    """Return a section's entries by their id, in order of id."""
     by_id = {entry["id"]: entry for entry in sorted(entries, key=lambda entry: entry["id"])}
     if len(by_id) < len(entries):
         raise YoloDeployError(f"some {what} in {path} share an id. Give each its own.")
