@@ -20,6 +20,7 @@ ModelFormat = Literal["onnx", "engine", "source"]
 """An exported ONNX file, a TensorRT engine, or a model that has not been exported."""
 
 MAX_THREADS = 1024
+MORE_BOXES_HINT = "For more, raise `max_det=` as you open an ONNX file or build an engine."
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,21 @@ class Runner(ABC):
     def emulates_precision(self) -> bool:
         """Whether it has the rounding of the model's precision, but not its speed."""
         return self.spec.precision == ("int8" if self.gpu else "fp16")
+
+    def check_thresholds(self, thresholds: Thresholds) -> None:
+        """Raise YoloDeployError for a threshold or a `max_det` that this runner would ignore."""
+        self.spec.check_thresholds(thresholds)
+        own = self.spec.thresholds
+        if self.fixed_thresholds and thresholds.as_inputs() != own.as_inputs():
+            raise YoloDeployError(
+                f"this engine's thresholds are fixed at confidence {own.confidence} and IoU "
+                f"{own.iou}. To change them, build it with `fixed_thresholds=False`."
+            )
+        if (thresholds.max_det or 0) > self.spec.most_boxes:
+            raise YoloDeployError(
+                f"`max_det=` is {thresholds.max_det:,}, and this model's outputs hold "
+                f"{self.spec.most_boxes:,} boxes. {MORE_BOXES_HINT}"
+            )
 
     @abstractmethod
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
