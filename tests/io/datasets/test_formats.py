@@ -234,7 +234,7 @@ def test_voc_lists_difficult_objects_and_parts(data, tmp_path):
 
 
 def test_voc_has_no_order_for_a_model_without_names(files):
-    with pytest.raises(yd.YoloDeployError, match="Give the model names="):
+    with pytest.raises(yd.YoloDeployError, match="Give the model `names=`"):
         match_classes(spec_with(3), load_dataset(files["voc"]))
 
 
