@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from yolo_deploy.inference.detector import Detector
     from yolo_deploy.inference.streaming import Frame
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Classification",
     "Classifier",

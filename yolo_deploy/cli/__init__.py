@@ -1,13 +1,15 @@
 """The command line. Commands import their work when they run, so that --help is instant."""
 
 import io
+import logging
 import os
 import sys
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import Annotated, NoReturn, cast
 
 import typer
 
+from yolo_deploy import __version__
 from yolo_deploy.cli import (
     bench,
     build,
@@ -35,6 +37,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"yolo-deploy {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Typer reads the options that come before any command from this signature."""
+
+
 app.command()(export.export)
 app.command()(build.build)
 app.command()(detect.detect)
@@ -54,9 +74,10 @@ _UsageError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # For labels that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a label's letters.
     if threads := default_threads():  # PyTorch would take every core of a container's host.
         os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    progress.logger.addHandler(warnings := output.WarningHandler(logging.WARNING))
     try:
         # In its standalone mode, Typer would print usage errors with the user's addresses in them.
         with progress.reporting_to(output):
@@ -68,6 +89,8 @@ def main() -> None:
         _fail(f"error: {error}")
     except MemoryError:
         _fail("error: out of memory. Try a smaller size or batch.")
+    finally:
+        progress.logger.removeHandler(warnings)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

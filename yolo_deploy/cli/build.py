@@ -1,4 +1,4 @@
-"""yolo-deploy build"""
+"""The `build` command."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, suggest, suggest_running
+from yolo_deploy.cli.output import note, suggest_running
 
 
 def build(
@@ -54,11 +54,14 @@ def build(
     ] = None,
 ) -> None:
     """Build a TensorRT engine with our decode and NMS plugins."""
-    from yolo_deploy.backends.tensorrt.builder import BuildOptions
-    from yolo_deploy.conversion.build import build_file
+    import yolo_deploy as yd
+    from yolo_deploy.graph.metadata import OnnxMetadata
 
     flavor: Any = trt
-    chosen = BuildOptions(
+    path = yd.build(
+        onnx,
+        output=output,
+        fp16=fp16,
         batch=batch,
         opt_batch=opt_batch,
         workspace=workspace,
@@ -71,23 +74,10 @@ def build(
         iou=iou,
         agnostic=agnostic,
         max_det=max_det,
-        fp16=fp16,
-        save_onnx=save_onnx,
         check=check,
+        save_onnx=save_onnx,
     )
-    path, plan = build_file(onnx, output, chosen)
     print(path)
-    note(f"{plan.spec.precision}, batches up to {batch}, {len(plan.content) / 1e6:.1f} MB.")
-    note(f"It loads in {plan.loads_on}.")
-    if plan.spec.task == "detect" and chosen.thresholds_are_fixed:
-        fixed = plan.spec.thresholds
-        note(f"Its thresholds are fixed at confidence {fixed.confidence} and IoU {fixed.iou}.")
-    if plan.embeds_plugins:
-        note("It holds native code, which runs when it is loaded. We ask for --trust-engine.")
-    if plan.spec.precision == "fp32":
-        note("Add --fp16 for a faster engine.")
     note("Next, on that GPU:")
-    if plan.embeds_plugins:
-        suggest("detect", path, "photo.jpg", "--trust-engine")
-    else:
-        suggest_running(plan.spec.task, path)
+    spec = OnnxMetadata(onnx).spec
+    suggest_running(spec, path, *(["--trust-engine"] if embed_plugins else []))

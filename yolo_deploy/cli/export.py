@@ -1,4 +1,4 @@
-"""yolo-deploy export"""
+"""The `export` command."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +21,8 @@ def export(
     frame: Annotated[
         str | None,
         Option(
-            metavar="WxH", help="Your camera's size: the network takes its shape, and less time."
+            metavar="WxH",
+            help="Match the input's aspect ratio to a camera's, to save padding.",
         ),
     ] = None,
     spec: options.Spec = None,
@@ -39,23 +40,32 @@ def export(
     """Write a model as one ONNX file, with its decode, NMS and labels."""
     if fp16 and int8:
         raise YoloDeployError("choose --fp16 or --int8. An INT8 file's other layers are FP16.")
-    from yolo_deploy.compression.request import int8_options
-    from yolo_deploy.conversion.export import export_model
-    from yolo_deploy.importers.loading import SourceOptions, load_for_frames
+    import yolo_deploy as yd
+    from yolo_deploy.graph.metadata import OnnxMetadata
 
-    request = int8_options(int8, calib, max_ap_drop)
     precision: Any = "int8" if int8 else "fp16" if fp16 else "fp32"
     with results_only():
-        given = SourceOptions(weights, names, size, spec, family)
-        source = load_for_frames(model, given, frame)
-        path = export_model(source, precision, output, request, max_det)
+        path = yd.export(
+            model,
+            spec,
+            weights=weights,
+            names=names,
+            size=size,
+            frame=frame,
+            family=family,
+            max_det=max_det,
+            precision=precision,
+            calib=calib,
+            max_ap_drop=max_ap_drop,
+            output=output,
+        )
     print(path)
-    made = source.spec
+    made = OnnxMetadata(path).spec
     classes = "1 class" if len(made.labels) == 1 else f"{len(made.labels)} classes"
     note(
         f"{made.width}x{made.height}, {made.fit}, {classes}"
         f"{'' if made.has_names else ' with no names (see --names)'}, "
         f"{path.stat().st_size / 1e6:.1f} MB. Next:"
     )
-    suggest_running(made.task, path)
+    suggest_running(made, path)
     suggest("build", path, *(["--fp16"] if precision == "fp32" else []))

@@ -1,14 +1,17 @@
-"""Results go to standard output; notes and progress go to standard error."""
+"""Printing for the commands. Results go to standard output, and the rest to standard error."""
 
+import logging
 import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from pathlib import Path
 
 from yolo_deploy.cli.wording import in_cli_words
 from yolo_deploy.core.errors import shell_quoted
 from yolo_deploy.core.progress import Advance
+from yolo_deploy.core.spec import ModelSpec, task_of
 
 _LOG_SECONDS = 10
 
@@ -18,25 +21,38 @@ def note(text: str) -> None:
 
 
 def suggest(*command: object) -> None:
-    note(f"  yolo-deploy {' '.join(map(shell_quoted, command))}")
+    """Show a command that the user can run next."""
+    print(printable(f"  yolo-deploy {' '.join(map(shell_quoted, command))}"), file=sys.stderr)
 
 
-def suggest_running(task: str, artifact: object) -> None:
-    suggest(task, artifact, "photo.jpg", *(("--save", "out") if task == "detect" else ()))
+def suggest_running(spec: ModelSpec, artifact: Path, *flags: str) -> None:
+    """Show the command that runs a model on a photograph."""
+    task = task_of(spec)
+    suggest(task.command, artifact, "photo.jpg", *(("--save", "out") * task.has_boxes), *flags)
+
+
+class WarningHandler(logging.Handler):
+    """Shows the library's logged warnings as notes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
 
 
 def results_only() -> AbstractContextManager[object]:
-    """A model's own code may print, and standard output is for results."""
+    """Send other prints to standard error, since a model's own code may print."""
     return redirect_stdout(sys.stderr)
 
 
 def printable(text: str) -> str:
-    """Labels and file names must not steer the terminal."""
+    """Escape control characters, so that labels and file names cannot steer the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """Never wrapped or cut, whatever the terminal's width. Numbers come after the text columns."""
+    """Return a table that is never wrapped or cut, whatever the terminal's width.
+
+    The first `text_columns` are aligned to the left, and the numbers after them to the right.
+    """
     from rich.cells import cell_len
 
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
@@ -51,7 +67,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: in
 
 @contextmanager
 def step(title: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
-    """A progress bar on a terminal, and lines in a log. With a unit, it shows their rate too."""
+    """Show a progress bar on a terminal, or lines in a log. With a unit, show the rate too."""
     if not sys.stderr.isatty():
         note(f"{title}...")
         yield _log_of_progress(total, unit) if unit else lambda _: None

@@ -1,4 +1,4 @@
-"""The way of a model: its source -> an ONNX network -> + decode and NMS -> a checked file."""
+"""The export pipeline: trace a model, set its precision, add decode and NMS, and check it."""
 
 import hashlib
 import json
@@ -50,11 +50,34 @@ def export(
     max_ap_drop: float | None = None,
     output: PathLike | None = None,
 ) -> Path:
-    """Write a model as an ONNX artifact, and return its path.
+    """Write a model as one ONNX file that has its decode, NMS, preprocessing and labels.
 
-    `model` is a cfg, a built-in name, an ONNX or .pt file, "FILE.py:FUNCTION" or an nn.Module. The
-    last two need `spec`: a dictionary or a YAML file that describes the heads, or a ModelSpec.
-    `max_det` limits the boxes of one image, and gives the outputs a fixed shape.
+    The file is run beside the source model first, and is written only if the two agree.
+
+    Args:
+        model: A Darknet cfg, a built-in name such as "yolov4", a third-party ONNX file, a .pt file,
+            "FILE.py:FUNCTION" or an nn.Module.
+        spec: For the last two, the heads, described in a dictionary, a YAML file or a ModelSpec.
+        weights: A .weights file, or a checkpoint for a module.
+        names: A file with one class name on each line. By default the model's own are used.
+        size: The input size, as 416, "640x384" or (640, 384). By default it is the model's.
+        frame: A camera's size. The network gets its aspect ratio, so less of the input is padding.
+        family: For an ONNX file with no metadata: "yolov5", "yolov7", "yolox" or "yolov8".
+        max_det: The most boxes in an image. It gives the outputs a fixed shape.
+        precision: "fp32", "fp16" or "int8".
+        calib: For INT8, a folder of images or a dataset. They need no labels.
+        max_ap_drop: For INT8, the points of AP that it may cost. The default is 0.5.
+        output: The file to write. The default is NAME-SIZE-PRECISION.onnx.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        YoloDeployError: The model cannot be read, or its export does not give its results.
+
+    Example:
+        >>> yd.export("yolov4-tiny.cfg", weights="yolov4-tiny.weights", precision="fp16")
+        PosixPath('yolov4-tiny-416-fp16.onnx')
     """
     check_max_det(max_det)
     int8 = int8_options(precision == "int8", calib, max_ap_drop)
@@ -69,27 +92,28 @@ def export_model(
     int8: Int8Options | None,
     max_det: int | None = None,
 ) -> Path:
-    source.spec.thresholds_with(max_det=max_det)
+    """Export a model that is already loaded."""
+    source.spec.thresholds_with(max_det=max_det)  # This refuses a limit for a classifier.
     limit = max_det or source.spec.max_detections
     spec = replace(source.spec, precision=precision, max_detections=limit)
     origin = hashlib.sha256(b"\0".join(bytes(file.resolve()) for file in source.files)).hexdigest()
     path = output_file(output or _default_path(spec, origin), source.files)
     if path.suffix.lower() != ".onnx":
         raise YoloDeployError(f"export writes an ONNX file, so {path} must end in .onnx.")
-    if (tuning := source.qat_state) and not int8:
-        progress.note(f"What --qat taught {spec.name} is for INT8 alone. Add --int8 to use it.")
+    if (qat_state := source.qat_state) and not int8:
+        progress.note(f"{spec.name} was trained for INT8. Add `precision='int8'` to gain from it.")
     with progress.step(f"exporting {artifact_name(spec)}", None):
-        if int8 and tuning:
-            model = _tuned_network(tuning, spec)
+        if int8 and qat_state:
+            model = _qat_network(qat_state, spec)
         else:
             standardize(model := source.network(), spec)
     check = ExportCheck(source)
     if precision != "fp32":
         check.in_fp32(model)
     if int8:
-        evidence = quantize(model, spec, int8, tuning.calibration if tuning else None)
-        model.metadata_props[REPORT_KEY] = json.dumps(asdict(evidence))
-        progress.note("\n".join(evidence.lines()))
+        report = quantize(model, spec, int8, qat_state.calibration if qat_state else None)
+        model.metadata_props[REPORT_KEY] = json.dumps(asdict(report))
+        progress.note("\n".join(report.lines()))
         # On a GPU its float layers will run in FP16, so an overflow there is looked for now.
         tune_for_gpu(on_a_gpu := model.clone(), spec)
         check.rounded(on_a_gpu, precision)
@@ -124,15 +148,16 @@ def _default_path(spec: ModelSpec, origin: str) -> Path:
     return next(filter(is_free, map(Path, numbered_names(artifact_name(spec), ".onnx"))))
 
 
-def _tuned_network(tuning: QatState, spec: ModelSpec) -> ir.Model:
-    if tuning.size != (spec.width, spec.height):
+def _qat_network(state: QatState, spec: ModelSpec) -> ir.Model:
+    if state.size != (spec.width, spec.height):
         raise YoloDeployError(
-            f"{spec.name} was tuned for INT8 at {tuning.size[0]}x{tuning.size[1]}. Leave out "
-            "--size, or run `train --qat` at the size that you want."
+            f"{spec.name} was trained for INT8 at {state.size[0]}x{state.size[1]}. Leave out "
+            "`size=`, or run `yd.train(qat=True)` at the size that you want."
         )
-    return ir.from_proto(onnx.load_from_string(tuning.network))
+    return ir.from_proto(onnx.load_from_string(state.network))
 
 
 def artifact_name(spec: ModelSpec) -> str:
+    """Return the default name of an exported file, such as yolov4-608-fp16."""
     size = spec.width if spec.width == spec.height else f"{spec.width}x{spec.height}"
     return f"{spec.name}-{size}-{spec.precision}"

@@ -1,4 +1,8 @@
-"""The errors that a user can act on. Each message gives the cause and the remedy."""
+"""The errors that a user can act on, and helpers for writing their messages.
+
+A message gives the cause and the remedy. It names Python's arguments in backticks, as in
+`max_det=`, and the command line restates them as its flags.
+"""
 
 import re
 import shlex
@@ -74,7 +78,7 @@ class UnavailableError(YoloDeployError):
 
 
 class WrongResultError(YoloDeployError):
-    """A GPU back end runs, and does not give the CPU's results."""
+    """A back end runs, but does not give the results of the ONNX file on the CPU."""
 
 
 class Int8RefusedError(YoloDeployError):
@@ -100,18 +104,20 @@ def example(function: str, *arguments: object, **keywords: object) -> str:
 
 
 def one_of(choices: Iterable[object]) -> str:
+    """Return the choices as "a, b or c"."""
     *most, last = map(str, choices)
     return f"{', '.join(most)} or {last}" if most else last
 
 
 def some_of(items: Iterable[object], shown: int = 8) -> str:
+    """Return the first items with commas between them, and a count of the rest."""
     words = [*map(str, items)]
     more = f" and {len(words) - shown:,} more" if len(words) > shown else ""
     return ", ".join(words[:shown]) + more
 
 
 def listed_problems(problems: Sequence[str], shown: int = 10) -> str:
-    """All at once, so that mending a dataset does not take a run for each."""
+    """List a dataset's problems together, so that mending them does not take a run for each."""
     if len(problems) == 1:
         return problems[0]
     which = f" The first {shown}:" if len(problems) > shown else ""
@@ -119,6 +125,7 @@ def listed_problems(problems: Sequence[str], shown: int = 10) -> str:
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
+    """Return " Did you mean ...?" for a misspelt word, or nothing if no known word is close."""
     close = get_close_matches(word.lower(), known, n=1, cutoff=0.75)
     return f" Did you mean {close[0]}?" if close else ""
 
@@ -130,7 +137,7 @@ def require_known_key(key: object, known: Collection[str], source: object) -> No
 
 
 def failure_in_user_code(error: BaseException) -> str:
-    """What went wrong, and the last line that ran outside the installed packages."""
+    """Describe an exception, with the last line that ran outside the installed packages."""
     ours, libraries = Path(__file__).parents[1], Path(traceback.__file__).parent
     frames = [
         frame

@@ -1,4 +1,4 @@
-"""Optional dependencies: a missing one gives the command that installs it."""
+"""Import optional dependencies, and give the command that installs one that is missing."""
 
 import json
 import sys
@@ -9,16 +9,18 @@ from yolo_deploy.core.errors import UnavailableError, shell_quoted
 
 
 def install_command(extra: str) -> str:
+    """Return the pip command that adds this extra to the present installation."""
     from importlib import metadata
 
     installed = next(iter(metadata.distributions(name="yolo-deploy")), None)
     if installed and "dir_info" not in json.loads(installed.read_text("direct_url.json") or "{}"):
-        # With this Python, which has the package: any other would look its name up in an index.
+        # The command names this Python, because any other would look the package up in an index.
         return f'`{shell_quoted(sys.executable)} -m pip install "yolo-deploy[{extra}]"`'
     return f'`pip install ".[{extra}]"` in the yolo-deploy checkout'
 
 
 def require(module: str, extra: str, remedy: str | None = None) -> Any:
+    """Import a module, or raise UnavailableError with the extra that provides it."""
     try:
         return import_module(module)
     except ImportError as error:

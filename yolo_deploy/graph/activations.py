@@ -1,4 +1,7 @@
-"""Activations, whatever operators they are written in, as functions of one tensor."""
+"""Find activation functions in a graph and evaluate them, whatever operators they are written in.
+
+An activation is any run of element-wise operators that depends on a single tensor, its source.
+"""
 
 from collections.abc import Callable
 from functools import cache, reduce
@@ -9,7 +12,7 @@ import onnx_ir as ir
 from yolo_deploy.core.results import Array
 from yolo_deploy.graph.topology import array_of, computed_inputs, is_convolution
 
-# Operators in a row. Without a bound, each residual sum would be followed back to the first.
+# This limits the operators in a row, or each residual sum would be followed back to the first.
 _DEEPEST_ACTIVATION = 24
 
 
@@ -18,38 +21,38 @@ def _hard_sigmoid(node: ir.Node, x: Array) -> Array:
     return np.clip(x * setting("alpha", 0.2) + setting("beta", 0.5), 0, 1)
 
 
-def _plain(function: Callable[..., Array]) -> Callable[..., Array]:
+def _without_attributes(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda _, *operands: function(*operands)
 
 
 _OPERATORS: dict[str, Callable[..., Array]] = {
-    "Add": _plain(np.add),
+    "Add": _without_attributes(np.add),
     "Clip": lambda _, x, low=-np.inf, high=np.inf: np.clip(x, low, high),
-    "Div": _plain(np.divide),
-    "Exp": _plain(np.exp),
-    "Greater": _plain(np.greater),
+    "Div": _without_attributes(np.divide),
+    "Exp": _without_attributes(np.exp),
+    "Greater": _without_attributes(np.greater),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda _, x: x * np.clip(x / 6 + 0.5, 0, 1),
     "LeakyRelu": lambda node, x: np.where(x > 0, x, x * node.attributes.get_float("alpha", 0.01)),
-    "Less": _plain(np.less),
-    "Log": _plain(np.log),
+    "Less": _without_attributes(np.less),
+    "Log": _without_attributes(np.log),
     "Max": lambda _, *operands: reduce(np.maximum, operands),
     "Min": lambda _, *operands: reduce(np.minimum, operands),
-    "Mul": _plain(np.multiply),
-    "Neg": _plain(np.negative),
-    "Pow": _plain(np.power),
-    "Reciprocal": _plain(np.reciprocal),
+    "Mul": _without_attributes(np.multiply),
+    "Neg": _without_attributes(np.negative),
+    "Pow": _without_attributes(np.power),
+    "Reciprocal": _without_attributes(np.reciprocal),
     "Relu": lambda _, x: np.maximum(x, 0),
     "Sigmoid": lambda _, x: (1 + np.tanh(x / 2)) / 2,
     "Softplus": lambda _, x: np.logaddexp(0, x),
-    "Sub": _plain(np.subtract),
-    "Tanh": _plain(np.tanh),
-    "Where": _plain(np.where),
+    "Sub": _without_attributes(np.subtract),
+    "Tanh": _without_attributes(np.tanh),
+    "Where": _without_attributes(np.where),
 }
 
 
 def source_of(value: ir.Value) -> ir.Value:
-    """The earliest tensor that `value` is a pointwise function of, which may be itself."""
+    """Return the earliest tensor that `value` is an element-wise function of. It may be itself."""
     return _source(value, {}, _DEEPEST_ACTIVATION)
 
 
@@ -65,7 +68,7 @@ def _source(value: ir.Value, known: dict[ir.Value, ir.Value], depth: int) -> ir.
 
 
 def activate(value: ir.Value, x: Array) -> Array:
-    """What `value` would be, were x its source."""
+    """Evaluate the activation that ends at `value`, with x in place of its source."""
     source = source_of(value)
 
     @cache
@@ -81,13 +84,13 @@ def activate(value: ir.Value, x: Array) -> Array:
 
 
 def activated_convolution(value: ir.Value) -> ir.Node | None:
-    """The convolution that `value` is a pointwise function of, if there is one."""
+    """Return the convolution that `value` is an element-wise function of, if there is one."""
     node = source_of(value).producer()
     return node if node and is_convolution(node) else None
 
 
 def activation_result(conv: ir.Node) -> ir.Value:
-    """The end of the pointwise operators that follow a convolution."""
+    """Return the output of the activation that follows a convolution."""
     value = conv.outputs[0]
     while following := [
         node.outputs[0]

@@ -1,4 +1,4 @@
-"""The ONNX artifact: a network, its tail, and the spec in its metadata."""
+"""Load and save an exported ONNX file: a network, its post-processing and its spec."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from yolo_deploy.graph.metadata import (
     require_onnx_file,
     spec_in,
 )
-from yolo_deploy.graph.other_tools import lasting_change, unshare_quantization_constants
+from yolo_deploy.graph.other_tools import irreversible_change, unshare_quantization_constants
 from yolo_deploy.graph.passes.cutting import cut_at
 from yolo_deploy.graph.passes.fp16 import to_fp32
 
@@ -36,12 +36,14 @@ def strip(model: ir.Model) -> None:
 
 
 def stamp(model: ir.Model, spec: ModelSpec) -> None:
+    """Store the spec in the model's metadata, and mark the model as ours."""
     strip(model)
     model.producer_name, model.producer_version = PRODUCER, None
     model.metadata_props[SPEC_KEY] = spec.to_json()
 
 
 def read_onnx(path: Path) -> ir.Model:
+    """Load any ONNX file, whether or not it is one of ours."""
     require_onnx_file(path)
     try:
         model = ir.load(path, format="protobuf")
@@ -55,7 +57,10 @@ def read_onnx(path: Path) -> ir.Model:
 
 
 def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
-    """Without its stored CPU form, which would not follow any change to the graph."""
+    """Return an exported file's graph and spec.
+
+    The stored CPU graph is dropped, because it would not follow any change to the graph.
+    """
     model = read_onnx(path)
     model.metadata_props.pop(CPU_FORM_KEY, None)
     values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
@@ -68,15 +73,15 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
     weights = model.graph.initializers.values()
     if any(isinstance(value.const_value, ir.ExternalTensor) for value in weights):
         raise YoloDeployError(
-            f"{path} keeps its weights in another file. Give the file that `export` wrote."
+            f"{path} keeps its weights in another file. Give the file that `yd.export()` wrote."
         )
-    if change := lasting_change(model, spec):
+    if change := irreversible_change(model, spec):
         raise YoloDeployError(
-            f"another tool has {change} in {path}. Use the file that `export` wrote."
+            f"another tool has {change} in {path}. Use the file that `yd.export()` wrote."
         )
     unshare_quantization_constants(model)
     if not {value.name for value in model.graph.inputs} >= {*spec.threshold_inputs}:
-        # onnxslim and onnxsim turn optional inputs into constants, so the tail is made again.
+        # onnxslim and onnxsim turn optional inputs into constants, so they are added again.
         from yolo_deploy.graph.postprocess.dynamic import (
             append_dynamic_postprocess,  # This import is slow.
         )
@@ -87,7 +92,7 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
 
 
 def load_fp32_network(path: Path) -> tuple[ir.Model, ModelSpec]:
-    """To its raw heads, with FP32 arithmetic on whatever the file has rounded."""
+    """Return an exported file's network alone, with FP32 arithmetic on its stored weights."""
     model, spec = load_artifact(path)
     remove_postprocess(model, spec)
     to_fp32(model)
@@ -95,11 +100,11 @@ def load_fp32_network(path: Path) -> tuple[ir.Model, ModelSpec]:
 
 
 def remove_postprocess(model: ir.Model, spec: ModelSpec) -> None:
-    """Leave the network alone, with the raw heads as its outputs."""
+    """Cut off the post-processing, so that the raw heads become the outputs."""
     values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
     if missing := [name for name in spec.network_outputs if name not in values]:
         raise YoloDeployError(
             f"{spec.name} has no tensor {missing[0]}: another tool has changed the file. "
-            "Use the file that `yolo-deploy export` wrote."
+            "Use the file that `yd.export()` wrote."
         )
     cut_at(model, spec.network_outputs)

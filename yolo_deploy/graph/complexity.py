@@ -1,4 +1,4 @@
-"""How large a network is, and how much work it does."""
+"""Count a network's parameters and multiplications."""
 
 import math
 
@@ -8,23 +8,23 @@ _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def parameter_count(network: ir.Model) -> int:
-    """Weights and biases, with batch norm folded in. Shapes and INT8's scales do not count."""
+    """Count the weights and biases, with batch norm folded in, but not shapes or INT8 scales."""
     counted = (
         value.const_value.size
         for value in network.graph.initializers.values()
         if value.const_value is not None
         and value.dtype != ir.DataType.INT64
-        and any(_learns(node, index) for node, index in value.uses())
+        and any(_is_learned_input(node, index) for node, index in value.uses())
     )
     return sum(size for size in counted if size > 1)
 
 
-def _learns(node: ir.Node, index: int) -> bool:
+def _is_learned_input(node: ir.Node, index: int) -> bool:
     return index == 0 or node.op_type not in ("QuantizeLinear", "DequantizeLinear", "Resize")
 
 
 def multiplications(node: ir.Node) -> int:
-    """For one image, in a convolution or a product of matrices."""
+    """Return the multiplications for one image in a convolution or a product of matrices."""
     if node.op_type not in _WEIGHTED:
         return 0
     x, weights, y = (_fixed_sides(value) for value in (*node.inputs[:2], node.outputs[0]))
@@ -36,5 +36,5 @@ def multiplications(node: ir.Node) -> int:
 
 
 def _fixed_sides(value: ir.Value | None) -> list[int]:
-    """All but the batch, wherever it is."""
+    """Return the sides whose length is known, which leaves out the batch wherever it is."""
     return [side for side in (value and value.shape) or () if isinstance(side, int)]

@@ -1,4 +1,7 @@
-"""What an artifact stores beside its graph. Reading it needs no graph library, so it is quick."""
+"""Read what an exported ONNX file stores in its metadata: its spec, and its graph for the CPU.
+
+Only Protocol Buffers is needed, and no graph library, so a first detection starts quickly.
+"""
 
 import base64
 import math
@@ -12,30 +15,31 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.errors import YoloDeployError, example
 from yolo_deploy.core.spec import INPUT, ModelSpec, task_of
 from yolo_deploy.io.files import existing_file, refuse_impostor
 
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 PRODUCER = "yolo-deploy"
 SPEC_KEY = "yolo_deploy"
 CPU_FORM_KEY = "yolo_deploy.cpu_form"
-"""A checksum of the graph's nodes in 8 hex digits, then in base64 a ModelProto to merge into the
-file in their place."""
+"""The key of the nodes that are tuned for ONNX Runtime on a CPU. Its value is a checksum of the
+file's own nodes in 8 hex digits, and then a base64 ModelProto to merge in their place."""
 
 _FLOAT = 1  # This is the number of the type in TensorProto.
-_EXPORT_IT = "Export it first with `yolo-deploy export {}`, and give the file that this writes."
-# What people give in place of an exported file, by its name: what it is, and what to do.
-_OTHER_FILES = {
-    r".*\.cfg": ("a Darknet cfg", _EXPORT_IT),
-    r".*\.weights": ("a file of Darknet weights", _EXPORT_IT.format("ITS.cfg --weights {}")),
-    r".*\.(pt|pth|ckpt|safetensors)": ("a PyTorch checkpoint", _EXPORT_IT),
-    r".*\.py:\w+": ("a PyTorch model", _EXPORT_IT),
-    r".*\.py": ("Python code", _EXPORT_IT.format("{}:FUNCTION")),
-    r".*\.(engine|plan|trt)": ("a TensorRT engine", "Give the ONNX file that it was built from."),
+# These are what people give in place of an exported file, by the pattern of its name.
+_SOURCE_FILES = {
+    r".*\.cfg": "a Darknet cfg",
+    r".*\.weights": "a file of Darknet weights",
+    r".*\.(pt|pth|ckpt|safetensors)": "a PyTorch checkpoint",
+    r".*\.py:\w+": "a PyTorch model",
+    r".*\.py": "Python code",
 }
 
 
 class OnnxMetadata:
+    """The metadata of an ONNX file, which may be any exporter's."""
+
     def __init__(self, path: Path) -> None:
         require_onnx_file(path)
         try:
@@ -59,7 +63,10 @@ class OnnxMetadata:
         return spec_in(self.metadata, self.producer, shape_of, self._path)
 
     def cpu_form(self) -> bytes | None:
-        """None if it is stale, damaged or lost. cpp/src/onnx_file.cpp merges it the same way."""
+        """Return the model as it is tuned for the CPU, or None if that is stale, damaged or lost.
+
+        The C++ library merges the stored nodes in the same way.
+        """
         graph, patch = self._proto.graph, b""
         if any(weights.external_data for weights in graph.initializer) or self._has_other_inputs():
             return None
@@ -77,7 +84,7 @@ class OnnxMetadata:
         return bytes(self._proto.SerializeToString() + patch)
 
     def _has_other_inputs(self) -> bool:
-        """Optimizers turn the thresholds into constants, and can fix the batch or the type."""
+        """Return whether an optimizer has frozen the thresholds, the batch or the input's type."""
         inputs = {value.name: value.type.tensor_type for value in self._proto.graph.input}
         if not inputs.keys() >= {INPUT, *self.spec.threshold_inputs}:
             return True
@@ -86,7 +93,7 @@ class OnnxMetadata:
 
 
 def is_exported(path: Path) -> bool:
-    """Whether an ONNX file is one of ours, and not a model that has yet to be exported."""
+    """Return whether an ONNX file is one of ours, and not a model that is yet to be exported."""
     stored = OnnxMetadata(path)
     return SPEC_KEY in stored.metadata or stored.producer == PRODUCER
 
@@ -110,7 +117,7 @@ def spec_in(
             raise lost_description(path)
         raise YoloDeployError(
             f"{path} has no yolo-deploy description of its heads and preprocessing. "
-            f"Give it one with `yolo-deploy export {path}`."
+            f"Give it one with {example('export', path)}."
         )
     spec = ModelSpec.from_json(metadata[SPEC_KEY], path)
     classes = len(spec.labels)
@@ -120,7 +127,7 @@ def spec_in(
             raise YoloDeployError(
                 f"{path} is described as {spec.width}x{spec.height} with {classes} labels, which "
                 f"its tensor {name} does not fit, so another tool has changed it. Export its "
-                "source model again, with --names or --size."
+                "source model again, with `names=` or `size=`."
             )
     return spec
 
@@ -129,19 +136,23 @@ def lost_description(path: Path) -> YoloDeployError:
     return YoloDeployError(
         f"{path} has no yolo-deploy description, though yolo-deploy made its graph. Another tool "
         "has removed its metadata, as `polygraphy surgeon` does, or it is the graph for TensorRT "
-        "alone that `build --save-onnx` writes. Use the file that `export` wrote."
+        "alone that `save_onnx=` writes. Use the file that `yd.export()` wrote."
     )
 
 
 def require_onnx_file(path: Path) -> None:
     """Refuse a file whose name or first bytes show that it is something else."""
-    for pattern, (what, remedy) in _OTHER_FILES.items():
-        if re.fullmatch(pattern, path.name, re.IGNORECASE):
-            raise YoloDeployError(f"{path} is {what}, not an ONNX file. {remedy.format(path)}")
-    if re.fullmatch(r"(yolov|(cs)?darknet)\d[\w-]*", str(path)) and not path.exists():
+    suffix = path.suffix.lower()
+    if suffix in ENGINE_SUFFIXES:
         raise YoloDeployError(
-            f"{path} names a network, not an ONNX file. {_EXPORT_IT.format(path)}"
+            f"{path} is a TensorRT engine, not an ONNX file. Give the ONNX file that it was built "
+            "from."
         )
+    for pattern, what in _SOURCE_FILES.items():
+        if re.fullmatch(pattern, path.name, re.IGNORECASE):
+            raise YoloDeployError(f"{path} is {what}, not an ONNX file. {_export_it(path)}")
+    if re.fullmatch(r"(yolov|(cs)?darknet)\d[\w-]*", str(path)) and not path.exists():
+        raise YoloDeployError(f"{path} names a network, not an ONNX file. {_export_it(path)}")
     refuse_impostor(existing_file(path))
     with path.open("rb") as file:
         if file.read(4) == b"PK\x03\x04":
@@ -151,13 +162,21 @@ def require_onnx_file(path: Path) -> None:
             )
 
 
+def _export_it(source: Path) -> str:
+    if source.suffix.lower() == ".weights":
+        call = example("export", "ITS.cfg", weights=source)
+    else:
+        call = example("export", f"{source}:FUNCTION" if source.suffix.lower() == ".py" else source)
+    return f"Export it first with {call}, and give the file that this writes."
+
+
 def not_onnx(path: Path) -> YoloDeployError:
     return YoloDeployError(f"{path} is not an ONNX file, or is cut short. Copy or make it again.")
 
 
 @cache
 def model_type() -> Any:
-    """ModelProto from onnx's generated module alone, since the whole package is slow to import."""
+    """Return ModelProto from onnx's generated module, since the whole package is slow to import."""
     package: Any = util.find_spec("onnx")
     location: Any = util.spec_from_file_location(
         "onnx.onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py")

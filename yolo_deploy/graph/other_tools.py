@@ -6,7 +6,7 @@ from yolo_deploy.core.spec import INPUT, ModelSpec
 from yolo_deploy.graph.topology import add_constant, array_of, convolutions, name_of
 
 
-def lasting_change(model: ir.Model, spec: ModelSpec) -> str | None:
+def irreversible_change(model: ir.Model, spec: ModelSpec) -> str | None:
     """Describe a change that cannot be undone, in words that follow "another tool has"."""
     images = next(iter(model.graph.inputs), None)
     if images is None or images.name != INPUT:

@@ -1,4 +1,4 @@
-"""Chosen tensors inside a graph, for one image at a time."""
+"""Read intermediate tensors of a graph, by running it on the CPU."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,13 +13,15 @@ from yolo_deploy.graph.topology import convolutions
 
 
 def layer_tensors(model: ir.Model) -> dict[str, str]:
-    """Each convolution's output, by the name of its node."""
+    """Return the name of each convolution's output tensor, by the name of its node."""
     return {str(conv.name): tensor for tensor, conv in convolutions(model).items()}
 
 
 class Probe:
+    """Runs a graph on one image, and returns the chosen tensors."""
+
     def __init__(self, model: ir.Model, tensors: Sequence[str] | Mapping[str, str]) -> None:
-        """Results go by the tensors' names, or by the keys of a mapping to them."""
+        """The results are keyed by the tensors' names, or by the keys if `tensors` is a mapping."""
         self._keys, model = list(tensors), model.clone()
         cut_at(model, tensors.values() if isinstance(tensors, Mapping) else tensors)
         batch = (model.graph.inputs[0].shape or [1])[0]
@@ -34,4 +36,5 @@ class Probe:
 
 
 def layer_probe(model: ir.Model) -> Probe:
+    """Return a probe of every convolution's output."""
     return Probe(model, layer_tensors(model))

@@ -1,4 +1,4 @@
-"""ONNX Runtime sessions."""
+"""Open ONNX Runtime sessions with the settings that make our graphs exact and fast."""
 
 import os
 from collections.abc import Iterator
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 
 CPU = "CPUExecutionProvider"
 _CHANNELS = 64
-# It raises its errors as well, and would warn that each threshold is an optional input.
+# ONNX Runtime raises the errors that it logs, and would warn about each optional input.
 _FATAL_ONLY = 4
 
 
 def onnxruntime(extra: str = "cpu") -> Any:
-    # Its own default is to report to Microsoft.
+    """Import ONNX Runtime with its telemetry off. By default it reports to Microsoft."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     library = require("onnxruntime", extra)
     if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # On Windows it does not read that variable.
@@ -36,7 +36,7 @@ def onnxruntime(extra: str = "cpu") -> Any:
 
 @contextmanager
 def runtime_errors() -> Iterator[None]:
-    """For graphs that came from elsewhere."""
+    """Turn ONNX Runtime's exceptions into ours, around a graph that may be faulty."""
     try:
         yield
     except Exception as error:
@@ -69,15 +69,18 @@ def open_serialized(
 
 @cache
 def int8_products_saturate() -> bool:
-    """Without VNNI, x86 sums pairs of uint8 x int8 products in 16 bits. uint8 weights avoid that
-    at half the speed. ONNX Runtime's own test also charges that to AMD processors with VNNI."""
+    """Return whether this CPU's INT8 convolutions overflow, by running some.
+
+    Without VNNI, x86 sums pairs of uint8 x int8 products in 16 bits. uint8 weights avoid that at
+    half the speed. ONNX Runtime's own test would also slow down AMD processors that have VNNI.
+    """
     feeds = {"x": np.full((1, _CHANNELS, 8, 8), 255, np.uint8)}
     results = open_serialized(_largest_products(), False, threads=1).run(None, feeds)
     return any((result != 255).any() for result in results)
 
 
 def _largest_products() -> bytes:
-    """Convolutions of the input with 127, scaled so that exact kernels give the input back."""
+    """Return a model of convolutions with weights of 127, which give back their input if exact."""
     arrays: dict[str, Any] = {"one": np.float32(1), "u0": np.uint8(0), "s0": np.int8(0)}
     nodes = []
     # The runtime has other kernels for 1x1, for larger sizes and for an odd number of channels.

@@ -1,4 +1,4 @@
-"""What the precision passes need to know about a network's graph."""
+"""Questions about an ONNX graph: its constants, shapes, convolutions and residual sums."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -31,7 +31,7 @@ def set_array(value: ir.Value | None, array: Array) -> None:
 
 
 def sides_of(value: ir.Value | None) -> list[int]:
-    """The shape without its batch."""
+    """Return a tensor's shape without its batch."""
     assert value is not None
     assert value.shape is not None
     return [side for side in value.shape[1:] if isinstance(side, int)]
@@ -42,11 +42,12 @@ def is_feature_map(value: ir.Value) -> bool:
 
 
 def computed_inputs(node: ir.Node) -> list[ir.Value]:
+    """Return the node's inputs that are not constants."""
     return [value for value in node.inputs if value is not None and value.const_value is None]
 
 
 def is_convolution(node: ir.Node) -> bool:
-    """In two dimensions, with stored weights."""
+    """Return whether this is a 2D convolution with constant weights, which may be quantized."""
     if node.op_type != "Conv" or (weights := node.inputs[1]) is None:
         return False
     if (source := weights.producer()) and source.op_type == "DequantizeLinear":
@@ -55,12 +56,12 @@ def is_convolution(node: ir.Node) -> bool:
 
 
 def convolutions(model: ir.Model) -> dict[str, ir.Node]:
-    """By the name of their output, in order."""
+    """Return the model's convolutions in order, by the name of each one's output."""
     return {name_of(node.outputs[0]): node for node in model.graph if is_convolution(node)}
 
 
 def moves_values(node: ir.Node) -> bool:
-    """It only selects or rearranges values, so it commutes with quantization."""
+    """Return whether it only selects or rearranges values, and so commutes with quantization."""
     if node.op_type != "Concat" and len(computed_inputs(node)) != 1:
         return False
     if node.op_type == "Resize":
@@ -73,6 +74,7 @@ def moves_values(node: ir.Node) -> bool:
 
 
 def is_residual(node: ir.Node) -> bool:
+    """Return whether the node adds two feature maps of the same shape."""
     operands = computed_inputs(node)
     if node.op_type != "Add" or len(operands) != 2 or not all(map(is_feature_map, operands)):
         return False
@@ -80,7 +82,7 @@ def is_residual(node: ir.Node) -> bool:
 
 
 def last_convolutions(values: Iterable[ir.Value]) -> list[ir.Node]:
-    """Those nearest to the values, in the order that they are joined."""
+    """Return the nearest convolutions that the values come from, in the order of their use."""
     found, seen, pending = [], set(), list(values)[::-1]
     while pending:
         node = pending.pop().producer()
@@ -103,12 +105,14 @@ def _reads_softmax(node: ir.Node) -> bool:
 
 
 def connected(links: Iterable[tuple[Any, Any]]) -> Callable[[Any], Any]:
-    """A function that gives one representative for all the things that are linked together."""
+    """Return a function that maps each item to the root of its connected component."""
     parents: dict[Any, Any] = {}
 
     def root(item: Any) -> Any:
         while item in parents:
-            parents[item] = parents.get(parents[item], parents[item])  # Keeps the chains short.
+            parents[item] = parents.get(
+                parents[item], parents[item]
+            )  # This keeps the chains short.
             item = parents[item]
         return item
 
@@ -119,7 +123,10 @@ def connected(links: Iterable[tuple[Any, Any]]) -> Callable[[Any], Any]:
 
 
 def scale_groups(model: ir.Model) -> Callable[[str], str]:
-    """Tensors joined by pooling, concatenation and the like share a scale, to need no rescaling."""
+    """Return a function that maps each tensor's name to the group whose INT8 scale it shares.
+
+    Tensors that are joined by pooling, concatenation and the like then need no rescaling.
+    """
     return connected(
         (name_of(node.outputs[0]), name_of(operand))
         for node in model.graph

@@ -17,9 +17,10 @@ def tune_for_cpu(model: ir.Model) -> None:
 
 
 def store_cpu_form(model: ir.Model) -> None:
-    """The tuned nodes go in the metadata, and read the file's own weights.
+    """Store the tuned nodes in the model's metadata. They read the model's own weights.
 
-    So Python and C++ open the file with no graph library, and neither repeats these passes."""
+    Python and C++ can then open the file with no graph library, and neither repeats these passes.
+    """
     tune_for_cpu(tuned := model.clone())
     graph, stored = tuned.graph, model.graph.initializers
     if [node.op_type for node in graph] == [node.op_type for node in model.graph]:

@@ -7,7 +7,7 @@ from onnx_ir.passes import common
 
 
 def cut_at(model: ir.Model, names: Iterable[str]) -> None:
-    """They become its outputs. The images stay as its only input."""
+    """Make these tensors the graph's outputs, and remove the nodes and inputs that follow them."""
     graph = model.graph
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
     graph.outputs.clear()
@@ -17,7 +17,7 @@ def cut_at(model: ir.Model, names: Iterable[str]) -> None:
     # The pass below does not see that a deleted loop's body no longer uses outer values.
     needed = _ancestors(graph.outputs)
     for node in graph:
-        for body in [] if node in needed else _bodies(node):
+        for body in [] if node in needed else _subgraphs(node):
             for inner in body.all_nodes():
                 for index in range(len(inner.inputs)):
                     inner.replace_input_with(index, None)
@@ -34,5 +34,5 @@ def _ancestors(values: Iterable[ir.Value]) -> set[ir.Node]:
     return found
 
 
-def _bodies(node: ir.Node) -> list[ir.Graph]:
+def _subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]

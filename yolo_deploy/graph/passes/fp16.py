@@ -1,4 +1,4 @@
-"""Precision as types in the graph: FP32 weights and activations <-> FP16, behind an FP32 input."""
+"""Convert a graph's weights and activations between FP32 and FP16. Its input is always FP32."""
 
 from collections.abc import Collection
 
@@ -41,7 +41,7 @@ def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> None:
 
 
 def to_fp32(model: ir.Model) -> None:
-    """FP32 arithmetic on the rounded weights, which is how a CPU runs an FP16 file fastest."""
+    """Convert everything to FP32, which is the fastest way for a CPU to run an FP16 file."""
     images = model.graph.inputs[0]
     for node in images.consumers():
         if node.op_type == "Cast" and node.attributes.get_int("to") in (FLOAT, HALF):
@@ -52,7 +52,7 @@ def to_fp32(model: ir.Model) -> None:
 
 
 def emulate_fp16(model: ir.Model) -> None:
-    """FP32 arithmetic, with each FP16 tensor rounded as it is written."""
+    """Compute in FP32, but round each FP16 tensor as it is written, as tensor cores do."""
     to_round = [value for node in model.graph for value in node.outputs if value.dtype == HALF]
     to_fp32(model)
     for value in to_round:

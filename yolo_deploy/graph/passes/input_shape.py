@@ -13,7 +13,7 @@ from yolo_deploy.graph.topology import (
 
 
 def set_input_shape(model: ir.Model, shape: tuple[int | str, ...]) -> None:
-    """Forgets every other shape, for inference to find again."""
+    """Set the input's shape, and clear every other shape for shape inference to find again."""
     model.graph.inputs[0].shape = ir.Shape(shape)
     for node in model.graph:
         for value in node.outputs:
@@ -21,7 +21,10 @@ def set_input_shape(model: ir.Model, shape: tuple[int | str, ...]) -> None:
 
 
 def free_batch(model: ir.Model) -> None:
-    """For a graph whose shapes are all known. Only running it shows whether that was enough."""
+    """Make the batch dynamic, in a graph whose shapes are all known.
+
+    Only running the graph shows whether the batch was also built into some other node.
+    """
     graph = model.graph
     for node in graph:
         result = node.outputs[0]
@@ -34,7 +37,7 @@ def free_batch(model: ir.Model) -> None:
 
 
 def resize_any_batch(graph: ir.Graph, resize: ir.Node) -> None:
-    """Its sizes name the batch too, whether as a number or from a tensor's shape."""
+    """Make a Resize take any batch. Its `sizes` input would otherwise include the batch."""
     x, result = resize.inputs[0], resize.outputs[0]
     has_sizes = len(resize.inputs) == 4 and resize.inputs[3] is not None
     if (

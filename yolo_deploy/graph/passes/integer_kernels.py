@@ -1,4 +1,4 @@
-"""Q/DQ convolutions -> ONNX Runtime's integer kernels, with uint8 tensors between them.
+"""Replace Q/DQ convolutions with ONNX Runtime's integer kernels, with uint8 tensors between them.
 
 Those kernels round a convolution's output as well as its input, so this is not TensorRT's
 arithmetic. In return they take a zero point, which gives one-sided activations twice the levels.
@@ -22,13 +22,13 @@ LOOKUP_ROWS = 16  # GatherElements shares rows between threads.
 
 
 def uint8_parameters(low: float, high: float) -> tuple[Array, Array]:
-    """The scale and the zero point."""
+    """Return the scale and the zero point that map this range to uint8."""
     scale = max(high - low, 1e-3) / 255  # A dead tensor still needs a step that can count a bias.
     return np.asarray(scale, np.float32), np.asarray(round(-low / scale), np.uint8)
 
 
 def use_integer_kernels(model: ir.Model) -> None:
-    """For a graph whose float tensors are FP32."""
+    """Rewrite a graph whose float tensors are FP32. A graph with no INT8 is left as it is."""
     if RANGES_KEY not in model.metadata_props:
         return
     remove_caps(model)
@@ -55,6 +55,8 @@ def use_integer_kernels(model: ir.Model) -> None:
 
 
 class _Lowering:
+    """Builds the uint8 version of each float tensor, once, when it is first needed."""
+
     def __init__(self, graph: ir.Graph, convs: list[ir.Node], ranges: dict[str, Any]) -> None:
         self._graph, self._convs, self._ranges = graph, set(convs), ranges
         self._integers: dict[ir.Value, ir.Value] = {}

@@ -1,4 +1,4 @@
-"""Mish in two exact forms: Mish(x) -> x * tanh(softplus(x)) -> an algebraic form for the CPU."""
+"""Rewrite Mish as x * tanh(softplus(x)) for TensorRT, or in an algebraic form for the CPU."""
 
 from typing import Any
 
@@ -25,14 +25,14 @@ def _algebraic(op: Any, x: ir.Value) -> Any:
 
 
 def split_mish(model: ir.Model) -> None:
-    """Pointwise operators that every TensorRT version parses, and fuses into one kernel."""
+    """Write Mish in element-wise operators, which every TensorRT version parses and fuses."""
     _recognize_mish(model.graph)
     common.RemoveUnusedNodesPass()(model)
     RewriteRuleSet([RewriteRule(_whole, _split)]).apply_to_model(model)
 
 
 def _recognize_mish(graph: ir.Graph) -> None:
-    """By its values, since people write it in many ways, some of which overflow in FP16."""
+    """Find Mish by its values, since people write it in many ways, and some overflow in FP16."""
     x = np.linspace(-15, 15, 601)
     mish = x * np.tanh(np.logaddexp(0, x))
     for node in graph:
@@ -46,5 +46,8 @@ def _recognize_mish(graph: ir.Graph) -> None:
 
 
 def algebraic_mish(model: ir.Model) -> None:
-    """x * (1 - 2 / ((1 + e^x)^2 + 1)). For FP32 graphs; overflow gives the right limit, x."""
+    """Write Mish as x * (1 - 2 / ((1 + e^x)^2 + 1)), which is faster on a CPU.
+
+    The graph must be FP32. Where e^x overflows, the formula gives the right limit, x.
+    """
     RewriteRuleSet([RewriteRule(_split, _algebraic)]).apply_to_model(model)

@@ -1,4 +1,4 @@
-"""INT8 as Q/DQ nodes: symmetric, before each chosen convolution, with weight scales per channel.
+"""Quantize chosen convolutions to symmetric INT8 with Q/DQ nodes, with weight scales per channel.
 
 The file states the 256 levels as uint8 around a zero point of 128, with FP32 scales, because that
 is the form that stock runtimes get right on every CPU:
@@ -27,7 +27,7 @@ SIGNED, UNSIGNED = ir.DataType.INT8, ir.DataType.UINT8
 SIGN_BIT = np.uint8(128)
 """Flipping this bit turns an int8 level into the uint8 one that is 128 higher, and back."""
 _CAPPED = "/capped"
-_SMALLEST_SCALE = 2.0**-24  # FP16's.
+_SMALLEST_SCALE = 2.0**-24  # This is the smallest FP16 value.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class QuantizedWeights:
 
 @dataclass(frozen=True)
 class Calibration:
-    """Each by the name of a tensor."""
+    """The quantization parameters of a network. Each dictionary is keyed by a tensor's name."""
 
     peaks: dict[str, float]
     """The magnitude that becomes 127."""
@@ -50,7 +50,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class QatState:
-    """A calibration that training has improved, with the equalized network that it belongs to."""
+    """The calibration that quantization-aware training found, with the network that it is for."""
 
     network: bytes
     size: tuple[int, int]
@@ -58,7 +58,7 @@ class QatState:
 
 
 def quantized_inputs(model: ir.Model, chosen: Collection[str]) -> list[tuple[ir.Node, ir.Value]]:
-    """Where Q/DQ goes: each node that reads a tensor in INT8, with that tensor."""
+    """Return where Q/DQ nodes go: each node that reads a tensor in INT8, with that tensor."""
     graph, convs = model.graph, topology.convolutions(model)
     quantized = {convs[name] for name in chosen}
     reads: list[tuple[ir.Node, ir.Value]] = []
@@ -82,19 +82,19 @@ def quantized_inputs(model: ir.Model, chosen: Collection[str]) -> list[tuple[ir.
 
 
 def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibration) -> None:
-    """For an FP32 network with no tail. `chosen` names convolutions by their outputs."""
+    """Quantize an FP32 network in place. `chosen` names convolutions by their output tensors."""
     graph, convs, reads = model.graph, topology.convolutions(model), quantized_inputs(model, chosen)
-    rounded: dict[ir.Value, ir.Value] = {}
+    quantized: dict[ir.Value, ir.Value] = {}
     for _, value in reads:
-        if value not in rounded:
-            rounded[value] = _round_activation(graph, value, calibration.peaks[name_of(value)])
+        if value not in quantized:
+            quantized[value] = _quantize_activation(graph, value, calibration.peaks[name_of(value)])
     for name, conv in convs.items():
         if name in chosen:
-            _use_kernel(graph, conv, calibration.kernels[name])
+            _quantize_weights(graph, conv, calibration.kernels[name])
     for node, value in reads:
         for index, operand in enumerate(node.inputs):
             if operand is value:
-                node.replace_input_with(index, rounded[value])
+                node.replace_input_with(index, quantized[value])
     graph.sort()
     common.RemoveUnusedNodesPass()(model)
     set_integer_types(model, activations=UNSIGNED, weights=UNSIGNED)
@@ -122,7 +122,7 @@ def set_integer_types(model: ir.Model, *, activations: ir.DataType, weights: ir.
 
 
 def scale_for(peak: Array | float) -> Array:
-    """Exact in FP16, and rounded up so that the peak still fits."""
+    """Return the scale for a peak, rounded up to an FP16 value so that the peak still fits."""
     wanted = np.maximum(np.asarray(peak, np.float32) / 127, _SMALLEST_SCALE)
     scale = wanted.astype(np.float16)
     return np.where(scale < wanted, np.nextafter(scale, np.float16(np.inf)), scale).astype(
@@ -135,7 +135,7 @@ def _parameters(graph: ir.Graph, name: str, scale: Array) -> list[ir.Value]:
     return [topology.add_constant(graph, key, array) for key, array in arrays.items()]
 
 
-def _round_activation(graph: ir.Graph, value: ir.Value, peak: float) -> ir.Value:
+def _quantize_activation(graph: ir.Graph, value: ir.Value, peak: float) -> ir.Value:
     name = name_of(value)
     parameters = _parameters(graph, name, scale := scale_for(peak))
     if _has_no_activation(value):
@@ -154,14 +154,14 @@ def _round_activation(graph: ir.Graph, value: ir.Value, peak: float) -> ir.Value
 
 
 def _has_no_activation(value: ir.Value) -> bool:
-    """Whether it is a convolution's own output, or a concatenation that holds one."""
+    """Return whether this is a convolution's own output, or a concatenation that holds one."""
     node = value.producer()
     if node and node.op_type == "Concat":
         return any(map(_has_no_activation, topology.computed_inputs(node)))
     return node is not None and node.op_type == "Conv"
 
 
-def _use_kernel(graph: ir.Graph, conv: ir.Node, kernel: QuantizedWeights) -> None:
+def _quantize_weights(graph: ir.Graph, conv: ir.Node, kernel: QuantizedWeights) -> None:
     name = name_of(conv.inputs[1])
     integers = topology.add_constant(graph, f"{name}/int8", kernel.integers)
     result = ir.val(f"{name}/rounded", ir.DataType.FLOAT, kernel.integers.shape)

@@ -1,4 +1,4 @@
-"""One form for every source's network, which the precision passes can then rely on.
+"""Put every source's network in one standard form, which the FP16 and INT8 passes rely on.
 
 Each convolution has a weight and a bias of its own, with batch norm folded in. Each Split is
 Slices, so a node has one result. A Resize by a whole factor has it as a constant. A head that is
@@ -40,6 +40,7 @@ def standardize(model: ir.Model, spec: ModelSpec) -> None:
 
 
 def _own_parameters(graph: ir.Graph, conv: ir.Node) -> None:
+    """Give a convolution weights and a bias that it shares with no other, and fold batch norm."""
     kernel, result = array_of(conv.inputs[1]), conv.outputs[0]
     has_bias = len(conv.inputs) > 2 and conv.inputs[2] is not None
     bias = array_of(conv.inputs[2]) if has_bias else np.zeros(len(kernel), kernel.dtype)
@@ -50,7 +51,7 @@ def _own_parameters(graph: ir.Graph, conv: ir.Node) -> None:
             bias = ((bias - mean) * gain + beta).astype(kernel.dtype)
             kernel = (kernel * gain[:, None, None, None]).astype(kernel.dtype)
             norm.outputs[0].replace_all_uses_with(result, replace_graph_outputs=True)
-    # Exporters may leave it out, and before 10.4 TensorRT cannot infer an INT8 kernel's.
+    # Exporters may leave the shape out, and before 10.4 TensorRT cannot infer an INT8 kernel's.
     conv.attributes.add(ir.AttrInt64s("kernel_shape", kernel.shape[2:]))
     conv.resize_inputs(3)
     conv.replace_input_with(1, add_constant(graph, f"{conv.name}/kernel", kernel))
@@ -74,7 +75,7 @@ def _split_as_slices(graph: ir.Graph, split: ir.Node) -> None:
 
 
 def _before_rearranging(head: ir.Value) -> ir.Value:
-    """Follows one image's values back through reshapes and transposes."""
+    """Return the earliest tensor that reshapes and transposes only turn back into this head."""
     sides = sides_of(head)
     in_place = np.arange(math.prod(sides)).reshape(sides)
     earliest, value, positions = head, head, in_place

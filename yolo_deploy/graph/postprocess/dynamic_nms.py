@@ -36,14 +36,14 @@ def greedy_nms(
         # Each round goes over the kept boxes again, so the chunks must grow with them.
         stop = op.Add(start, op.Max(op.Shape(kept), [SMALLEST_CHUNK]))
         # OpenVINO cannot compile these slices unless their axes are stated.
-        contenders = op.Concat(kept, op.Slice(by_score, start, stop, [0]), axis=0)
-        own_boxes = op.Gather(boxes, contenders)
-        better, worse = list_pairs(op, own_boxes, op.Gather(groups, contenders), op.Shape(kept))
+        active = op.Concat(kept, op.Slice(by_score, start, stop, [0]), axis=0)
+        own_boxes = op.Gather(boxes, active)
+        better, worse = list_pairs(op, own_boxes, op.Gather(groups, active), op.Shape(kept))
         hits = positions(
             op, suppresses(op, op.Gather(own_boxes, better), op.Gather(own_boxes, worse), iou, spec)
         )
-        alive = _settle(op, op.Shape(contenders), op.Gather(better, hits), op.Gather(worse, hits))
-        kept = op.Slice(op.Gather(contenders, positions(op, alive)), [0], limit, [0])
+        alive = _suppress(op, op.Shape(active), op.Gather(better, hits), op.Gather(worse, hits))
+        kept = op.Slice(op.Gather(active, positions(op, alive)), [0], limit, [0])
         goes_on = op.And(op.Less(stop, total), op.Less(op.Shape(kept), limit))
         return [op.Squeeze(goes_on), stop, kept]
 
@@ -126,14 +126,14 @@ def _ranges(op: Op, firsts: Value, lengths: Value) -> tuple[Value, Value]:
     return owner, op.Add(op.Range(0, total, 1), op.Gather(shift, owner))
 
 
-def _settle(op: Op, shape: Value, better: Value, worse: Value) -> Value:
-    """A box lives unless a living, better one suppresses it: repeat until nothing changes."""
+def _suppress(op: Op, shape: Value, better: Value, worse: Value) -> Value:
+    """Return which boxes are kept, by letting kept boxes suppress worse ones until none changes."""
 
     def update(op: Op, _: Value, alive: Value) -> list[Value]:
         spared = op.Sub(1.0, op.GatherElements(alive, better))
-        # OpenVINO scatters in place, so each turn needs ones of its own.
+        # OpenVINO scatters in place, so each iteration needs ones of its own.
         now = op.ScatterElements(op.Max(alive, 1.0), worse, spared, reduction="min")
         return [op.Greater(op.ReduceL1(op.Sub(now, alive), keepdims=0), 0.0), now]
 
     everyone = op.Expand(1.0, shape)
-    return loop(op, "settle", update, start_if=op.Greater(op.Size(worse), 0), carried=[everyone])
+    return loop(op, "suppress", update, start_if=op.Greater(op.Size(worse), 0), carried=[everyone])
