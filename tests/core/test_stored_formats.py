@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -34,8 +35,14 @@ def test_the_artifact_detects_on_openvino():
     assert_finds_the_blocks(STORED / "int8-1.onnx", backend="openvino")
 
 
-def test_the_artifact_of_format_1_1_detects():
-    assert_finds_the_blocks(STORED / "int8-1.1.onnx")
+@pytest.mark.parametrize("version", ["1.1", "2"])
+def test_the_artifacts_of_later_formats_detect(version):
+    assert_finds_the_blocks(STORED / f"int8-{version}.onnx")
+
+
+def test_format_1_is_migrated_to_what_format_2_stores():
+    old, new = (OnnxMetadata(STORED / f"int8-{version}.onnx").spec for version in ("1", "2"))
+    assert replace(old, name=new.name, max_detections=None) == new
 
 
 def test_the_artifact_shows_its_evidence_and_builds(run, tensorrt):

@@ -65,6 +65,15 @@ def test_thresholds_are_inputs(tail, thresholds):
     assert len(tail.check(random_heads(spec, seed=1), spec, thresholds)[0])
 
 
+@pytest.mark.parametrize("max_detections", [None, 20])
+def test_without_nms_the_best_scores_are_kept_as_they_are(tail, max_detections):
+    spec = make_spec(nms=False, max_detections=max_detections)
+    heads = random_heads(spec)
+    found = tail.check(heads, spec, spec.thresholds)
+    candidates = reference.candidates([head[0] for head in heads], spec, spec.thresholds.confidence)
+    assert len(found[0]) == (max_detections or len(candidates))
+
+
 @pytest.mark.parametrize("classes", [1, 2, 601])
 @pytest.mark.parametrize("kind", ["yolo", "region"])
 def test_class_counts(tail, kind, classes):

@@ -1,14 +1,13 @@
 """Specs and raw heads made up for the tests of decode and NMS."""
 
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 
 from tests.support import reference
-from yolo_deploy.core.spec import Head, HeadKind, ModelSpec, index_labels
+from yolo_deploy.core.spec import DECODERS, Head, ModelSpec, index_labels
 
-HEAD_KINDS = get_args(HeadKind)
+HEAD_KINDS = DECODERS.names()
 ANCHORS = ((30.0, 50.0), (60.0, 40.0), (20.0, 24.0), (90.0, 70.0))
 
 

@@ -27,7 +27,7 @@ def in_cli_words(message: str) -> str:
 
 def _translate(match: re.Match[str]) -> str:
     # Text that is not Python, such as `filters=255` in a sentence about a cfg, stays as it is.
-    with suppress(SyntaxError, ValueError):
+    with suppress(AttributeError, SyntaxError, ValueError):
         if match[1].startswith("yd."):
             return f"`{_command(ast.parse(match[1], mode='eval').body)}`"
         name, _, value = match[1].partition("=")
