@@ -1,7 +1,7 @@
-"""Everything that needs a GPU, most valuable first, with no network and within a deadline.
+"""Run every test and benchmark that needs a GPU, with no network and within a deadline.
 
-This module uses the standard library alone, and each step runs in processes of its own, so that a
-missing package, a crash or a hang costs that step and no other.
+The most valuable steps run first. This module uses the standard library alone, and each step runs
+in processes of its own, so that a missing package, a crash or a hang costs that step and no other.
 """
 
 import argparse
@@ -36,27 +36,33 @@ ENGINE_TESTS = tuple(
     f"tests/{name}" for name in ("backends/tensorrt", "backends/test_options.py", "verification")
 )
 TRAINED_TESTS = "tests/backends/test_gpu_trained.py"
+TRAINING_TESTS = ("tests/training/test_train.py", "tests/training/test_qat.py")
+CPP_TESTS, CPP_ENGINE_TESTS = "tests/cpp/test_pipeline.py", "tests/cpp/test_tensorrt.py"
+OTHER_TESTS = ("tests/graph/test_crowds.py", "tests/tasks/test_new_task.py")
 # cuda-bindings probes for functions that an older driver lacks, and we check our own calls.
 SANITIZER = ["compute-sanitizer", "--report-api-errors", "no"]
 SANITIZER += ["--error-exitcode", "1", "--launch-timeout", "0"]
 # A sanitizer is slow, so it gets one case of each path through the kernels.
-SANITIZED = (
+SANITIZED_CASES = (
     "(selects and some and (4097 or 65537)) or (every_kind and float16 and 0.6) or limit "
     "or (distributions and 16) or (resize and rgb) or nv12"
 )
 FAILURE_LINES = 30
-# When this process ends in any way, the step's input closes and its whole group is killed.
-WATCHED = 'exec 3<&0; { cat <&3; kill -KILL 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
+# This shell wrapper kills the step's process group when its input closes, which happens however
+# the check itself ends.
+KILL_WITH_PARENT = (
+    'exec 3<&0; { cat <&3; kill -KILL 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
+)
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
-    """As --only takes it."""
+    """The name that --only takes."""
     title: str
     command: Sequence[object]
     needs: Sequence[str] = ()
-    """The probes that must have passed."""
+    """The names of the probes that must have passed."""
     is_probe: bool = False
     """A probe finds out what this machine has, so its failure is not the product's."""
 
@@ -93,27 +99,33 @@ def probes() -> list[Step]:
     ]
 
 
-def stages(data: Path, backend: str, backends: Sequence[str]) -> list[list[Step]]:
-    """The steps of a stage run side by side, so one that is timed has a stage to itself."""
-    cores, runs = min(len(os.sched_getaffinity(0)), 16), [f"has-{backend}"]
+def step_groups(data: Path, backend: str, backends: Sequence[str]) -> list[list[Step]]:
+    """Return the steps in groups that run in parallel. A step that is timed has its own group.
 
-    def tests(marks: str, words: str, *files: str, share: int = 4) -> list[object]:
-        workers = ("-n", max(cores // share, 1)) if importlib.util.find_spec("xdist") else ()
-        return [*PYTEST, *workers, *files, "-m", f"{marks} and not simulated", "-k", words]
+    `backend` is the one to benchmark, and `backends` are all those whose probes passed.
+    """
+    cores, needs_backend = min(len(os.sched_getaffinity(0)), 16), [f"has-{backend}"]
 
-    def around(name: str, title: str, marks: str, words: str) -> Step:
-        command = tests(marks, f"{words} and not memory_stays", *PIPELINE_TESTS, TRAINED_TESTS)
-        return Step(name, f"The pipeline around {title}", command, [f"has-{name}"])
+    def tests(marks: str, keywords: str, *files: str, cores_each: int = 4) -> list[object]:
+        """Return a pytest command with one worker for every `cores_each` cores."""
+        workers = ("-n", max(cores // cores_each, 1)) if importlib.util.find_spec("xdist") else ()
+        return [*PYTEST, *workers, *files, "-m", f"{marks} and not simulated", "-k", keywords]
+
+    def pipeline(name: str, title: str, marks: str, keywords: str) -> Step:
+        command = tests(marks, f"{keywords} and not memory_stays", *PIPELINE_TESTS, TRAINED_TESTS)
+        return Step(name, f"The GPU pipeline with {title}", command, [f"has-{name}"])
 
     def sanitizer(tool: str) -> Step:
         command = [*SANITIZER, "--tool", tool, *PYTEST, *KERNEL_TESTS, "-m", "kernel"]
-        command += ["-k", SANITIZED]
+        command += ["-k", SANITIZED_CASES]
         return Step(tool, f"compute-sanitizer's {tool}", command, ["has-sanitizer"])
 
     def peers(name: str, *model: object) -> list[Step]:
         command = [*PYTHON, "-m", "benchmarks.gpu_peers", *model, "--backend", backend]
         command += ["--images", data / "coco-val/images"]
-        return [Step(name, f"{name} beside the usual pipeline", command, [*runs, "has-torch"])]
+        return [
+            Step(name, f"{name} beside the usual pipeline", command, [*needs_backend, "has-torch"])
+        ]
 
     tiny, v8n = data / "models/yolov4-tiny.cfg", data / "models/yolov8n.onnx"
     has_engines = backend == "tensorrt"
@@ -123,22 +135,19 @@ def stages(data: Path, backend: str, backends: Sequence[str]) -> list[list[Step]
     bench += ["--int8", "--calib", data / "coco-train"] if has_engines else []
     kernels = [*PYTHON, "-m", "benchmarks.gpu_kernels", data]
     kernels += ["--repeats", 1, "--photos", 1] if "YOLO_DEPLOY_SIMULATED_GPU" in os.environ else []
-    soaked = " or ".join("plugins" if name == "tensorrt" else name for name in backends) or "torch"
-    soak = tests("gpu", f"memory_stays and ({soaked})", *PIPELINE_TESTS, share=cores)
-    cpp_tests = [
-        "tests/cpp/test_pipeline.py",
-        *(["tests/cpp/test_tensorrt.py"] if has_engines else []),
-    ]
-    cpp = tests("gpu", "", *cpp_tests, share=cores)
-    training = tests(
-        "hardware", "", "tests/training/test_train.py", "tests/training/test_qat.py", share=8
+    cases = " or ".join("plugins" if name == "tensorrt" else name for name in backends) or "torch"
+    soak = tests("gpu", f"memory_stays and ({cases})", *PIPELINE_TESTS, cores_each=cores)
+    cpp = tests(
+        "gpu", "", CPP_TESTS, *([CPP_ENGINE_TESTS] if has_engines else []), cores_each=cores
     )
-    engines = tests("tensorrt", "not memory_stays", *PIPELINE_TESTS, *ENGINE_TESTS, share=2)
+    training = tests("hardware", "", *TRAINING_TESTS, cores_each=8)
+    others = tests("gpu" if has_engines else "gpu and not tensorrt", "", *OTHER_TESTS, cores_each=8)
+    engines = tests("tensorrt", "not memory_stays", *PIPELINE_TESTS, *ENGINE_TESTS, cores_each=2)
     return [
         [
             Step("kernels", "Kernels against the reference", tests("kernel", "", *KERNEL_TESTS)),
-            around("torch", "PyTorch", "hardware", "torch"),
-            around("onnxruntime", "ONNX Runtime", "gpu", "onnxruntime"),
+            pipeline("torch", "PyTorch", "hardware", "torch"),
+            pipeline("onnxruntime", "ONNX Runtime", "gpu", "onnxruntime"),
             Step(
                 "tensorrt",
                 "Engines of trained models",
@@ -151,21 +160,26 @@ def stages(data: Path, backend: str, backends: Sequence[str]) -> list[list[Step]
         peers("yolov8n", v8n) if has_engines else [],
         [Step("profile", "The time of each decode and NMS kernel", kernels)],
         [Step("staging", "The time of staging", [*PYTHON, "-m", "benchmarks.gpu_staging"])],
-        [Step("bench", "FPS and AP of yolov4-tiny", bench, runs)],
+        [Step("bench", "FPS and AP of yolov4-tiny", bench, needs_backend)],
         [
             *map(sanitizer, ("memcheck", "racecheck", "synccheck")),
             Step("cpp", "The C++ pipeline, and engines from C++", cpp, ["has-nvcc"]),
             Step("training", "Training", training, ["has-torch"]),
-            Step("doctor", "doctor", [*COMMAND, "doctor"], runs),
+            Step("doctor", "doctor", [*COMMAND, "doctor"], needs_backend),
         ],
-        [Step("soak", "Memory over 50,000 frames and 100 opens", soak, runs)],
+        [Step("soak", "Memory over 50,000 frames and 100 opens", soak, needs_backend)],
         # Classic TensorRT takes seconds for each of these builds, so they get what time is left.
-        [Step("engines", "Engines of every kind", engines, ["has-tensorrt"])],
+        [
+            Step("engines", "Engines of every kind", engines, ["has-tensorrt"]),
+            Step("others", "Crowded images, and a task with more outputs", others),
+        ],
     ]
 
 
 @dataclass
-class Run:
+class GpuCheck:
+    """Runs steps, and rewrites the Markdown report as each one ends."""
+
     report: Path
     deadline: float
     step_seconds: float
@@ -173,7 +187,7 @@ class Run:
     _sections: list[str] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def side_by_side(self, steps: Sequence[Step]) -> None:
+    def run_in_parallel(self, steps: Sequence[Step]) -> None:
         with ThreadPoolExecutor(len(steps) or 1) as pool:
             list(pool.map(lambda step: self._record(step, *self._execute(step)), steps))
 
@@ -181,13 +195,14 @@ class Run:
         return self.outcomes.get(name, "").startswith("passed")
 
     def _execute(self, step: Step) -> tuple[str, str]:
+        """Run a step, and return its outcome and its output."""
         needs = [] if step.is_probe else ["has-gpu", *step.needs]
         if lacking := [name for name in needs if not self.passed(name)]:
             return f"skipped: it needs {lacking[0]}", ""
         start = time.monotonic()
         if (left := self.deadline - start) <= 0:
             return "unfinished: the deadline came first", ""
-        command = ["sh", "-c", WATCHED, "sh", *map(str, step.command)]
+        command = ["sh", "-c", KILL_WITH_PARENT, "sh", *map(str, step.command)]
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             with subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
@@ -212,14 +227,10 @@ class Run:
         with self._lock:
             self.outcomes[step.name] = outcome
             print(f"{step.name}: {outcome}", flush=True)
-            if (
-                shown := FAILURE_LINES
-                if outcome.startswith("FAILED")
-                else int(outcome[:3] == "no ")
-            ):
-                print(
-                    *(f"    {line}" for line in output.splitlines()[-shown:]), sep="\n", flush=True
-                )
+            # A probe that fails gives its reason in its last line.
+            shown = FAILURE_LINES if outcome.startswith("FAILED") else int(outcome[:3] == "no ")
+            for line in output.splitlines()[-shown:] if shown else ():
+                print(f"    {line}", flush=True)
             if output:
                 self._sections.append(f"## {step.name}: {step.title}\n\n```\n{output}\n```\n")
             rows = "".join(f"| {name} | {result} |\n" for name, result in self.outcomes.items())
@@ -238,35 +249,35 @@ def use_the_kit(folder: Path) -> None:
 
 
 def main() -> int:
-    names = [step.name for stage in stages(KIT, "tensorrt", []) for step in stage]
+    names = [step.name for group in step_groups(KIT, "tensorrt", []) for step in group]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--out", type=Path, default=ROOT / "out", help="where gpu-check.md goes")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="STEP")
     parser.add_argument("--minutes", type=float, default=8, help="the deadline [default: 8]")
     parser.epilog = f"The steps are {', '.join(names)}."
-    given = parser.parse_args()
+    args = parser.parse_args()
     data = next(filter(Path.is_dir, [KIT / "data", ROOT.parent / "shared/data"]), None)
     if not data:
         sys.exit("There is no test data. Run `make gpu-kit` where it is, and copy gpu-kit/ here.")
-    given.out.mkdir(parents=True, exist_ok=True)
-    seconds = 60 * given.minutes
+    args.out.mkdir(parents=True, exist_ok=True)
+    seconds = 60 * args.minutes
     # No one step that hangs may take the time of all the others.
-    run = Run(given.out.resolve() / "gpu-check.md", time.monotonic() + seconds, seconds / 2)
+    check = GpuCheck(args.out.resolve() / "gpu-check.md", time.monotonic() + seconds, seconds / 2)
     os.chdir(ROOT)
     folder = Path(tempfile.mkdtemp())
     try:
         use_the_kit(folder)
-        run.side_by_side(probes())
+        check.run_in_parallel(probes())
         backends = [
-            name for name in ("tensorrt", "torch", "onnxruntime") if run.passed(f"has-{name}")
+            name for name in ("tensorrt", "torch", "onnxruntime") if check.passed(f"has-{name}")
         ]
-        for stage in stages(data, "tensorrt" if "tensorrt" in backends else "torch", backends):
-            run.side_by_side([step for step in stage if step.name in given.only])
+        for group in step_groups(data, "tensorrt" if "tensorrt" in backends else "torch", backends):
+            check.run_in_parallel([step for step in group if step.name in args.only])
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    print(f"The results are in {run.report}.")
-    has_failed = any(outcome.startswith("FAILED") for outcome in run.outcomes.values())
-    return int(has_failed or not run.passed("has-gpu"))
+    print(f"The results are in {check.report}.")
+    has_failed = any(outcome.startswith("FAILED") for outcome in check.outcomes.values())
+    return int(has_failed or not check.passed("has-gpu"))
 
 
 if __name__ == "__main__":

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from yolo_deploy.verification.matching import Matches
 
 import yolo_deploy as yd
+from yolo_deploy.core.spec import task_of
 from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.io.finding import find_images
 from yolo_deploy.io.images.reading import Image, read_image
+from yolo_deploy.verification.comparison import Matches
 
 SIZE = 320
 # The architecture, and the options of its ONNX export. None exports the .pt file in one step.
@@ -65,7 +66,17 @@ def compare(predictor: Any, artifact: Path, images: list[Image]) -> Matches:
             # Without rect it pads to the whole input, as it does for any file of a fixed size.
             boxes = predictor(image, imgsz=SIZE, rect=False)[0].boxes.numpy()
             theirs = yd.Detections(boxes.xyxy, boxes.conf, boxes.cls.astype(np.int32))
-            matches.add_boxes(theirs, detector(image), detector.thresholds.confidence, (0, 0))
+            found = task_of(detector.spec).compare(
+                theirs,
+                detector(image),
+                matches.tolerance,
+                detector.thresholds.confidence,
+                fixed_thresholds=(False, False),
+            )
+            matches.matched += found.matched
+            matches.unmatched += found.unmatched
+            matches.score_drifts += found.score_differences
+            matches.corner_shifts += found.corner_differences
     return matches
 
 

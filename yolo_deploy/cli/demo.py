@@ -88,13 +88,11 @@ def _export(size: int, precision: "Precision", data: Path, folder: Path) -> Path
 
 
 def _build(files: list[Path]) -> bool:
-    from yolo_deploy.backends.tensorrt.builder import BuildOptions
-    from yolo_deploy.conversion.build import build_file
+    from yolo_deploy.conversion.build import build
 
     try:
         for onnx in files:
-            engine, plan = build_file(onnx, onnx.with_suffix(".engine"), BuildOptions())
-            note(f"{engine} loads in {plan.loads_on}.")
+            build(onnx, output=onnx.with_suffix(".engine"))
     except YoloDeployError as error:
         # A TensorRT that is missing, or does not suit this GPU, must not end the demo.
         note(f"No engine was built: {error}")
