@@ -164,7 +164,7 @@ def test_the_spec_comes_back_whole(small):
 @pytest.mark.parametrize(
     "edit, message",
     [
-        (lambda fields: fields | {"format": 2}, "Upgrade yolo-deploy"),
+        (lambda fields: fields | {"format": 3}, "Upgrade yolo-deploy"),
         (lambda fields: fields | {"heads": 3}, "is damaged"),
         (lambda fields: None, "no yolo-deploy description"),
     ],
