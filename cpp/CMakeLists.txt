@@ -1,3 +1,4 @@
+# Builds the C++ library and yolo-detect, with each back end whose SDK it finds. See docs/cpp.md.
 cmake_minimum_required(VERSION 3.18)
 project(yolo_deploy VERSION 0.1.0 LANGUAGES CXX)
 
@@ -30,9 +31,9 @@ include(${KERNELS}/tensorrt.cmake)
 find_package(nlohmann_json 3.6 REQUIRED)
 find_package(OpenCV QUIET COMPONENTS core imgcodecs)
 
-# What needs no SDK is compiled once, for the library and for the tests.
+# The code that needs no SDK is compiled once, for the library and for the tests.
 add_library(yolo_deploy_core OBJECT
-  src/fitting.cpp src/message.cpp src/onnx_file.cpp src/resize.cpp src/spec.cpp)
+  src/onnx_file.cpp src/preprocessing.cpp src/resize.cpp src/spec.cpp)
 target_compile_features(yolo_deploy_core PUBLIC cxx_std_17)
 target_include_directories(yolo_deploy_core PUBLIC include src ${KERNELS})
 target_link_libraries(yolo_deploy_core PRIVATE nlohmann_json::nlohmann_json)
@@ -42,7 +43,7 @@ target_compile_features(yolo_detect_text PUBLIC cxx_std_17)
 target_include_directories(yolo_detect_text PUBLIC cli include src)
 target_link_libraries(yolo_detect_text PRIVATE nlohmann_json::nlohmann_json)
 
-add_library(yolo_deploy SHARED src/detector.cpp src/model.cpp)
+add_library(yolo_deploy SHARED src/detect_task.cpp src/detector.cpp src/model.cpp)
 add_library(yolo_deploy::yolo_deploy ALIAS yolo_deploy)
 target_compile_features(yolo_deploy PUBLIC cxx_std_17)
 target_include_directories(yolo_deploy PUBLIC
@@ -58,7 +59,7 @@ set(onnxruntime_state "not built; set ONNXRUNTIME_ROOT")
 if(ONNXRUNTIME_INCLUDE_DIR AND ONNXRUNTIME_LIBRARY)
   set(with_onnxruntime ON)
   set(onnxruntime_state "built with ${ONNXRUNTIME_LIBRARY}")
-  target_sources(yolo_deploy PRIVATE src/onnx.cpp)
+  target_sources(yolo_deploy PRIVATE src/onnx_runner.cpp)
   target_compile_definitions(yolo_deploy PRIVATE YOLO_DEPLOY_WITH_ONNXRUNTIME)
   target_include_directories(yolo_deploy SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
   target_link_libraries(yolo_deploy

@@ -1,4 +1,5 @@
-// What the two IPluginV3 adapters share: the twin of yolo_deploy/backends/tensorrt/plugins.py.
+// The base class and the creator of both TensorRT plugins. The Python plugins in
+// yolo_deploy/backends/tensorrt/plugins.py behave the same way.
 #pragma once
 
 #include <NvInferRuntime.h>
@@ -27,7 +28,7 @@ inline trt::PluginFieldType field_type(const std::vector<float>&) {
     return trt::PluginFieldType::kFLOAT32;
 }
 
-// Settings, and the description of them that TensorRT reads, which points into them.
+// Holds a plugin's settings, and the PluginFieldCollection through which TensorRT reads them.
 template <class Settings>
 class Fields {
 public:
@@ -49,7 +50,8 @@ private:
     std::vector<trt::PluginField> list_;
 };
 
-// Self gives rows(), inputs(), accepts(input, type) and enqueue.
+// Implements IPluginV3 for the derived class Self, which provides rows(), inputs(),
+// accepts(input, type) and enqueue().
 template <class Self, class SettingsType>
 class Adapter : public trt::IPluginV3,
                 public trt::IPluginV3OneCore,

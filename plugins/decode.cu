@@ -1,9 +1,11 @@
-// YoloDecode: raw heads -> each image's best candidates, in order.
+// The kernels of YoloDecode, which turn raw heads into each image's best candidates, sorted by
+// score. A candidate is a prediction and a class whose score passes the confidence threshold.
 //
-// A candidate is a 64-bit key: its score above the complement of its position. Keys are unique,
-// so sorting them undoes the arbitrary order of the atomics, and ties always fall the same way.
+// Each candidate gets a 64-bit sort key. The high half is its score, and the low half is the
+// complement of its position, prediction * classes + class. Keys are unique, so sorting them undoes
+// the arbitrary order of the atomics, and equal scores always come out in the same order.
 //
-// The kernels at the end of this file run in their order. yolo_rescan and yolo_select return at
+// The kernels at the end of this file run in the order shown. yolo_rescan and yolo_select return at
 // once unless an image has too many candidates, which the host cannot know when it launches them.
 #include "heads.cuh"
 
@@ -19,40 +21,42 @@ __device__ inline Key* keys_of(const DecodeParameters& p, int image) {
     return p.keys + 1LL * image * kKeyCapacity;
 }
 
-// The whole block calls visit(key) for the candidates in kThreads / kSlotThreads consecutive slots.
-// The threads of a slot share out its classes, and then the four sides of its box. Neighbouring
-// threads have neighbouring slots, so that their loads coalesce.
+// Calls visit(key) for each candidate in one tile of consecutive predictions. Every thread of the
+// block must call it. The threads of a prediction divide its classes among them, and then the four
+// sides of its box. Neighbouring threads have neighbouring predictions, so their loads coalesce.
 template <int kThreads, class Visit>
 __device__ void scan_tile(const DecodeParameters& p, int image, int tile, Visit visit) {
-    constexpr int kSlots = kThreads / kSlotThreads;
-    __shared__ Key best_keys[kSlotThreads][kSlots];
-    __shared__ bool side_is_finite[4][kSlots];
-    const int column = threadIdx.x % kSlots, lane = threadIdx.x / kSlots;
-    const int index = tile * kSlots + column;
-    const Slot slot(p, image, min(index, p.slot_count - 1));
+    constexpr int kPredictions = kThreads / kThreadsPerPrediction;
+    __shared__ Key best_keys[kThreadsPerPrediction][kPredictions];
+    __shared__ bool side_is_finite[4][kPredictions];
+    const int column = threadIdx.x % kPredictions, lane = threadIdx.x / kPredictions;
+    const int index = tile * kPredictions + column;
+    const Prediction prediction(p, image, min(index, p.prediction_count - 1));
     // Only positive floats sort by their bits.
     const float confidence = fmaxf(p.confidence[image], 0.0f);
 
     ClassScale scale = {};
     const auto for_each_key = [&](auto use) {
-        for (int class_id = lane; class_id < p.class_count; class_id += kSlotThreads) {
-            const float score = slot.score(class_id, scale);
+        for (int class_id = lane; class_id < p.class_count; class_id += kThreadsPerPrediction) {
+            const float score = prediction.score(class_id, scale);
             if (score > confidence && is_finite(score))
                 use(make_key(score, index * p.class_count + class_id));
         }
     };
     Key own_best = 0;
-    if (index < p.slot_count && slot.may_pass(confidence, lane, kSlotThreads)) {
-        scale = slot.class_scale();
+    if (index < p.prediction_count &&
+        prediction.may_pass(confidence, lane, kThreadsPerPrediction)) {
+        scale = prediction.class_scale();
         for_each_key([&](Key key) { own_best = max(own_best, key); });
     }
     best_keys[lane][column] = own_best;
     if (!__syncthreads_or(own_best != 0)) return;
 
-    Key slot_best = 0;
-    for (int other = 0; other < kSlotThreads; ++other)
-        slot_best = max(slot_best, best_keys[other][column]);
-    if (slot_best && lane < 4) side_is_finite[lane][column] = is_finite(slot.side(lane));
+    Key prediction_best = 0;
+    for (int other = 0; other < kThreadsPerPrediction; ++other)
+        prediction_best = max(prediction_best, best_keys[other][column]);
+    if (prediction_best && lane < 4)
+        side_is_finite[lane][column] = is_finite(prediction.side(lane));
     __syncthreads();
 
     if (!own_best) return;
@@ -60,12 +64,12 @@ __device__ void scan_tile(const DecodeParameters& p, int image, int tile, Visit 
         if (!side_is_finite[side][column]) return;
     if (!p.best_class)
         for_each_key(visit);
-    else if (own_best == slot_best)
+    else if (own_best == prediction_best)
         visit(own_best);
 }
 
-// Radix selection: the cut-off that the best `count` keys reach, found a byte at a time from
-// the top. scan(visit) has the whole block call visit(key) for every key.
+// Returns the cut-off that exactly the best `count` keys reach. This is a radix selection, which
+// finds it a byte at a time from the top. scan(visit) has the block call visit(key) for every key.
 template <class Scan>
 __device__ Key find_cutoff(Scan scan, int count) {
     __shared__ int histogram[256];
@@ -107,12 +111,13 @@ __device__ void keep_best(Scan scan, int rows, Key* out) {
     for (int i = count + threadIdx.x; i < rows; i += kImageThreads) out[i] = 0;
 }
 
-// One block.
+// Resets the key counts. It runs as one block.
 extern "C" __global__ void yolo_clear(const __grid_constant__ DecodeParameters p) {
     for (int image = threadIdx.x; image < p.batch; image += blockDim.x) p.key_counts[image] = 0;
 }
 
-// Counts the candidates, and stores as many as fit. A block for each tile (x) of each image (y).
+// Counts the candidates, and stores as many keys as fit. It runs a block for each tile (x) of each
+// image (y).
 extern "C" __global__ void __launch_bounds__(kTileThreads)
     yolo_collect(const __grid_constant__ DecodeParameters p) {
     const int image = blockIdx.y;
@@ -122,14 +127,14 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     });
 }
 
-// When the keys overflow their buffer, which of them fitted was a race. Each block (x) of the
-// image (y) then reads a share of the heads again, and refills its part of the buffer with that
-// share's best. The best of the whole image must be among them.
+// If the keys overflowed their buffer, a race decided which of them were stored. Each block (x) of
+// the image (y) then reads a share of the predictions again, and refills its part of the buffer
+// with that share's best keys. The best keys of the whole image must be among them.
 extern "C" __global__ void __launch_bounds__(kImageThreads)
     yolo_rescan(const __grid_constant__ DecodeParameters p) {
     const int image = blockIdx.y;
     if (p.key_counts[image] <= kKeyCapacity) return;
-    const int tiles = (p.slot_count - 1) / (kImageThreads / kSlotThreads) + 1;
+    const int tiles = (p.prediction_count - 1) / (kImageThreads / kThreadsPerPrediction) + 1;
     const auto scan = [&](auto visit) {
         for (int tile = blockIdx.x; tile < tiles; tile += kKeyCapacity / p.candidate_rows)
             scan_tile<kImageThreads>(p, image, tile, visit);
@@ -137,7 +142,7 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     keep_best(scan, p.candidate_rows, keys_of(p, image) + blockIdx.x * p.candidate_rows);
 }
 
-// Moves the best keys to the start of the buffer. A block for each image.
+// Moves the best keys to the start of the buffer. It runs a block for each image.
 extern "C" __global__ void __launch_bounds__(kImageThreads)
     yolo_select(const __grid_constant__ DecodeParameters p) {
     const int found = p.key_counts[blockIdx.x], rows = p.candidate_rows;
@@ -155,15 +160,15 @@ extern "C" __global__ void __launch_bounds__(kImageThreads)
     keep_best(scan, rows, keys);
 }
 
-// A candidate's row is the number of keys above its own, so the blocks need not cooperate. A block
-// for each kTileSlots candidates (x) of each image (y).
+// Writes the candidates in order. A candidate's row is the number of keys above its own, so the
+// blocks need not cooperate. It runs a block for each tile of candidates (x) of each image (y).
 extern "C" __global__ void __launch_bounds__(kTileThreads)
     yolo_sort(const __grid_constant__ DecodeParameters p) {
     constexpr int kShared = 4096;
     __shared__ Key shared[kShared];
-    __shared__ int ranks[kTileSlots];
-    const int image = blockIdx.y, first = blockIdx.x * kTileSlots;
-    const int column = threadIdx.x % kTileSlots, lane = threadIdx.x / kTileSlots;
+    __shared__ int ranks[kTilePredictions];
+    const int image = blockIdx.y, first = blockIdx.x * kTilePredictions;
+    const int column = threadIdx.x % kTilePredictions, lane = threadIdx.x / kTilePredictions;
     const int count = min(p.key_counts[image], p.candidate_rows);
     if (first == 0 && threadIdx.x == 0) p.out.counts[image] = count;
     if (p.out.indices && lane == 0 && first + column >= count && first + column < p.candidate_rows)
@@ -179,7 +184,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
         if (start) __syncthreads();
         for (int i = threadIdx.x; i < size; i += kTileThreads) shared[i] = keys[start + i];
         __syncthreads();
-        for (int i = lane; i < size; i += kSlotThreads) above += shared[i] > key;
+        for (int i = lane; i < size; i += kThreadsPerPrediction) above += shared[i] > key;
     }
     atomicAdd(&ranks[column], above);
     __syncthreads();
@@ -188,8 +193,8 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     const unsigned position = ~static_cast<unsigned>(key);
     const int row = image * p.candidate_rows + ranks[column];
     if (lane < 4) {
-        const Slot slot(p, image, position / p.class_count);
-        reinterpret_cast<float*>(p.out.boxes + row)[lane] = slot.side(lane);
+        const Prediction prediction(p, image, position / p.class_count);
+        reinterpret_cast<float*>(p.out.boxes + row)[lane] = prediction.side(lane);
     } else if (lane == 4) {
         p.out.scores[row] = __uint_as_float(static_cast<unsigned>(key >> 32));
         p.out.classes[row] = position % p.class_count;

@@ -1,4 +1,5 @@
-// The two ways in which a host takes the plugins from libyolo_deploy_plugins.so.
+// The entry points of libyolo_deploy_plugins.so. The library registers its plugins when it is
+// opened, and also offers them to TensorRT's own library loader.
 #include <dlfcn.h>
 
 #include <cstdio>
@@ -12,8 +13,8 @@
 
 namespace {
 
-// Of the TensorRT that these headers describe: another major version's registry is laid out
-// differently.
+// Returns the plugin registry of the TensorRT version that these headers describe, or null. Another
+// major version's registry is laid out differently.
 nvinfer1::IPluginRegistry* find_registry() {
 #ifdef TRT_MAJOR_RTX
     const char* stem = "libtensorrt_rtx";

@@ -1,4 +1,4 @@
-// FP16 loads without cuda_fp16.h, so that NVRTC needs no toolkit headers.
+// Converts FP16 values without cuda_fp16.h, so that NVRTC needs no toolkit headers.
 #pragma once
 
 __device__ inline float half_to_float(unsigned short bits) {

@@ -1,4 +1,4 @@
-// One box's values in a raw head, and what each kind of head means by them.
+// Decodes one prediction of a raw head into a box and class scores, for every kind of head.
 #pragma once
 
 #include <half.cuh>
@@ -13,22 +13,23 @@ constexpr float kLargestFloat = 3.402823466e38f;
 
 __device__ inline bool is_finite(float x) { return fabsf(x) <= kLargestFloat; }
 
-// What turns a raw class value into a score.
+// The factors that turn a prediction's raw class values into scores.
 struct ClassScale {
-    float weight;
-    float peak;  // The largest logit, for a softmax.
+    float weight;  // The objectness, with any other factor that all the classes share.
+    float peak;  // A softmax subtracts this largest logit, so that it cannot overflow.
 };
 
-class Slot {
+// The values that a head predicts for one anchor in one cell, read from device memory on demand.
+class Prediction {
 public:
-    __device__ Slot(const DecodeParameters& p, int image, int slot)
-        : p_(p), head_(p.heads[head_index(p, slot)]) {
+    __device__ Prediction(const DecodeParameters& p, int image, int index)
+        : p_(p), head_(p.heads[head_index(p, index)]) {
         const int cells = head_.grid_width * head_.grid_height;
         const int anchors = head_.anchor_count;
-        anchor_ = (slot - head_.first_slot) / cells;
-        cell_ = (slot - head_.first_slot) % cells;
+        anchor_ = (index - head_.first_prediction) / cells;
+        cell_ = (index - head_.first_prediction) % cells;
         if (head_.kind == kDetection) {
-            // Three blocks: classes [cell, class], confidences [cell, box], boxes [cell, box, 4].
+            // YOLOv1 stores classes [cell, class], objectness [cell, box] and boxes [cell, box, 4].
             const long long start = 1LL * image * cells * (p.class_count + 5 * anchors);
             const int box = cell_ * anchors + anchor_;
             classes_ = start + cell_ * p.class_count;
@@ -38,7 +39,8 @@ public:
         } else {
             const int first_class =
                 head_.kind == kDistances ? 4 * head_.bins : head_.kind == kGaussian ? 9 : 5;
-            box_ = (1LL * image * anchors + anchor_) * (first_class + p.class_count) * cells + cell_;
+            const int channels = first_class + p.class_count;
+            box_ = (1LL * image * anchors + anchor_) * channels * cells + cell_;
             classes_ = box_ + first_class * cells;
             objectness_ = classes_ - cells;
             step_ = cells;
@@ -49,24 +51,25 @@ public:
         return head_.kind == kDistances ? 1.0f : probability(load(objectness_));
     }
 
-    // Whether any of the classes first, first + step, ... can pass. YOLOv1's class values can
-    // exceed 1, so its objectness does not bound its scores.
+    // Returns whether any of the classes first, first + step, ... can score above `confidence`.
+    // YOLOv1's class values can exceed 1, so its objectness does not bound its scores.
     __device__ bool may_pass(float confidence, int first, int step) const {
         if (head_.kind == kDistances) return sigmoid(largest_raw_class(first, step)) > confidence;
         return head_.kind == kDetection || objectness() > confidence;
     }
 
-    // The box's left, top, right or bottom, by its number in that order.
+    // Returns the box's left (0), top (1), right (2) or bottom (3), in input pixels.
     __device__ float side(int number) const {
         const int axis = number % 2, columns = head_.grid_width;
         const int cell = axis ? cell_ / columns : cell_ % columns;
         const float stride =
             axis ? 1.0f * p_.input_height / head_.grid_height : 1.0f * p_.input_width / columns;
         const float centre = (cell + offset(axis)) * stride;
-        const float unit = head_.anchors[2 * anchor_ + axis];
-        const float reach = head_.kind == kDistances ? distance(number) * unit
-                                                     : growth(coordinate(2 + axis)) * unit * 0.5f;
-        return number < 2 ? centre - reach : centre + reach;
+        const float anchor_size = head_.anchors[2 * anchor_ + axis];
+        const float extent = head_.kind == kDistances
+                                 ? distance(number) * anchor_size
+                                 : size_in_anchors(coordinate(2 + axis)) * anchor_size * 0.5f;
+        return number < 2 ? centre - extent : centre + extent;
     }
 
     __device__ ClassScale class_scale() const {
@@ -90,10 +93,10 @@ public:
     }
 
 private:
-    __device__ static int head_index(const DecodeParameters& p, int slot) {
-        int index = p.head_count - 1;
-        while (slot < p.heads[index].first_slot) --index;
-        return index;
+    __device__ static int head_index(const DecodeParameters& p, int index) {
+        int head = p.head_count - 1;
+        while (index < p.heads[head].first_prediction) --head;
+        return head;
     }
 
     __device__ float load(long long index) const {
@@ -110,7 +113,8 @@ private:
         return largest;
     }
 
-    // From the cell's centre to one side of the box: the mean of a softmax over its bins.
+    // Returns the distance from the cell's centre to one side of the box, which is the mean of a
+    // softmax over the side's bins (DFL).
     __device__ float distance(int side) const {
         const int first = side * head_.bins;
         float peak = coordinate(first);
@@ -125,7 +129,7 @@ private:
         return weighted / total;
     }
 
-    // From the cell's corner to the box's centre, in cells.
+    // Returns the offset from the cell's corner to the box's centre, in cells.
     __device__ float offset(int axis) const {
         if (head_.kind == kDistances) return 0.5f;
         const float raw = coordinate(axis);
@@ -142,16 +146,16 @@ private:
         return head_.kind == kNewCoords || head_.kind == kDetection ? raw : sigmoid(raw);
     }
 
-    __device__ float growth(float raw) const {
+    __device__ float size_in_anchors(float raw) const {
         if (head_.kind == kYolov5) raw = sigmoid(raw);
         if (head_.kind == kNewCoords || head_.kind == kYolov5) return raw * raw * 4.0f;
         return head_.kind == kDetection ? raw * raw : expf(raw);
     }
 
     const DecodeParameters& p_;
-    const Head& head_;
+    const HeadParameters& head_;
     int anchor_, cell_, step_;
-    long long box_, objectness_, classes_;
+    long long box_, objectness_, classes_;  // These are offsets into the head's values.
 };
 
 }  // namespace yolo_deploy

@@ -1,6 +1,7 @@
+// Compiles the kernels with nvcc and launches them. Python does the same through NVRTC.
 #include "launch.h"
 
-// One translation unit, as under NVRTC, so nothing needs device linking.
+// The kernels form one translation unit, as under NVRTC, so nothing needs device linking.
 #include "decode.cu"
 #include "nms.cu"
 #include "resize.cu"
@@ -27,11 +28,12 @@ cudaError_t enqueue_decode(DecodeParameters p, void* workspace, cudaStream_t str
         void (*kernel)(DecodeParameters);
         dim3 blocks;
         int threads;
-    } steps[] = {{yolo_clear, dim3(1), 32},
-                 {yolo_collect, dim3(tiles(p.slot_count, kTileSlots), p.batch), kTileThreads},
-                 {yolo_rescan, dim3(kKeyCapacity / p.candidate_rows, p.batch), kImageThreads},
-                 {yolo_select, dim3(p.batch), kImageThreads},
-                 {yolo_sort, dim3(tiles(p.candidate_rows, kTileSlots), p.batch), kTileThreads}};
+    } steps[] = {
+        {yolo_clear, dim3(1), 32},
+        {yolo_collect, dim3(tiles(p.prediction_count, kTilePredictions), p.batch), kTileThreads},
+        {yolo_rescan, dim3(kKeyCapacity / p.candidate_rows, p.batch), kImageThreads},
+        {yolo_select, dim3(p.batch), kImageThreads},
+        {yolo_sort, dim3(tiles(p.candidate_rows, kTilePredictions), p.batch), kTileThreads}};
     for (const auto& step : steps)
         if (const auto error = launch(step.kernel, step.blocks, step.threads, p, stream))
             return error;

@@ -1,4 +1,4 @@
-// YoloDecode and YoloNms as C++ IPluginV3 plugins: thin adapters over launch.h.
+// The TensorRT plugins YoloDecode and YoloNms, which pass their tensors to launch.h.
 #include "plugins.h"
 
 #include <atomic>
@@ -90,7 +90,7 @@ public:
 }  // namespace
 
 const std::array<trt::IPluginCreatorInterface*, 2>& plugin_creators() {
-    // Never destroyed: a registry may still use them while the process exits.
+    // They are never destroyed, because a registry may still use them while the process exits.
     static const std::array<trt::IPluginCreatorInterface*, 2> creators{new Creator<Decode>,
                                                                        new Creator<Nms>};
     return creators;

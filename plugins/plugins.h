@@ -7,7 +7,7 @@
 
 namespace yolo_deploy {
 
-// They live as long as the process.
+// Returns the creators of YoloDecode and YoloNms, which live as long as the process.
 const std::array<nvinfer1::IPluginCreatorInterface*, 2>& plugin_creators();
 
 // Errors go to this finder's logger, or to standard error until there is one.

@@ -1,5 +1,5 @@
-// The plugins' names and fields, which engines store. yolo_deploy/backends/cuda/kernels.py mirrors them.
-// Nothing here needs CUDA or TensorRT, so a test can hold the two sides together anywhere.
+// The plugins' names and fields, which engines store. yolo_deploy/backends/cuda/kernels.py has the
+// same ones. Nothing here needs CUDA or TensorRT, so a test can compare the two on any machine.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@ namespace yolo_deploy {
 constexpr const char* kPluginVersion = "1";
 constexpr const char* kPluginNamespace = "";
 
-// Fields come from a file, and the kernels index fixed arrays by them.
+// Fields are checked because they come from a file, and the kernels index fixed arrays by them.
 template <class Value>
 void require_count(const char* field, const std::vector<Value>& values, std::size_t count) {
     if (values.size() != count)
@@ -56,7 +56,8 @@ struct DecodeSettings {
         visit("indices", indices);
     }
 
-    // All but the addresses, the heads' types and the batch. Throws std::invalid_argument.
+    // Returns the kernels' parameters, without the addresses, the heads' types or the batch size.
+    // Throws std::invalid_argument if a field is out of range.
     DecodeParameters parameters() const {
         const std::size_t heads = std::clamp<std::size_t>(kinds.size(), 1, kMaxHeads);
         require_range("input_size", input_size, 2, 1);
@@ -87,17 +88,17 @@ struct DecodeSettings {
         p.candidate_rows = candidates[0];
         const float* anchor = anchors.data();
         for (std::size_t i = 0; i < heads; ++i) {
-            Head& head = p.heads[i];
+            HeadParameters& head = p.heads[i];
             head.kind = kinds[i];
             head.grid_width = grids[2 * i];
             head.grid_height = grids[2 * i + 1];
             head.anchor_count = anchor_counts[i];
             head.bins = bins[i];
-            head.first_slot = p.slot_count;
+            head.first_prediction = p.prediction_count;
             head.scale_xy = scales_xy[i];
             std::copy_n(anchor, 2 * head.anchor_count, head.anchors);
             anchor += 2 * head.anchor_count;
-            p.slot_count += head.anchor_count * head.grid_width * head.grid_height;
+            p.prediction_count += head.anchor_count * head.grid_width * head.grid_height;
         }
         return p;
     }
@@ -118,7 +119,8 @@ struct NmsSettings {
         visit("indices", indices);
     }
 
-    // All but the addresses and the rows of its input. Throws std::invalid_argument.
+    // Returns the kernel's parameters, without the addresses or the number of candidate rows.
+    // Throws std::invalid_argument if a field is out of range.
     NmsParameters parameters() const {
         require_range("input_size", input_size, 2, 1);
         require_range("max_detections", max_detections, 1, 1, kMaxDetections);

@@ -61,14 +61,14 @@ Arguments parse_arguments(const std::vector<std::string>& words) {
     return given;
 }
 
-fs::path tidy(const fs::path& path) {
+fs::path normalize_path(const fs::path& path) {
     fs::path result;
     for (const auto& part : path)
         if (!part.empty() && part != ".") result /= part;
     return result.empty() ? "." : result;
 }
 
-// Hidden files include the ._photo.jpg twins that macOS leaves, which are not images.
+// Hidden files include the ._photo.jpg files that macOS leaves, which are not images.
 bool has_image_name(const fs::path& path) {
     const std::string suffix = yolo_deploy::detail::lower_suffix(path);
     return !suffix.empty() && path.filename().string()[0] != '.' &&
@@ -76,7 +76,7 @@ bool has_image_name(const fs::path& path) {
 }
 
 std::vector<fs::path> find_images(const std::vector<std::string>& sources) {
-    // What cannot be examined counts as a file, and is reported when its turn comes.
+    // A path that cannot be examined counts as a file, and is reported when its turn comes.
     const auto is_folder = [](const fs::path& path) {
         std::error_code unknown;
         return fs::is_directory(path, unknown);
@@ -84,7 +84,7 @@ std::vector<fs::path> find_images(const std::vector<std::string>& sources) {
     std::vector<fs::path> found;
     for (const auto& source : sources) {
         if (!is_folder(source)) {
-            found.push_back(tidy(source));
+            found.push_back(normalize_path(source));
             continue;
         }
         const auto first = static_cast<std::ptrdiff_t>(found.size());
@@ -92,15 +92,16 @@ std::vector<fs::path> find_images(const std::vector<std::string>& sources) {
         std::size_t subfolders = 0, other_files = 0;
         for (const fs::path& path : fs::directory_iterator{source, error}) {
             if (is_folder(path)) ++subfolders;
-            else if (has_image_name(path)) found.push_back(tidy(path));
+            else if (has_image_name(path)) found.push_back(normalize_path(path));
             else ++other_files;
         }
         if (error) throw yolo_deploy::detail::unreadable(source, error);
         if (found.begin() + first == found.end())
             throw yolo_deploy::Error(source + " holds no images. Its subfolders are not searched.");
         if (subfolders || other_files)
-            std::cerr << printable(source) << ": Passed over " << subfolders << " subfolder(s), and "
-                      << other_files << " file(s) that are hidden or not named as images.\n";
+            std::cerr << printable(source) << ": Passed over " << subfolders
+                      << " subfolder(s), and " << other_files
+                      << " file(s) that are hidden or not named as images.\n";
         std::sort(found.begin() + first, found.end());
     }
     return found;

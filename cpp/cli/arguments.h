@@ -1,4 +1,4 @@
-// What the user typed, as options and image files.
+// Parses yolo-detect's command line, and finds the image files that it names.
 #pragma once
 
 #include <yolo_deploy.hpp>
@@ -21,10 +21,10 @@ struct Arguments {
 
 Arguments parse_arguments(const std::vector<std::string>& words);
 
-// As Python writes a path: with no "." parts or doubled slashes.
-std::filesystem::path tidy(const std::filesystem::path& path);
+// Returns a path as Python prints it, with no "." parts or doubled slashes.
+std::filesystem::path normalize_path(const std::filesystem::path& path);
 
 bool has_image_name(const std::filesystem::path& path);
 
-// Files and folders in the order given, each folder in order of name.
+// Returns the image files in the order given. A folder's images are sorted by name.
 std::vector<std::filesystem::path> find_images(const std::vector<std::string>& sources);

@@ -1,4 +1,5 @@
-// What an image file's header says about how to decode it: the twin of media/headers.py.
+// Reads what an image file's header says about how to decode it: its bit depth, transparency,
+// orientation and number of frames. yolo_deploy/io/images/headers.py does the same in Python.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +19,8 @@ struct ImageHeader {
     std::uint64_t white = 0;        // The sample value of full brightness, if the file states it.
     std::uint64_t orientation = 1;  // The EXIF orientation of a raw image.
     std::size_t pages = 1;
-    std::string refusal;  // The rest of a sentence that starts with the file's name.
+    // If the image cannot be used, this says why. It continues a sentence after the file's name.
+    std::string refusal;
 };
 
 namespace image_header {
@@ -26,7 +28,7 @@ namespace image_header {
 using Bytes = std::string_view;
 using Tags = std::map<std::uint64_t, std::uint64_t>;
 
-// Reading past the end gives nothing, or zero. The decoder is left to report a cut file.
+// Reading past the end gives nothing, or zero. The decoder is left to report a truncated file.
 inline Bytes slice(Bytes file, std::uint64_t at, std::uint64_t length = Bytes::npos) {
     return at < file.size() ? file.substr(at, length) : Bytes{};
 }

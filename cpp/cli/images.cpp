@@ -45,18 +45,18 @@ double brightest_of(const cv::Mat& image) {
 
 // Scales the samples so that full brightness becomes 255.
 cv::Mat to_8_bits(const cv::Mat& image, const ImageHeader& header, const std::string& name) {
-    const bool is_deep = image.depth() == CV_16U;
+    const bool is_16_bit = image.depth() == CV_16U;
     std::uint64_t white = header.white;
-    if (is_deep || header.loses_low_bits) {
+    if (is_16_bit || header.loses_low_bits) {
         const double brightest = brightest_of(image);
-        if (!white && brightest > 0 && brightest <= (is_deep ? 4095 : 16))
+        if (!white && brightest > 0 && brightest <= (is_16_bit ? 4095 : 16))
             throw Error(name + " has 16-bit samples whose top four bits are empty, so its real " +
                         "bit depth is probably 10 or 12, and it would be read as nearly black. " +
                         "Convert it to 8 bits, or use `yolo-deploy detect --bit-depth`.");
         // The PNG standard has samples scaled up to 16 bits, but many cameras leave them as read.
-        if (is_deep && (!white || brightest > white)) white = 65535;
+        if (is_16_bit && (!white || brightest > white)) white = 65535;
     }
-    if (!is_deep && (!white || white >= 255)) return image;
+    if (!is_16_bit && (!white || white >= 255)) return image;
     cv::Mat wide, scaled(image.size(), CV_8UC(image.channels()));
     image.convertTo(wide, CV_16U);
     const auto* samples = wide.ptr<std::uint16_t>();
@@ -81,6 +81,7 @@ cv::Mat to_bgr(const cv::Mat& image, bool has_alpha) {
     return bgr;
 }
 
+// Rotates and mirrors an image as its EXIF orientation asks.
 cv::Mat upright(cv::Mat image, std::uint64_t orientation) {
     const auto is_among = [&](std::set<std::uint64_t> those) { return those.count(orientation); };
     if (is_among({5, 6, 7, 8})) image = image.t();
@@ -112,7 +113,7 @@ cv::Mat read_image(const std::filesystem::path& path) {
                                            : cv::IMREAD_COLOR;
     cv::Mat image;
     try {
-        if (CV_VERSION_MAJOR * 100 + CV_VERSION_MINOR >= 411 || !is_cut_jpeg(encoded))
+        if (CV_VERSION_MAJOR * 100 + CV_VERSION_MINOR >= 411 || !is_truncated_jpeg(encoded))
             image = cv::imdecode(bytes, flags);
     } catch (const cv::Exception& error) {
         // OpenCV's own, higher limit has the same name. Anything else is reported below.

@@ -1,9 +1,10 @@
+// Detects a truncated JPEG file.
 #pragma once
 
 #include <string_view>
 
-// Before 4.11, OpenCV decodes half of a cut JPEG without a word.
-inline bool is_cut_jpeg(std::string_view file) {
+// Before 4.11, OpenCV decodes part of a truncated JPEG and reports no error.
+inline bool is_truncated_jpeg(std::string_view file) {
     const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(file[at]); };
     if (file.rfind("\xFF\xD8", 0) != 0) return false;
     for (std::size_t at = 2; at + 1 < file.size(); ++at) {

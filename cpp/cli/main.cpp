@@ -1,4 +1,4 @@
-// yolo-detect: `yolo-deploy detect` for images, with no Python.
+// The yolo-detect program, which does what `yolo-deploy detect` does for images, without Python.
 #include <clocale>
 #include <iostream>
 #include <yolo_deploy.hpp>
@@ -14,7 +14,7 @@ using yolo_deploy::Error;
 constexpr const char* kUsage = R"(usage: yolo-detect ARTIFACT IMAGE... [options]
 
 Find the objects in images. ARTIFACT is an exported .onnx file or an engine, and an IMAGE may be
-a folder. Thresholds default to the model's. It only prints: for pictures with the boxes drawn,
+a folder. Thresholds default to the model's. It only prints: for images with the boxes drawn,
 use `yolo-deploy detect --save`.
 
   --conf C          Keep scores above this.
@@ -26,9 +26,12 @@ use `yolo-deploy detect --save`.
   --trust-engine    Let an engine run the native code that it embeds.
 )";
 
-void complain(const std::string& problem) { std::cerr << "error: " << printable(problem) << '\n'; }
+void print_error(const std::string& problem) {
+    std::cerr << "error: " << printable(problem) << '\n';
+}
 
-// An image that fails is reported, the rest are done, and the exit status says so.
+// Prints each image's detections, and returns the exit status. An image that fails is reported and
+// makes the status 1, but the other images still run.
 int detect(const Arguments& given) {
     const auto paths = find_images(given.sources);
     const yolo_deploy::Model model{given.artifact, given.options};
@@ -48,26 +51,27 @@ int detect(const Arguments& given) {
                 images.emplace_back(image.data, image.cols, image.rows, image.step[0]);
                 names.push_back(path->string());
             } catch (const Error& error) {
-                complain(error.what());
+                print_error(error.what());
                 ++failures;
             }
         }
         const auto found = detector.detect(images);
         for (std::size_t i = 0; i < found.size(); ++i) {
-            const Result result{names[i], images[i].width, images[i].height, found[i],
+            const ImageResult result{names[i], images[i].width, images[i].height, found[i],
                                 detector.truncated(i)};
             truncated += result.truncated;
-            std::cout << (given.json ? json_line : table)(result, model.labels()) << std::endl;
+            const auto format = given.json ? format_json : format_table;
+            std::cout << format(result, model.labels()) << std::endl;
         }
         if (!std::cout) throw Error("the results cannot be written. Is the disk full?");
     }
     if (truncated)
-        std::cerr << truncated << " of " << paths.size() << " images reached the limit on boxes, so "
-                  << "weaker ones may be missing. Raise it with --max-det in `yolo-deploy export` "
-                  << "or `build`.\n";
+        std::cerr << truncated << " of " << paths.size() << " images reached the limit on boxes, "
+                  << "so weaker ones may be missing. Raise it with --max-det in "
+                  << "`yolo-deploy export` or `build`.\n";
     if (failures)
-        complain(std::to_string(failures) + " of " + std::to_string(paths.size()) +
-                 " images failed.");
+        print_error(std::to_string(failures) + " of " + std::to_string(paths.size()) +
+                    " images failed.");
     return failures ? 1 : 0;
 }
 
@@ -81,10 +85,10 @@ int main(int count, char** words) {
         std::cout << kUsage;
         return 0;
     } catch (const UsageError& error) {
-        complain(std::string{error.what()} + " See yolo-detect --help.");
+        print_error(std::string{error.what()} + " See yolo-detect --help.");
         return 2;
     } catch (const std::exception& error) {
-        complain(error.what());
+        print_error(error.what());
         return 1;
     }
 }

@@ -15,7 +15,7 @@ std::string fixed(double value, int decimals) {
     return text;
 }
 
-// As Python writes round(value, decimals).
+// Formats a number as Python prints round(value, decimals).
 std::string rounded(double value, int decimals) {
     const std::string text = fixed(value, decimals);
     return text.substr(0, std::max(text.find_last_not_of('0'), text.find('.') + 1) + 1);
@@ -25,7 +25,7 @@ std::string json_string(const std::string& text) {
     return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
 }
 
-// A Chinese letter takes two of a terminal's columns, and an accent none.
+// Returns the text's width in a terminal. A Chinese character takes two columns and an accent none.
 std::size_t columns(const std::string& utf8) {
     std::wstring wide(utf8.size(), L'\0');
     std::mbstowcs(wide.data(), utf8.c_str(), wide.size());
@@ -52,7 +52,7 @@ std::string printable(const std::string& text) {
     return safe;
 }
 
-std::string json_line(const Result& result, const std::vector<std::string>& labels) {
+std::string format_json(const ImageResult& result, const std::vector<std::string>& labels) {
     std::string boxes;
     for (const auto& box : result.found) {
         boxes += boxes.empty() ? "" : ", ";
@@ -68,7 +68,7 @@ std::string json_line(const Result& result, const std::vector<std::string>& labe
            (result.truncated ? ", \"truncated\": true" : "") + ", \"detections\": [" + boxes + "]}";
 }
 
-std::string table(const Result& result, const std::vector<std::string>& labels) {
+std::string format_table(const ImageResult& result, const std::vector<std::string>& labels) {
     const std::size_t count = result.found.size();
     std::string text = printable(result.source) + " (" + std::to_string(result.width) + "x" +
                        std::to_string(result.height) + "): ";

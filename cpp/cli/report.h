@@ -1,18 +1,18 @@
-// One image's result, as `yolo-deploy detect` prints it.
+// Formats one image's result as a table or a line of JSON, as `yolo-deploy detect` prints it.
 #pragma once
 
 #include <string>
 #include <yolo_deploy.hpp>
 
-struct Result {
+struct ImageResult {
     std::string source;
     int width, height;
     yolo_deploy::Detections found;
     bool truncated;
 };
 
-std::string json_line(const Result& result, const std::vector<std::string>& labels);
-std::string table(const Result& result, const std::vector<std::string>& labels);
+std::string format_json(const ImageResult& result, const std::vector<std::string>& labels);
+std::string format_table(const ImageResult& result, const std::vector<std::string>& labels);
 
-// Labels and file names must not steer the terminal.
+// Escapes control characters, so that a label or a file name cannot send commands to the terminal.
 std::string printable(const std::string& text);

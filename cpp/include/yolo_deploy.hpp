@@ -1,4 +1,4 @@
-// Pixels in, boxes out, for the .onnx files and engines that yolo-deploy makes.
+// Detects objects in images with the .onnx files and TensorRT engines that yolo-deploy makes.
 //
 //   yolo_deploy::Model model{"yolov4.engine"};
 //   yolo_deploy::Detector detector{model};
@@ -18,7 +18,7 @@
 
 namespace yolo_deploy {
 
-// Every failure but std::bad_alloc. The message gives the cause and the remedy.
+// It is thrown for every failure except std::bad_alloc. The message says what to do.
 class Error : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
@@ -30,7 +30,7 @@ enum class Pixel { bgr8, rgb8, bgra8, rgba8, gray8, nv12 };
 // `device` is CUDA memory on the model's GPU, and needs an engine.
 enum class Memory { host, device };
 
-// A view of at most 2^28 pixels. They need only last until detect() returns.
+// A view of an image of at most 2^28 pixels. The pixels need only last until detect() returns.
 struct Image {
     // The pitch is the bytes from one row to the next, in any integer type. Zero means packed
     // rows, and a bottom-up image has a negative one.
@@ -51,21 +51,22 @@ struct Image {
     void* stream = nullptr;
 };
 
-// In the image's pixels, and clipped to it.
+// One object. Its box is in the image's pixels, and is clipped to the image.
 struct Detection {
     float left, top, right, bottom;
     float confidence;
     int class_id;
 };
 
-// Best first.
+// An image's detections, in descending order of confidence.
 using Detections = std::vector<Detection>;
 
-// What is left empty comes from the Detector, or else from the model.
+// A threshold that is left empty comes from the Detector, or else from the model. A model without
+// NMS accepts no change to `iou` or `agnostic`.
 struct Thresholds {
     std::optional<float> confidence{};
     std::optional<float> iou{};
-    std::optional<bool> agnostic{};  // Boxes of different classes suppress each other.
+    std::optional<bool> agnostic{};  // Whether boxes of different classes suppress each other.
 };
 
 struct ModelOptions {
@@ -80,16 +81,16 @@ class Network;
 class Runner;
 }  // namespace detail
 
-// The weights and what the artifact says about itself. Threads and copies share it.
+// A loaded model, with its labels and default thresholds. Threads and copies share its weights.
 class Model {
 public:
     explicit Model(const std::filesystem::path& artifact, const ModelOptions& options = {});
-    // Declared so that moving copies, and no Model is ever empty.
+    // These are declared so that a move makes a copy, and no Model is ever empty.
     Model(const Model&) = default;
     Model& operator=(const Model&) = default;
 
     const std::string& name() const;
-    int width() const;  // Of the network's input.
+    int width() const;  // The width and height are those of the network's input.
     int height() const;
     int batch() const;  // The most images that run at once.
     bool on_gpu() const;  // Whether it is an engine, and so takes device images.
@@ -102,7 +103,7 @@ private:
     std::shared_ptr<const detail::Network> network_;
 };
 
-// One thread's buffers and CUDA stream. It keeps its model alive.
+// Runs a Model. It holds one thread's buffers and CUDA stream, and keeps its model alive.
 class Detector {
 public:
     explicit Detector(const Model& model, const Thresholds& thresholds = {});
@@ -111,7 +112,7 @@ public:
     ~Detector();
 
     Detections detect(const Image& image, const Thresholds& thresholds = {});
-    // Any number of images, of any sizes and formats.
+    // This takes any number of images, of any sizes and formats.
     std::vector<Detections> detect(const std::vector<Image>& images,
                                    const Thresholds& thresholds = {});
     // Whether this image of the last call reached the model's limit on boxes, so that weaker ones

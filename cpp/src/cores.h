@@ -1,4 +1,4 @@
-// The number of cores that this process may use. yolo_deploy/core/cpu.py follows the same rules.
+// Counts the cores that this process may use. yolo_deploy/core/cpu.py follows the same rules.
 #pragma once
 
 #include <sched.h>
@@ -12,8 +12,8 @@
 
 namespace yolo_deploy::detail {
 
-// Version 2 of control groups has one file, and version 1 has two. With no quota, the first number
-// is "max" or -1.
+// Returns one control group's CPU quota in whole cores. Version 2 of control groups has one file,
+// and version 1 has two. With no quota, the first number is "max" or -1.
 inline long long quota_in(const std::filesystem::path& group) {
     long long quota = 0, period = 0;
     if (!(std::ifstream{group / "cpu.max"} >> quota >> period)) {
@@ -23,7 +23,7 @@ inline long long quota_in(const std::filesystem::path& group) {
     return quota > 0 && period > 0 ? (quota - 1) / period + 1 : INT_MAX;
 }
 
-// The lowest quota of the control groups that hold this process, rounded up to whole cores.
+// Returns the lowest quota of the control groups that hold this process, rounded up to whole cores.
 inline int cpu_quota(const std::filesystem::path& root) {
     long long lowest = INT_MAX;
     std::ifstream membership{root / "proc/self/cgroup"};
@@ -40,7 +40,7 @@ inline int cpu_quota(const std::filesystem::path& root) {
     return static_cast<int>(lowest);
 }
 
-// Zero means the whole machine.
+// Returns the number of cores that this process may use, or zero if it may use them all.
 inline int allowed_cores() {
     const int all = static_cast<int>(std::thread::hardware_concurrency());
     int allowed = std::min(all, cpu_quota("/"));

@@ -1,19 +1,19 @@
-// The back end's tables as boxes in source pixels.
-#include <cmath>
+// Implements Detector, which checks its arguments, runs the back end and reads the results.
 #include <sstream>
 
-#include "fitting.h"
+#include "detect_task.h"
 #include "network.h"
+#include "preprocessing.h"
 
 namespace yolo_deploy {
 namespace {
 
 using detail::Network;
-using detail::ruled_out;
 using detail::ThresholdValues;
 
-ThresholdValues settle(const Thresholds& given, const ThresholdValues& defaults,
-                       const Network& network) {
+// Returns the given thresholds with defaults for the rest, or throws if the model cannot obey them.
+ThresholdValues resolve(const Thresholds& given, const ThresholdValues& defaults,
+                        const Network& network) {
     const ThresholdValues values{given.confidence.value_or(defaults[0]),
                                  given.iou.value_or(defaults[1]),
                                  given.agnostic.value_or(defaults[2] != 0) ? 1.0f : 0.0f};
@@ -25,43 +25,21 @@ ThresholdValues settle(const Thresholds& given, const ThresholdValues& defaults,
     for (std::size_t i = 0; i < values.size(); ++i)
         if (!(values[i] >= 0 && values[i] <= 1))
             refuse(detail::kThresholdInputs[i], " must be between 0 and 1, not ", values[i], ".");
-    if (const auto& fixed = network.spec.thresholds; network.fixed_thresholds && values != fixed)
-        refuse("this engine's thresholds are fixed at confidence ", fixed[0], " and IoU ", fixed[1],
+    const ThresholdValues& own = network.spec.thresholds;
+    for (std::size_t i = network.spec.threshold_inputs(); i < values.size(); ++i)
+        if (values[i] != own[i])
+            refuse(network.spec.name, " has no NMS, so ", detail::kThresholdInputs[i],
+                   " does not apply. Leave it unset.");
+    if (network.fixed_thresholds && values != own)
+        refuse("this engine's thresholds are fixed at confidence ", own[0], " and IoU ", own[1],
                ". To change them, build it with --no-fixed-thresholds.");
     return values;
-}
-
-Detections read_boxes(const detail::Tables& tables, int index, const Image& image,
-                      const Network& network) {
-    const detail::Spec& spec = network.spec;
-    // Outputs that grow come one image at a time.
-    const int count = tables.counts[index], first = index * spec.max_detections;
-    if (count < 0 || count > spec.most_boxes()) throw ruled_out(network.source, "a box count");
-    const Frame frame = detail::describe_frame(image, spec);
-    Detections found;
-    found.reserve(count);
-    for (int row = first; row < first + count; ++row) {
-        const int class_id = tables.classes[row];
-        if (class_id < 0 || class_id >= static_cast<int>(spec.labels.size()))
-            throw ruled_out(network.source, "a class, " + std::to_string(class_id) + ",");
-        const Box box = detail::to_source(tables.boxes[row], image, frame);
-        if (!std::isfinite(box.left + box.top + box.right + box.bottom + tables.scores[row]))
-            throw ruled_out(network.source, "a box or score");
-        found.push_back({box.left, box.top, box.right, box.bottom, tables.scores[row], class_id});
-    }
-    return found;
-}
-
-bool is_truncated(const detail::Tables& tables, int index, const detail::Spec& spec) {
-    const int rows = spec.max_detections;
-    return tables.counts[index] == spec.most_boxes() ||
-           (rows && tables.classes[(index + 1) * rows - 1] == kMoreCandidates);
 }
 
 }  // namespace
 
 struct Detector::State {
-    std::shared_ptr<const Network> network;  // First, so that it outlives the runner.
+    std::shared_ptr<const Network> network;  // It comes first, so that it outlives the runner.
     ThresholdValues thresholds;
     std::unique_ptr<detail::Runner> runner;
     std::vector<bool> truncated{};
@@ -69,7 +47,7 @@ struct Detector::State {
 
 Detector::Detector(const Model& model, const Thresholds& thresholds) {
     const auto& network = model.network_;
-    const ThresholdValues values = settle(thresholds, network->spec.thresholds, *network);
+    const ThresholdValues values = resolve(thresholds, network->spec.thresholds, *network);
     state_ = std::make_unique<State>(State{network, values, network->make_runner()});
 }
 
@@ -85,16 +63,17 @@ std::vector<Detections> Detector::detect(const std::vector<Image>& given,
                                          const Thresholds& thresholds) {
     if (!state_) throw Error("this Detector has been moved from. Use the one that it moved to.");
     const Network& network = *state_->network;
-    const ThresholdValues values = settle(thresholds, state_->thresholds, network);
+    const ThresholdValues values = resolve(thresholds, state_->thresholds, network);
     std::vector<Image> images;
-    for (const Image& image : given) images.push_back(detail::checked(image));
+    for (const Image& image : given) images.push_back(detail::validate_image(image));
 
     std::vector<Detections> found;
     state_->truncated.clear();
-    state_->runner->run(images, values, [&](const detail::Tables& tables, int count) {
+    state_->runner->run(images, values, [&](const detail::BatchOutputs& outputs, int count) {
         for (int i = 0; i < count; ++i) {
-            found.push_back(read_boxes(tables, i, images[found.size()], network));
-            state_->truncated.push_back(is_truncated(tables, i, network.spec));
+            auto result = detail::read_detections(outputs, i, images[found.size()], network);
+            found.push_back(std::move(result.detections));
+            state_->truncated.push_back(result.truncated);
         }
     });
     return found;

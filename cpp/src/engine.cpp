@@ -1,3 +1,4 @@
+// Loads a TensorRT engine, checks it against its description, and makes its execution contexts.
 #include "engine.h"
 
 #include <algorithm>
@@ -15,10 +16,11 @@ namespace {
 
 namespace trt = nvinfer1;
 
+// An engine's name is one of these prefixes, followed by its spec as JSON.
 constexpr std::string_view kWithPlugins = "yolo-deploy plugins ";
 constexpr std::string_view kWithoutPlugins = "yolo-deploy standard ";
 
-// With no destructor, since a static Model may log after its thread's objects are gone.
+// This is a plain array because a static Model may log after its thread's objects are destroyed.
 thread_local char logged_errors[4096];
 
 class Logger final : public trt::ILogger, public trt::ILoggerFinder {
@@ -53,8 +55,7 @@ Error load_failure(const std::string& source) {
                             "on this machine.");
 }
 
-// For one image.
-std::int64_t values_in(const trt::Dims& shape) {
+std::int64_t values_per_image(const trt::Dims& shape) {
     std::int64_t values = 1;
     for (int axis = 1; axis < shape.nbDims; ++axis) values *= shape.d[axis];
     return values;
@@ -76,9 +77,10 @@ public:
                 throw tensorrt_failure("TensorRT could not bind " + std::string{name} + ".");
         };
         bind(kInput, bindings.input);
-        for (std::size_t i = 0; i < kThresholdInputs.size() && !engine_.fixed_thresholds; ++i)
-            bind(kThresholdInputs[i], bindings.thresholds[i]);
-        for (std::size_t i = 0; i < kOutputs.size(); ++i) bind(kOutputs[i], bindings.outputs[i]);
+        if (!engine_.fixed_thresholds)
+            for (std::size_t i = 0; i < engine_.spec.threshold_inputs(); ++i)
+                bind(kThresholdInputs[i], bindings.thresholds[i]);
+        for (const auto& [name, address] : bindings.outputs) bind(name.c_str(), address);
         if (labels) bind(kLabelsOutput, labels.get());
         if (!context.enqueueV3(stream))
             throw tensorrt_failure("TensorRT could not run " + engine_.source + ".");
@@ -95,7 +97,7 @@ public:
     DeviceBytes labels;
 
 private:
-    // One for each batch size, since a change of shape spoils the graphs captured before it.
+    // Each batch size has its own context, since a change of shape invalidates captured graphs.
     trt::IExecutionContext& for_batch(int batch) {
         auto& context = contexts_[batch];
         if (!context) {
@@ -130,7 +132,7 @@ Engine::Engine(const std::string& plan, const std::string& file, const ModelOpti
     require_gpu(device, source);
     const OnDevice current{device};
     try {
-        // Our own plugins first, so that an engine's code runs only where it is needed.
+        // Our own plugins are tried first, so that an engine's embedded code runs only if needed.
         if (!deserialize(plan, false) && !(options.trust_engine && deserialize(plan, true)))
             throw load_failure(source);
         read_description();
@@ -166,16 +168,16 @@ void Engine::release() noexcept {
     runtime_.reset();
 }
 
-bool Engine::deserialize(const std::string& plan, bool with_its_own_code) {
+bool Engine::deserialize(const std::string& plan, bool allow_embedded_code) {
     forget_tensorrt_errors();
     runtime_.reset(trt::createInferRuntime(logger()));
     if (!runtime_) throw tensorrt_failure("TensorRT could not start. Check the GPU's driver.");
-    runtime_->setEngineHostCodeAllowed(with_its_own_code);
-    if (!with_its_own_code) {
+    runtime_->setEngineHostCodeAllowed(allow_embedded_code);
+    if (!allow_embedded_code) {
         // That flag does not stop a plugin library, but TensorRT needs a file to load one from.
         runtime_->setTempfileControlFlags(0);
         set_plugin_logger(&logger());
-        // The runtime's own registry, so that the host application's is left alone.
+        // The runtime's own registry is used, so that the application's is left alone.
         for (auto* creator : plugin_creators())
             runtime_->getPluginRegistry().registerCreator(*creator, kPluginNamespace);
     }
@@ -197,23 +199,23 @@ void Engine::check_tensors() {
     std::map<std::string, std::int64_t> found, expected{{kInput, spec.input_values()}};
     for (int i = 0; i < engine_->getNbIOTensors(); ++i) {
         const char* name = engine_->getIOTensorName(i);
-        found[name] = values_in(engine_->getTensorShape(name));
+        found[name] = values_per_image(engine_->getTensorShape(name));
     }
-    for (std::size_t i = 0; i < kOutputs.size(); ++i)
-        expected[kOutputs[i]] = spec.output_values()[i];
+    for (const Output& output : spec.outputs) expected[output.name] = output.values();
     fixed_thresholds = !found.count(kThresholdInputs[0]);
     if (!fixed_thresholds)
-        for (const char* name : kThresholdInputs) expected[name] = 1;
+        for (std::size_t i = 0; i < spec.threshold_inputs(); ++i) expected[kThresholdInputs[i]] = 1;
     if (const auto labels = found.find(kLabelsOutput); labels != found.end() && labels->second > 0)
         label_bytes = 4 * (expected[kLabelsOutput] = labels->second);
     if (found != expected)
-        throw Error(source + " has inputs or outputs that its description rules out. Make it with "
-                             "`yolo-deploy build`.");
+        throw Error(source + " has inputs or outputs that do not match its description. Make it "
+                             "with `yolo-deploy build`.");
     batch = static_cast<int>(
         engine_->getProfileShape(kInput, 0, trt::OptProfileSelector::kMAX).d[0]);
 }
 
-// They are an output, so the engine must run once, which a pipeline does as it starts.
+// Labels that do not fit in the engine's name are an output. Reading them takes one run of the
+// engine, which a Pipeline does as it starts.
 void Engine::read_labels() {
     auto contexts = std::make_unique<Contexts>(*this);
     const unsigned char* output = contexts->labels.get();
@@ -252,7 +254,7 @@ std::unique_ptr<Runner> Engine::make_runner() const {
         runner = std::make_unique<Pipeline>(spec, batch, device, std::make_unique<Contexts>(*this));
     };
 #ifdef TRT_MAJOR_RTX
-    // The first one compiles the kernels. The others wait, so nothing runs while they are saved.
+    // The first runner compiles the kernels. The others wait, so none runs while they are saved.
     std::call_once(first_runner_, [&] {
         make();
         cache_->save();

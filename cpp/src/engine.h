@@ -1,4 +1,5 @@
-// An engine on classic TensorRT or TensorRT-RTX: the twin of yolo_deploy/backends/tensorrt/runner.py.
+// The TensorRT back end, which runs an engine on classic TensorRT or on TensorRT-RTX.
+// yolo_deploy/backends/tensorrt/runner.py does the same in Python.
 #pragma once
 
 #include <NvInferRuntime.h>
@@ -14,7 +15,7 @@ namespace yolo_deploy::detail {
 
 constexpr const char* kLabelsOutput = "labels";
 
-// An Error with what TensorRT has lately logged in this thread.
+// Returns an Error that adds the errors that TensorRT has logged in this thread to `what`.
 Error tensorrt_failure(const std::string& what);
 void forget_tensorrt_errors();
 
@@ -25,22 +26,22 @@ public:
 
     std::unique_ptr<Runner> make_runner() const override;
 
-    // Its scratch memory is for the caller to give.
+    // Returns a context for this batch size. The caller must give it scratch_bytes() of memory.
     std::unique_ptr<nvinfer1::IExecutionContext> make_context(int images) const;
     std::size_t scratch_bytes() const;
 
     const int device;
     bool has_plugins = false;
-    std::size_t label_bytes = 0;  // Of a row of the labels output, where there is one.
+    std::size_t label_bytes = 0;  // The size of the labels output for one image, if there is one.
 
 private:
-    bool deserialize(const std::string& plan, bool with_its_own_code);
+    bool deserialize(const std::string& plan, bool allow_embedded_code);
     void read_description();
     void check_tensors();
     void read_labels();
     void release() noexcept;
 
-    // In this order: each must outlive the ones after it.
+    // Each of these must outlive the ones after it.
     std::unique_ptr<nvinfer1::IRuntime> runtime_;
     std::unique_ptr<nvinfer1::ICudaEngine> engine_;
 #ifdef TRT_MAJOR_RTX

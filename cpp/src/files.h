@@ -1,10 +1,10 @@
-// Shared by the library and yolo-detect.
+// Reads whole files, for both the library and yolo-detect.
 #pragma once
 
 #include <cerrno>
 #include <fstream>
 
-#include "bounds.h"
+#include "input_limits.h"
 
 namespace yolo_deploy::detail {
 
@@ -19,18 +19,18 @@ inline Error unreadable(const std::filesystem::path& path, std::error_code cause
     return Error(path.string() + " cannot be read: " + cause.message() + ". Check the path.");
 }
 
-inline std::string read_file(const std::filesystem::path& path, std::uint64_t most_bytes) {
+inline std::string read_file(const std::filesystem::path& path, std::uint64_t max_bytes) {
     std::error_code error;
     // A pipe's size is known only at its end.
     const auto size =
         std::filesystem::is_fifo(path, error) ? 0 : std::filesystem::file_size(path, error);
     if (error) throw unreadable(path, error);
-    check_limit(path.string(), size, "bytes", most_bytes);
+    check_limit(path.string(), size, "bytes", max_bytes);
     std::string content;
     content.reserve(size);
     std::ifstream file{path, std::ios::binary};
     for (char block[16384]; file.read(block, sizeof block).gcount();) {
-        check_limit(path.string(), content.size() + file.gcount(), "bytes or more", most_bytes);
+        check_limit(path.string(), content.size() + file.gcount(), "bytes or more", max_bytes);
         content.append(block, file.gcount());
     }
     if (!file.eof()) throw unreadable(path, {errno, std::generic_category()});

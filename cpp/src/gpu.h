@@ -1,4 +1,4 @@
-// CUDA's resources as objects that free themselves, and its errors as exceptions.
+// Wraps CUDA's resources in objects that free themselves, and turns its errors into exceptions.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -13,12 +13,12 @@ namespace yolo_deploy::detail {
 
 inline void check(cudaError_t status, const char* what) {
     if (status == cudaSuccess) return;
-    cudaGetLastError();  // Or the next caller would be told of it.
+    cudaGetLastError();  // This clears the error, or the next caller would get it.
     throw Error(std::string{"CUDA could not "} + what + ": " + cudaGetErrorString(status) + ".");
 }
 
-// Makes a GPU current, and gives the thread back its own context, which may be none or one that
-// the host made. It is also for destructors, so it does not throw.
+// Makes a GPU current for a scope, and then restores the thread's own context, which may be none or
+// one that the application made. Destructors use it too, so it does not throw.
 class OnDevice {
 public:
     explicit OnDevice(int device) noexcept {
@@ -33,7 +33,7 @@ public:
     }
 
 private:
-    // Not linked, so that the library still loads on a machine with no driver.
+    // The driver is not linked, so that the library still loads on a machine that has none.
     template <class Function>
     static Function* from_driver(const char* name) noexcept {
         void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
@@ -69,10 +69,10 @@ inline PinnedBytes allocate_pinned(std::size_t size) {
     return PinnedBytes{static_cast<unsigned char*>(address)};
 }
 
-// Pinned host memory, and as much on the device.
-struct Mirror {
-    Mirror() = default;
-    explicit Mirror(std::size_t bytes)
+// A buffer of pinned host memory, and one of the same size on the device.
+struct MirroredBuffer {
+    MirroredBuffer() = default;
+    explicit MirroredBuffer(std::size_t bytes)
         : size(bytes), device(allocate(bytes)), host(allocate_pinned(bytes)) {}
 
     std::size_t size = 0;
@@ -80,7 +80,7 @@ struct Mirror {
     PinnedBytes host;
 };
 
-// It never waits for the default stream, whose users could otherwise spoil a capture.
+// The stream never waits for the default stream, whose users could otherwise spoil a capture.
 inline Stream make_stream() {
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
@@ -93,10 +93,10 @@ inline Event make_event() {
     return Event{event};
 }
 
-// Null if the work cannot be captured.
+// Returns a CUDA graph of the work that `enqueue` queues, or null if it cannot be captured.
 template <class Enqueue>
 Graph capture(cudaStream_t stream, Enqueue enqueue) {
-    // Thread-local, so that other threads may allocate meanwhile.
+    // The capture is thread-local, so that other threads may allocate meanwhile.
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "start a capture");
     bool enqueued = true;
     try {

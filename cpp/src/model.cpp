@@ -1,4 +1,5 @@
-// Start the back end for an artifact. What cannot start is an error, never a fallback.
+// Implements Model, which opens a file with the back end that its suffix calls for.
+#include "detect_task.h"
 #include "files.h"
 #include "network.h"
 
@@ -23,7 +24,7 @@ std::shared_ptr<detail::Network> open(const std::filesystem::path& path,
                              "it again with -DONNXRUNTIME_ROOT=DIR, or use an engine.");
 #endif
     }
-    if (content[0] == '\x08')  // The tag of an ONNX file's first field.
+    if (content[0] == '\x08')  // This is the tag of an ONNX file's first field.
         throw Error(source + " is an ONNX file, not an engine. Rename it to end in .onnx, and "
                              "make an engine of it with `yolo-deploy build`.");
 #ifdef YOLO_DEPLOY_WITH_TENSORRT
@@ -37,7 +38,9 @@ std::shared_ptr<detail::Network> open(const std::filesystem::path& path,
 }  // namespace
 
 Model::Model(const std::filesystem::path& artifact, const ModelOptions& options)
-    : network_(open(artifact, options)) {}
+    : network_(open(artifact, options)) {
+    detail::check_detect_outputs(*network_);
+}
 
 const std::string& Model::name() const { return network_->spec.name; }
 int Model::width() const { return network_->spec.width; }

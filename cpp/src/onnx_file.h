@@ -1,3 +1,4 @@
+// Reads what `yolo-deploy export` stores in an ONNX file's metadata.
 #pragma once
 
 #include <string>
@@ -6,7 +7,8 @@
 
 namespace yolo_deploy::detail {
 
-// Returns an artifact's description, and puts its stored CPU form in place of its graph.
+// Returns the spec of the ONNX file in `content`. If the file also stores a graph that is tuned for
+// the CPU, it edits `content` so that ONNX Runtime loads that graph.
 Spec prepare_for_cpu(std::string& content, const std::string& source);
 
 }  // namespace yolo_deploy::detail

@@ -8,15 +8,16 @@
 namespace yolo_deploy::detail {
 namespace {
 
-// Each batch size up to this has a graph, and so does the largest. At the sizes between, the GPU's
-// own work hides the cost of launching its kernels one by one.
+// Each batch size up to this has a CUDA graph, and so does the largest. At the sizes between, the
+// GPU's work hides the cost of launching its kernels one by one.
 constexpr int kSmallBatch = 8;
 constexpr int kCaptureAttempts = 3;  // Another thread can spoil a capture by chance.
 
 // TensorRT needs every tensor to start at a multiple of 256 bytes.
 std::size_t aligned(std::size_t size) { return (size + 255) / 256 * 256; }
 
-// A kernel that reads any other memory would end CUDA for the whole process.
+// Throws unless the GPU can read this address. A kernel that reads any other memory would break
+// CUDA for the whole process.
 void require_readable(const void* address, int device) {
     cudaPointerAttributes found{};
     check(cudaPointerGetAttributes(&found, address), "examine a device image");
@@ -36,25 +37,27 @@ Pipeline::Pipeline(const Spec& spec, int batch, int device, std::unique_ptr<GpuM
     gpu_->stream = make_stream();
     gpu_->uploads = make_stream();
     gpu_->other_stream_ready = make_event();
-    for (std::size_t i = 0; i < tables_at_.size(); ++i) {
-        tables_at_[i] = table_bytes_;
-        table_bytes_ += aligned(4 * spec.output_values()[i] * batch);
-    }
+    for (const Output& output : spec.outputs) output_bytes_ += aligned(output.bytes() * batch);
     for (Buffers& buffers : gpu_->buffers) {
-        buffers.results = allocate_pinned(table_bytes_);
+        buffers.results = allocate_pinned(output_bytes_);
         buffers.done = make_event();
     }
     const std::size_t input_bytes = sizeof(float) * batch * spec.input_values();
     const std::size_t column_bytes = aligned(sizeof(float) * batch);
     gpu_->input = allocate(input_bytes);
-    gpu_->results = allocate(table_bytes_);
-    gpu_->thresholds = Mirror{bindings_.thresholds.size() * column_bytes};
+    gpu_->results = allocate(output_bytes_);
+    gpu_->thresholds = MirroredBuffer{bindings_.thresholds.size() * column_bytes};
     bindings_.input = reinterpret_cast<float*>(gpu_->input.get());
     for (std::size_t i = 0; i < bindings_.thresholds.size(); ++i)
         bindings_.thresholds[i] =
             reinterpret_cast<float*>(gpu_->thresholds.device.get() + i * column_bytes);
-    for (std::size_t i = 0; i < tables_at_.size(); ++i)
-        bindings_.outputs[i] = gpu_->results.get() + tables_at_[i];
+    std::size_t offset = 0;
+    for (const Output& output : spec.outputs) {
+        bindings_.outputs[output.name] = gpu_->results.get() + offset;
+        for (Buffers& buffers : gpu_->buffers)
+            buffers.outputs[output.name] = {buffers.results.get() + offset, output.values()};
+        offset += aligned(output.bytes() * batch);
+    }
 
     check(cudaMemsetAsync(bindings_.input, 0, input_bytes, gpu_->stream.get()), "clear the input");
     set_thresholds(spec.thresholds);
@@ -84,7 +87,7 @@ void Pipeline::record(int batch) {
 }
 
 void Pipeline::run(const std::vector<Image>& images, const ThresholdValues& thresholds,
-                   const ReadTables& read) {
+                   const OnBatch& on_batch) {
     if (images.empty()) return;
     const OnDevice current{device_};
     const std::size_t batches = (images.size() - 1) / batch_ + 1;
@@ -96,7 +99,7 @@ void Pipeline::run(const std::vector<Image>& images, const ThresholdValues& thre
         for (std::size_t next = 0; next <= batches; ++next) {
             if (next < batches)
                 start(&images[next * batch_], size_of(next), gpu_->buffers[next % 2]);
-            if (next > 0) read(finish(gpu_->buffers[(next - 1) % 2]), size_of(next - 1));
+            if (next > 0) on_batch(finish(gpu_->buffers[(next - 1) % 2]), size_of(next - 1));
         }
     } catch (...) {
         gpu_->drain();  // The caller may free its images, and the next run rewrites the buffers.
@@ -108,7 +111,7 @@ void Pipeline::run(const std::vector<Image>& images, const ThresholdValues& thre
 void Pipeline::set_thresholds(const ThresholdValues& values) {
     if (thresholds_ == values) return;
     thresholds_.reset();
-    const Mirror& mirror = gpu_->thresholds;
+    const MirroredBuffer& mirror = gpu_->thresholds;
     const std::size_t column_bytes = mirror.size / values.size();
     for (std::size_t i = 0; i < values.size(); ++i)
         std::fill_n(reinterpret_cast<float*>(mirror.host.get() + i * column_bytes),
@@ -121,7 +124,7 @@ void Pipeline::set_thresholds(const ThresholdValues& values) {
 
 void Pipeline::start(const Image* images, int count, Buffers& buffers) {
     const cudaStream_t stream = gpu_->stream.get();
-    const std::size_t size = stage(images, count, spec_, buffers.staging);
+    const std::size_t size = stage_batch(images, count, spec_, buffers.staging);
     check(cudaMemcpyAsync(buffers.staging.device.get(), buffers.staging.host.get(), size,
                           cudaMemcpyHostToDevice, gpu_->uploads.get()),
           "upload the images");
@@ -132,7 +135,7 @@ void Pipeline::start(const Image* images, int count, Buffers& buffers) {
         wait_for(static_cast<cudaStream_t>(image->stream));
     }
     wait_for(gpu_->uploads.get());
-    const ResizeParameters resize{reinterpret_cast<Frame*>(buffers.staging.device.get()),
+    const ResizeParameters resize{reinterpret_cast<ResizeSource*>(buffers.staging.device.get()),
                                   bindings_.input,
                                   spec_.width,
                                   spec_.height,
@@ -145,9 +148,9 @@ void Pipeline::start(const Image* images, int count, Buffers& buffers) {
         check(cudaGraphLaunch(graph->second.get(), stream), "launch the graph");
     else
         gpu_->model->enqueue(count, bindings_, stream);
-    check(cudaMemcpyAsync(buffers.results.get(), gpu_->results.get(), table_bytes_,
+    check(cudaMemcpyAsync(buffers.results.get(), gpu_->results.get(), output_bytes_,
                           cudaMemcpyDeviceToHost, stream),
-          "download the boxes");
+          "download the outputs");
     check(cudaEventRecord(buffers.done.get(), stream), "mark the end of a batch");
 }
 
@@ -158,13 +161,9 @@ void Pipeline::wait_for(cudaStream_t other) {
     check(cudaStreamWaitEvent(gpu_->stream.get(), ready, 0), "wait for an image's stream");
 }
 
-Tables Pipeline::finish(const Buffers& buffers) const {
+const BatchOutputs& Pipeline::finish(const Buffers& buffers) const {
     check(cudaEventSynchronize(buffers.done.get()), "finish running the network");
-    const auto table = [&](int index) -> const void* {
-        return buffers.results.get() + tables_at_[index];
-    };
-    return {static_cast<const int*>(table(0)), static_cast<const Box*>(table(1)),
-            static_cast<const float*>(table(2)), static_cast<const int*>(table(3))};
+    return buffers.outputs;
 }
 
 }  // namespace yolo_deploy::detail

@@ -1,4 +1,5 @@
-// Upload, resize, network and download on a GPU: the twin of yolo_deploy/backends/cuda/pipeline.py.
+// Runs batches on a GPU: upload, resize, inference and download. The Python version is
+// yolo_deploy/backends/cuda/pipeline.py.
 //
 // The network with its decode and NMS is one CUDA graph, which reads and writes fixed addresses.
 // The steps around it use one of two sets of buffers in turn, so that a list's next batch can be
@@ -12,19 +13,20 @@
 
 namespace yolo_deploy::detail {
 
-// Device memory for a batch of the artifact's inputs and outputs.
+// The device addresses of a batch's inputs and outputs.
 struct Bindings {
     float* input;
-    std::array<float*, 3> thresholds;
-    std::array<void*, 4> outputs;
+    std::array<float*, 3> thresholds;  // They are in the order of kThresholdInputs.
+    std::map<std::string, void*> outputs;
 };
 
-// What runs from those inputs to those outputs. It is made and destroyed with its GPU current.
+// The work that computes the outputs from the inputs, such as a TensorRT engine. It is made and
+// destroyed with its GPU current.
 class GpuModel {
 public:
     virtual ~GpuModel() = default;
     virtual void enqueue(int batch, const Bindings& bindings, cudaStream_t stream) = 0;
-    // It is asked after one plain run at that batch size.
+    // Returns whether a CUDA graph can capture enqueue(). It is called after one run at that size.
     virtual bool is_capturable(int batch, cudaStream_t stream) = 0;
 };
 
@@ -36,16 +38,17 @@ public:
     ~Pipeline() override;
 
     void run(const std::vector<Image>& images, const ThresholdValues& thresholds,
-             const ReadTables& read) override;
+             const OnBatch& on_batch) override;
 
 private:
     struct Buffers {
-        Mirror staging;
+        MirroredBuffer staging;
         PinnedBytes results;
+        BatchOutputs outputs;  // They point into `results`.
         Event done;
     };
 
-    // All that must be freed while the GPU is current.
+    // These must be freed while the GPU is current.
     struct Resources {
         ~Resources() { drain(); }
         void drain() const noexcept;
@@ -53,7 +56,7 @@ private:
         Stream stream, uploads;
         Event other_stream_ready;
         DeviceBytes input, results;
-        Mirror thresholds;
+        MirroredBuffer thresholds;
         std::array<Buffers, 2> buffers;
         std::unique_ptr<GpuModel> model;
         std::map<int, Graph> graphs;
@@ -63,14 +66,13 @@ private:
     void set_thresholds(const ThresholdValues& values);
     void start(const Image* images, int count, Buffers& buffers);
     void wait_for(cudaStream_t other);
-    Tables finish(const Buffers& buffers) const;
+    const BatchOutputs& finish(const Buffers& buffers) const;
 
     const Spec& spec_;
     const int batch_, device_;
-    std::array<std::size_t, 4> tables_at_{};
-    std::size_t table_bytes_ = 0;
+    std::size_t output_bytes_ = 0;  // All the outputs share one buffer, so one copy downloads them.
     Bindings bindings_{};
-    std::optional<ThresholdValues> thresholds_;  // Those that the GPU has.
+    std::optional<ThresholdValues> thresholds_;  // The values that were last uploaded.
     std::unique_ptr<Resources> gpu_;
 };
 

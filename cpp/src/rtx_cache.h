@@ -1,5 +1,5 @@
-// The kernels that TensorRT-RTX has compiled for an engine, kept on disk for the next process.
-// A cache that is damaged or cannot be written costs time alone.
+// Keeps the kernels that TensorRT-RTX has compiled for an engine on disk, for the next process.
+// A cache that is damaged or cannot be written only makes the next start slower.
 #pragma once
 
 #include <NvInferRuntime.h>
@@ -24,7 +24,7 @@ public:
                  "-" + std::to_string(device);
         std::ifstream file{path_, std::ios::binary};
         const std::string stored{std::istreambuf_iterator<char>{file}, {}};
-        // It ignores a cache that is damaged, or is from another driver or GPU.
+        // TensorRT ignores a cache that is damaged, or is from another driver or GPU.
         if (!stored.empty()) cache_->deserialize(stored.data(), stored.size());
         config.setRuntimeCache(*cache_);
     }

@@ -1,9 +1,10 @@
+// Parses a stored spec. It comes from a file, so every size and choice in it is checked.
 #include "spec.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bounds.h"
+#include "input_limits.h"
 #include "parameters.h"
 
 namespace yolo_deploy::detail {
@@ -11,8 +12,10 @@ namespace {
 
 using nlohmann::json;
 
-constexpr double kFormatVersion = 1.1;
-// Far more than a description within the limits has. Parsed, 16 MiB of brackets would take 1 GB.
+constexpr int kFormatVersion = 2;
+constexpr int kDefaultRows = 1000;  // Outputs that grow have at least this many rows.
+constexpr int kMaxOutputs = 16, kMaxAxes = 7, kMaxOutputValues = 1 << 28;
+// No valid description comes near these. Without them, 16 MiB of brackets would parse into 1 GB.
 constexpr int kMaxJsonContainers = 1000, kMaxJsonValues = 10 * kMaxClasses;
 
 // A message quotes the file, where one value can be megabytes long.
@@ -45,6 +48,7 @@ auto read_json(std::string_view text, const std::string& source, Read read) {
     }
 }
 
+// Reads the values of one JSON object, and refuses those that are out of range.
 struct Reader {
     const json& fields;
     const std::string& source;
@@ -65,7 +69,7 @@ struct Reader {
         return value.get<int>();
     }
 
-    // The position of a value among `choices`. A later version's is refused, and never misread.
+    // Returns a value's position in `choices`. One that a later version has added is refused.
     int choice(const char* key, std::initializer_list<std::string_view> choices) const {
         const auto value = fields.at(key).get<std::string>();
         const auto found = std::find(choices.begin(), choices.end(), value);
@@ -86,10 +90,40 @@ std::vector<std::string> read_labels(const json& labels, const std::string& sour
     return names;
 }
 
+std::vector<Output> read_outputs(const json& entries, const std::string& source) {
+    check_limit(source, entries.size(), "outputs", kMaxOutputs);
+    std::vector<Output> outputs;
+    for (const json& entry : entries) {
+        const int type = Reader{entry, source}.choice("dtype", {"int32", "float32"});
+        Output output{entry.at("name").get<std::string>(), static_cast<DataType>(type), {},
+                      entry.at("per_box").get<bool>()};
+        for (const json& side : entry.at("shape")) {
+            if (!side.is_number_unsigned() || side.get<std::uint64_t>() == 0 ||
+                side.get<std::uint64_t>() > kMaxOutputValues / output.values())
+                throw damaged(source, "the shape of " + output.name + " is empty or too large");
+            output.shape.push_back(side.get<int>());
+            check_limit(source, output.shape.size(), "axes in an output", kMaxAxes);
+        }
+        if (output.shape.empty()) throw damaged(source, output.name + " has no shape");
+        const auto is_namesake = [&](const Output& other) { return other.name == output.name; };
+        if (std::any_of(outputs.begin(), outputs.end(), is_namesake))
+            throw damaged(source, "two outputs are named " + output.name);
+        outputs.push_back(std::move(output));
+    }
+    return outputs;
+}
+
+// Fills in what formats 1 and 1.1 did not store. They always had NMS and its four outputs.
+void migrate_format_1(Spec& spec) {
+    spec.nms = true;
+    spec.outputs = box_outputs(spec.max_detections);
+}
+
 Spec read_spec(const json& fields, const std::string& source) {
-    if (fields.at("format").get<double>() > kFormatVersion)
+    const double format = fields.at("format").get<double>();
+    if (format > kFormatVersion)
         throw Error(source + " has format " + fields.at("format").dump() +
-                    ", and this library reads up to " + json(kFormatVersion).dump() +
+                    ", and this library reads up to " + std::to_string(kFormatVersion) +
                     ". Upgrade yolo-deploy.");
     const Reader read{fields, source}, thresholds{fields.at("thresholds"), source};
     if (read.choice("task", {"detect", "classify"}) != 0)
@@ -104,19 +138,34 @@ Spec read_spec(const json& fields, const std::string& source) {
     spec.height = read.count("height", "pixels a side", kMaxSide);
     spec.labels = read_labels(fields.at("labels"), source);
     spec.color = static_cast<Color>(read.choice("color", {"rgb", "bgr", "gray"}));
-    spec.fit = static_cast<Fit>(
+    spec.resize_mode = static_cast<ResizeMode>(
         read.choice("fit", {"stretch", "letterbox", "rounded-letterbox", "corner"}));
-    // Wide bounds, which only keep the network's input finite.
+    // These wide bounds only keep the network's input finite.
     spec.pixel_scale = read.number("pixel_scale", 0, 65536);
     spec.pad_value = read.number("pad_value", -65536, 65536);
     if (!fields.at("max_detections").is_null())
         spec.max_detections = read.count("max_detections", "detections", kMaxDetections);
     spec.thresholds = {thresholds.number("confidence", 0, 1), thresholds.number("iou", 0, 1),
                        thresholds.fields.at("agnostic").get<bool>() ? 1.0f : 0.0f};
+    if (format < 2) {
+        migrate_format_1(spec);
+    } else {
+        spec.nms = fields.at("nms").get<bool>();
+        spec.outputs = read_outputs(fields.at("outputs"), source);
+    }
+    if (!spec.nms) spec.thresholds[1] = 1;  // No overlap exceeds an IoU of 1.
     return spec;
 }
 
 }  // namespace
+
+std::vector<Output> box_outputs(int max_detections) {
+    const int rows = max_detections ? max_detections : kDefaultRows;
+    return {{kCountOutput, DataType::int32, {1}, false},
+            {kBoxesOutput, DataType::float32, {rows, 4}, true},
+            {kScoresOutput, DataType::float32, {rows}, true},
+            {kClassesOutput, DataType::int32, {rows}, true}};
+}
 
 Spec parse_spec(std::string_view text, const std::string& source) {
     return read_json(text, source, read_spec);

@@ -1,51 +1,76 @@
-// The part of yolo_deploy/core/spec.py's ModelSpec that a caller of a finished detector needs.
+// The description that an exported model carries: its preprocessing, labels, thresholds and
+// outputs. It is the part of ModelSpec, in yolo_deploy/core/spec.py, that running a model needs.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "parameters.h"
+#include "yolo_deploy.hpp"
 
 namespace yolo_deploy::detail {
 
 constexpr const char* kInput = "images";
-constexpr int kDefaultRows = 1000;
 constexpr std::array<const char*, 3> kThresholdInputs{"confidence", "iou", "agnostic"};
-constexpr std::array<const char*, 4> kOutputs{"num_dets", "det_boxes", "det_scores", "det_classes"};
 
-// In the order of kThresholdInputs.
+// The thresholds, in the order of kThresholdInputs.
 using ThresholdValues = std::array<float, 3>;
 
-enum class Fit { stretch, letterbox, rounded_letterbox, corner };
+enum class ResizeMode { stretch, letterbox, rounded_letterbox, corner };
 enum class Color { rgb, bgr, gray };
+enum class DataType { int32, float32 };
+
+// One output of an exported model.
+struct Output {
+    std::string name;
+    DataType type;
+    std::vector<int> shape;  // The shape for one image, without the batch.
+    bool per_box;            // Whether the first axis has a row for each box.
+
+    // These return the size for one image.
+    std::size_t values() const {
+        std::size_t product = 1;
+        for (const int side : shape) product *= side;
+        return product;
+    }
+    std::size_t bytes() const { return 4 * values(); }  // Every DataType takes four bytes.
+};
 
 struct Spec {
     std::string name;
     int width = 0, height = 0;
-    std::vector<std::string> labels;  // Empty in an engine whose labels are an output.
+    std::vector<std::string> labels;  // It is empty in an engine whose labels are an output.
     Color color = Color::rgb;
-    Fit fit = Fit::stretch;
+    ResizeMode resize_mode = ResizeMode::stretch;
     float pixel_scale = 0, pad_value = 0;
-    int max_detections = 0;  // Zero where the outputs grow to hold every box.
+    int max_detections = 0;  // With zero, the per-box outputs grow to hold every box.
     ThresholdValues thresholds{};
+    bool nms = true;
+    std::vector<Output> outputs;
 
     int channels() const { return color == Color::gray ? 1 : 3; }
     std::size_t input_values() const { return std::size_t{1} * channels() * width * height; }
 
-    int most_boxes() const { return max_detections ? max_detections : kMaxDetections; }
-
-    // Of each of kOutputs, for an image with this many boxes.
-    std::array<std::size_t, 4> output_values(int boxes = 0) const {
-        const std::size_t rows = max_detections ? max_detections : std::max(boxes, kDefaultRows);
-        return {1, 4 * rows, rows, rows};
-    }
+    // Returns how many of kThresholdInputs the model has. Without NMS it has only the first.
+    std::size_t threshold_inputs() const { return nms ? kThresholdInputs.size() : 1; }
 };
 
-// `source` names the file in errors.
+// The names of the outputs that NMS fills.
+constexpr const char *kCountOutput = "num_dets", *kBoxesOutput = "det_boxes",
+                     *kScoresOutput = "det_scores", *kClassesOutput = "det_classes";
+
+// Returns the outputs that NMS fills in a model with this `max_detections`.
+std::vector<Output> box_outputs(int max_detections);
+
+// These read stored JSON of any format up to 2. `source` names the file in error messages.
 Spec parse_spec(std::string_view json, const std::string& source);
 std::vector<std::string> parse_labels(std::string_view json, const std::string& source);
+
+// Returns the error for a file in which `what` is not as its description says.
+inline Error spec_mismatch(const std::string& source, const std::string& what) {
+    return Error(source + " has " + what + " that does not match its description: it is damaged, " +
+                 "or another tool has changed it. Export it again.");
+}
 
 }  // namespace yolo_deploy::detail

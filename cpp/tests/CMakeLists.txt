@@ -1,4 +1,5 @@
-# tests/test_cpp*.py run all but the last. One of them builds check_pipeline.cpp by itself.
+# The tests in tests/cpp/ run these programs, except time-detect, which is for timing.
+# tests/cpp/test_pipeline.py compiles check_pipeline.cpp by itself.
 find_package(Threads REQUIRED)
 
 add_executable(check-api check_api.cpp ../cli/known_leaks.cpp)
@@ -8,8 +9,8 @@ if(with_tensorrt)
   target_link_libraries(check-api PRIVATE CUDA::cudart_static)
 endif()
 
-add_executable(fit-pixels fit_pixels.cpp)
-target_link_libraries(fit-pixels PRIVATE yolo_deploy_core)
+add_executable(preprocess-image preprocess_image.cpp)
+target_link_libraries(preprocess-image PRIVATE yolo_deploy_core)
 
 if(YOLO_DEPLOY_SANITIZE)
   add_executable(fuzz-parsers fuzz_parsers.cpp)

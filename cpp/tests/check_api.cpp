@@ -1,7 +1,11 @@
-// check-api ARTIFACT: holds each way of passing pixels to the plain one. The tests hold that to
-// Python. The model must find boxes in noise at confidence 0.1.
-// check-api ARTIFACT FRAMES OPENS: prints the resident KiB after each tenth of the frames, then of
-// the opens.
+// Tests the public API. It has two modes:
+//
+// `check-api ARTIFACT` checks that pitches, pixel formats, lists and threads all give the boxes of
+// one packed BGR image, and that mistakes are refused. The model must find boxes in noise at
+// confidence 0.1.
+//
+// `check-api ARTIFACT FRAMES OPENS` looks for leaks. It runs FRAMES images and then opens the model
+// OPENS times, and prints the resident KiB after each tenth of each.
 #include <algorithm>
 #include <cmath>
 #include <fstream>
@@ -28,7 +32,7 @@ void expect(bool holds, const std::string& what) {
     std::cout << "ok: " << what << '\n';
 }
 
-// In any order, and nearly, since an engine may use other kernels for another batch size.
+// Compares in any order and with a tolerance, since an engine's kernels vary with the batch size.
 bool same(const Detections& found, const Detections& expected) {
     const auto near = [](const Detection& a, const Detection& b) {
         const float shift = std::abs(a.left - b.left) + std::abs(a.top - b.top) +
@@ -55,7 +59,7 @@ Bytes noise(std::size_t size, unsigned seed) {
     return bytes;
 }
 
-// Packed rows at another pitch. The last has no padding, so that an overrun is seen.
+// Copies packed rows to a wider pitch. The last row has no padding, so that an overrun is caught.
 Bytes spread(const unsigned char* packed, int row_bytes, int rows, int pitch) {
     Bytes bytes((rows - 1) * pitch + row_bytes, 0xAB);
     for (int row = 0; row < rows; ++row)

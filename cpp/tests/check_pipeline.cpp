@@ -1,4 +1,4 @@
-// The GPU pipeline, staging and kernel launches, with no TensorRT. tests/cpp/test_pipeline.py
+// Tests the GPU pipeline, staging and kernel launches without TensorRT. tests/cpp/test_pipeline.py
 // builds this for a real GPU or the simulated one, gives it an image, and checks the printed boxes.
 //
 // The network is the identity: the three planes of its input are read as the six of a `new_coords`
@@ -11,9 +11,9 @@
 #include <iterator>
 #include <thread>
 
-#include "fitting.h"
 #include "launch.h"
 #include "pipeline.h"
+#include "preprocessing.h"
 #include "settings.h"
 
 namespace {
@@ -41,13 +41,15 @@ public:
         decode.heads[0].values = bindings.input;
         decode.batch = batch;
         decode.confidence = bindings.thresholds[0];
-        decode.out = table({parts_[0].get(), parts_[1].get(), parts_[2].get(), parts_[3].get()});
+        decode.out = typed({parts_[0].get(), parts_[1].get(), parts_[2].get(), parts_[3].get()});
         NmsParameters nms = NmsSettings{{kSide, kSide}, {kRows}, {0.0f}}.parameters();
         nms.candidates = decode.out;
         nms.candidate_rows = decode.candidate_rows;
         nms.iou = bindings.thresholds[1];
         nms.agnostic = bindings.thresholds[2];
-        const Candidates kept = table(bindings.outputs);
+        const auto& outputs = bindings.outputs;
+        const Candidates kept = typed({outputs.at(kCountOutput), outputs.at(kBoxesOutput),
+                                       outputs.at(kScoresOutput), outputs.at(kClassesOutput)});
         nms.counts = kept.counts, nms.boxes = kept.boxes;
         nms.scores = kept.scores, nms.classes = kept.classes;
         check(enqueue_decode(decode, workspace_.get(), stream), "decode");
@@ -65,7 +67,7 @@ public:
     int calls = 0, fails_at = 0;
 
 private:
-    static Candidates table(const std::array<void*, 4>& parts) {
+    static Candidates typed(const std::array<void*, 4>& parts) {
         return {static_cast<int*>(parts[0]), static_cast<Box*>(parts[1]),
                 static_cast<float*>(parts[2]), static_cast<int*>(parts[3]), nullptr};
     }
@@ -76,10 +78,16 @@ private:
 };
 
 struct Fixture {
-    explicit Fixture(Fit fit = Fit::stretch, int fails_at = 0) {
+    explicit Fixture(ResizeMode mode = ResizeMode::stretch, int fails_at = 0) {
         spec.width = spec.height = kSide;
-        spec.fit = fit, spec.pixel_scale = 1 / 255.0f, spec.pad_value = 0.5f;
+        spec.resize_mode = mode, spec.pixel_scale = 1 / 255.0f, spec.pad_value = 0.5f;
         spec.max_detections = kRows, spec.thresholds = kThresholds;
+        // The order is unusual, and one output is never written, since outputs are bound by name.
+        spec.outputs = {{kClassesOutput, DataType::int32, {kRows}, true},
+                        {"unused", DataType::float32, {7, 3}, false},
+                        {kScoresOutput, DataType::float32, {kRows}, true},
+                        {kBoxesOutput, DataType::float32, {kRows, 4}, true},
+                        {kCountOutput, DataType::int32, {1}, false}};
         const OnDevice current{0};
         auto made = std::make_unique<Identity>();
         (model = made.get())->fails_at = fails_at;
@@ -87,15 +95,16 @@ struct Fixture {
     }
 
     std::vector<Rows> run(std::vector<Image> images, ThresholdValues thresholds = kThresholds) {
-        std::transform(images.begin(), images.end(), images.begin(), checked);
+        std::transform(images.begin(), images.end(), images.begin(), validate_image);
         std::vector<Rows> found;
-        pipeline->run(images, thresholds, [&](const Tables& tables, int count) {
+        pipeline->run(images, thresholds, [&](const BatchOutputs& outputs, int count) {
             for (int image = 0; image < count; ++image) {
                 Rows& rows = found.emplace_back();
-                for (int i = 0; i < std::min(tables.counts[image], kRows); ++i) {
-                    const auto [left, top, right, bottom] = tables.boxes[image * kRows + i];
-                    rows.push_back({left, top, right, bottom, tables.scores[image * kRows + i]});
-                }
+                const int boxes = std::min(*outputs.at(kCountOutput).of_image<int>(image), kRows);
+                const float* box = outputs.at(kBoxesOutput).of_image<float>(image);
+                const float* scores = outputs.at(kScoresOutput).of_image<float>(image);
+                for (int i = 0; i < boxes; ++i, box += 4)
+                    rows.push_back({box[0], box[1], box[2], box[3], scores[i]});
             }
         });
         return found;
@@ -103,7 +112,7 @@ struct Fixture {
 
     bool gives_the_pixels_of_the_cpu(const Image& image, const Image& on_host) {
         std::vector<float> expected(spec.input_values());
-        fill_input(checked(on_host), spec, expected.data());
+        fill_input(validate_image(on_host), spec, expected.data());
         run({image});
         return !std::memcmp(model->last_input.get(), expected.data(), Identity::kInputBytes);
     }
@@ -125,8 +134,8 @@ bool throws(const std::string& words, Work work) {
 
 void check_formats(const Bytes& pixels) {
     constexpr int kPitch = 3 * kWidth;
-    for (const Fit fit : {Fit::stretch, Fit::letterbox}) {
-        Fixture gpu{fit};
+    for (const ResizeMode mode : {ResizeMode::stretch, ResizeMode::letterbox}) {
+        Fixture gpu{mode};
         bool same = true;
         for (const Pixel format : {Pixel::bgr8, Pixel::rgba8, Pixel::gray8, Pixel::nv12})
             for (const int height : {2, 20, 32, 50, 96, 130}) {
@@ -141,7 +150,7 @@ void check_formats(const Bytes& pixels) {
 void check_device_images(Fixture& gpu, const Bytes& pixels) {
     const OnDevice current{0};
     const Stream writer = make_stream();
-    const Mirror memory{pixels.size()};
+    const MirroredBuffer memory{pixels.size()};
     for (const Pixel format : {Pixel::bgr8, Pixel::nv12}) {
         std::rotate_copy(pixels.begin(), pixels.begin() + static_cast<int>(format), pixels.end(),
                          memory.host.get());
@@ -177,8 +186,9 @@ void check_lists(Fixture& gpu, const Bytes& pixels) {
     fresh.model->fails_at = fresh.model->calls + 1;
     expect(throws("failed", [&] { fresh.run({9, crops[0]}); }), "a network that fails");
     expect(fresh.run(crops) == expected, "and the run after those");
-    expect(throws("failed", [] { Fixture{Fit::stretch, 1}; }), "a network that fails at once");
-    Fixture retried{Fit::stretch, 2};
+    expect(throws("failed", [] { Fixture{ResizeMode::stretch, 1}; }),
+           "a network that fails at once");
+    Fixture retried{ResizeMode::stretch, 2};
     const int after_start = retried.model->calls;
     expect(retried.run({crops[0]})[0] == expected[0] && retried.model->calls == after_start,
            "a capture that fails is tried again");

@@ -1,4 +1,4 @@
-// fuzz-parsers RUNS SEED_FILE...: gives the parsers the same mutations of the seeds on every run.
+// `fuzz-parsers RUNS SEED_FILE...` gives the parsers the same mutations of the seeds on every run.
 // With YOLO_DEPLOY_LIBFUZZER, libFuzzer drives it instead. An input's first byte picks the parser,
 // which may return or throw its own kind of error. Anything else is a fault.
 #include <cstring>
@@ -7,9 +7,9 @@
 
 #include "arguments.h"
 #include "files.h"
-#include "fitting.h"
 #include "jpeg.h"
 #include "onnx_file.h"
+#include "preprocessing.h"
 #include "report.h"
 #include "settings.h"
 
@@ -22,13 +22,13 @@ void require(bool holds) {
     if (!holds) std::abort();
 }
 
-// What an engine's name holds after its prefix. A description that is accepted must be usable.
+// Parses a spec's JSON. A spec that is accepted must be safe to preprocess an image with.
 void description(std::string_view text) {
     const Spec spec = parse_spec(text, "file");
     if (spec.input_values() > 10'000) return;
     const unsigned char pixels[7 * 3 * 3] = {};
     std::vector<float> input(spec.input_values());
-    fill_input(checked({pixels, 7, 3, 0}), spec, input.data());
+    fill_input(validate_image({pixels, 7, 3, 0}), spec, input.data());
 }
 
 void labels(std::string_view text) { parse_labels(text, "file"); }
@@ -39,7 +39,7 @@ void onnx_file(std::string_view bytes) {
     require(content.size() <= 2 * bytes.size());
 }
 
-// For each field, a count in one byte and then its values.
+// The input has a count in one byte for each field, followed by the field's values.
 template <class Settings>
 void plugin_fields(std::string_view rest) {
     Settings settings;
@@ -56,21 +56,21 @@ void plugin_fields(std::string_view rest) {
     }
 }
 
-// Words with a zero byte between them. No path is opened.
+// The input is arguments with a zero byte between them. No path is opened.
 void command_line(std::string_view text) {
     std::vector<std::string> words(1);
     for (const char letter : text)
         if (letter) words.back() += letter;
         else words.emplace_back();
     for (const std::string& source : parse_arguments(words).sources) {
-        has_image_name(tidy(source));
-        const Result result{source, 1, 1, {{0, 0, 1, 1, 0.5f, 0}}};
-        for (const char letter : json_line(result, {source})) require(letter >= ' ');
-        require(table(result, {source}).find('\x1B') == std::string::npos);
+        has_image_name(normalize_path(source));
+        const ImageResult result{source, 1, 1, {{0, 0, 1, 1, 0.5f, 0}}};
+        for (const char letter : format_json(result, {source})) require(letter >= ' ');
+        require(format_table(result, {source}).find('\x1B') == std::string::npos);
     }
 }
 
-void jpeg(std::string_view bytes) { is_cut_jpeg(bytes); }
+void jpeg(std::string_view bytes) { is_truncated_jpeg(bytes); }
 
 constexpr void (*kParsers[])(std::string_view) = {
     description,  labels, onnx_file, plugin_fields<DecodeSettings>, plugin_fields<NmsSettings>,
@@ -100,7 +100,7 @@ int main(int count, char** words) {
     for (int file = 2; file < count; ++file) {
         const std::string seed = read_file(words[file], kMaxParsedBytes);
         std::cerr << words[file] << '\n';
-        require(is_accepted(seed));  // Or its mutations would reach nothing.
+        require(is_accepted(seed));  // Mutations of a refused seed would test little.
         for (int run = std::stoi(words[1]); run > 0; --run) {
             std::string text = seed;
             for (int edits = 1 + random() % 3; edits > 0 && text.size() > 1; --edits) {
@@ -113,7 +113,7 @@ int main(int count, char** words) {
                     default: text[at] ^= 1 << random() % 8;
                 }
             }
-            // With no spare byte at its end, so that AddressSanitizer sees any overrun.
+            // The copy has no spare byte at its end, so AddressSanitizer sees any overrun.
             const std::vector<std::uint8_t> exact(text.begin(), text.end());
             LLVMFuzzerTestOneInput(exact.data(), exact.size());
         }

@@ -1,4 +1,4 @@
-// time-detect ARTIFACT WIDTH HEIGHT RUNS [nv12]: the median milliseconds of detect() on noise.
+// Prints the median time in milliseconds that detect() takes on an image of noise.
 #include <algorithm>
 #include <chrono>
 #include <iostream>

@@ -6,7 +6,7 @@ import cv2
 import pytest
 from PIL import Image
 
-from tests.cpp.test_library import assert_same_lines, detect, make, python_lines
+from tests.support.cpp import assert_same_lines, detect, make, python_lines
 from tests.support.image_files import SCENE, STATED_DEPTHS, widened, write_erased, write_frames
 
 
@@ -26,8 +26,8 @@ def test_depth_transparency_and_rotation_give_pythons_boxes(small, run):
         for suffix in (".avif", ".png", ".webp"):
             paths.append(Path(f"{orientation}{suffix}"))
             # AVIF decoders agree exactly only on grey, which needs no conversion of colours.
-            picture = Image.fromarray(SCENE).convert("L" if suffix == ".avif" else "RGBA")
-            picture.save(paths[-1], exif=exif, lossless=True, speed=10)
+            image = Image.fromarray(SCENE).convert("L" if suffix == ".avif" else "RGBA")
+            image.save(paths[-1], exif=exif, lossless=True, speed=10)
     arguments = (small(), *paths, "--conf", 0.1)
     assert_same_lines(detect(*arguments)[0], python_lines(run, *arguments), 0.1)
 

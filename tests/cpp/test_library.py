@@ -1,13 +1,14 @@
-"""The C++ library on ONNX Runtime, against Python. Most of it runs under AddressSanitizer."""
+"""The C++ library's ONNX Runtime back end gives Python's results, and refuses bad input.
 
-import fcntl
+Most of these tests run it under AddressSanitizer.
+"""
+
 import json
 import shutil
 import struct
 import subprocess
 import zlib
-from dataclasses import astuple
-from functools import cache
+from dataclasses import asdict, astuple, replace
 from itertools import product
 from pathlib import Path
 
@@ -20,76 +21,40 @@ from rich.cells import cell_len
 import yolo_deploy as yd
 from benchmarks.crowds import write_cell_finder, write_crowd
 from tests.support.boxes import assert_same_boxes, rows_of
+from tests.support.cpp import (
+    BUILD,
+    RELEASE,
+    ROOT,
+    SANITIZED,
+    assert_same_lines,
+    call,
+    detect,
+    make,
+    python_lines,
+    rows_in,
+    write_photos,
+)
 from tests.support.heads import make_spec
 from tests.support.stored import SCENE, STORED
 from yolo_deploy.backends.cuda.kernels import DecodeSettings, NmsSettings
 from yolo_deploy.cli.output import printable
 from yolo_deploy.core import spec as limits
+from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
 from yolo_deploy.graph.metadata import CPU_FORM_KEY, SPEC_KEY, checksum
+from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.io.images.reading import MAX_PIXELS
 from yolo_deploy.io.images.synthetic import generated_scene
 
-ROOT = Path(__file__).parents[2]
-BUILD = ROOT / "build"
-SANITIZED = BUILD / "cpp-sanitized"
-RELEASE = BUILD / "yolo-detect"
 FITS = ("stretch", "letterbox", "rounded-letterbox", "corner")
 COLORS = ("rgb", "bgr", "gray")
 PIXELS = ("bgr", "rgb", "bgra", "rgba", "gray", "nv12")
 ODD_LABELS = ['a "b" \\ \t\0\x1b[2J\x9b', "собака", "自転車🚲"]
 
 
-def call(*command, status=0, **options):
-    result = subprocess.run([*map(str, command)], capture_output=True, **options)
-    errors = result.stderr.decode(errors="replace")
-    assert result.returncode == status and "Sanitizer" not in errors, errors
-    return result
-
-
-@cache
-def make(target):
-    """Brings a build up to date. It is for `make cpp` to find or install the SDKs."""
-    if not RELEASE.exists():
-        pytest.skip("needs the C++ SDKs: run `make cpp`")
-    with (BUILD / "cpp.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        call("make", "-C", ROOT, target)
-
-
 @pytest.fixture(autouse=True)
 def built():
     make("cpp-sanitized")
-
-
-def detect(*arguments, program=SANITIZED / "yolo-detect", status=0):
-    result = call(program, *arguments, "--json", status=status)
-    return [*map(json.loads, result.stdout.splitlines())], result.stderr.decode()
-
-
-def rows_in(line):
-    return [[*box["xyxy"], box["confidence"], box["class_id"]] for box in line["detections"]]
-
-
-def assert_same_lines(found, expected, edge):
-    def without_boxes(line):
-        return line | {"detections": {box["class_id"]: box["label"] for box in line["detections"]}}
-
-    assert any(line["detections"] for line in expected)
-    for ours, theirs in zip(found, expected, strict=True):
-        assert without_boxes(ours) == without_boxes(theirs)
-        assert_same_boxes(rows_in(ours), rows_in(theirs), pixels=0.03, score=3e-5, edge=edge)
-
-
-def python_lines(run, *arguments):
-    return [*map(json.loads, run("detect", *arguments, "--json").out.splitlines())]
-
-
-def write_photos(folder):
-    folder.mkdir()
-    for seed, size in enumerate([(320, 240), (97, 131), (33, 20)]):
-        cv2.imwrite(str(folder / f"{seed}.png"), generated_scene(*size, seed))
-    return folder
 
 
 @pytest.fixture
@@ -98,11 +63,18 @@ def photos(tmp_path):
 
 
 def described_as(artifact, path, **changes):
+    """Save a copy of an ONNX file whose stored spec has these changes, and return its path."""
     model = onnx.load(artifact)
     (entry,) = (item for item in model.metadata_props if item.key == SPEC_KEY)
     entry.value = json.dumps(json.loads(entry.value) | changes)
     onnx.save(model, path)
     return path
+
+
+def outputs_with(rows=1000, **changes):
+    """Return the stored form of a detector's outputs, with these changes to `det_boxes`."""
+    count, boxes, *others = map(asdict, limits.box_outputs(rows))
+    return [count, boxes | changes, *others]
 
 
 def assert_pixels_of_python(size, pixel="bgr", fit="stretch", color="rgb"):
@@ -116,7 +88,9 @@ def assert_pixels_of_python(size, pixel="bgr", fit="stretch", color="rgb"):
     spec = make_spec(fit=fit, color=color)
     numbers = (PIXELS.index(pixel), spec.width, spec.height, FITS.index(fit), COLORS.index(color))
     for build in (SANITIZED, BUILD / "cpp"):
-        found = call(build / "tests/fit-pixels", *size, *numbers, input=given.tobytes()).stdout
+        found = call(
+            build / "tests/preprocess-image", *size, *numbers, input=given.tobytes()
+        ).stdout
         assert found == network_input([bgr], spec).tobytes(), size
 
 
@@ -124,10 +98,10 @@ def assert_pixels_of_python(size, pixel="bgr", fit="stretch", color="rgb"):
 def test_a_crowd_gives_every_box_or_is_flagged(run, tmp_path, max_det, count):
     write_crowd(tmp_path, 56, 2000)
     artifact = yd.export(write_cell_finder(tmp_path, 56), max_det=max_det)
-    lines, said = detect(artifact, "crowd.png", "--threads", 1)
+    lines, errors = detect(artifact, "crowd.png", "--threads", 1)
     assert_same_lines(lines, python_lines(run, artifact, "crowd.png"), edge=None)
     assert len(lines[0]["detections"]) == count
-    assert ("truncated" in lines[0]) == ("reached the limit" in said) == bool(max_det)
+    assert ("truncated" in lines[0]) == ("reached the limit" in errors) == bool(max_det)
 
 
 def test_a_file_whose_thresholds_were_made_constant_is_refused_by_that_cause(small, photos):
@@ -139,13 +113,34 @@ def test_a_file_whose_thresholds_were_made_constant_is_refused_by_that_cause(sma
     assert "removed the threshold inputs" in detect(path, photos, status=1)[1]
 
 
-@pytest.mark.parametrize("version", ["1", "1.1"])
+@pytest.mark.parametrize("version", ["1", "1.1", "2"])
 def test_a_stored_file_gives_pythons_boxes(run, version):
     cv2.imwrite("scene.png", SCENE)
     arguments = (STORED / f"int8-{version}.onnx", "scene.png")
     (found,), (expected,) = detect(*arguments)[0], python_lines(run, *arguments)
     assert len(found["detections"]) == 2
     assert_same_boxes(rows_in(found), rows_in(expected), pixels=0.5, score=0.02)
+
+
+def test_a_model_without_nms_keeps_its_best_scores_and_refuses_an_iou(small, run, photos):
+    model, spec = load_artifact(small())
+    remove_postprocess(model, spec)
+    append_dynamic_postprocess(model, spec := replace(spec, nms=False))
+    stamp(model, spec)
+    (path := Path("without-nms.onnx")).write_bytes(serialize(model))
+    arguments = (photos, "--conf", 0.1)
+    lines, _ = detect(path, *arguments)
+    assert_same_lines(lines, python_lines(run, path, *arguments), 0.1)
+    assert_same_lines(lines, detect(small(), *arguments, "--iou", 1)[0], 0.1)
+    assert detect(path, *arguments, "--iou", 1)[0] == lines
+    assert "has no NMS, so iou does not" in detect(path, photos, "--iou", 0.5, status=1)[1]
+    assert "has no NMS, so agnostic does not" in detect(path, photos, "--agnostic", status=1)[1]
+
+
+def test_outputs_are_found_by_name_and_not_by_position(small, photos):
+    artifact = described_as(small(), "reversed.onnx", outputs=outputs_with()[::-1])
+    lines, _ = detect(artifact, photos, "--conf", 0.1)
+    assert lines[0]["detections"] and lines == detect(small(), photos, "--conf", 0.1)[0]
 
 
 @pytest.mark.parametrize("fit", FITS)
@@ -191,7 +186,7 @@ def test_int8_runs_on_integer_kernels_with_or_without_vnni(small, run, photos):
     assert expected
 
 
-def test_a_graph_that_another_tool_changed_never_runs_in_its_old_form(small, photos, tmp_path):
+def test_a_graph_that_another_tool_changed_never_runs_its_stale_cpu_graph(small, photos, tmp_path):
     model = onnx.load(small("yolo", "fp16"))
     onnx.save(model, path := tmp_path / "saved again.onnx")
     assert detect(path, photos)[0]
@@ -261,7 +256,7 @@ def test_memory_stays_flat(small):
 
 
 def test_damaged_input_is_refused_cleanly(small, tmp_path):
-    """Its seeds also start the long run of docs/cpp.md."""
+    """The long fuzzing run in docs/cpp.md also starts from this test's seeds."""
 
     def fields(settings):
         lists = (np.array(v, "f" if isinstance(v[0], float) else "i") for v in astuple(settings))
@@ -286,15 +281,16 @@ def test_damaged_input_is_refused_cleanly(small, tmp_path):
     call(SANITIZED / "tests/fuzz-parsers", 1000, *sorted(folder.iterdir()), timeout=120)
 
 
-def test_pitches_lists_threads_and_mistakes(small):
+def test_the_api_handles_pitches_lists_threads_and_mistakes(small):
     assert b"ok: threads" in call(SANITIZED / "tests/check-api", small()).stdout
 
 
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"format": 2}, "has format 2, and this library reads up to 1.1. Upgrade"),
+        ({"format": 2.1}, "has format 2.1, and this library reads up to 2. Upgrade"),
         ({"task": "classify"}, "is a classifier"),
+        ({"task": "juggle"}, "the task 'juggle'"),
         ({"fit": "fisheye"}, "the fit 'fisheye'"),
         ({"width": "wide"}, "is damaged"),
         ({"width": 96.5}, "width must be a whole number"),
@@ -307,25 +303,36 @@ def test_pitches_lists_threads_and_mistakes(small):
         ({"max_detections": 65537}, f"detections; the limit is {limits.MAX_DETECTIONS:,}"),
         ({"heads": [{}] * 9}, f"9 heads; the limit is {limits.MAX_HEADS}"),
         ({"heads": [{"anchors": [[1, 1]] * 17}]}, f"in a head; the limit is {limits.MAX_ANCHORS}"),
-        ({"width": 8192, "height": 8192}, "an input that its description rules out"),
-        ({"max_detections": 999}, "a det_boxes that its description rules out"),
+        ({"width": 8192, "height": 8192}, "an input that does not match its description"),
+        ({"max_detections": 999}, "a det_boxes that does not match its description"),
+        ({"max_detections": 999, "outputs": outputs_with(999)}, "a det_boxes that does not match"),
+        ({"outputs": []}, "a num_dets that does not match"),
+        ({"outputs": outputs_with(dtype="int32")}, "a det_boxes that does not match"),
+        ({"outputs": outputs_with(dtype="complex64")}, "the dtype 'complex64'"),
+        ({"outputs": outputs_with(shape=[])}, "det_boxes has no shape"),
+        ({"outputs": outputs_with(shape=[1000, 0])}, "is empty or too large"),
+        ({"outputs": outputs_with(shape=[1 << 20] * 4)}, "is empty or too large"),
+        ({"outputs": outputs_with(shape=[1] * 8)}, "8 axes in an output; the limit is 7"),
+        ({"outputs": outputs_with(name="num_dets")}, "two outputs are named num_dets"),
+        ({"outputs": outputs_with() * 5}, "20 outputs; the limit is 16"),
+        ({"nms": "no"}, "is damaged"),
         ({"labels": ["only"]}, "has a class, "),
     ],
 )
-def test_a_description_that_cannot_be_followed(small, photos, tmp_path, changes, message):
+def test_a_damaged_or_newer_description_is_refused(small, photos, tmp_path, changes, message):
     artifact = described_as(small(), tmp_path / "changed.onnx", **changes)
     lines, errors = detect(artifact, photos, "--conf", 0.1, status=1)
     assert not lines and message in errors
 
 
 def test_files_that_are_not_artifacts(small, photos, tmp_path):
-    whole, foreign = small().read_bytes(), onnx.load(small())
-    del foreign.metadata_props[:]
+    whole, third_party = small().read_bytes(), onnx.load(small())
+    del third_party.metadata_props[:]
     for name, content, message in [
         ("cut.onnx", whole[: len(whole) // 2], "is cut short"),
         ("page.onnx", b"<!DOCTYPE html><html></html>", "is not an ONNX file"),
         ("empty.onnx", b"", "is empty"),
-        ("foreign.onnx", foreign.SerializeToString(), "has no yolo-deploy description"),
+        ("third_party.onnx", third_party.SerializeToString(), "has no yolo-deploy description"),
         ("renamed.engine", whole, "is an ONNX file, not an engine"),
         ("model.pt", whole, "is neither an .onnx file nor an engine"),
     ]:

@@ -1,4 +1,4 @@
-"""The C++ GPU pipeline and launches without TensorRT, on any GPU or the simulated one."""
+"""The C++ GPU pipeline gives the reference's boxes without TensorRT, on a real or simulated GPU."""
 
 import shutil
 import subprocess
@@ -17,7 +17,8 @@ CPP, KERNELS = simulation.ROOT / "cpp", simulation.ROOT / "plugins"
 
 
 def build(program):
-    sources = [CPP / f"src/{name}.cpp" for name in ("pipeline", "staging", "fitting", "resize")]
+    names = ("pipeline", "staging", "preprocessing", "resize")
+    sources = [CPP / f"src/{name}.cpp" for name in names]
     arguments = [f"-I{CPP}/src", f"-I{CPP}/include", CPP / "tests/check_pipeline.cpp", *sources]
     arguments += ["-o", program]
     if simulation.IS_ACTIVE:

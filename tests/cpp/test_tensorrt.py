@@ -1,5 +1,8 @@
-"""The C++ TensorRT path against Python's. Run `make cpp` first, with the SDK of the TensorRT that
-Python has: an engine loads only in the version that built it."""
+"""The C++ library's TensorRT back end gives Python's results.
+
+Run `make cpp` first, with the SDK of the same TensorRT version that Python has, because an engine
+loads only in the version that built it.
+"""
 
 import sys
 from pathlib import Path
@@ -7,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import yolo_deploy as yd
-from tests.cpp.test_library import (
+from tests.support.cpp import (
     BUILD,
     assert_same_lines,
     call,
@@ -59,7 +62,7 @@ def test_embedded_code_runs_only_with_consent(build, small, run):
     engine = build(small(), confidence=0.1, embed_plugins=True, plugin_library=PLUGINS)
     assert "--trust-engine" in detect(engine, "photos", program=PROGRAM, status=1)[1]
     arguments = (engine, "photos", "--trust-engine")
-    # In a new process, since this one has registered the Python plugins under the same names.
+    # Python runs in a new process, since this one has registered plugins under the same names.
     expected, _ = detect("-m", "yolo_deploy", "detect", *arguments, program=sys.executable)
     assert_same_lines(detect(*arguments, program=PROGRAM)[0], expected, 0.1)
 

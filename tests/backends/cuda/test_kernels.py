@@ -1,4 +1,4 @@
-"""What is particular to the CUDA kernels: compiling, their parameters and selection."""
+"""The CUDA kernels compile, match their Python structures, and select and index candidates."""
 
 import copy
 import ctypes
@@ -29,13 +29,13 @@ def test_nvrtc_compiles_every_kernel(architecture):
         assert f".text.yolo_{name}".encode() in cubin
 
 
-def test_a_gpu_that_nvrtc_does_not_know():
+def test_a_gpu_that_nvrtc_does_not_know_is_refused():
     pytest.importorskip("cuda.bindings.nvrtc")
     with pytest.raises(UnavailableError, match="cannot compile for SM 11"):
         compile_kernels(11)
 
 
-def test_python_mirrors_the_header(tmp_path):
+def test_python_has_the_constants_and_layouts_of_the_header(tmp_path):
     facts = {
         "kMaxHeads": limits.MAX_HEADS,
         "kMaxAnchors": limits.MAX_ANCHORS,
@@ -43,15 +43,16 @@ def test_python_mirrors_the_header(tmp_path):
         "kDefaultCandidates": parameters.DEFAULT_CANDIDATES,
         "kMoreCandidates": limits.MORE_CANDIDATES,
         "kKeyCapacity": parameters.KEY_CAPACITY,
-        "kTileSlots": parameters.TILE_SLOTS,
+        "kTilePredictions": parameters.TILE_PREDICTIONS,
         "kTileThreads": parameters.TILE_THREADS,
         "kImageThreads": parameters.IMAGE_THREADS,
     }
     for structure in ctypes.Structure.__subclasses__():
         if structure.__module__ == parameters.__name__:
-            facts[f"sizeof({structure.__name__})"] = ctypes.sizeof(structure)
+            struct = {"Frame": "ResizeSource"}.get(structure.__name__, structure.__name__)
+            facts[f"sizeof({struct})"] = ctypes.sizeof(structure)
             for name, _ in structure._fields_:
-                facts[f"offsetof({structure.__name__}, {name})"] = getattr(structure, name).offset
+                facts[f"offsetof({struct}, {name})"] = getattr(structure, name).offset
     assert "sizeof(DecodeParameters)" in facts
     source = tmp_path / "layout.cpp"
     source.write_text(

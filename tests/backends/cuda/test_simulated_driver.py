@@ -1,4 +1,4 @@
-"""The simulated driver is of use only while it catches the mistakes that it is meant to."""
+"""The simulated CUDA driver catches the mistakes that the other GPU tests rely on it to catch."""
 
 import subprocess
 import sys

@@ -1,6 +1,6 @@
-"""The C++ plugins' identity, fields and kernel parameters, held to the Python plugins'.
+"""The C++ plugins have the same names, fields and kernel parameters as the Python plugins.
 
-plugins/settings.h is all that the C++ adapter knows of them, and it needs no TensorRT headers.
+The C++ side of all three is in plugins/settings.h, which compiles without TensorRT's headers.
 """
 
 import ctypes
@@ -17,7 +17,8 @@ from yolo_deploy.backends.cuda.kernels import DecodeSettings, NmsSettings
 from yolo_deploy.backends.tensorrt import plugins
 from yolo_deploy.backends.tensorrt.fields import to_fields
 
-# Given a count and values for each field, it prints its kernel's parameters; given none, itself.
+# Given a count and values for each field, this program prints the kernel's parameters. Given no
+# input, it prints the plugin's name and the names and types of its fields.
 PROGRAM = r"""
 #include <iostream>
 #include "settings.h"
@@ -73,7 +74,7 @@ def ask(tmp_path_factory):
 
 
 def contents(value):
-    """Field by field, since the padding between them can hold anything."""
+    """Return a structure's fields as plain values, without the padding, which can hold anything."""
     if isinstance(value, ctypes.Structure):
         return {name: contents(getattr(value, name)) for name, _ in value._fields_}
     return [*map(contents, value)] if isinstance(value, ctypes.Array) else value
@@ -82,7 +83,7 @@ def contents(value):
 @pytest.mark.parametrize(
     "name, settings", [(plugins.DECODE, DecodeSettings), (plugins.NMS, NmsSettings)]
 )
-def test_one_name_version_and_field_layout(ask, name, settings):
+def test_both_have_the_same_name_version_and_fields(ask, name, settings):
     expected = [f"{name}/{plugins.VERSION}/", *(f"{f.name} {f.type}" for f in fields(settings))]
     assert ask(settings.__name__).decode().splitlines() == expected
 
@@ -108,7 +109,7 @@ def test_the_indices_field_adds_a_fifth_output(tensorrt, name, settings, indices
         assert plugin.get_workspace_size([SimpleNamespace(max=[3])], []) == 3 * 524_292
 
 
-def test_one_workspace_size(ask):
+def test_both_have_the_same_workspace_size(ask):
     assert int(ask("workspace")) == kernels.decode_workspace_bytes(7)
 
 

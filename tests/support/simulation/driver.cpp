@@ -48,7 +48,7 @@ void require(bool condition, Status status, const char* reason) {
 
 struct Object {
     virtual ~Object() = default;
-    void* context = nullptr;  // Null for what belongs to no context.
+    void* context = nullptr;  // It is null for an object that belongs to no context.
 };
 
 struct Context : Object {
@@ -115,12 +115,12 @@ struct Allocation {
     void* context;
 };
 
-// Never destroyed, since other libraries call the driver while the process exits.
+// The driver is never destroyed, since other libraries call the driver while the process exits.
 struct Driver {
     std::recursive_mutex mutex;
     std::map<void*, std::shared_ptr<Object>> objects;
     std::map<const char*, Allocation> memory;
-    std::uintptr_t last_handle = 0x1000;  // Never reused, so a stale handle is always noticed.
+    std::uintptr_t last_handle = 0x1000;  // Handles are never reused, so a stale one is noticed.
     std::size_t used_bytes = 0;
     void* primary_contexts[kDevices] = {};
     bool is_initialized = false;

@@ -1,4 +1,4 @@
-// What CUDA C++ has beyond C++, as far as our kernels use it, so that g++ can compile them.
+// Defines the CUDA keywords and intrinsics that our kernels use, so that g++ can compile them.
 #pragma once
 
 #include <algorithm>

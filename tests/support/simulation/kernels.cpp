@@ -11,7 +11,7 @@
 #include <random>
 #include <vector>
 
-// One section, so that it can be filled with garbage before each block as a GPU would leave it.
+// All shared variables lie in one section, which is filled with garbage before each block runs.
 #define __shared__ static __attribute__((section("shared_memory")))
 #include "intrinsics.h"
 
@@ -33,7 +33,7 @@ namespace {
 constexpr int kFinished = -1, kMaxThreads = 1024;
 
 struct Thread {
-    jmp_buf place;
+    jmp_buf resume_point;
     int barrier_line;
     char stack[32 << 10];
 };
@@ -80,7 +80,7 @@ bool run_block() {
         vote_so_far = false;
         for (const unsigned index : shuffled(blockDim.x)) {
             threadIdx.x = index;
-            switch_to(threads[index].place, scheduler);
+            switch_to(threads[index].resume_point, scheduler);
         }
         for (unsigned index = 1; index < blockDim.x; ++index)
             if (threads[index].barrier_line != threads[0].barrier_line) return false;
@@ -98,7 +98,7 @@ bool wait_at_barrier(int line, bool vote) {
     Thread& thread = threads[threadIdx.x];
     thread.barrier_line = line;
     vote_so_far |= vote;
-    switch_to(scheduler, thread.place);
+    switch_to(scheduler, thread.resume_point);
     return last_vote;
 }
 

@@ -1,4 +1,4 @@
-// The real kernel sources, run on the CPU.
+// Runs the CUDA kernels' real source on the CPU, for the simulated driver.
 #pragma once
 
 #include <cstddef>
@@ -11,11 +11,11 @@ struct Kernel {
     std::size_t parameter_bytes;
 };
 
-// Null if the sources have no such kernel.
+// Returns null if the sources have no such kernel.
 const Kernel* find_kernel(const std::string& name);
 
-// False if a block's threads did not all reach the same barrier, which hangs or corrupts on a GPU.
-// Only one kernel may run at a time.
+// Returns false if a block's threads did not all reach the same barrier, which hangs a GPU or
+// corrupts its results. Only one kernel may run at a time.
 bool run_kernel(const Kernel& kernel, unsigned blocks_x, unsigned blocks_y, unsigned threads,
                 const void* parameters);
 

@@ -1,6 +1,7 @@
-"""The launches of decode, NMS and resize. The plugins and the pipeline share them.
+"""Launch the CUDA kernels for decode, NMS and resize, whose source is in plugins/.
 
-The fields of DecodeSettings and NmsSettings are the plugins' fields, so engines store them.
+The Python TensorRT plugins and the GPU pipeline both call these functions. The fields of
+DecodeSettings and NmsSettings are also the plugins' fields, so engines store them.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,21 +9,29 @@ from ctypes import Structure
 from dataclasses import dataclass, field
 from itertools import accumulate
 from math import ceil, prod
-from typing import get_args
 
-from yolo_deploy.backends.cuda import parameters as c
-from yolo_deploy.core.spec import HeadKind, ModelSpec
+from yolo_deploy.backends.cuda.parameters import (
+    DEFAULT_CANDIDATES,
+    IMAGE_THREADS,
+    KEY_CAPACITY,
+    TILE_PREDICTIONS,
+    TILE_THREADS,
+    Candidates,
+    DecodeParameters,
+    NmsParameters,
+    ResizeParameters,
+)
+from yolo_deploy.core.spec import ModelSpec
 
 Launch = Callable[[str, tuple[int, int], int, Structure], None]
-"""Takes a kernel's name, its blocks, the threads in each, and its parameters."""
+"""A function that launches a kernel, given its name, grid size, block size and parameters."""
 
-
-_CANDIDATES_A_BOX = 16  # An anchor-free head predicts each object from about ten cells.
+_CANDIDATES_PER_BOX = 16  # An anchor-free head predicts each object from about ten cells.
 
 
 def candidate_rows(spec: ModelSpec) -> int:
     """Return how many of an image's best scores reach NMS."""
-    return min(max(_CANDIDATES_A_BOX * spec.rows, c.DEFAULT_CANDIDATES), c.KEY_CAPACITY)
+    return min(max(_CANDIDATES_PER_BOX * spec.rows, DEFAULT_CANDIDATES), KEY_CAPACITY)
 
 
 def output_layouts(rows: int, indices: bool = False) -> list[tuple[str, tuple[int, ...]]]:
@@ -41,12 +50,18 @@ def box_table_bytes(batch: int, rows: int, indices: bool = False) -> list[int]:
 
 
 def decode_workspace_bytes(batch: int) -> int:
-    """Engines store this size, so the kernels may never need more."""
-    return batch * (8 * c.KEY_CAPACITY + 4)
+    """Return the size of decode's scratch memory. Engines store it, so it can never grow."""
+    return batch * (8 * KEY_CAPACITY + 4)
 
 
 @dataclass(frozen=True)
 class DecodeSettings:
+    """The fields of the YoloDecode plugin. Each is a flat list, as TensorRT stores it.
+
+    `kinds`, `anchor_counts`, `scales_xy` and `bins` have a value for each head. `grids` has each
+    head's width and height, and `anchors` has the width and height of every anchor in turn.
+    """
+
     input_size: list[int]
     classes: list[int]
     kinds: list[int]
@@ -56,8 +71,8 @@ class DecodeSettings:
     scales_xy: list[float]
     bins: list[int]
     best_class: list[int]
-    candidates: list[int] = field(default_factory=lambda: [c.DEFAULT_CANDIDATES])
-    """Some stored engines lack this field."""
+    candidates: list[int] = field(default_factory=lambda: [DEFAULT_CANDIDATES])
+    """How many of an image's best scores reach NMS. Older engines lack this field."""
     indices: list[int] = field(default_factory=lambda: [0])
     """With [1], the plugin has a fifth output: each candidate's index. Older engines lack it."""
 
@@ -67,7 +82,7 @@ class DecodeSettings:
         return cls(
             input_size=[spec.width, spec.height],
             classes=[len(spec.labels)],
-            kinds=[get_args(HeadKind).index(head.kind) for head in heads],
+            kinds=[head.decoder.kernel_id for head in heads],
             grids=[side for head in heads for side in (head.grid_width, head.grid_height)],
             anchor_counts=[len(head.anchors) for head in heads],
             anchors=[float(side) for head in heads for anchor in head.anchors for side in anchor],
@@ -81,6 +96,8 @@ class DecodeSettings:
 
 @dataclass(frozen=True)
 class NmsSettings:
+    """The fields of the YoloNms plugin. A `distance_exponent` of 0 means plain IoU."""
+
     input_size: list[int]
     max_detections: list[int]
     distance_exponent: list[float]
@@ -107,7 +124,7 @@ def enqueue_decode(
     `heads` holds each head's address, and whether its values are FP16. `candidates` holds the
     addresses of the outputs: four, or five if the indices are wanted.
     """
-    p = c.DecodeParameters(
+    p = DecodeParameters(
         head_count=len(heads),
         class_count=settings.classes[0],
         best_class=settings.best_class[0],
@@ -115,8 +132,8 @@ def enqueue_decode(
         candidate_rows=settings.candidates[0],
         confidence=confidence,
         keys=workspace,
-        key_counts=workspace + 8 * c.KEY_CAPACITY * batch,
-        out=c.Candidates(*candidates),
+        key_counts=workspace + 8 * KEY_CAPACITY * batch,
+        out=Candidates(*candidates),
     )
     p.input_width, p.input_height = settings.input_size
     anchor_starts = [0, *accumulate(2 * count for count in settings.anchor_counts)]
@@ -127,13 +144,13 @@ def enqueue_decode(
         head.anchor_count, head.scale_xy = settings.anchor_counts[index], settings.scales_xy[index]
         anchors = settings.anchors[anchor_starts[index] : anchor_starts[index + 1]]
         head.anchors[: len(anchors)] = anchors
-        head.bins, head.first_slot = settings.bins[index], p.slot_count
-        p.slot_count += head.anchor_count * head.grid_width * head.grid_height
+        head.bins, head.first_prediction = settings.bins[index], p.prediction_count
+        p.prediction_count += head.anchor_count * head.grid_width * head.grid_height
     launch("yolo_clear", (1, 1), 32, p)
-    launch("yolo_collect", (ceil(p.slot_count / c.TILE_SLOTS), batch), c.TILE_THREADS, p)
-    launch("yolo_rescan", (c.KEY_CAPACITY // p.candidate_rows, batch), c.IMAGE_THREADS, p)
-    launch("yolo_select", (batch, 1), c.IMAGE_THREADS, p)
-    launch("yolo_sort", (ceil(p.candidate_rows / c.TILE_SLOTS), batch), c.TILE_THREADS, p)
+    launch("yolo_collect", (ceil(p.prediction_count / TILE_PREDICTIONS), batch), TILE_THREADS, p)
+    launch("yolo_rescan", (KEY_CAPACITY // p.candidate_rows, batch), IMAGE_THREADS, p)
+    launch("yolo_select", (batch, 1), IMAGE_THREADS, p)
+    launch("yolo_sort", (ceil(p.candidate_rows / TILE_PREDICTIONS), batch), TILE_THREADS, p)
 
 
 def enqueue_nms(
@@ -153,8 +170,8 @@ def enqueue_nms(
     *candidates, iou, agnostic = inputs
     if len(detections) > len(candidates):
         raise ValueError("NMS needs the candidates' indices to give the survivors' indices.")
-    p = c.NmsParameters(
-        c.Candidates(*candidates),
+    p = NmsParameters(
+        Candidates(*candidates),
         iou,
         agnostic,
         *settings.input_size,
@@ -163,11 +180,16 @@ def enqueue_nms(
         *settings.distance_exponent,
         *detections,
     )
-    launch("yolo_nms", (batch, 1), c.IMAGE_THREADS, p)
+    launch("yolo_nms", (batch, 1), IMAGE_THREADS, p)
 
 
-def enqueue_resize(launch: Launch, spec: ModelSpec, batch: int, frames: int, images: int) -> None:
+def enqueue_resize(launch: Launch, spec: ModelSpec, batch: int, sources: int, images: int) -> None:
+    """Launch the kernel that preprocesses a batch.
+
+    `sources` is the address of a `parameters.Frame` for each image, and `images` is that of the
+    network's input.
+    """
     size = (spec.width, spec.height, spec.channels, spec.color == "bgr")
-    p = c.ResizeParameters(frames, images, *size, spec.pixel_scale, spec.pad_value)
-    blocks = (ceil(spec.width * spec.height / c.TILE_THREADS), batch)
-    launch("yolo_resize", blocks, c.TILE_THREADS, p)
+    p = ResizeParameters(sources, images, *size, spec.pixel_scale, spec.pad_value)
+    blocks = (ceil(spec.width * spec.height / TILE_THREADS), batch)
+    launch("yolo_resize", blocks, TILE_THREADS, p)

@@ -1,4 +1,7 @@
-"""The structures and constants of plugins/parameters.h. A test holds the two to one layout."""
+"""The CUDA kernels' constants and parameter structures, declared for ctypes.
+
+plugins/parameters.h explains each field, and a test checks that the two layouts are the same.
+"""
 
 from ctypes import Structure, c_float, c_int, c_longlong, c_void_p
 from typing import Any
@@ -8,7 +11,7 @@ from yolo_deploy.core.spec import MAX_ANCHORS, MAX_HEADS
 DEFAULT_CANDIDATES = 4096
 KEY_CAPACITY = 65536
 TILE_THREADS = 256
-TILE_SLOTS = 32
+TILE_PREDICTIONS = 32
 IMAGE_THREADS = 512
 
 
@@ -16,10 +19,10 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-class Head(Structure):
+class HeadParameters(Structure):
     _fields_ = (
         ("values", c_void_p),
-        *_fields(c_int, "is_half kind grid_width grid_height anchor_count bins first_slot"),
+        *_fields(c_int, "is_half kind grid_width grid_height anchor_count bins first_prediction"),
         ("scale_xy", c_float),
         ("anchors", c_float * (2 * MAX_ANCHORS)),
     )
@@ -31,8 +34,8 @@ class Candidates(Structure):
 
 class DecodeParameters(Structure):
     _fields_ = (
-        ("heads", Head * MAX_HEADS),
-        *_fields(c_int, "head_count slot_count class_count input_width input_height"),
+        ("heads", HeadParameters * MAX_HEADS),
+        *_fields(c_int, "head_count prediction_count class_count input_width input_height"),
         *_fields(c_int, "best_class batch candidate_rows"),
         *_fields(c_void_p, "confidence keys key_counts"),
         ("out", Candidates),
@@ -50,16 +53,18 @@ class NmsParameters(Structure):
 
 
 class Frame(Structure):
+    """The header's `ResizeSource`: a source image, and its place in the network's input."""
+
     _fields_ = (
         *_fields(c_void_p, "pixels chroma taps"),
         *_fields(c_longlong, "row_step column_step channel_step"),
-        *_fields(c_int, "left top fitted_width fitted_height"),
+        *_fields(c_int, "left top resized_width resized_height"),
     )
 
 
 class ResizeParameters(Structure):
     _fields_ = (
-        *_fields(c_void_p, "frames images"),
+        *_fields(c_void_p, "sources images"),
         *_fields(c_int, "width height channels is_bgr"),
         *_fields(c_float, "pixel_scale pad_value"),
     )

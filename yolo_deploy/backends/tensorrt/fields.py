@@ -1,4 +1,4 @@
-"""A plugin's settings <-> TensorRT's plugin fields."""
+"""Convert a plugin's settings to and from TensorRT's plugin fields."""
 
 import ctypes
 from dataclasses import fields
@@ -9,7 +9,10 @@ import numpy as np
 
 
 def to_fields(trt: Any, settings_type: Any, values: dict[str, list[Any]]) -> tuple[Any, list[Any]]:
-    """The collection, and the fields that it points into, which must be kept with it."""
+    """Return a PluginFieldCollection, and the fields that it points into.
+
+    The caller must keep the fields alive for as long as the collection is in use.
+    """
 
     def make(field: Any) -> Any:
         dtype = np.float32 if field.type == list[float] else np.int32
@@ -21,6 +24,8 @@ def to_fields(trt: Any, settings_type: Any, values: dict[str, list[Any]]) -> tup
 
 
 def from_fields(trt: Any, settings_type: Any, given: Any) -> Any:
+    """Return the settings that a PluginFieldCollection holds. An absent field gets its default."""
+
     def values(field: Any) -> Any:
         array = field.data
         if _repeats_the_first_value(trt):
@@ -32,12 +37,21 @@ def from_fields(trt: Any, settings_type: Any, given: Any) -> Any:
 
 @cache
 def _repeats_the_first_value(trt: Any) -> bool:
-    """Before 10.16, TensorRT's bindings take NumPy 2's item sizes to be zero."""
+    """Return whether `PluginField.data` gives a field's first value in place of every other.
+
+    Before TensorRT 10.16, the bindings take NumPy 2's item sizes to be zero, so they copy a field
+    with a stride of zero. They offer no other way to read it: changing the field's `type` reaches
+    only its first 8 bytes.
+    """
     probe = trt.PluginField("probe", np.array([1, 2], np.int32), trt.PluginFieldType.INT32)
     return bool(probe.data.tolist() != [1, 2])
 
 
 def _address_of_values(field: Any) -> int:
-    """pybind11 puts the C++ object's address after Python's header. Its second member is `data`."""
+    """Return the `data` pointer of a field, which is the second member of the C++ PluginField.
+
+    pybind11 stores the C++ object's address just after Python's object header. That layout is
+    private, so it is used only with the already released bindings that have the fault above.
+    """
     members = ctypes.POINTER(ctypes.c_void_p).from_address(id(field) + object.__basicsize__)
     return int(members[1])

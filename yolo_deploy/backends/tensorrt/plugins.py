@@ -1,4 +1,8 @@
-"""YoloDecode and YoloNms as Python IPluginV3 plugins: thin adapters over gpu/kernels.py."""
+"""The TensorRT plugins YoloDecode and YoloNms, written in Python.
+
+They pass their tensors to backends/cuda/kernels.py. The C++ plugins in plugins/ have the same names
+and fields, so an engine that was built with either kind runs with the other.
+"""
 
 from dataclasses import asdict
 from functools import cache, partial
@@ -20,7 +24,20 @@ DECODE, NMS = "YoloDecode", "YoloNms"
 
 
 def register_plugins(trt: Flavor | None = None) -> None:
-    """Call this before deserializing one of our engines with TensorRT's own Python API."""
+    """Register the plugins, so that TensorRT's own Python API can deserialize our engines.
+
+    Args:
+        trt: The TensorRT to register them with, "classic" or "rtx". By default they are registered
+            with each one that is installed.
+
+    Raises:
+        YoloDeployError: TensorRT is not installed, or the kernels cannot be compiled for the GPU.
+
+    Example:
+        >>> yd.register_plugins()
+        >>> runtime = tensorrt.Runtime(tensorrt.Logger())
+        >>> engine = runtime.deserialize_cuda_engine(Path("yolov4.engine").read_bytes())
+    """
     if device := first_device():
         device.load_kernels()
     for library in [load_tensorrt(trt)] if trt else installed_tensorrts():
@@ -29,7 +46,10 @@ def register_plugins(trt: Flavor | None = None) -> None:
 
 @cache
 def register_with(library: TensorRt) -> dict[str, Any]:
-    """The creators by name. The cache keeps them alive, as the registry needs."""
+    """Register the plugins' creators with one TensorRT, and return them by name.
+
+    The cache keeps them alive, because the registry does not own them.
+    """
     creators = _creators(library)
     for creator in creators:
         # False means that a plugin library has already registered the name, which serves as well.
@@ -38,7 +58,7 @@ def register_with(library: TensorRt) -> dict[str, Any]:
 
 
 def _creators(library: TensorRt) -> list[Any]:
-    """The classes are made here because their bases depend on which TensorRT is in use."""
+    """Return both creators. Their classes are made here, since each TensorRT has its own bases."""
     trt = library.api
     bases = (trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime)
 

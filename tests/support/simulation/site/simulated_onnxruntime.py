@@ -1,4 +1,4 @@
-"""ONNX Runtime's CUDA provider, as its CPU provider on the simulated device's memory."""
+"""Simulate ONNX Runtime's CUDA provider by running its CPU provider on simulated GPU memory."""
 
 import ctypes
 from types import SimpleNamespace

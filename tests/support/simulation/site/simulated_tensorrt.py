@@ -1,4 +1,4 @@
-"""The part of TensorRT's Python API that we call, as `tensorrt` and as `tensorrt_rtx`.
+"""Simulate the part of TensorRT's Python API that we call, as `tensorrt` and `tensorrt_rtx`.
 
 An engine is the very graph that the parser was given. ONNX Runtime runs its standard nodes as work
 on the simulated stream. Its plugin nodes go through the registered creators, in the order of calls
@@ -335,7 +335,10 @@ class ExecutionContext:
         return True
 
     def _network_callback(self):
-        """Like a kernel, it keeps the addresses that it was given. It ends with this context."""
+        """Return a C callback that runs the standard nodes.
+
+        Like a kernel, it keeps the addresses that it was given. It lives as long as this context.
+        """
         session, key = self._engine.session, tuple(self._addresses.items())
         if key not in self._callbacks:
             feeds = {tensor.name: self._array(tensor.name) for tensor in session.get_inputs()}

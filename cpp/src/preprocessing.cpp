@@ -1,18 +1,19 @@
-#include "fitting.h"
+#include "preprocessing.h"
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
-#include "bounds.h"
+#include "input_limits.h"
 
 namespace yolo_deploy::detail {
 namespace {
 
-struct Layout {
+struct PixelLayout {
     int pixel_bytes, blue_at, channel_step;
 };
 
-Layout layout_of(Pixel format) {
+PixelLayout layout_of(Pixel format) {
     switch (format) {
         case Pixel::bgr8: return {3, 0, 1};
         case Pixel::rgb8: return {3, 2, -1};
@@ -24,29 +25,30 @@ Layout layout_of(Pixel format) {
     throw Error("an image's format must be one of yolo_deploy::Pixel's.");
 }
 
-std::pair<int, int> fitted_size(long long width, long long height, const Spec& spec) {
+std::pair<int, int> resized_size(long long width, long long height, const Spec& spec) {
     const auto side = [](auto length) { return std::max(static_cast<int>(length), 1); };
-    if (spec.fit == Fit::stretch) return {spec.width, spec.height};
-    if (spec.fit == Fit::letterbox) {
+    if (spec.resize_mode == ResizeMode::stretch) return {spec.width, spec.height};
+    if (spec.resize_mode == ResizeMode::letterbox) {
         if (spec.width * height < spec.height * width)
             return {spec.width, side(height * spec.width / width)};
         return {side(width * spec.height / height), spec.height};
     }
-    // In floating point, as Ultralytics and YOLOX do it: a pixel more or less moves scores.
+    // This uses floating point as Ultralytics and YOLOX do, since one pixel more changes scores.
     const double scale = std::min(1.0 * spec.width / width, 1.0 * spec.height / height);
-    if (spec.fit == Fit::corner) return {side(width * scale), side(height * scale)};
-    // Halves go to the even side, as in Python.
+    if (spec.resize_mode == ResizeMode::corner) return {side(width * scale), side(height * scale)};
+    // Halves round to the even number, as in Python.
     return {side(std::nearbyint(width * scale)), side(std::nearbyint(height * scale))};
 }
 
-void append_taps(std::vector<Taps>& taps, int size, int fitted, bool is_x) {
+// Appends the bilinear weights for resizing one axis from `size` to `resized` pixels.
+void append_taps(std::vector<Taps>& taps, int size, int resized, bool is_x) {
     // OpenCV inverts the scale that it is given, which can differ in the last bit.
-    const double step = 1 / (1.0 * fitted / size);
+    const double step = 1 / (1.0 * resized / size);
     const auto weight = [](float share) { return static_cast<int>(std::rint(share * 2048.0f)); };
-    for (int index = 0; index < fitted; ++index) {
+    for (int index = 0; index < resized; ++index) {
         const float position = static_cast<float>((index + 0.5) * step - 0.5);
         const int before = static_cast<int>(std::floor(position));
-        // Past an edge, it puts all the weight on one column, but blends a row with itself.
+        // Past an edge, OpenCV puts all the weight on one column, but blends a row with itself.
         const bool outside = before < 0 || before >= size - 1;
         const float fraction = is_x && outside ? 0.0f : position - before;
         taps.push_back({std::clamp(before, 0, size - 1), std::clamp(before + 1, 0, size - 1),
@@ -60,7 +62,7 @@ std::ptrdiff_t row_bytes(const Image& image) {
     return std::ptrdiff_t{image.width} * layout_of(image.format).pixel_bytes;
 }
 
-Image checked(Image image) {
+Image validate_image(Image image) {
     const auto refuse = [&](const std::string& cause) {
         throw Error("an image of " + std::to_string(image.width) + "x" +
                     std::to_string(image.height) + " " + cause);
@@ -71,7 +73,7 @@ Image checked(Image image) {
     if (!image.pixels) refuse("has a null pointer for its pixels. Check that it was decoded.");
     const std::ptrdiff_t needed = row_bytes(image);
     if (image.pitch == 0) image.pitch = needed;
-    const std::ptrdiff_t widest = PTRDIFF_MAX / 2 / image.height;  // So that offsets fit.
+    const std::ptrdiff_t widest = PTRDIFF_MAX / 2 / image.height;  // Offsets must not overflow.
     if ((image.pitch < needed && image.pitch > -needed) || image.pitch > widest ||
         image.pitch < -widest)
         refuse("has rows of " + std::to_string(needed) + " bytes but a pitch of " +
@@ -88,38 +90,45 @@ Image checked(Image image) {
     return image;
 }
 
-Frame describe_frame(const Image& image, const Spec& spec) {
-    const Layout layout = layout_of(image.format);
-    const auto [width, height] = fitted_size(image.width, image.height, spec);
-    const bool centred = spec.fit != Fit::corner;
-    Frame frame{};
-    frame.pixels = static_cast<const unsigned char*>(image.pixels) + layout.blue_at;
-    frame.chroma = static_cast<const unsigned char*>(image.chroma);
-    frame.row_step = image.pitch;
-    frame.column_step = layout.pixel_bytes;
-    frame.channel_step = layout.channel_step;
-    frame.left = centred ? (spec.width - width) / 2 : 0;
-    frame.top = centred ? (spec.height - height) / 2 : 0;
-    frame.fitted_width = width;
-    frame.fitted_height = height;
-    return frame;
+LetterboxTransform::LetterboxTransform(const Image& image, const Spec& spec)
+    : width(image.width), height(image.height) {
+    std::tie(resized_width, resized_height) = resized_size(width, height, spec);
+    const bool is_centred = spec.resize_mode != ResizeMode::corner;
+    left = is_centred ? (spec.width - resized_width) / 2 : 0;
+    top = is_centred ? (spec.height - resized_height) / 2 : 0;
 }
 
-std::vector<Taps> resize_taps(const Image& image, const Frame& frame) {
-    std::vector<Taps> taps;
-    taps.reserve(frame.fitted_width + frame.fitted_height);
-    append_taps(taps, image.width, frame.fitted_width, true);
-    append_taps(taps, image.height, frame.fitted_height, false);
-    return taps;
-}
-
-Box to_source(const Box& box, const Image& image, const Frame& frame) {
-    const auto map = [](double at, int start, double size, int fitted) {
-        return static_cast<float>(std::clamp((at - start) * (size / fitted), 0.0, size));
+Box LetterboxTransform::to_source(const Box& box) const {
+    const auto map = [](double at, int start, double size, int resized) {
+        return static_cast<float>(std::clamp((at - start) * (size / resized), 0.0, size));
     };
-    const auto x = [&](float at) { return map(at, frame.left, image.width, frame.fitted_width); };
-    const auto y = [&](float at) { return map(at, frame.top, image.height, frame.fitted_height); };
+    const auto x = [&](float at) { return map(at, left, width, resized_width); };
+    const auto y = [&](float at) { return map(at, top, height, resized_height); };
     return {x(box.left), y(box.top), x(box.right), y(box.bottom)};
+}
+
+ResizeSource make_resize_source(const Image& image, const Spec& spec) {
+    const PixelLayout layout = layout_of(image.format);
+    const LetterboxTransform transform{image, spec};
+    ResizeSource source{};
+    source.pixels = static_cast<const unsigned char*>(image.pixels) + layout.blue_at;
+    source.chroma = static_cast<const unsigned char*>(image.chroma);
+    source.row_step = image.pitch;
+    source.column_step = layout.pixel_bytes;
+    source.channel_step = layout.channel_step;
+    source.left = transform.left;
+    source.top = transform.top;
+    source.resized_width = transform.resized_width;
+    source.resized_height = transform.resized_height;
+    return source;
+}
+
+std::vector<Taps> resize_taps(const Image& image, const ResizeSource& source) {
+    std::vector<Taps> taps;
+    taps.reserve(source.resized_width + source.resized_height);
+    append_taps(taps, image.width, source.resized_width, true);
+    append_taps(taps, image.height, source.resized_height, false);
+    return taps;
 }
 
 }  // namespace yolo_deploy::detail

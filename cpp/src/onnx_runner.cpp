@@ -1,16 +1,17 @@
-// The artifact on ONNX Runtime's CPU kernels.
+// The ONNX Runtime back end, which runs an .onnx file on the CPU.
 #include <onnxruntime_cxx_api.h>
 
 #include <cstdlib>
+#include <set>
 
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
 
 #include "cores.h"
-#include "fitting.h"
 #include "network.h"
 #include "onnx_file.h"
+#include "preprocessing.h"
 
 namespace yolo_deploy::detail {
 namespace {
@@ -26,14 +27,15 @@ bool int8_products_saturate() {
 #endif
 }
 
-// Never destroyed, so that a Model may be a static of the host application.
+// The environment is never destroyed, so that an application may keep a Model in a static.
 Ort::Env& environment() {
     static Ort::Env* const only = [] {
         // Recent versions report to Microsoft by default, from the moment that they start.
         setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
         auto* const made = new Ort::Env{ORT_LOGGING_LEVEL_FATAL, "yolo_deploy"};
-        // On Windows it does not read that variable.
-        if (std::getenv("ORT_DISABLE_TELEMETRY") == std::string{"1"}) made->DisableTelemetryEvents();
+        // On Windows, ONNX Runtime does not read that variable.
+        if (std::getenv("ORT_DISABLE_TELEMETRY") == std::string{"1"})
+            made->DisableTelemetryEvents();
         return made;
     }();
     return *only;
@@ -41,13 +43,13 @@ Ort::Env& environment() {
 
 Ort::SessionOptions session_options(int threads) {
     Ort::SessionOptions options;
-    // It throws its errors as well, and would warn that each threshold is an optional input.
+    // The runtime also throws its errors, and would warn that each threshold is an optional input.
     options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
     // ONNX Runtime's default, 0, takes every core even from a process that may use only a few.
     options.SetIntraOpNumThreads(threads ? threads : allowed_cores());
     // Workers that spin on after a run take cores from the resize and from the caller.
     options.AddConfigEntry("session.force_spinning_stop", "1");
-    // The stored form has already chosen its integer kernels.
+    // The stored CPU graph has already chosen its integer kernels.
     options.AddConfigEntry("session.disable_quant_qdq", "1");
     options.AddConfigEntry("session.x64quantprecision", int8_products_saturate() ? "1" : "0");
     return options;
@@ -59,13 +61,19 @@ Error runtime_failure(const std::string& source, const Ort::Exception& error) {
                  "\nExport it again, or upgrade ONNX Runtime.");
 }
 
-// Before a Detector sizes its buffer by the description.
-void check_input(const Ort::Session& session, const Spec& spec, const std::string& source) {
-    // Simplifiers turn the optional threshold inputs into constants.
-    if (session.GetInputCount() + session.GetOverridableInitializerCount() <= kThresholdInputs.size())
-        throw Error("another tool has removed the threshold inputs of " + source +
-                    ". Use the file that `yolo-deploy export` wrote.");
+// Throws unless the graph has the inputs that the spec describes, since buffers are sized by it.
+void check_inputs(const Ort::Session& session, const Spec& spec, const std::string& source) {
     Ort::AllocatorWithDefaultOptions allocator;
+    std::set<std::string> names;
+    for (std::size_t i = 0; i < session.GetInputCount(); ++i)
+        names.insert(session.GetInputNameAllocated(i, allocator).get());
+    for (std::size_t i = 0; i < session.GetOverridableInitializerCount(); ++i)
+        names.insert(session.GetOverridableInitializerNameAllocated(i, allocator).get());
+    // Simplifiers turn the optional threshold inputs into constants.
+    for (std::size_t i = 0; i < spec.threshold_inputs(); ++i)
+        if (!names.count(kThresholdInputs[i]))
+            throw Error("another tool has removed the threshold inputs of " + source +
+                        ". Use the file that `yolo-deploy export` wrote.");
     for (std::size_t i = 0; i < session.GetInputCount(); ++i) {
         if (std::string_view{session.GetInputNameAllocated(i, allocator).get()} != kInput) continue;
         const Ort::TypeInfo type = session.GetInputTypeInfo(i);
@@ -75,7 +83,7 @@ void check_input(const Ort::Session& session, const Spec& spec, const std::strin
             shape[3] == spec.width)
             return;
     }
-    throw ruled_out(source, "an input");
+    throw spec_mismatch(source, "an input");
 }
 
 class OnnxNetwork final : public Network {
@@ -88,27 +96,33 @@ public:
     mutable Ort::Session session;  // Run() is safe across threads, though it is not const.
 };
 
+// Runs one image at a time, so that each image's outputs can grow to hold its boxes.
 class OnnxRunner final : public Runner {
 public:
     explicit OnnxRunner(const OnnxNetwork& network)
-        : network_(network), input_(network.spec.input_values()) {}
+        : network_(network), input_(network.spec.input_values()) {
+        input_names_.insert(input_names_.end(), kThresholdInputs.begin(),
+                            kThresholdInputs.begin() + network.spec.threshold_inputs());
+        for (const Output& output : network.spec.outputs)
+            output_names_.push_back(output.name.c_str());
+    }
 
     void run(const std::vector<Image>& images, const ThresholdValues& thresholds,
-             const ReadTables& read) override {
-        for (const Image& image : images) read(run_one(image, thresholds), 1);
+             const OnBatch& on_batch) override {
+        for (const Image& image : images) on_batch(run_one(image, thresholds), 1);
     }
 
 private:
-    Tables run_one(const Image& image, const ThresholdValues& thresholds) {
+    const BatchOutputs& run_one(const Image& image, const ThresholdValues& thresholds) {
         if (image.memory != Memory::host)
             throw Error(network_.source + " runs on the CPU, so it cannot read a device image. "
                                           "Use an engine, or copy the image to the host.");
         fill_input(image, network_.spec, input_.data());
         try {
             infer(thresholds);
-            const int* count = output<int>(0, 0);
-            return {count, reinterpret_cast<const Box*>(output<float>(1, *count)),
-                    output<float>(2, *count), output<int>(3, *count)};
+            for (std::size_t i = 0; i < tensors_.size(); ++i)
+                outputs_[output_names_[i]] = view(tensors_[i], network_.spec.outputs[i]);
+            return outputs_;
         } catch (const Ort::Exception& error) {
             throw runtime_failure(network_.source, error);
         }
@@ -118,28 +132,33 @@ private:
         const Spec& spec = network_.spec;
         const auto cpu = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
         const int64_t shape[] = {1, spec.channels(), spec.height, spec.width};
-        std::vector<const char*> names{kInput};
-        names.insert(names.end(), kThresholdInputs.begin(), kThresholdInputs.end());
         std::vector<Ort::Value> inputs;
         inputs.push_back(Ort::Value::CreateTensor(cpu, input_.data(), input_.size(), shape, 4));
-        for (float& value : thresholds)
-            inputs.push_back(Ort::Value::CreateTensor(cpu, &value, 1, shape, 1));
-        outputs_ = network_.session.Run(Ort::RunOptions{nullptr}, names.data(), inputs.data(),
-                                        inputs.size(), kOutputs.data(), kOutputs.size());
+        for (std::size_t i = 0; i < spec.threshold_inputs(); ++i)
+            inputs.push_back(Ort::Value::CreateTensor(cpu, &thresholds[i], 1, shape, 1));
+        tensors_ = network_.session.Run(Ort::RunOptions{nullptr}, input_names_.data(),
+                                        inputs.data(), inputs.size(), output_names_.data(),
+                                        output_names_.size());
     }
 
-    template <class Value>
-    const Value* output(int index, int boxes) const {
-        const auto info = outputs_[index].GetTensorTypeAndShapeInfo();
-        if (info.GetElementType() != Ort::TypeToTensorType<Value>::type ||
-            info.GetElementCount() != network_.spec.output_values(boxes)[index])
-            throw ruled_out(network_.source, std::string{"a "} + kOutputs[index]);
-        return outputs_[index].GetTensorData<Value>();
+    // Returns a view of a tensor, or throws if its type or size is not what the spec says.
+    OutputView view(const Ort::Value& tensor, const Output& output) const {
+        const auto info = tensor.GetTensorTypeAndShapeInfo();
+        const std::size_t values = info.GetElementCount();
+        const auto type = output.type == DataType::int32 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32
+                                                         : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+        const bool may_grow = output.per_box && !network_.spec.max_detections;
+        if (info.GetElementType() != type ||
+            (may_grow ? values < output.values() : values != output.values()))
+            throw spec_mismatch(network_.source, "a " + output.name);
+        return {tensor.GetTensorRawData(), values};
     }
 
     const OnnxNetwork& network_;
+    std::vector<const char*> input_names_{kInput}, output_names_;
     std::vector<float> input_;
-    std::vector<Ort::Value> outputs_;
+    std::vector<Ort::Value> tensors_;  // They own the memory that `outputs_` points to.
+    BatchOutputs outputs_;
 };
 
 std::unique_ptr<Runner> OnnxNetwork::make_runner() const {
@@ -153,7 +172,7 @@ std::shared_ptr<Network> open_onnx(std::string content, const std::string& sourc
     Spec spec = prepare_for_cpu(content, source);
     try {
         auto network = std::make_shared<OnnxNetwork>(content, options.threads);
-        check_input(network->session, spec, source);
+        check_inputs(network->session, spec, source);
         network->source = source;
         network->spec = std::move(spec);
         return network;

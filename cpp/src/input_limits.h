@@ -1,4 +1,5 @@
-// The limits of yolo_deploy/core/spec.py. Those that size the kernels' arrays are in parameters.h.
+// Limits on the size of models and images, which are the same as in yolo_deploy/core/spec.py.
+// Those that size the kernels' arrays are in plugins/parameters.h.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@ namespace yolo_deploy::detail {
 
 constexpr int kMaxSide = 8192;
 constexpr int kMaxClasses = 10'000;
-constexpr int kMaxLabel = 256;  // Characters.
+constexpr int kMaxLabel = 256;  // It counts characters, not bytes.
 constexpr std::uint64_t kMaxImagePixels = 1 << 28;
 constexpr std::uint64_t kMaxSpecBytes = 16 << 20;
 // Protocol Buffers and OpenCV's decoders count bytes in an int.
