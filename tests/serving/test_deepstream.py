@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.serving.test_package import with_spec
+from tests.support.packages import with_spec
 
 # The fields that the parser uses. DEEPSTREAM_CXXFLAGS="-I ..." puts the SDK's header in its place.
 DECLARATIONS = """
@@ -76,7 +76,7 @@ def test_each_fit_and_what_deepstream_cannot_do(run, small, fit, keeps_shape, ce
     assert (config["maintain-aspect-ratio"], config["symmetric-padding"]) == (keeps_shape, centres)
     assert ("pads with black" in said) == (fit != "stretch")
     assert ("moves a box" in said) == (centres == "1")
-    assert ("rounds the fitted sides" in said) == (fit == "rounded-letterbox")
+    assert ("rounds the resized sides" in said) == (fit == "rounded-letterbox")
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,11 @@ def test_thresholds_are_constants_in_the_engine(run, small):
     tensors = [*graph.initializer, *(a.t for n in graph.node for a in n.attribute if a.t.dims)]
     arrays = map(onnx.numpy_helper.to_array, tensors)
     assert {0.0625, 0.8125} <= {array.item() for array in arrays if array.size == 1}
+
+
+def test_a_model_without_nms_is_not_clustered_either(run, small):
+    config, _ = packaged(run, with_spec(small(), "m.onnx", nms=False))
+    assert config["cluster-mode"] == "4" and "IoU" not in Path("out/nvinfer.txt").read_text()
 
 
 def test_each_label_keeps_its_line(run, small):

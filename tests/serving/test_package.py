@@ -4,41 +4,27 @@ import re
 import shlex
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import onnx
 import pytest
 
-from tests.support.disk import room_for
+from tests.support.packages import AWKWARD, shapes_of, with_spec
 from yolo_deploy.backends.cuda.device import first_device
 from yolo_deploy.backends.tensorrt.builder import BuildOptions, compile_network
 from yolo_deploy.backends.tensorrt.description import EngineDescription
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.graph.artifact import load_artifact, read_onnx, serialize, stamp
-from yolo_deploy.serving import contents
+from yolo_deploy.graph.artifact import load_artifact, read_onnx
+from yolo_deploy.serving.packager import package
 
-HOSTS = pytest.mark.parametrize("host", ["--triton", "--deepstream"])
-AWKWARD = " -a \"b\" 'c';\n$(touch x) `touch y` #\\n 猫 @ENGINE@ "
-
-
-def with_spec(artifact, path, **changes):
-    model, spec = load_artifact(artifact)
-    stamp(model, replace(spec, **changes))
-    Path(path).write_bytes(serialize(model))
-    return Path(path)
+TARGETS = pytest.mark.parametrize("target", ["--triton", "--deepstream"])
 
 
-def shapes_of(values):
-    dims = {value.name: value.type.tensor_type.shape.dim for value in values}
-    return {name: [dim.dim_value for dim in shape[1:]] for name, shape in dims.items()}
-
-
-@HOSTS
-def test_names_and_paths_reach_no_script_or_config(run, small, host):
+@TARGETS
+def test_names_and_paths_reach_no_script_or_config(run, small, target):
     artifact = with_spec(small(), f"{AWKWARD}.onnx", name=AWKWARD)
-    result = run("package", artifact, host)
-    folder = Path(f"{AWKWARD}-{host[2:]}")
+    result = run("package", artifact, target)
+    folder = Path(f"{AWKWARD}-{target[2:]}")
     assert (result.status, result.out) == (0, f"{folder}\n")
     assert f"cd {shlex.quote(str(folder.absolute()))}\n" in result.err
     for path in (p for p in folder.rglob("*") if p.suffix in (".sh", ".pbtxt", ".txt", ".cpp")):
@@ -46,7 +32,7 @@ def test_names_and_paths_reach_no_script_or_config(run, small, host):
     for script in folder.glob("*.sh"):
         assert f"./{script.name}" in result.err
         subprocess.run(["bash", "-n", script], check=True)
-    script = [folder / "serve.sh", "gpu"] if host == "--triton" else [folder / "run.sh", artifact]
+    script = [folder / "serve.sh", "gpu"] if target == "--triton" else [folder / "run.sh", artifact]
     started = subprocess.run(script, capture_output=True, text=True)
     assert started.stderr == "error: there is no engine yet. Run ./build.sh.\n"
 
@@ -74,53 +60,6 @@ def test_nothing_is_overwritten(run, small, monkeypatch):
     assert Path("labels.txt").exists() and not list(Path().glob(".*"))
 
 
-@pytest.mark.parametrize("exists", [False, True])
-def test_a_full_disk_leaves_nothing(tmp_path, exists):
-    folder = tmp_path / "parent" / "package"
-    (folder if exists else folder.parent).mkdir(parents=True)
-    message = r"^cannot write .*: File too large\..*$"
-    with pytest.raises(YoloDeployError, match=message), room_for(100):
-        contents.write_folder(folder, {"first": "fits", "second": bytes(101)})
-    assert list(folder.parent.rglob("*")) == ([folder] if exists else [])
-
-
-@pytest.mark.parametrize("exists", [False, True])
-def test_a_kill_leaves_no_package_and_no_obstacle(tmp_path, exists):
-    folder = tmp_path if exists else tmp_path / "package"
-    code = (
-        "import os, pathlib, sys\n"
-        "from yolo_deploy.serving.contents import write_folder\n"
-        "sys.addaudithook(lambda event, _: event == 'os.rename' and os.kill(os.getpid(), 9))\n"
-        "write_folder(pathlib.Path(sys.argv[1]), {'old': ''})"
-    )
-    assert subprocess.run([sys.executable, "-c", code, folder]).returncode == -9
-    assert [path.suffix for path in tmp_path.iterdir()] == [".partial"]
-    contents.write_folder(folder, {"new": ""})
-    assert list(folder.iterdir()) == [folder / "new"]
-
-
-def test_an_empty_folder_gets_its_scripts_last_and_ctrl_c_empties_it(tmp_path, monkeypatch):
-    rename, seen = Path.rename, []
-
-    def interrupted(path, target):
-        if target == tmp_path / "build.sh":
-            seen.extend(sorted(path.name for path in tmp_path.glob("[!.]*")))
-            raise KeyboardInterrupt
-        return rename(path, target)
-
-    monkeypatch.setattr(Path, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        contents.write_folder(tmp_path, {"a": "", "build.sh": "", "c/d": ""})
-    assert seen == ["a", "c"] and not any(tmp_path.iterdir())
-
-
-def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
-    (tmp_path / "labels.txt").write_text("mine")
-    with pytest.raises(YoloDeployError, match="never overwrites"):
-        contents.write_folder(tmp_path, {"labels.txt": "ours"})
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
-
-
 @pytest.mark.parametrize(
     "arguments, message",
     [
@@ -128,13 +67,32 @@ def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
         (["--triton", "--deepstream"], "either --triton or --deepstream"),
         (["--triton", "--name", "a/b"], "cannot go in a URL"),
         (["--deepstream", "--name", "a"], "is for --triton"),
-        (["--triton", "--batch", "0"], "batch must be"),
+        (["--triton", "--batch", "0"], "--batch must be"),
         (["--deepstream", "--conf", "2"], "between 0 and 1"),
     ],
 )
 def test_bad_options(run, small, arguments, message):
     result = run("package", small(), *arguments, "-o", "out")
     assert result.status == 1 and message in result.err and not Path("out").exists()
+
+
+def test_the_function_takes_strings_and_returns_what_to_do_next(small, tmp_path, capsys):
+    written = package(str(small()), "deepstream", output=str(tmp_path / "out"))
+    assert (Path(written), written.target) == (tmp_path / "out", "deepstream")
+    assert written.next_steps[1:] == ("./build.sh", "./run.sh video.mp4")
+    assert written.warnings[0].startswith("DeepStream resizes")
+    assert repr(written) == f"<Package: {written.folder}, for deepstream, 1 warning>"
+    assert capsys.readouterr() == ("", "")
+    with pytest.raises(YoloDeployError, match="`target=` must be 'triton' or 'deepstream'"):
+        package(small(), "tensorrt")
+    with pytest.raises(YoloDeployError, match="folder with `output=`"):
+        package(small(), "triton", output=written.folder)
+
+
+@TARGETS
+def test_a_model_without_nms_refuses_its_thresholds(run, small, target):
+    result = run("package", with_spec(small(), "m.onnx", nms=False), target, "--iou", 0.5)
+    assert result.status == 1 and "has no NMS, so --iou does not apply" in result.err
 
 
 def test_only_a_detectors_onnx_file_is_packaged(run, small):
@@ -154,19 +112,31 @@ def test_packaging_imports_no_torch_or_tensorrt(small, tmp_path):
     assert (tmp_path / "out" / "plugins" / "CMakeLists.txt").exists()
 
 
-@HOSTS
+@TARGETS
 @pytest.mark.parametrize("plugins", [True, False])
-def test_tensorrt_builds_the_packaged_network(run, small, tensorrt, host, plugins):
-    run("package", small(), host, "--batch", 3, "-o", "out", *(() if plugins else ["--no-plugins"]))
+@pytest.mark.parametrize("nms", [True, False])
+def test_tensorrt_builds_the_packaged_network(run, small, tensorrt, target, plugins, nms):
+    artifact = with_spec(small(), "m.onnx", nms=nms)
+    run(
+        "package",
+        artifact,
+        target,
+        "--batch",
+        3,
+        "-o",
+        "out",
+        *(() if plugins else ["--no-plugins"]),
+    )
     network = Path("out/tensorrt.onnx")
     inputs = shapes_of(onnx.load(network).graph.input)
-    assert len(inputs) == (4 if host == "--triton" else 1)
+    thresholds = ["confidence", "iou", "agnostic"] if nms else ["confidence"]
+    assert [*inputs] == ["images", *(thresholds if target == "--triton" else ())]
     assert Path("out/plugins").exists() == plugins
     for flag, batch in (("min", 1), ("max", 3)):
         (given,) = re.findall(rf"--{flag}Shapes=(\S+)", Path("out/build.sh").read_text())
         shapes = dict(part.split(":") for part in given.split(","))
         assert shapes == {name: "x".join(map(str, [batch, *s])) for name, s in inputs.items()}
-    description = EngineDescription(load_artifact(small())[1], plugins)
+    description = EngineDescription(load_artifact(artifact)[1], plugins)
     options = BuildOptions(3, trt="rtx" if tensorrt.is_rtx else "classic")
     plan, _ = compile_network(read_onnx(network), description, options, first_device(), network)
     assert (b"YoloNms" in bytes(plan)) == plugins

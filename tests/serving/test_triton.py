@@ -12,13 +12,13 @@ import onnx
 import pytest
 
 import yolo_deploy as yd
-from tests.serving.test_package import AWKWARD, shapes_of, with_spec
 from tests.support import triton
 from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from tests.support.packages import AWKWARD, shapes_of, with_spec
 from yolo_deploy.backends.tensorrt.description import pack_labels
 from yolo_deploy.core.spec import BOX_OUTPUTS
 from yolo_deploy.io.images.synthetic import generated_scene
-from yolo_deploy.serving.packager import PackageOptions, package
+from yolo_deploy.serving.packager import package
 
 pytestmark = pytest.mark.skipif(
     not (triton.ENVIRONMENT / ".ready").exists(), reason="needs a Triton server: run `make triton`"
@@ -44,13 +44,24 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture
-def port(artifact, tmp_path):
-    """Serves `direct` from cpu/, and `front` from gpu/ with ONNX Runtime in the engine's place."""
-    direct, front = tmp_path / AWKWARD, tmp_path / "front"
-    for name, folder in (("direct", direct), ("front", front)):
-        package(artifact, folder, PackageOptions("triton", name=name, confidence=0.125))
-    shutil.copy(ROOT / "tests/support/triton_engine.py", front / "gpu/front_engine/1/model.py")
-    shutil.copy(artifact, front / "gpu/front_engine/1/model.onnx")
+def without_nms(artifact, tmp_path):
+    return with_spec(artifact, tmp_path / "without_nms.onnx", nms=False)
+
+
+@pytest.fixture
+def port(artifact, without_nms, tmp_path):
+    """Serve `direct` from cpu/, and `front` from gpu/ with ONNX Runtime in the engine's place.
+
+    The server also has `no_nms`, which is served as `front` is.
+    """
+    direct, front, no_nms = tmp_path / AWKWARD, tmp_path / "front", tmp_path / "no_nms"
+    package(artifact, "triton", name="direct", confidence=0.125, output=direct)
+    for model, folder in ((artifact, front), (without_nms, no_nms)):
+        package(model, "triton", name=folder.name, confidence=0.125, output=folder)
+        engine = folder / f"gpu/{folder.name}_engine/1"
+        shutil.copy(ROOT / "tests/support/triton_engine.py", engine / "model.py")
+        shutil.copy(model, engine / "model.onnx")
+    shutil.copytree(no_nms / "gpu", front / "gpu", dirs_exist_ok=True)
     for config in front.glob("gpu/*/config.pbtxt"):
         text = config.read_text().replace('"tensorrt"', '"python"').replace("KIND_GPU", "KIND_CPU")
         config.write_text(text.replace("count: 4", "count: 1"))
@@ -58,17 +69,29 @@ def port(artifact, tmp_path):
         yield port
 
 
-def test_a_real_server(port, artifact, photos, run):
-    """One test, because a server takes seconds to start and each worker would start its own."""
+def test_a_real_server(port, artifact, without_nms, photos, run):
+    """This is one test, because each worker would spend seconds starting a server of its own."""
     with yd.Detector(artifact, confidence=0.125) as detector:
         for model in ("direct", "front"):
             check_eight_clients(port, model, detector, photos)
             check_a_request_of_several(port, model, detector, photos)
     check_the_client(port, artifact, photos, run)
+    check_a_model_without_nms(port, without_nms, photos[0])
+
+
+def check_a_model_without_nms(port, artifact, photo):
+    status, outputs = triton.infer(port, "no_nms", [photo.read_bytes()], confidence=[0.1875])
+    assert status == 200, outputs
+    (rows,) = table_rows([outputs[name] for name in BOX_OUTPUTS])
+    expected = rows_of(yd.Detector(artifact)(photo, confidence=0.1875))
+    assert len(expected)
+    assert_same_boxes(rows, expected, score=1e-4)
+    status, error = triton.infer(port, "no_nms", [photo.read_bytes()], iou=[0.5])
+    assert status == 400 and "iou" in error
 
 
 def check_eight_clients(port, model, detector, photos):
-    """Each has its own image and thresholds, and sends bad requests between its good ones."""
+    """Each client has its own image and thresholds, and sends bad requests between its good ones."""
     choices = [{}, {"confidence": 0.1875}, {"iou": 0.125, "agnostic": 1}, {}] * 2
     expected = [rows_of(detector(p, **chosen)) for p, chosen in zip(photos, choices, strict=True)]
     assert all(map(len, expected))
@@ -95,8 +118,7 @@ def check_eight_clients(port, model, detector, photos):
 def check_a_request_of_several(port, model, detector, photos):
     images, confidences = [path.read_bytes() for path in photos[:3]], [0.25, 1.0, 0.1875]
     _, outputs = triton.infer(port, model, images, confidence=confidences)
-    tables = table_rows([outputs[name] for name in BOX_OUTPUTS])
-    for index, rows in enumerate(tables):
+    for index, rows in enumerate(table_rows([outputs[name] for name in BOX_OUTPUTS])):
         found = detector(photos[index], confidence=confidences[index])
         assert_same_boxes(rows, rows_of(found), score=1e-4)
         labels = outputs["det_labels"][index, : len(rows)]
@@ -129,10 +151,12 @@ def check_the_client(port, artifact, photos, run):
     assert json.loads(client(photos[0], "--conf", "1").stdout)["detections"] == []
 
 
-def test_the_configs_parse_and_name_every_tensor_of_the_engine(run, small):
+@pytest.mark.parametrize("nms", [True, False])
+def test_the_configs_parse_and_name_every_tensor_of_the_engine(run, small, nms):
     """Triton refuses an engine that has a tensor which its config leaves out."""
     labels = tuple(letter * 256 for letter in "😀😁😂😃")
-    run("package", with_spec(small(classes=4), "m.onnx", labels=labels), "--triton", "--batch", 5)
+    artifact = with_spec(small(classes=4), "m.onnx", labels=labels, nms=nms)
+    run("package", artifact, "--triton", "--batch", 5)
     cpu, front, engine = triton.parse_configs(sorted(Path("m-triton").glob("*/*/config.pbtxt")))
     assert (cpu["input"], cpu["output"]) == (front["input"], front["output"])
     assert all(c["maxBatchSize"] == 5 and "dynamicBatching" in c for c in (cpu, front, engine))

@@ -30,13 +30,13 @@ print(json.dumps([json_format.MessageToDict(config) for config in configs]))
 
 
 def parse_configs(paths):
-    """By Triton's own schema, which refuses an unknown field or value."""
+    """Parse config.pbtxt files with Triton's schema, which refuses an unknown field or value."""
     return json.loads(subprocess.check_output([PYTHON, "-c", _PARSE_CONFIGS, *paths]))
 
 
 @contextmanager
 def serving(package, scratch, *options):
-    """Runs the package's serve.sh on its cpu repository and its own wheel, and gives the port."""
+    """Run the package's serve.sh on its cpu repository and its own wheel, and yield the port."""
     (installed,) = ENVIRONMENT.glob("lib/python*/site-packages")
     server = installed / "pytriton" / "tritonserver"
     version = installed.parent.name.removeprefix("python")
@@ -56,7 +56,7 @@ def serving(package, scratch, *options):
     environment = os.environ | {
         "PATH": f"{server / 'bin'}:{PYTHON.parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(installed),
-        "LD_LIBRARY_PATH": str(PYTHON.resolve().parents[1] / "lib"),  # For libpython.
+        "LD_LIBRARY_PATH": str(PYTHON.resolve().parents[1] / "lib"),  # It holds libpython.
     }
     command = [
         *(package / "serve.sh", "cpu", f"--backend-directory={backend.parent}"),
@@ -100,7 +100,7 @@ def call(port, method, path, body=None, headers=None):
 
 
 def infer(port, model, images, **thresholds):
-    """The status, and the outputs by name or the error. Each threshold has a value per image."""
+    """Return the status, and the outputs by name or the error. Each threshold is a list."""
     shape = [len(images), 1]
     content = b"".join(struct.pack("<I", len(image)) + image for image in images)
     size = {"binary_data_size": len(content)}

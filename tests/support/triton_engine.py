@@ -1,5 +1,8 @@
-"""Takes the engine's place in a server with no GPU, under the engine's config: stock ONNX Runtime
-on the artifact. It shows that the model in front feeds and reads that config rightly."""
+"""A stand-in for the TensorRT engine in a Triton server that has no GPU.
+
+It runs the exported file on stock ONNX Runtime, under the engine's config. That shows that the
+front model sends the inputs which the config declares, and reads its outputs correctly.
+"""
 
 from pathlib import Path
 
@@ -23,5 +26,5 @@ class TritonPythonModel:
             self.session.run(OUTPUTS, {"images": image[None]} | {k: inputs[k][i] for k in inputs})
             for i, image in enumerate(images)
         ]
-        tables = map(np.concatenate, zip(*results, strict=True))
-        return triton.InferenceResponse(list(map(triton.Tensor, OUTPUTS, tables)))
+        arrays = map(np.concatenate, zip(*results, strict=True))
+        return triton.InferenceResponse(list(map(triton.Tensor, OUTPUTS, arrays)))

@@ -1,4 +1,4 @@
-"""yolo-deploy package"""
+"""The `package` command, which writes a folder for Triton or DeepStream and says what to run."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, step
+from yolo_deploy.cli.output import note
 from yolo_deploy.core.errors import YoloDeployError, shell_quoted
 
 
@@ -34,17 +34,23 @@ def package(
 ) -> None:
     """Package a detector for Triton Inference Server or DeepStream."""
     if triton == deepstream:
-        raise YoloDeployError("a package is for one host. Give either --triton or --deepstream.")
+        raise YoloDeployError("a package is for one target. Give either --triton or --deepstream.")
     from yolo_deploy.serving import packager
 
-    chosen = packager.PackageOptions(
-        "triton" if triton else "deepstream", batch, plugins, name, confidence, iou, agnostic
+    written = packager.package(
+        onnx,
+        "triton" if triton else "deepstream",
+        batch=batch,
+        plugins=plugins,
+        name=name,
+        confidence=confidence,
+        iou=iou,
+        agnostic=agnostic,
+        output=output,
     )
-    with step(f"packaging {onnx}"):
-        folder, contents = packager.package(onnx, output, chosen)
-    print(folder)
-    for warning in contents.warnings:
+    print(written.folder)
+    for warning in written.warnings:
         note(f"warning: {warning}")
     note("Next:")
-    for command in (f"cd {shell_quoted(str(folder.absolute()))}", *contents.steps):
+    for command in (f"cd {shell_quoted(written.folder.absolute())}", *written.next_steps):
         note(f"  {command}")

@@ -1,1 +1,1 @@
-"""Packages for Triton and DeepStream, written from an ONNX artifact and its spec."""
+"""Write the folders from which Triton Inference Server or DeepStream runs an exported model."""

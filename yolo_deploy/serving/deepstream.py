@@ -1,79 +1,86 @@
-"""DeepStream's nvinfer config, labels and output parser, and where it cannot follow the spec."""
+"""The files of a DeepStream package: the config of its nvinfer element, labels and a parser.
+
+DeepStream preprocesses the frames itself, so the package also warns where that differs from ours.
+"""
 
 import re
 
 from yolo_deploy.core.errors import some_of
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.serving.contents import Contents, Files, template
-from yolo_deploy.serving.engine_kit import PARSER_LIBRARY, EngineKit
+from yolo_deploy.serving.engine_source import PARSER_LIBRARY, EngineSource
+from yolo_deploy.serving.folder import Files, PackageContents, fill_template
 
-_ENGINE = "model.engine"
+_ENGINE_FILE = "model.engine"
 _COLOR_FORMATS = {"rgb": 0, "bgr": 1, "gray": 2}
 _NETWORK_MODES = {"fp32": 0, "int8": 1, "fp16": 2}
-_CENTRED = ("letterbox", "rounded-letterbox")
-_LABEL_BYTES = 127  # An object's label is a char[128].
+_CENTRED_FITS = ("letterbox", "rounded-letterbox")
+_MAX_LABEL_BYTES = 127  # DeepStream keeps an object's label in a char[128].
 
-_STEPS = [
+_NEXT_STEPS = [
     "# Where DeepStream 7.1 or later is installed, or in its development container:",
     "./build.sh",
     "./run.sh video.mp4",
 ]
 
 
-def deepstream_contents(kit: EngineKit) -> Contents:
-    spec = kit.spec
+def deepstream_contents(engine: EngineSource) -> PackageContents:
+    spec = engine.spec
     labels = [_label_line(label, index) for index, label in enumerate(spec.labels)]
-    config = template(
+    config = fill_template(
         "nvinfer.txt",
-        engine=_ENGINE,
+        engine=_ENGINE_FILE,
         parser_library=PARSER_LIBRARY,
-        batch=kit.batch,
+        batch=engine.batch,
         network_mode=_NETWORK_MODES[spec.precision],
         dims=f"{spec.channels};{spec.height};{spec.width}",
         color_format=_COLOR_FORMATS[spec.color],
         scale=spec.pixel_scale,
-        keep_shape=int(spec.fit != "stretch"),
-        centre=int(spec.fit in _CENTRED),
+        keep_aspect_ratio=int(spec.fit != "stretch"),
+        symmetric_padding=int(spec.fit in _CENTRED_FITS),
         classes=len(labels),
         confidence=spec.thresholds.confidence,
-        iou=spec.thresholds.iou,
+        nms=f"has done NMS, at an IoU of {spec.thresholds.iou}" if spec.nms else "needs no NMS",
         max_detections=spec.rows,
     )
     files: Files = {
         "nvinfer.txt": config,
         "labels.txt": "".join(f"{label}\n" for label in labels),
-        "run.sh": template("run.sh"),
-        "parser.cpp": template("parser.cpp"),
-        **kit.files(_ENGINE),
+        "run.sh": fill_template("run.sh"),
+        "parser.cpp": fill_template("parser.cpp"),
+        **engine.files(_ENGINE_FILE),
     }
-    warnings = _differences(spec)
+    warnings = _preprocessing_warnings(spec)
     pairs = zip(spec.labels, labels, strict=True)
     if changed := [f"{own!r} to {line!r}" for own, line in pairs if line != own]:
         warnings.append(
-            f"A DeepStream label is 1 to {_LABEL_BYTES} bytes with no semicolon or control "
+            f"A DeepStream label is 1 to {_MAX_LABEL_BYTES} bytes with no semicolon or control "
             f"character, so labels.txt has changed {some_of(changed)}."
         )
-    return Contents(files, _STEPS, warnings)
+    return PackageContents(files, _NEXT_STEPS, warnings)
 
 
 def _label_line(label: str, index: int) -> str:
-    """nvinfer cuts a line at a semicolon, and skips an empty one, which shifts the later labels."""
+    """Return a label as a line that nvinfer reads whole.
+
+    nvinfer cuts a line at a semicolon. It skips an empty line, which would shift the later labels.
+    """
     line = re.sub(r"[\x00-\x1f]", " ", label).replace(";", ",")
-    return line.encode()[:_LABEL_BYTES].decode(errors="ignore") or str(index)
+    return line.encode()[:_MAX_LABEL_BYTES].decode(errors="ignore") or str(index)
 
 
-def _differences(spec: ModelSpec) -> list[str]:
-    found = ["DeepStream resizes with its own filter, so scores differ a little from `detect`'s."]
+def _preprocessing_warnings(spec: ModelSpec) -> list[str]:
+    warnings = ["DeepStream resizes with its own filter, so its scores differ a little from ours."]
     if spec.fit != "stretch" and spec.pad_value:
-        found.append(
+        warnings.append(
             f"DeepStream pads with black, and this model expects grey "
             f"{spec.pad_value / spec.pixel_scale:.0f}. Frames of the shape "
-            f"{spec.width}:{spec.height} are not padded; `export --size` changes that shape."
+            f"{spec.width}:{spec.height} are not padded. To change that shape, export with "
+            "`size=`."
         )
-    if spec.fit in _CENTRED:
-        found.append("DeepStream moves a box that starts in the padding, where `detect` clips it.")
+    if spec.fit in _CENTRED_FITS:
+        warnings.append("DeepStream moves a box that starts in the padding, where we clip it.")
     if spec.fit == "rounded-letterbox":
-        found.append(
-            "DeepStream rounds the fitted sides down, and this model to the nearest pixel."
+        warnings.append(
+            "DeepStream rounds the resized sides down, and this model to the nearest pixel."
         )
-    return found
+    return warnings

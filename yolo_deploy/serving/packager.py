@@ -1,68 +1,147 @@
-"""An ONNX artifact -> a folder that Triton or DeepStream runs."""
+"""Package an exported detector as a folder that Triton Inference Server or DeepStream runs."""
 
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-from yolo_deploy.backends.registry import ENGINE_SUFFIXES
-from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import check_batch
+from yolo_deploy.backends.registry import is_engine
+from yolo_deploy.core import progress
+from yolo_deploy.core.errors import YoloDeployError, one_of
+from yolo_deploy.core.spec import ModelSpec, check_batch, task_of
 from yolo_deploy.graph.artifact import load_artifact
-from yolo_deploy.serving.contents import Contents, require_free, write_folder
+from yolo_deploy.io.files import PathLike
 from yolo_deploy.serving.deepstream import deepstream_contents
-from yolo_deploy.serving.engine_kit import EngineKit
+from yolo_deploy.serving.engine_source import EngineSource
+from yolo_deploy.serving.folder import require_new_or_empty, write_folder
 from yolo_deploy.serving.triton import triton_contents
 
+Target = Literal["triton", "deepstream"]
+
 # The name goes into paths, URLs, configs and scripts, and needs quoting in none of them.
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
-@dataclass(frozen=True)
-class PackageOptions:
-    host: Literal["triton", "deepstream"]
-    batch: int = 8
-    plugins: bool = True
-    name: str | None = None
-    confidence: float | None = None
-    iou: float | None = None
-    agnostic: bool | None = None
+@dataclass(frozen=True, repr=False)
+class Package:
+    """A folder that `package` has written.
 
-    def __post_init__(self) -> None:
-        check_batch(self.batch)
-        if self.name is not None and self.host != "triton":
-            raise YoloDeployError("--name is for --triton. Name DeepStream's folder with -o.")
-        if self.name is not None and not _NAME.fullmatch(self.name):
-            raise YoloDeployError(
-                f"--name {self.name!r} cannot go in a URL. Use up to 100 ASCII letters, digits, "
-                "dots, dashes and underscores, starting with a letter or a digit."
-            )
+    Attributes:
+        folder: Where it is. The package itself can be passed wherever a path is expected.
+        target: "triton" or "deepstream".
+        warnings: How the served results will differ from those of a `Detector`.
+        next_steps: The shell commands that start serving, to be run in the folder. A line that
+            begins with # explains the lines after it.
+
+    Example:
+        >>> print(*yd.package("yolov4.onnx", "deepstream").next_steps, sep="; ")
+        # Where DeepStream 7.1 or later is installed, ...; ./build.sh; ./run.sh video.mp4
+    """
+
+    folder: Path
+    target: Target
+    warnings: tuple[str, ...]
+    next_steps: tuple[str, ...]
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        count = len(self.warnings)
+        warnings = {0: "no warnings", 1: "1 warning"}.get(count, f"{count} warnings")
+        return f"<Package: {self.folder}, for {self.target}, {warnings}>"
 
 
-def package(onnx: Path, output: Path | None, options: PackageOptions) -> tuple[Path, Contents]:
-    if onnx.suffix.lower() in ENGINE_SUFFIXES:
+def package(
+    onnx: PathLike,
+    target: Target,
+    *,
+    batch: int = 8,
+    plugins: bool = True,
+    name: str | None = None,
+    confidence: float | None = None,
+    iou: float | None = None,
+    agnostic: bool | None = None,
+    output: PathLike | None = None,
+) -> Package:
+    """Write a folder from which Triton Inference Server or DeepStream serves a detector.
+
+    This needs no GPU, TensorRT or PyTorch. The folder has a script that builds the engine on the
+    machine that will serve. It is written whole or not at all, and nothing is overwritten.
+
+    Args:
+        onnx: A detector's .onnx file, as `export` writes it.
+        target: "triton" or "deepstream".
+        batch: The largest batch.
+        plugins: Whether the engine decodes and runs NMS in our plugins. Without them it has only
+            standard operators, and is built with no CUDA compiler.
+        name: What Triton's clients call the model. By default it is the model's own name.
+        confidence: The score that a box must exceed. By default it is the model's own. Like the
+            next two, it is a default that Triton's clients can change, and fixed in DeepStream.
+        iou: The overlap threshold of NMS.
+        agnostic: Whether NMS compares boxes of different classes.
+        output: A new or empty folder. By default `my.onnx` gives `my-triton` or `my-deepstream`
+            in the current folder.
+
+    Returns:
+        The folder, with any warnings and the commands to run next.
+
+    Raises:
+        YoloDeployError: The file is not an exported detector, an option is invalid, or the folder
+            is in use or cannot be written.
+
+    Example:
+        >>> yd.package("yolov4.onnx", "triton", batch=16)
+        <Package: yolov4-triton, for triton, no warnings>
+    """
+    _check_options(onnx := Path(onnx), target, batch, name)
+    require_new_or_empty(folder := Path(output or f"{onnx.stem}-{target}"))
+    with progress.step(f"packaging {onnx}"):
+        model, spec = load_artifact(onnx)
+        _require_boxes_of_whole_images(spec, onnx)
+        spec = replace(spec, thresholds=spec.thresholds_with(confidence, iou, agnostic))
+        # DeepStream's nvinfer feeds an engine only the images, so the thresholds must be constants.
+        fixed_thresholds = target == "deepstream"
+        engine = EngineSource.from_model(model, spec, batch, plugins, fixed_thresholds)
+        if target == "triton":
+            contents = triton_contents(engine, onnx.read_bytes(), name or _safe_name(spec.name))
+        else:
+            contents = deepstream_contents(engine)
+        write_folder(folder, contents.files)
+    return Package(folder, target, tuple(contents.warnings), tuple(contents.next_steps))
+
+
+def _check_options(onnx: Path, target: str, batch: int, name: str | None) -> None:
+    if target not in get_args(Target):
+        targets = one_of(map(repr, get_args(Target)))
+        raise YoloDeployError(f"`target=` must be {targets}, not {target!r}.")
+    check_batch(batch)
+    if name is not None and target != "triton":
+        raise YoloDeployError(
+            "`name=` is for `target='triton'`. Name DeepStream's folder with `output=`."
+        )
+    if name is not None and not _SAFE_NAME.fullmatch(name):
+        raise YoloDeployError(
+            f"the name {name!r} cannot go in a URL. Give `name=` up to 100 ASCII letters, digits, "
+            "dots, dashes and underscores, starting with a letter or a digit."
+        )
+    if is_engine(onnx):
         raise YoloDeployError(
             f"{onnx} is an engine, and a package builds its own where it will run. "
             "Give the .onnx file that it was built from."
         )
-    require_free(folder := output or Path(f"{onnx.stem}-{options.host}"))
-    model, spec = load_artifact(onnx)
-    if spec.task != "detect" or spec.fit == "crop":
+
+
+def _require_boxes_of_whole_images(spec: ModelSpec, onnx: Path) -> None:
+    """Refuse a model that has no boxes to serve, or that crops its images, as nvinfer cannot."""
+    task = task_of(spec)
+    if not task.has_boxes or spec.fit == "crop":
         raise YoloDeployError(
-            f"{onnx} is not a detector of whole images, and only those are packaged. "
-            "Serve a classifier with yd.Classifier, or with the engine from `build`."
+            f"{onnx} does not find boxes in whole images, and only such models are packaged. Serve "
+            f"this {task.model_noun} from Python with yd.{task.predictor}, or with the engine from "
+            "`yd.build()`."
         )
-    thresholds = spec.thresholds.override(options.confidence, options.iou, options.agnostic)
-    spec = replace(spec, thresholds=thresholds)
-    # nvinfer feeds one tensor, so its thresholds are constants.
-    kit = EngineKit.of(model, spec, options.batch, options.plugins, options.host == "deepstream")
-    if options.host == "triton":
-        contents = triton_contents(kit, onnx.read_bytes(), options.name or _plain_name(spec.name))
-    else:
-        contents = deepstream_contents(kit)
-    write_folder(folder, contents.files)
-    return folder, contents
 
 
-def _plain_name(name: str) -> str:
-    return "_".join(_NAME.findall(name))[:100] or "detector"
+def _safe_name(name: str) -> str:
+    return "_".join(_SAFE_NAME.findall(name))[:100] or "detector"

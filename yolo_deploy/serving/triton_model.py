@@ -1,12 +1,13 @@
-"""The model that Triton's Python back end runs: encoded images in, boxes in source pixels out.
+"""The front model of a Triton package, which takes encoded images and returns their boxes.
 
-It can be imported only inside Triton.
+It runs on Triton's Python back end, and can be imported only there. It decodes the images, runs a
+Detector on the engine or the ONNX file, and answers in the pixels of each source image.
 """
 
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import triton_python_backend_utils as triton
 from yolo_deploy.backends.base import Outputs, Runner, Stages
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Detections, stack_padded
-from yolo_deploy.core.spec import BOX_OUTPUTS, INPUT, THRESHOLD_INPUTS, ModelSpec, Thresholds
+from yolo_deploy.core.spec import BOX_OUTPUTS, INPUT, ModelSpec, Thresholds
 from yolo_deploy.inference.detector import Detector
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.io.images.reading import Image, decode_image
@@ -31,104 +32,121 @@ from yolo_deploy.serving.triton import (
 )
 
 
-class ServedEngine(Runner):
-    """An engine in the same server, which batches these calls with other instances' calls."""
+class TritonEngineRunner(Runner):
+    """Calls an engine in the same server, which batches the calls of all the front's instances."""
 
     name = version = "triton"
     device = "cuda"
 
-    def __init__(self, model: str, spec: ModelSpec, batch: int) -> None:
-        self._model, self.spec, self.batch = model, spec, batch
+    def __init__(self, model_name: str, spec: ModelSpec, batch: int) -> None:
+        self._model_name, self.spec, self.batch = model_name, spec, batch
+        self._threshold_inputs, self._output_names = spec.threshold_inputs, spec.output_names
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
-        feeds = {INPUT: network_input(images, self.spec)}
-        for name, value in thresholds.as_inputs().items():
-            feeds[name] = np.full((len(images), 1), value, np.float32)
+        inputs, values = {INPUT: network_input(images, self.spec)}, thresholds.as_inputs()
+        for name in self._threshold_inputs:
+            inputs[name] = np.full((len(images), 1), values[name], np.float32)
         response = triton.InferenceRequest(
-            model_name=self._model,
-            inputs=[triton.Tensor(*feed) for feed in feeds.items()],
-            requested_output_names=list(BOX_OUTPUTS),
-            # Or the results would stay on the GPU, where NumPy cannot read them.
+            model_name=self._model_name,
+            inputs=[triton.Tensor(name, array) for name, array in inputs.items()],
+            requested_output_names=list(self._output_names),
+            # Otherwise the outputs would stay on the GPU, where NumPy cannot read them.
             preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
         ).exec()
         if response.has_error():
-            raise YoloDeployError(f"the model {self._model} failed: {response.error().message()}")
-        tensors = (triton.get_output_tensor_by_name(response, name) for name in BOX_OUTPUTS)
-        return {name: t.as_numpy().copy() for name, t in zip(BOX_OUTPUTS, tensors, strict=True)}
+            cause = response.error().message()
+            raise YoloDeployError(f"the model {self._model_name} failed: {cause}")
+        return {
+            name: triton.get_output_tensor_by_name(response, name).as_numpy().copy()
+            for name in self._output_names
+        }
 
     def stages(self, images: Sequence[Image]) -> Stages:
         raise YoloDeployError("a served engine cannot be timed by stage. Use Triton's metrics.")
 
 
 @dataclass
-class _Job:
-    image: Image
+class _RequestImage:
+    """One image of a request with its thresholds and, once it has been run, its boxes."""
+
+    pixels: Image
     thresholds: Thresholds
-    found: Detections = field(init=False)
+    detections: Detections = field(init=False)
 
 
 class TritonPythonModel:
+    """Triton looks for a class of this name, and calls its three public methods."""
+
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
         folder = Path(args["model_repository"], args["model_version"])
+        # This spec has the package's default thresholds, which may differ from the ONNX file's.
         spec = ModelSpec.from_json((folder / SPEC_FILE).read_text("utf-8"), folder / SPEC_FILE)
-        self._defaults = spec.thresholds
+        self._spec = spec
         self._labels = np.array([label.encode() for label in spec.labels], object)
         if engine := config["parameters"].get(ENGINE_PARAMETER):
-            backend = ServedEngine(
+            runner = TritonEngineRunner(
                 engine["string_value"], spec.with_fixed_rows(), config["max_batch_size"]
             )
-            self._detector = Detector(backend)
+            self._detector = Detector(runner)
         else:
             self._detector = Detector(folder / ONNX_FILE)
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
-        """Triton batches strangers' requests together, so a bad one must not raise."""
+        """Return a response for each request.
+
+        Triton batches the requests of different clients, so a bad one must not fail the others.
+        """
         responses, accepted = {}, {}
         for index, request in enumerate(requests):
             try:
-                accepted[index] = self._read(request)
+                accepted[index] = self._read_request(request)
             except YoloDeployError as error:
                 refusal = triton.TritonError(str(error), triton.TritonError.INVALID_ARG)
                 responses[index] = triton.InferenceResponse(error=refusal)
-        self._detect([job for jobs in accepted.values() for job in jobs])
-        responses |= {index: self._answer(jobs) for index, jobs in accepted.items()}
+        self._detect([image for images in accepted.values() for image in images])
+        responses |= {index: self._response(images) for index, images in accepted.items()}
         return [responses[index] for index in range(len(requests))]
 
     def finalize(self) -> None:
         self._detector.close()
 
-    def _read(self, request: Any) -> list[_Job]:
+    def _read_request(self, request: Any) -> list[_RequestImage]:
         encoded = triton.get_input_tensor_by_name(request, IMAGE).as_numpy()[:, 0]
-        given = (triton.get_input_tensor_by_name(request, name) for name in THRESHOLD_INPUTS)
-        columns = [[None] * len(encoded) if t is None else t.as_numpy()[:, 0] for t in given]
+        given = {
+            name: tensor.as_numpy()[:, 0]
+            for name in self._spec.threshold_inputs
+            if (tensor := triton.get_input_tensor_by_name(request, name)) is not None
+        }
         return [
-            _Job(
+            _RequestImage(
                 decode_image(content, f"image {index} of the request"),
-                self._defaults.override(*thresholds),
+                self._spec.thresholds_with(**{name: given[name][index] for name in given}),
             )
-            for index, (content, *thresholds) in enumerate(zip(encoded, *columns, strict=True))
+            for index, content in enumerate(encoded)
         ]
 
-    def _detect(self, jobs: list[_Job]) -> None:
-        alike = defaultdict(list)
-        for job in jobs:
-            alike[job.thresholds].append(job)
-        for thresholds, group in alike.items():
-            results = self._detector([job.image for job in group], **asdict(thresholds))
-            for job, found in zip(group, results, strict=True):
-                job.found = found
+    def _detect(self, images: list[_RequestImage]) -> None:
+        """Fill in each image's detections. Images with the same thresholds run together."""
+        by_thresholds = defaultdict(list)
+        for image in images:
+            by_thresholds[image.thresholds].append(image)
+        for thresholds, group in by_thresholds.items():
+            results = self._detector.predict([image.pixels for image in group], thresholds)
+            for image, detections in zip(group, results, strict=True):
+                image.detections = detections
 
-    def _answer(self, jobs: list[_Job]) -> Any:
-        found = [job.found for job in jobs]
-        tables = (
-            np.array([[len(one)] for one in found], np.int32),
-            stack_padded([one.xyxy for one in found]),
-            stack_padded([one.confidence for one in found]),
-            stack_padded([one.class_id for one in found]),
-            stack_padded([self._labels[one.class_id] for one in found], b""),
-            np.array([job.image.shape[1::-1] for job in jobs], np.int32),
-            np.array([[one.truncated] for one in found]),
-        )
-        names = (*BOX_OUTPUTS, LABELS, IMAGE_SIZE, TRUNCATED)
-        return triton.InferenceResponse(output_tensors=list(map(triton.Tensor, names, tables)))
+    def _response(self, images: list[_RequestImage]) -> Any:
+        results = [image.detections for image in images]
+        count, boxes, scores, classes = BOX_OUTPUTS
+        outputs = {
+            count: np.array([[len(found)] for found in results], np.int32),
+            boxes: stack_padded([found.xyxy for found in results]),
+            scores: stack_padded([found.confidence for found in results]),
+            classes: stack_padded([found.class_id for found in results]),
+            LABELS: stack_padded([self._labels[found.class_id] for found in results], b""),
+            IMAGE_SIZE: np.array([image.pixels.shape[1::-1] for image in images], np.int32),
+            TRUNCATED: np.array([[found.truncated] for found in results]),
+        }
+        tensors = [triton.Tensor(name, array) for name, array in outputs.items()]
+        return triton.InferenceResponse(output_tensors=tensors)

@@ -1,4 +1,4 @@
-"""The running yolo-deploy as a wheel, so that a server gets the code that wrote its package."""
+"""Pack the running yolo-deploy as a wheel, so that Triton runs the code that wrote its package."""
 
 import base64
 import hashlib
@@ -10,13 +10,17 @@ from pathlib import Path
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.extras import install_command
 from yolo_deploy.io.files import shipped_folder
-from yolo_deploy.serving.contents import source_files
+from yolo_deploy.serving.folder import source_files
 
-_WHEEL = b"Wheel-Version: 1.0\nGenerator: yolo-deploy\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+_TAGS = b"Wheel-Version: 1.0\nGenerator: yolo-deploy\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def own_wheel() -> tuple[str, bytes]:
-    """Its file name and content. An installed copy has no pyproject.toml to build one from."""
+def build_wheel() -> tuple[str, bytes]:
+    """Return the wheel's file name and content.
+
+    An installed copy has no pyproject.toml for a build tool to read, so the archive is put together
+    here. Its version and dependencies are those that pip recorded when it installed this copy.
+    """
     try:
         installed = metadata.distribution("yolo-deploy")
     except metadata.PackageNotFoundError as error:
@@ -35,7 +39,7 @@ def own_wheel() -> tuple[str, bytes]:
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         if text := installed.read_text(name):
             files[f"{stem}.dist-info/{name}"] = text.encode()
-    files[f"{stem}.dist-info/WHEEL"] = _WHEEL
+    files[f"{stem}.dist-info/WHEEL"] = _TAGS
     record = f"{stem}.dist-info/RECORD"
     rows = [f"{name},sha256={_digest(content)},{len(content)}" for name, content in files.items()]
     files[record] = "\n".join([*rows, f"{record},,\n"]).encode()
@@ -46,4 +50,5 @@ def own_wheel() -> tuple[str, bytes]:
 
 
 def _digest(content: bytes) -> str:
+    """Return a file's SHA-256 in the form that a wheel's RECORD lists it."""
     return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

@@ -13,6 +13,7 @@ fail() { echo "error: $1" >&2; exit 1; }
 need() { hash "$1" 2>/dev/null || fail "$1 is not on the PATH. $2"; }
 
 need trtexec "Run this in the container that will serve, or set TENSORRT_ROOT."
+# Only a DeepStream package has parser.cpp.
 if [ -f parser.cpp ] && [ ! -f "$DEEPSTREAM_ROOT/sources/includes/nvdsinfer.h" ]; then
     fail "$DEEPSTREAM_ROOT lacks DeepStream's headers. Set DEEPSTREAM_ROOT."
 fi
@@ -21,8 +22,8 @@ options=() libraries=() scratch=$(mktemp -d)
 trap 'rm -rf "$scratch" engine.partial' EXIT
 
 if [ -d plugins ]; then
-    need cmake "Install it, or package with --no-plugins."
-    # Elsewhere, because CMake and nvcc fail on a path with a quote or a backslash in it.
+    need cmake "Install it, or make the package without plugins."
+    # The build runs on a copy, because CMake and nvcc fail on a path with a quote or a backslash.
     cp -r plugins "$scratch/plugins"
     root=$(realpath -- "$TENSORRT_ROOT")
     (
@@ -33,7 +34,7 @@ if [ -d plugins ]; then
     # install makes a new file, so a running server keeps the one that it has loaded.
     install "$scratch/build/libyolo_deploy_plugins.so" @PLUGIN_LIBRARY@
     options=(--dynamicPlugins=./@PLUGIN_LIBRARY@)
-    # nvinfer opens one library, the parser. The plugins come with it, and register themselves.
+    # DeepStream opens only the parser's library, so it is linked to the plugins, which then load.
     libraries=(-L lib -Wl,--no-as-needed -lyolo_deploy_plugins -Wl,-rpath,'$ORIGIN')
 fi
 
@@ -45,11 +46,11 @@ if [ -f parser.cpp ]; then
     install "$scratch/parser.so" @PARSER_LIBRARY@
 fi
 
-# The graph's types set the precision. The engine takes its name only once it has run.
+# The graph's types set the precision. The engine gets its name only after trtexec has run it.
 trtexec --onnx=tensorrt.onnx --saveEngine=engine.partial --stronglyTyped --noTF32 \
-    --minShapes=@SMALLEST@ \
-    --optShapes=@LARGEST@ \
-    --maxShapes=@LARGEST@ \
+    --minShapes=@MIN_SHAPES@ \
+    --optShapes=@MAX_SHAPES@ \
+    --maxShapes=@MAX_SHAPES@ \
     "${options[@]}" "$@"
 # git and object stores drop the engine's folder while it is empty.
 mkdir -p "$(dirname @ENGINE@)"

@@ -1,4 +1,5 @@
-// Hands one frame's detections to nvinfer, which maps them from input pixels to the frame.
+// DeepStream's nvinfer element calls this parser with the engine's outputs for one frame. It
+// returns the boxes in the network's input pixels, and nvinfer maps them to the frame.
 
 #include <nvdsinfer_custom_impl.h>
 
@@ -11,9 +12,9 @@
 
 namespace {
 
-// By name, because their order is TensorRT's choice and an engine may have other outputs.
-const NvDsInferLayerInfo* find(const std::vector<NvDsInferLayerInfo>& layers, const char* name,
-                               NvDsInferDataType type) {
+// Outputs are found by name, because TensorRT chooses their order and an engine may have others.
+const NvDsInferLayerInfo* find_output(const std::vector<NvDsInferLayerInfo>& layers,
+                                      const char* name, NvDsInferDataType type) {
     for (const auto& layer : layers)
         if (!std::strcmp(layer.layerName, name) && layer.dataType == type && layer.buffer)
             return &layer;
@@ -27,18 +28,18 @@ extern "C" bool NvDsInferParseYoloDeploy(const std::vector<NvDsInferLayerInfo>& 
                                          const NvDsInferNetworkInfo& network,
                                          const NvDsInferParseDetectionParams&,
                                          std::vector<NvDsInferObjectDetectionInfo>& objects) {
-    const auto* count = find(layers, "num_dets", INT32);
-    const auto* boxes = find(layers, "det_boxes", FLOAT);
-    const auto* scores = find(layers, "det_scores", FLOAT);
-    const auto* classes = find(layers, "det_classes", INT32);
+    const auto* count = find_output(layers, "num_dets", INT32);
+    const auto* boxes = find_output(layers, "det_boxes", FLOAT);
+    const auto* scores = find_output(layers, "det_scores", FLOAT);
+    const auto* classes = find_output(layers, "det_classes", INT32);
     if (!count || !boxes || !scores || !classes) return false;
 
-    const int room = static_cast<int>(scores->inferDims.numElements);
-    const int rows = std::min(*static_cast<const std::int32_t*>(count->buffer), room);
+    const int capacity = static_cast<int>(scores->inferDims.numElements);
+    const int rows = std::min(*static_cast<const std::int32_t*>(count->buffer), capacity);
     // The last row's class is negative when NMS had no room for all of the frame's candidates.
+    const int last_class = static_cast<const std::int32_t*>(classes->buffer)[capacity - 1];
     static std::atomic<bool> has_warned{false};
-    if ((rows == room || static_cast<const std::int32_t*>(classes->buffer)[room - 1] < 0) &&
-        !has_warned.exchange(true))
+    if ((rows == capacity || last_class < 0) && !has_warned.exchange(true))
         std::fprintf(stderr,
                      "warning: a frame reached the limit with %d boxes, so weaker ones may be "
                      "missing. Raise it with `yolo-deploy export --max-det`.\n",

@@ -6,15 +6,15 @@ fail() { echo "error: $1" >&2; exit 1; }
 
 case "${1:-}" in
     *://*)
-        # gst-launch would parse these.
+        # These characters are percent-encoded, because gst-launch would treat them as syntax.
         uri=$1
-        for letter in '"' "'" \\ ' ' $'\t' $'\n'; do
-            uri=${uri//"$letter"/$(printf %%%02X "'$letter")}
+        for character in '"' "'" \\ ' ' $'\t' $'\n'; do
+            uri=${uri//"$character"/$(printf %%%02X "'$character")}
         done
         ;;
     *)
         [ -f "${1:-}" ] || fail "name a video: ./run.sh FILE|URI"
-        # By descriptor, so that the name need not be made into a URI.
+        # The file is passed by its descriptor, so that its name need not be encoded as a URI.
         exec 3<"$1"
         uri=file:///dev/fd/3
         ;;

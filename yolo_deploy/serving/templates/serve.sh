@@ -13,7 +13,7 @@ case "${1:-}" in
 esac
 hash tritonserver 2>/dev/null || fail "tritonserver is not on the PATH. Run this in its container."
 
-# A relative path, because before 25.08 the Python back end hands it to a shell with no quotes.
+# The path is relative, because before 25.08 the Python back end hands it to a shell unquoted.
 options=(--model-repository="$1" --disable-auto-complete-config)
 if [ "$1" = gpu ] && [ -d plugins ]; then
     options+=(--backend-config=tensorrt,plugins=./@PLUGIN_LIBRARY@)

@@ -1,4 +1,4 @@
-"""A package in memory, and the way it reaches the disk: whole, or not at all."""
+"""Collect a package's files in memory, and write its folder whole or not at all."""
 
 import os
 import re
@@ -11,25 +11,30 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.files import PARTIAL_NAME, partial_in
 
 Files = dict[str, str | bytes]
-"""Content by relative path. A path that ends in a slash is an empty folder."""
+"""The content of each file, by its relative path. A path that ends in / is an empty folder."""
 
 
 @dataclass(frozen=True)
-class Contents:
+class PackageContents:
+    """The files of a package, and what to tell the user about it."""
+
     files: Files
-    steps: list[str]
-    """What to run in the package's folder, with a # before each line of explanation."""
+    next_steps: list[str]
+    """The commands to run in the package's folder. A line of explanation begins with #."""
     warnings: list[str] = field(default_factory=list)
 
 
-def template(name: str, /, **values: object) -> str:
-    """Fills each @KEY@. No value is quoted, so none may be a user's text."""
+def fill_template(name: str, /, **values: object) -> str:
+    """Return a file of templates/ with each @KEY@ replaced by the value of the argument `key`.
+
+    The values go into scripts with no quoting, so none may be a user's unchecked text.
+    """
     text = Path(__file__).with_name("templates").joinpath(name).read_text("utf-8")
     return re.sub(r"@([A-Z_]+)@", lambda match: str(values[match[1].lower()]), text)
 
 
 def source_files(folder: Path) -> Iterator[tuple[str, bytes]]:
-    """A folder of ours, without what running or building it has left there."""
+    """Yield the relative path and content of each file, except caches and CMake's output."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(
             name
@@ -41,37 +46,41 @@ def source_files(folder: Path) -> Iterator[tuple[str, bytes]]:
             yield path.relative_to(folder).as_posix(), path.read_bytes()
 
 
-def require_free(folder: Path) -> None:
-    """What a killed run has left in a folder does not count."""
+def require_new_or_empty(folder: Path) -> None:
+    """Refuse a path that is in use. The temporary folder of a killed run does not count."""
     is_empty = folder.is_dir() and all(PARTIAL_NAME.fullmatch(p.name) for p in folder.iterdir())
     if os.path.lexists(folder) and not is_empty:
         raise YoloDeployError(
             f"{folder} already exists, and a package never overwrites anything. "
-            "Remove it, or name a new or empty folder with -o."
+            "Remove it, or name a new or empty folder with `output=`."
         )
 
 
 def write_folder(folder: Path, files: Files) -> None:
+    """Write the files to a hidden temporary folder, and then move them into place."""
     # An empty folder may be a mount point or the current one, so it is filled and not replaced.
     partial = partial_in(folder if folder.is_dir() else folder.parent)
     try:
         for name, content in files.items():
-            _write(partial, name, content)
-        require_free(folder)  # It may have been taken meanwhile.
+            _write_file(partial, name, content)
+        require_new_or_empty(folder)  # Another program may have used it meanwhile.
         if partial.parent == folder:
-            _move_up(partial)
+            _move_to_parent(partial)
         else:
             partial.rename(folder)
     except OSError as error:
         raise YoloDeployError(
-            f"cannot write {folder}: {error.strerror}. Name another folder with -o."
+            f"cannot write {folder}: {error.strerror}. Name another folder with `output=`."
         ) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _move_up(partial: Path) -> None:
-    """Scripts go last, so a kill between two renames leaves none that lacks its files."""
+def _move_to_parent(partial: Path) -> None:
+    """Move a temporary folder's entries up one level, or none of them if that is interrupted.
+
+    The scripts go last, so that a kill between two renames leaves no script without its files.
+    """
     folder = partial.parent
     names = [path.name for path in sorted(partial.iterdir(), key=lambda p: p.suffix == ".sh")]
     try:
@@ -82,12 +91,12 @@ def _move_up(partial: Path) -> None:
             if not (partial / name).exists():
                 (folder / name).rename(partial / name)
         raise
-    for path in folder.iterdir():
+    for path in folder.iterdir():  # Earlier runs that were killed may have left theirs.
         if PARTIAL_NAME.fullmatch(path.name):
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _write(root: Path, name: str, content: str | bytes) -> None:
+def _write_file(root: Path, name: str, content: str | bytes) -> None:
     path = root / name
     if name.endswith("/"):
         path.mkdir(parents=True)
