@@ -1,4 +1,6 @@
-"""python camera_loop.py ARTIFACT [SOURCE]: print the objects in view whenever they change.
+"""Print the objects in a camera's view whenever they change.
+
+    python camera_loop.py ARTIFACT [SOURCE]
 
 SOURCE is a camera's number (0 by default), an address or a video file.
 """
@@ -9,10 +11,10 @@ from collections import Counter
 import yolo_deploy as yd
 
 artifact, source = sys.argv[1], sys.argv[2] if len(sys.argv) > 2 else "0"
-seen = None
+previous = None
 with yd.Detector(artifact) as detector, detector.stream(source) as frames:
     for frame in frames:  # The next frame is decoded and detected while this body runs.
-        in_view = Counter(detector.labels[class_id] for class_id in frame.detections.class_id)
-        if in_view != seen:
+        in_view = Counter(frame.detections.label.tolist())
+        if in_view != previous:
             print(f"{frame.time:.2f} s: {dict(in_view)}", flush=True)
-        seen = in_view
+        previous = in_view

@@ -1,4 +1,7 @@
-"""python export_yolov1.py CHECKPOINT"""
+"""Export a YOLOv1 written in PyTorch, whose head is described by a dictionary.
+
+Run it as `python export_yolov1.py CHECKPOINT`.
+"""
 
 import sys
 

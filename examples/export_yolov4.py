@@ -1,4 +1,7 @@
-"""python export_yolov4.py CHECKPOINT"""
+"""Export a YOLOv4 written in PyTorch, whose heads are described by textbook_yolov4.yaml.
+
+Run it as `python export_yolov4.py CHECKPOINT`.
+"""
 
 import sys
 from pathlib import Path

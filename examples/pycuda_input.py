@@ -1,9 +1,12 @@
-"""python pycuda_input.py ENGINE IMAGE: detect in a PyCUDA array. This example has not been run."""
+"""Find the objects in an image that is already on the GPU, as a PyCUDA array.
+
+Run it as `python pycuda_input.py ENGINE IMAGE`. This example has not been run.
+"""
 
 import sys
 
 import cv2
-import pycuda.autoprimaryctx  # noqa: F401  # Not autoinit, which makes a context of its own.
+import pycuda.autoprimaryctx  # noqa: F401  # The usual autoinit would make a separate context.
 from pycuda import gpuarray
 
 import yolo_deploy as yd
@@ -11,5 +14,5 @@ import yolo_deploy as yd
 image = gpuarray.to_gpu(cv2.imread(sys.argv[2]))
 with yd.Detector(sys.argv[1]) as detector:
     found = detector(image)
-for box, class_id in zip(found.xyxy, found.class_id, strict=True):
-    print(detector.labels[class_id], box)
+for label, box in zip(found.label, found.xyxy, strict=True):
+    print(label, box)

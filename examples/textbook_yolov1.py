@@ -1,9 +1,11 @@
-"""YOLOv1 as tutorials write it. Each cell has x, y, w, h and a confidence for each of its boxes,
-then its classes."""
+"""YOLOv1 in PyTorch, as tutorials write it. export_yolov1.py exports it.
+
+Each cell of its output has x, y, w, h and a confidence for each of its boxes, and then its classes.
+"""
 
 from torch import nn
 
-# Filters, size and stride; None is a max pool.
+# Each convolution is its number of filters, kernel size and stride. None is a max pool.
 _LAYERS = [
     *[(64, 7, 2), None, (192, 3, 1), None],
     *[(128, 1, 1), (256, 3, 1), (256, 1, 1), (512, 3, 1), None],

@@ -1,4 +1,7 @@
-"""YOLOv4 as tutorials write it: CSPDarknet53, SPP and PAN, with heads as [N, A, H, W, 5 + C]."""
+"""YOLOv4 in PyTorch, as tutorials write it. export_yolov4.py exports it.
+
+It has a CSPDarknet53 backbone, SPP and PAN. Each head has the shape [N, A, H, W, 5 + C].
+"""
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +22,7 @@ def conv(inputs: int, outputs: int, size: int, stride: int = 1, mish: bool = Fal
 
 
 def alternate(inputs: int, width: int, count: int) -> nn.Module:
-    """1x1 and 3x3 convolutions in turn, ending on a 1x1."""
+    """Return `count` convolutions that are 1x1 and 3x3 in turn, and end on a 1x1."""
     layers = [conv(inputs, width, 1)]
     for _ in range(count // 2):
         layers += [conv(width, 2 * width, 3), conv(2 * width, width, 1)]

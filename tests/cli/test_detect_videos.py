@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.videos import PASSWORD, camera, number_of, numbered, read_video, write_video
 
-NOTHING = ("--conf", 0.99)  # So that no box is drawn over a frame's number.
+NOTHING = ("--conf", 0.99)  # No box is then drawn over a frame's number.
 
 
 def test_json_lines_and_an_annotated_copy(run, small, tmp_path):

@@ -1,3 +1,5 @@
+"""Detector, on good and bad images and model files."""
+
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,7 +74,7 @@ def test_a_file_that_is_cut_short(tmp_path, suffix, share):
         (None, "not NoneType"),
         (SCENE / 255, "not float64"),
         (SCENE.transpose(2, 0, 1), r"not \(3, 120, 200\)\. Its channels come first"),
-        (SCENE[None], "as a list"),
+        ([SCENE[None]], "shape"),
         (SCENE[:0], "shape"),
         ("missing.jpg", "does not exist"),
         (SCENE.astype(np.uint16) * 16, r"probably 10 or 12.* `\(image >> 4\)"),
@@ -121,10 +123,10 @@ def test_detections_are_indexed_like_arrays(detector):
 def test_letterbox_pads_with_grey_and_clips_a_box_that_ends_in_the_padding():
     spec, frame = make_spec(size=(416, 416), fit="letterbox"), np.zeros((1080, 1920, 3), np.uint8)
     frame[..., 2] = 255
-    (red, green, _), place = network_input([frame], spec)[0], LetterboxTransform.of(frame, spec)
+    (red, green, _), transform = network_input([frame], spec)[0], LetterboxTransform.of(frame, spec)
     assert red[:, 0].tolist() == [0.5] * 91 + [1] * 234 + [0.5] * 91
     assert not green[91:325].any()
-    found = place.to_source(np.float32([[104, 208, 208, 400], [-9, 20, 52, 130]]))
+    found = transform.to_source(np.float32([[104, 208, 208, 400], [-9, 20, 52, 130]]))
     np.testing.assert_allclose(found, [[480, 540, 960, 1080], [0, 0, 240, 180]], atol=1e-3)
 
 

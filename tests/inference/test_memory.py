@@ -17,11 +17,10 @@ HEAD = conv(6, 1, 1, "linear", 0) + "[yolo]\nclasses=1\nnum=1\nanchors=9,9\n"
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's count of memory")
 def test_50_000_frames_and_100_opens_leave_memory_flat(tmp_path):
-    """In a process of its own, where no other test's freed memory can hide a leak."""
+    """It runs in a process of its own, where no other test's freed memory can hide a leak."""
     script = """
 import itertools, json, mmap, sys, threading
 import yolo_deploy as yd
-from yolo_deploy.graph import activations
 from yolo_deploy.io.images.synthetic import generated_scene
 
 def resident():

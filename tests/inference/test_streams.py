@@ -1,15 +1,12 @@
-"""Detector.stream, and Detector in other processes."""
+"""Detector.stream, on files, live sources and iterables of images."""
 
 import gc
-import multiprocessing
 import pickle
-import shutil
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
 from itertools import islice
 
@@ -254,44 +251,6 @@ def test_the_camera_example(small, tmp_path):
     )
 
 
-def test_rgb_arrays(detector):
-    assert_same_boxes(
-        rows_of(detector(IMAGES[0][..., ::-1].copy(), rgb=True)), rows_of(detector(IMAGES[0]))
-    )
-
-
-def test_a_pickle_carries_the_model_and_opens_it_once(small, tmp_path, detector):
-    shutil.copy(small(), path := tmp_path / "m.onnx")
-    original = yd.Detector(path, confidence=0.1, threads=1)
-    parcel = pickle.dumps(original)
-    path.unlink()
-    first, second = pickle.loads(parcel), pickle.loads(pickle.dumps(pickle.loads(parcel)))
-    assert first.runner is second.runner
-    first.close()
-    assert_same_boxes(rows_of(second(IMAGES[0])), rows_of(detector(IMAGES[0])))
-    with pytest.raises(yd.YoloDeployError, match="has changed or gone"):
-        pickle.dumps(original)
-
-
-def test_a_pool_of_new_processes(detector):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        for image, found in zip(IMAGES, pool.map(detector, IMAGES), strict=True):
-            assert_same_boxes(rows_of(found), rows_of(detector(image)))
-        with pytest.raises(yd.YoloDeployError, match="does not exist"):
-            pool.submit(detector, "missing.jpg").result()
-
-
-def test_forked_workers_use_a_global_detector(small):
-    script = """
-import multiprocessing, sys, yolo_deploy as yd
-from yolo_deploy.io.images.synthetic import generated_scene
-detector = yd.Detector(sys.argv[1], confidence=0.1, threads=2)
-def count(seed): return len(detector(generated_scene(seed=seed)))
-expected = [*map(count, range(6))]
-with multiprocessing.get_context("fork").Pool(2) as pool:
-    assert pool.map(count, range(6)) == expected == [*map(count, range(6))] and any(expected)
-worker = multiprocessing.get_context("fork").Process(target=detector.close)
-worker.start(), worker.join()
-assert worker.exitcode == 0
-"""
-    subprocess.run([sys.executable, "-c", script, small()], check=True, timeout=60)
+def test_a_frame_shows_its_source_and_its_boxes(detector):
+    frame = next(detector.stream(IMAGES))
+    assert repr(frame) == f"<Frame: frames, frame 0 at 0.00 s, {frame.detections!r}>"

@@ -1,30 +1,21 @@
-"""yolo-deploy classify"""
+"""The `classify` command, which prints the likeliest classes of images."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import table
-from yolo_deploy.cli.running import (
-    BitDepth,
-    exit_on_failures,
-    for_each_image,
-    open_model,
-    page_title,
-)
+from yolo_deploy.cli.output import results_only, table
+from yolo_deploy.cli.running import Artifact, BitDepth, exit_on_failures, image_title, report_images
 
 if TYPE_CHECKING:
     from yolo_deploy.core.results import Classification
-    from yolo_deploy.io.images.reading import Page
+    from yolo_deploy.inference.files import FileResult
 
 
 def classify(
-    artifact: Annotated[
-        str, Argument(help="An exported .onnx file or an engine; a source with --backend torch.")
-    ],
+    artifact: Artifact,
     sources: options.Sources,
     top: Annotated[int, Option(metavar="K", min=1, help="How many classes to show.")] = 5,
     backend: options.Backend = None,
@@ -42,30 +33,32 @@ def classify(
     from yolo_deploy.io.finding import find_images
 
     paths = find_images(sources)
-    classifier = open_model(
-        Classifier,
-        artifact,
-        weights,
-        names,
-        spec,
-        backend=backend,
-        device=device,
-        threads=threads,
-        trust_engine=trust_engine,
-    )
+    with results_only():
+        classifier = Classifier(
+            artifact,
+            backend=backend,
+            device=device,
+            threads=threads,
+            trust_engine=trust_engine,
+            weights=weights,
+            names=names,
+            spec=spec,
+        )
 
-    def report(path: Path, page: "Page", result: "Classification") -> None:
-        labels, (height, width) = classifier.labels, page.image.shape[:2]
-        best = [(i, labels[i], float(result.probabilities[i])) for i in result.top(top).tolist()]
-        if as_json:
-            classes = [{"confidence": round(p, 5), "class_id": i, "label": n} for i, n, p in best]
-            line = {"source": str(path), "frame": page.number, "width": width, "height": height}
-            print(json.dumps(line | {"classes": classes}), flush=True)
-        else:
-            rows = [[f"  {label}", f"{probability:.3f}"] for _, label, probability in best]
-            print(page_title(path, page))
-            print(table(["  label", "confidence"], rows, text_columns=1), flush=True)
+    def report(item: "FileResult") -> None:
+        text = json.dumps(item.to_dict(count=top)) if as_json else _image_table(item, top)
+        print(text, flush=True)
 
     with classifier:
-        failures = for_each_image("classifying", paths, classifier, report, bit_depth)
+        failures = report_images("classifying", paths, classifier, report, bit_depth)
     exit_on_failures(failures, len(paths), "images")
+
+
+def _image_table(item: "FileResult", top: int) -> str:
+    """Return an image's title, and below it a row for each of its likeliest classes."""
+    result: Classification = item.result
+    rows = [
+        [f"  {result.class_names[class_id]}", f"{float(result.probabilities[class_id]):.3f}"]
+        for class_id in result.top(top).tolist()
+    ]
+    return f"{image_title(item)}\n{table(['  label', 'confidence'], rows, text_columns=1)}"

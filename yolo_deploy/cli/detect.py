@@ -1,36 +1,26 @@
-"""yolo-deploy detect"""
+"""The `detect` command, which prints the objects in images and videos, and can save them drawn."""
 
 import json
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, printable, table
-from yolo_deploy.cli.running import (
-    BitDepth,
-    exit_on_failures,
-    for_each_image,
-    open_model,
-    page_title,
-)
+from yolo_deploy.cli.output import note, printable, results_only, table
+from yolo_deploy.cli.running import Artifact, BitDepth, exit_on_failures, image_title, report_images
 from yolo_deploy.core.errors import YoloDeployError
 
 if TYPE_CHECKING:
     from yolo_deploy.core.results import Detections
+    from yolo_deploy.inference.files import FileResult
     from yolo_deploy.inference.streaming import Frame
-    from yolo_deploy.io.images.reading import Image, Page
-
-_MOST_IN_A_BATCH = 16
-_AT_THE_LIMIT = ", which is the limit"
 
 
 def detect(
-    artifact: Annotated[
-        str, Argument(help="An exported .onnx file or an engine; a source with --backend torch.")
-    ],
+    artifact: Artifact,
     sources: Annotated[
         list[str], Argument(help="Images, videos, folders, globs, camera numbers and addresses.")
     ],
@@ -63,127 +53,79 @@ def detect(
     ] = None,
 ) -> None:
     """Find the objects in images, videos and live streams."""
-    from yolo_deploy.backends.registry import is_engine, model_format
+    from yolo_deploy.backends.base import RunOptions
     from yolo_deploy.cli.videos import detect_videos
-    from yolo_deploy.core.cpu import allowed_cores
+    from yolo_deploy.core.spec import task_of
     from yolo_deploy.inference.detector import Detector
-    from yolo_deploy.io.finding import SUFFIXES, VIDEO_SUFFIXES, find_images, root_of
+    from yolo_deploy.inference.files import choose_batch, find_sources
     from yolo_deploy.io.saving import ResultFolder
-    from yolo_deploy.io.video.sources import as_video, is_stream
 
     if overwrite and not save:
         raise YoloDeployError("--overwrite is for saved results. Add --save DIR.")
-    paths, videos, roots = [], [], []
-    for source in sources:
-        if is_stream(source):
-            videos.append(as_video(source))
-            continue
-        roots.append(root_of(source))
-        for path in find_images([source], SUFFIXES + VIDEO_SUFFIXES):
-            if path.suffix.lower() in VIDEO_SUFFIXES:
-                videos.append(as_video(path))
-            else:
-                paths.append(path)
-    files = [*paths, *(video.path for video in videos if video.path)]
-    results = ResultFolder(save, roots, files, overwrite) if save else None
-    if batch is None and videos and not is_engine(Path(artifact)):
-        batch = min(len(videos), _MOST_IN_A_BATCH)
-    elif (
-        batch is None
-        and model_format(artifact) == "onnx"
-        and backend != "tensorrt"
-        and device in (None, "cpu")
-    ):
-        batch = max(min(threads or allowed_cores(), len(paths) // 4, _MOST_IN_A_BATCH), 1)
-    detector = open_model(
-        Detector,
-        artifact,
-        weights,
-        names,
-        spec,
-        max_det=max_det,
-        threads=threads,
-        confidence=confidence,
-        iou=iou,
-        agnostic=agnostic,
-        backend=backend,
-        device=device,
-        batch=batch,
-        trust_engine=trust_engine,
-    )
-    labels, annotate = detector.labels, None
-    if save:
-        from yolo_deploy.io.drawing import Annotator
-
-        annotate = Annotator(labels, font)
-
-    def report_image(path: Path, page: "Page", boxes: "Detections") -> None:
-        text = (
-            _json_line(str(path), page.number, page.image, boxes, labels)
-            if as_json
-            else _table(page_title(path, page), boxes, labels)
+    found = find_sources(sources)
+    images, videos = found.images, found.videos
+    folder = ResultFolder(save, found.roots, found.files, overwrite) if save else None
+    run_options = RunOptions(backend=backend, device=device, batch=batch, threads=threads)
+    with results_only():
+        detector = Detector(
+            artifact,
+            confidence=confidence,
+            iou=iou,
+            agnostic=agnostic,
+            max_det=max_det,
+            backend=backend,
+            device=device,
+            batch=choose_batch(artifact, run_options, len(images), len(videos)),
+            threads=threads,
+            trust_engine=trust_engine,
+            weights=weights,
+            names=names,
+            spec=spec,
         )
-        print(text, flush=True)
-        if results and annotate:
-            results.save_image(path, page, annotate(page.image, boxes))
+    draw = partial(task_of(detector.spec).draw, font=font)
+    if save and font:
+        from yolo_deploy.io.fonts import Fonts
+
+        Fonts(font)  # A bad font is one error now, and not one for each image.
+
+    def report_image(item: "FileResult") -> None:
+        print(json.dumps(item.to_dict()) if as_json else _image_table(item), flush=True)
+        if folder:
+            folder.save_image(item.path, item.page, draw(item.image, item.result))
 
     def report_frame(frame: "Frame") -> None:
-        name, boxes = frame.source.name, frame.detections
-        if as_json:
-            print(
-                _json_line(
-                    name, frame.index, frame.image, boxes, labels, time=round(frame.time, 4)
-                ),
-                flush=True,
-            )
-        else:
-            counts = Counter(labels[class_id] for class_id in boxes.class_id.tolist())
-            objects = ", ".join(f"{count} {label}" for label, count in counts.items())
-            objects = (objects or "no objects") + _AT_THE_LIMIT * boxes.truncated
-            print(printable(f"{name}, frame {frame.index}: {objects}"), flush=True)
+        print(json.dumps(frame.to_dict()) if as_json else _frame_line(frame), flush=True)
 
     with detector:
-        failures = for_each_image("detecting", paths, detector, report_image, bit_depth)
-        if results and results.has_images:
+        failures = report_images("detecting", images, detector, report_image, bit_depth)
+        if folder and folder.has_images:
             note(f"Annotated images are in {save}.")
         if videos:
-            failures += detect_videos(videos, detector, results, annotate, report_frame)
-    exit_on_failures(failures, len(paths) + len(videos), "sources" if videos else "images")
+            failures += detect_videos(videos, detector, report_frame, folder, draw)
+    exit_on_failures(failures, len(images) + len(videos), "sources" if videos else "images")
 
 
-def _rows(found: "Detections") -> "zip[tuple[list[float], float, int]]":
-    return zip(found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True)
-
-
-def _json_line(
-    source: str,
-    frame: int,
-    image: "Image",
-    found: "Detections",
-    labels: tuple[str, ...],
-    **more: float,
-) -> str:
-    detections = [
-        {
-            "xyxy": [round(side, 2) for side in box],
-            "confidence": round(confidence, 5),
-            "class_id": class_id,
-            "label": labels[class_id],
-        }
-        for box, confidence, class_id in _rows(found)
-    ]
-    size = {"width": image.shape[1], "height": image.shape[0]}
-    line = {"source": source, "frame": frame, **more, **size}
-    flag = {"truncated": True} if found.truncated else {}
-    return json.dumps({**line, **flag, "detections": detections})
-
-
-def _table(title: str, found: "Detections", labels: tuple[str, ...]) -> str:
+def _image_table(item: "FileResult") -> str:
+    """Return an image's title, and below it a row for each box."""
+    found: Detections = item.result
     count = {0: "no objects", 1: "1 object"}.get(len(found), f"{len(found)} objects")
-    title = f"{title}: {count}{_AT_THE_LIMIT * found.truncated}"
+    title = f"{image_title(item)}: {count}{_limit_remark(found)}"
+    columns = (found.label.tolist(), found.confidence.tolist(), found.xyxy.tolist())
     rows = [
-        [f"  {labels[class_id]}", f"{confidence:.3f}", *(f"{side:.0f}" for side in box)]
-        for box, confidence, class_id in _rows(found)
+        [f"  {label}", f"{confidence:.3f}", *(f"{side:.0f}" for side in box)]
+        for label, confidence, box in zip(*columns, strict=True)
     ]
     header = ["  label", "confidence", "left", "top", "right", "bottom"]
     return f"{title}\n{table(header, rows, text_columns=1)}" if rows else title
+
+
+def _frame_line(frame: "Frame") -> str:
+    """Return one line that counts a video frame's objects by class."""
+    counts = Counter(frame.detections.label.tolist())
+    objects = ", ".join(f"{count} {label}" for label, count in counts.items()) or "no objects"
+    remark = _limit_remark(frame.detections)
+    return printable(f"{frame.source.name}, frame {frame.index}: {objects}{remark}")
+
+
+def _limit_remark(found: "Detections") -> str:
+    return ", which is the limit" if found.truncated else ""

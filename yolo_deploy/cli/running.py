@@ -1,79 +1,68 @@
-"""What detect and classify share."""
+"""The parts that `detect` and `classify` share: printing each image's result, and the failures."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from yolo_deploy.cli import output
 from yolo_deploy.core.errors import YoloDeployError
 
 if TYPE_CHECKING:
-    from yolo_deploy.inference.classifier import Classifier
-    from yolo_deploy.inference.detector import Detector
-    from yolo_deploy.io.images.reading import Page
+    from yolo_deploy.inference.files import FileResult
+    from yolo_deploy.inference.predictor import Predictor
 
-Opened = TypeVar("Opened", "Detector", "Classifier")
-
+Artifact = Annotated[
+    str, Argument(help="An exported .onnx file or an engine; a source with --backend torch.")
+]
 BitDepth = Annotated[
     int | None,
     Option(metavar="N", min=8, max=16, help="The bits in use in 16-bit images that do not say."),
 ]
 
 
-def open_model(
-    kind: type[Opened],
-    model: str,
-    weights: Path | None,
-    names: Path | None,
-    spec: Path | None,
-    **options: Any,
-) -> Opened:
-    """Open a Detector or a Classifier with its own `options`, on any back end."""
-    with output.results_only():
-        return kind(model, weights=weights, names=names, spec=spec, **options)
-
-
-def for_each_image(
+def report_images(
     title: str,
     paths: Sequence[Path],
-    runner: "Detector | Classifier",
-    report: Callable[[Path, "Page", Any], None],
+    predictor: "Predictor",
+    report: Callable[["FileResult"], None],
     bit_depth: int | None,
 ) -> int:
-    """Run every page of every file, and return how many files failed.
+    """Call `report` with the result of every page of every file, and return how many files failed.
 
-    A file that fails is reported, and the rest are done.
+    An error in reading or reporting one file is printed, and the other files are still run.
     """
-    from yolo_deploy.io.images.batches import read_batches
-
-    unread, unsaved = 0, set[Path]()
+    read_errors, unreported = list[Exception](), set[Path]()
     bar = output.step(title, len(paths)) if len(paths) > 1 else nullcontext(lambda _: None)
     with bar as advance:
-        for batch in read_batches(paths, runner.runner.batch, bit_depth):
-            errors = list(batch.errors)
-            results: list[Any] = runner(batch.images)
-            for path, page, result in zip(batch.paths, batch.pages, results, strict=True):
-                try:
-                    report(path, page, result)
-                except YoloDeployError as error:
-                    errors.append(error)
-                    unsaved.add(path)
-            for problem in errors:
-                output.note(f"error: {problem}")
-            unread += len(batch.errors)
-            advance(len(batch.errors) + sum(page.number == page.total - 1 for page in batch.pages))
-    return unread + len(unsaved)
+
+        def on_read_error(error: Exception) -> None:
+            output.note(f"error: {error}")
+            read_errors.append(error)
+            advance(1)
+
+        for item in predictor.predict_paths(paths, bit_depth, on_read_error):
+            try:
+                report(item)
+            except YoloDeployError as error:
+                output.note(f"error: {error}")
+                unreported.add(item.path)
+            if item.frame == item.page.total - 1:
+                advance(1)
+    return len(read_errors) + len(unreported)
 
 
-def page_title(path: Path, page: "Page") -> str:
-    frame = f", frame {page.number}" if page.total > 1 else ""
-    return output.printable(f"{path}{frame} ({page.image.shape[1]}x{page.image.shape[0]})")
+def image_title(item: "FileResult") -> str:
+    """Return the line above an image's table, such as "scan.tif, frame 1 (640x480)"."""
+    frame = f", frame {item.frame}" if item.page.total > 1 else ""
+    height, width = item.image.shape[:2]
+    return output.printable(f"{item.path}{frame} ({width}x{height})")
 
 
-def exit_on_failures(failures: int, total: int, things: str) -> None:
+def exit_on_failures(failures: int, total: int, noun: str) -> None:
+    """Exit with status 1 if anything failed. `noun` is a plural, such as "images"."""
     if failures:
-        output.note(f"error: {failures} of {total} {things} failed.")
+        output.note(f"error: {failures} of {total} {noun} failed.")
         raise Exit(1)

@@ -1,4 +1,4 @@
-"""detect, on video files, cameras and addresses."""
+"""The part of `detect` that runs videos: progress, saved copies, Ctrl-C and the summary."""
 
 import re
 import signal
@@ -23,66 +23,76 @@ from yolo_deploy.io.video.base import Video
 from yolo_deploy.io.video.feeds import Feed
 from yolo_deploy.io.video.recording import Recording
 
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")  # They are named because Windows has no SIGHUP.
+
 
 def detect_videos(
     videos: Sequence[Video],
     detector: Detector,
-    results: ResultFolder | None,
-    annotate: Callable[[Image, Detections], Image] | None,
     report: Callable[[Frame], None],
+    folder: ResultFolder | None,
+    draw: Callable[[Image, Detections], Image],
 ) -> int:
-    """Run the videos side by side, and return how many failed."""
+    """Run the videos side by side, call `report` with each frame, and return how many failed.
+
+    If there is a `folder`, it gets a copy of each video with the boxes drawn on it.
+    """
     recordings: dict[Feed, Recording] = {}
     saved: dict[Feed, Path] = {}
     signals: list[int] = []
-    done, failures, start = Counter[Feed](), [], time.monotonic()
+    frame_counts, failed, start = Counter[Feed](), list[Feed](), time.monotonic()
 
-    def close(feed: Feed, error: object = None, *_: object, is_whole: bool = False) -> None:
-        if results and (recording := recordings.pop(feed, None)):
+    def close_recording(feed: Feed, is_finished: bool, is_whole: bool) -> None:
+        if folder and (recording := recordings.pop(feed, None)):
             # A part of a video never replaces an earlier result, which may be the whole of it.
-            recording.close(is_finished=error is None, overwrite=results.overwrite and is_whole)
+            recording.close(is_finished=is_finished, overwrite=folder.overwrite and is_whole)
             saved[feed] = recording.path
 
+    def on_exit(feed: Feed, exception_type: object, *_: object) -> None:
+        """Close the recording of a video that a signal or an exception has cut short."""
+        close_recording(feed, is_finished=exception_type is None, is_whole=False)
+
     def on_end(feed: Feed, error: BaseException | None) -> None:
-        close(feed, is_whole=error is None and not signals)
+        close_recording(feed, is_finished=True, is_whole=error is None and not signals)
         if error:
             if not isinstance(error, YoloDeployError):
                 raise error
             output.note(f"error: {error}")
-            failures.append(feed)
+            failed.append(feed)
 
     with ExitStack() as stack:
-        advance = stack.enter_context(output.step("detecting", _total(videos), unit="frames"))
-        stream = detector.stream_videos(videos, detector.thresholds, on_end)
-        signals = stack.enter_context(_stopping_on_signals(stack.enter_context(stream)))
+        total = _total_frames(videos)
+        advance = stack.enter_context(output.step("detecting", total, unit="frames"))
+        stream = stack.enter_context(detector.stream_videos(videos, detector.thresholds, on_end))
+        signals = stack.enter_context(_stopping_on_signals(stream))
         for frame in stream:
             report(frame)
-            if results and annotate:
+            if folder:
                 if (feed := frame.source) not in recordings:
                     video = videos[feed.position]
-                    path = results.place(_file_name(video), video.path)
+                    path = folder.place(_recording_name(video), video.path)
                     recordings[feed] = Recording(path, video, frame.image)
-                    stack.push(partial(close, feed))
-                recordings[feed].add(annotate(frame.image, frame.detections), frame.time)
-            done[frame.source] += 1
+                    stack.push(partial(on_exit, feed))
+                recordings[feed].add(draw(frame.image, frame.detections), frame.time)
+            frame_counts[frame.source] += 1
             advance(1)
-    _summarize(done, saved, time.monotonic() - start)
+    _print_summary(frame_counts, saved, time.monotonic() - start)
     if signals:
         raise Exit(128 + signals[0])
-    return len(failures)
+    return len(failed)
 
 
-def _file_name(video: Video) -> str:
-    """Name a recording after its file, or after its camera or host and the time."""
+def _recording_name(video: Video) -> str:
+    """Return a file name made from the video's own, or from its camera or host and the time."""
     if video.path:
         return f"{video.path.stem}.mp4"
-    words = re.sub(r"\W+", "-", video.name.rpartition("://")[2]).strip("-")[:80]
-    return f"{'camera-' * words.isdecimal()}{words}-{datetime.now():%Y%m%d-%H%M%S}.mp4"
+    host = re.sub(r"\W+", "-", video.name.rpartition("://")[2]).strip("-")[:80]
+    return f"{'camera-' * host.isdecimal()}{host}-{datetime.now():%Y%m%d-%H%M%S}.mp4"
 
 
-def _total(videos: Sequence[Video]) -> int | None:
-    """A file that does not open is reported when its turn comes."""
-    with suppress(YoloDeployError):
+def _total_frames(videos: Sequence[Video]) -> int | None:
+    """Return the number of frames in all the videos, or None if any of them does not say."""
+    with suppress(YoloDeployError):  # A file that does not open is reported when its turn comes.
         counts = [video.count_frames() or 0 for video in videos]
         return sum(counts) if all(counts) else None
     return None
@@ -90,39 +100,41 @@ def _total(videos: Sequence[Video]) -> int | None:
 
 @contextmanager
 def _stopping_on_signals(stream: FrameStream) -> Iterator[list[int]]:
-    """Ctrl-C ends the stream between two frames, so that files are finished. A second aborts."""
+    """Let Ctrl-C end the stream between two frames, so that the saved videos are finished.
+
+    It yields the list of the signals received. A second Ctrl-C aborts as usual.
+    """
     received: list[int] = []
 
     def stop(number: int, _: object) -> None:
         received.append(number)
-        signal.signal(number, before[signal.Signals(number)])
+        signal.signal(number, old_handlers[signal.Signals(number)])
         stream.stop()
 
-    endings = (
-        number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
-    )
-    # Under nohup, a hang-up stays ignored.
-    before = {n: signal.getsignal(n) for n in endings if signal.getsignal(n) != signal.SIG_IGN}
-    for number in before:
+    old_handlers = {
+        number: signal.getsignal(number)
+        for number in signal.Signals
+        # Under nohup, a hang-up stays ignored.
+        if number.name in _STOP_SIGNALS and signal.getsignal(number) != signal.SIG_IGN
+    }
+    for number in old_handlers:
         signal.signal(number, stop)
     try:
         yield received
     finally:
-        for number, handler in before.items():
+        for number, handler in old_handlers.items():
             signal.signal(number, handler)
 
 
-def _summarize(done: Counter[Feed], saved: dict[Feed, Path], seconds: float) -> None:
-    for feed in sorted(done, key=lambda feed: feed.position):
-        line = f"{feed.name}: {_count(done[feed], 'frame')}"
+def _print_summary(frames: Counter[Feed], saved: dict[Feed, Path], seconds: float) -> None:
+    for feed in sorted(frames, key=lambda feed: feed.position):
+        line = f"{feed.name}: {_count(frames[feed], 'frame')}"
         if feed.is_live:
             line += f", {feed.dropped:,} dropped, {_count(feed.reconnections, 'reconnection')}"
         output.note(f"{line}, saved as {saved[feed]}." if saved else f"{line}.")
-    if done:
-        output.note(
-            f"{_count(done.total(), 'frame')} in {seconds:.1f} s: {done.total() / seconds:.1f} FPS."
-        )
+    if total := frames.total():
+        output.note(f"{_count(total, 'frame')} in {seconds:.1f} s: {total / seconds:.1f} FPS.")
 
 
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,1 +1,1 @@
-"""Detector and its back ends. Nothing here imports torch."""
+"""Detector and Classifier, which run a model on images, files and video on any back end."""

@@ -1,11 +1,12 @@
-"""Decoding, inference and the caller's own work, each in its own thread."""
+"""Run a detector on video, with decoding, inference and the caller's loop in separate threads."""
 
+import math
 import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from yolo_deploy.core.results import Detections
 from yolo_deploy.io.images.reading import Image
@@ -15,33 +16,71 @@ from yolo_deploy.io.video.feeds import DecodedFrame, End, Feed, Feeds
 _JOIN_SECONDS = 2.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Frame:
+    """One frame of a video with its boxes, as `Detector.stream` yields it.
+
+    Attributes:
+        image: The frame as a BGR array, which the caller may keep.
+        detections: The objects in it.
+        source: The video that it came from, with its `name`, `position`, `is_live`, `dropped` and
+            `reconnections`.
+        index: Its number in that video, from 0. Dropped frames leave gaps.
+        time: The seconds since that video's first frame.
+
+    Example:
+        >>> next(detector.stream("clip.mp4"))
+        <Frame: clip.mp4, frame 0 at 0.00 s, <Detections: 3 car>>
+    """
+
     image: Image
     detections: Detections
     source: Feed
     index: int
-    """In its source, from 0. Dropped frames leave gaps."""
     time: float
-    """Seconds since its source's first frame."""
+
+    def __repr__(self) -> str:
+        origin = f"{self.source.name}, frame {self.index} at {self.time:.2f} s"
+        return f"<Frame: {origin}, {self.detections!r}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the line that `detect` prints as JSON for this frame.
+
+        Returns:
+            The "source", "frame", "time", "width" and "height", followed by the keys of
+            `Detections.to_dict`.
+        """
+        height, width = self.image.shape[:2]
+        origin = {"source": self.source.name, "frame": self.index, "time": round(self.time, 4)}
+        return {**origin, "width": width, "height": height, **self.detections.to_dict()}
 
 
-Pending = Callable[[], list[Detections]]
-Submit = Callable[[list[Image]], Pending]
-"""Starts a batch, and returns a function that waits for its boxes."""
+Wait = Callable[[], list[Detections]]
+"""A function that waits for a batch, and returns the boxes of each image."""
+Submit = Callable[[list[Image]], Wait]
+"""A function that starts a batch."""
 OnEnd = Callable[[Feed, BaseException | None], None]
+"""A function that is called as a video ends, with the error that ended it if there was one."""
 
 
-def raise_failure(_: Feed, error: BaseException | None) -> None:
+def raise_error(_: Feed, error: BaseException | None) -> None:
+    """Raise the error that ended a video. This is the default `OnEnd`."""
     if error:
         raise error
 
 
 class FrameStream(Iterator[Frame]):
-    """It stops when it ends, fails, is closed or is dropped."""
+    """An iterator over the frames of several videos, with their boxes.
+
+    Its threads end when it is exhausted, fails, is closed or is dropped.
+
+    Attributes:
+        sources: The videos, in the order in which they were given.
+    """
 
     def __init__(self, videos: Sequence[Video], submit: Submit, batch: int, on_end: OnEnd) -> None:
-        self._worker, self._on_end = _Worker(videos, submit, batch), on_end
+        # The thread has no reference to this object, so dropping the stream can end the thread.
+        self._worker, self._on_end = _InferenceWorker(videos, submit, batch), on_end
         self.sources = self._worker.feeds.feeds
         self._ready: Iterator[Frame | End] = iter(())
         self.close = weakref.finalize(self, self._worker.close)
@@ -63,7 +102,7 @@ class FrameStream(Iterator[Frame]):
         raise StopIteration
 
     def stop(self) -> None:
-        """End after the frames already taken. Safe from a signal handler or another thread."""
+        """End the loop after the frames in progress. Any thread or signal handler may call this."""
         self._worker.feeds.stop()
 
     def __enter__(self) -> "FrameStream":
@@ -73,47 +112,61 @@ class FrameStream(Iterator[Frame]):
         self.close()
 
 
-class _Worker:
+class _StartedBatch(NamedTuple):
+    items: list[DecodedFrame | End]
+    """Its frames, and the ends of videos among them. It is empty once the stream is over."""
+    wait: Wait | None
+    """This is None if there are no frames among the items."""
+
+
+class _InferenceWorker:
+    """A thread that takes decoded frames and starts their batches, a little ahead of the caller."""
+
     def __init__(self, videos: Sequence[Video], submit: Submit, batch: int) -> None:
-        self.feeds = Feeds(videos, 2 * -(-batch // len(videos)) + 1)
+        # Together, the videos decode two batches ahead.
+        self.feeds = Feeds(videos, 2 * math.ceil(batch / len(videos)) + 1)
         self._submit, self._batch = submit, batch
-        self._results = queue.SimpleQueue[Any]()
-        # A result that waits grows stale, so only files are worked more than one batch ahead.
-        self._room = threading.Semaphore(2 if all(video.is_local_file for video in videos) else 1)
+        self._started = queue.SimpleQueue[_StartedBatch | BaseException]()
+        # A live result grows stale as it waits, so only files run more than one batch ahead.
+        batches_ahead = 2 if all(video.is_local_file for video in videos) else 1
+        self._may_start = threading.Semaphore(batches_ahead)
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def next_batch(self) -> list[Frame | End]:
-        """The wait for the GPU is here, so that the worker can meanwhile start the next batch."""
-        result: tuple[list[DecodedFrame | End], Pending] | BaseException = self._results.get()
-        if isinstance(result, BaseException):
-            raise result
-        items, wait = result
-        # A live frame that queued behind this batch would grow stale, so it is taken afterwards.
+        """Return the next batch's frames, or an empty list when the stream is over.
+
+        The caller's thread waits for the GPU, so that the worker can meanwhile start another batch.
+        """
+        batch = self._started.get()
+        if isinstance(batch, BaseException):
+            raise batch
+        # A live frame would grow stale behind this batch, so it is taken only after the wait.
         is_live = any(feed.is_live for feed in self.feeds.feeds)
         if not is_live:
-            self._room.release()
-        found = iter(wait())
+            self._may_start.release()
+        results = iter(batch.wait() if batch.wait else ())
         if is_live:
-            self._room.release()
-        return [_frame(i, next(found)) if isinstance(i, DecodedFrame) else i for i in items]
+            self._may_start.release()
+        return [
+            Frame(item.image, next(results), item.feed, item.number, item.seconds)
+            if isinstance(item, DecodedFrame)
+            else item
+            for item in batch.items
+        ]
 
     def close(self) -> None:
         self.feeds.stop()
-        self._room.release()
+        self._may_start.release()
         if threading.current_thread() is not self._thread:
             self._thread.join()
             self.feeds.join(_JOIN_SECONDS)
 
     def _run(self) -> None:
         try:
-            while self._room.acquire() and (items := self.feeds.take(self._batch)):
+            while self._may_start.acquire() and (items := self.feeds.take(self._batch)):
                 images = [item.image for item in items if isinstance(item, DecodedFrame)]
-                self._results.put((items, self._submit(images) if images else list))
+                self._started.put(_StartedBatch(items, self._submit(images) if images else None))
         except BaseException as error:  # It is raised again in the caller's thread.
-            self._results.put(error)
-        self._results.put(([], list))
-
-
-def _frame(picture: DecodedFrame, found: Detections) -> Frame:
-    return Frame(picture.image, found, picture.feed, picture.number, picture.seconds)
+            self._started.put(error)
+        self._started.put(_StartedBatch([], None))
