@@ -91,7 +91,7 @@ def check_a_model_without_nms(port, artifact, photo):
 
 
 def check_eight_clients(port, model, detector, photos):
-    """Each client has its own image and thresholds, and sends bad requests between its good ones."""
+    """Each client has its own image and thresholds, and sends bad requests among good ones."""
     choices = [{}, {"confidence": 0.1875}, {"iou": 0.125, "agnostic": 1}, {}] * 2
     expected = [rows_of(detector(p, **chosen)) for p, chosen in zip(photos, choices, strict=True)]
     assert all(map(len, expected))
