@@ -2,7 +2,8 @@
 
 An engine is the very graph that the parser was given. ONNX Runtime runs its standard nodes as work
 on the simulated stream. Its plugin nodes go through the registered creators, in the order of calls
-that TensorRT documents, from creation and serialization to `enqueue`.
+that TensorRT documents, from creation and serialization to `enqueue`. If standard nodes read a
+plugin's outputs, as a task's do when they gather by index, a second graph runs after the plugins.
 """
 
 import ctypes
@@ -183,6 +184,39 @@ class Profile:
         self.shapes[name] = least_best_most
 
 
+def _names_after(model, plugin_outputs):
+    """Return the names of the tensors that standard nodes compute from the plugins' outputs."""
+    found = set(plugin_outputs)
+    for node in model.graph:
+        if any(value is not None and value.name in found for value in node.inputs):
+            found.update(value.name for value in node.outputs)
+    return found - set(plugin_outputs)
+
+
+def _subgraph(whole, outputs, plugin_outputs, examples):
+    """Return the serialized graph that computes `outputs`, and add their values to `examples`.
+
+    Any of `plugin_outputs` that it reads become its inputs.
+    """
+    model = whole.clone()
+    inputs = [*model.graph.inputs[1:]]
+    for value in [value for node in model.graph for value in node.outputs]:
+        if value.name in plugin_outputs:
+            example = examples[value.name]
+            dtype = ir.DataType.from_numpy(example.dtype)
+            inputs.append(ir.val(value.name, dtype, ["batch", *example.shape[1:]]))
+            value.replace_all_uses_with(inputs[-1], replace_graph_outputs=True)
+    cut_at(model, outputs)
+    model.graph.inputs.extend(value for value in inputs if value.uses())
+    feeds = {value.name: examples[value.name] for value in model.graph.inputs}
+    examples.update(zip(outputs, open_session(model, threads=1).run(None, feeds), strict=True))
+    return ir.to_proto(model).SerializeToString()
+
+
+def _tensor_types(examples):
+    return {name: {"type": x.dtype.name, "sides": x.shape[1:]} for name, x in examples.items()}
+
+
 class Builder:
     create_builder_config, create_optimization_profile = BuilderConfig, Profile
 
@@ -199,23 +233,25 @@ class Builder:
         inputs, outputs = (
             [v.name for v in end] for end in (model.graph.inputs, model.graph.outputs)
         )
-        example = {v.name: np.ones([1, *v.shape[1:]], v.dtype.numpy()) for v in model.graph.inputs}
+        examples = {v.name: np.ones([1, *v.shape[1:]], v.dtype.numpy()) for v in model.graph.inputs}
         read = [*outputs, *(name for node in plugins for name in node["inputs"])]
-        made = {*inputs, *(name for node in plugins for name in node["outputs"])}
-        thresholds = model.graph.inputs[1:]
-        cut_at(model, computed := [name for name in dict.fromkeys(read) if name not in made])
-        model.graph.inputs.extend(value for value in thresholds if value.uses())
-        feeds = {value.name: example[value.name] for value in model.graph.inputs}
-        example |= zip(computed, open_session(model, threads=1).run(None, feeds), strict=True)
-        tensors = {n: {"type": x.dtype.name, "sides": x.shape[1:]} for n, x in example.items()}
+        made = [name for node in plugins for name in node["outputs"]]
+        later = _names_after(model, made)
+        before = [name for name in dict.fromkeys(read) if name not in {*inputs, *made, *later}]
+        graphs = [_subgraph(model, before, [], examples), b""]
+        tensors = _tensor_types(examples)
         for node in plugins:
             _build_plugin(node, tensors, config.shapes[inputs[0]][2][0])
+        if after := [name for name in outputs if name in later]:
+            examples |= {n: np.zeros([1, *tensors[n]["sides"]], tensors[n]["type"]) for n in made}
+            graphs[1] = _subgraph(model, after, made, examples)
+            tensors = _tensor_types(examples)
         if config.timings:
             config.timings.uses += 1
         header = {"name": network.name, "inputs": inputs, "outputs": outputs, "tensors": tensors}
         header = json.dumps(header | {"plugins": plugins, "profile": config.shapes}).encode()
-        graph = ir.to_proto(model).SerializeToString()
-        return _MAGIC + struct.pack("<2Q", len(header), len(graph)) + header + graph
+        parts = [header, *graphs]
+        return _MAGIC + struct.pack("<3Q", *map(len, parts)) + b"".join(parts)
 
 
 # Running.
@@ -227,12 +263,13 @@ class Runtime:
 
     def deserialize_cuda_engine(self, plan):
         _require_context()
-        plan, start = bytes(plan), len(_MAGIC) + 16
-        sizes = struct.unpack_from("<2Q", plan.ljust(start), len(_MAGIC))
+        plan, start = bytes(plan), len(_MAGIC) + 24
+        sizes = struct.unpack_from("<3Q", plan.ljust(start), len(_MAGIC))
         if not plan.startswith(_MAGIC) or len(plan) != start + sum(sizes):
             self._logger.log(ILogger.ERROR, "The plan is cut, or is not this simulation's.")
             return None
-        return Engine(json.loads(plan[start : start + sizes[0]]), plan[start + sizes[0] :])
+        header, *graphs = struct.unpack_from("".join(f"{size}s" for size in sizes), plan, start)
+        return Engine(json.loads(header), graphs)
 
 
 class RuntimeConfig:
@@ -248,9 +285,12 @@ class RuntimeConfig:
 class Engine:
     create_runtime_config = RuntimeConfig
 
-    def __init__(self, header, graph):
+    def __init__(self, header, graphs):
         vars(self).update(header)
-        self.session = open_session(ir.from_proto(onnx.load_from_string(graph)), threads=1)
+        self.session, self.session_after_plugins = (
+            open_session(ir.from_proto(onnx.load_from_string(graph)), threads=1) if graph else None
+            for graph in graphs
+        )
         self.instances = [_create_plugin(node, TensorRTPhase.RUNTIME) for node in self.plugins]
         self.io = self.inputs + self.outputs
         self.num_io_tensors, self.largest_batch = len(self.io), self.profile[self.io[0]][2][0]
@@ -317,7 +357,7 @@ class ExecutionContext:
 
     def execute_async_v3(self, stream):
         engine, handle = self._engine, ctypes.c_void_p(stream)
-        if _driver.cuLaunchHostFunc(handle, self._network_callback(), None):
+        if _driver.cuLaunchHostFunc(handle, self._callback(engine.session), None):
             return False
         # The length of a Loop is read by the host, which rules out a CUDA graph.
         if "num_dets" in engine.outputs and not engine.plugins:
@@ -332,14 +372,17 @@ class ExecutionContext:
                 plugin.enqueue(*tensors, *addresses, self._workspace, stream)
             except Exception:  # As in the real bindings, the cause is lost.
                 return False
+        if engine.session_after_plugins:
+            callback = self._callback(engine.session_after_plugins)
+            return _driver.cuLaunchHostFunc(handle, callback, None) == 0
         return True
 
-    def _network_callback(self):
-        """Return a C callback that runs the standard nodes.
+    def _callback(self, session):
+        """Return a C callback that runs one of the engine's graphs.
 
         Like a kernel, it keeps the addresses that it was given. It lives as long as this context.
         """
-        session, key = self._engine.session, tuple(self._addresses.items())
+        key = (session, *self._addresses.items())
         if key not in self._callbacks:
             feeds = {tensor.name: self._array(tensor.name) for tensor in session.get_inputs()}
             targets = [self._array(tensor.name) for tensor in session.get_outputs()]
