@@ -1,4 +1,7 @@
-"""Any edit of a good file gives a result or a message. `make fuzz` tries many more, unseeded."""
+"""Any edit of a good file must give a result or a helpful error, and never a crash.
+
+`make fuzz` tries many more edits, with no fixed seed.
+"""
 
 import contextlib
 import errno
@@ -24,6 +27,7 @@ from yolo_deploy.importers.darknet.weights import (
     read_starting_weights,
     read_weights,
 )
+from yolo_deploy.importers.options import ParsedOptions
 from yolo_deploy.importers.pytorch.description import read_description
 from yolo_deploy.io.datasets import load_classification_dataset, load_dataset
 from yolo_deploy.io.files import shipped_folder
@@ -64,7 +68,7 @@ TABLE = 'file,label\n"scene 0.png",1\nscene 1.png,0\n'
 
 
 def edited(text, edits):
-    """Whole values are replaced, so that most edits get past the syntax."""
+    """Return the text with whole values replaced, so that most edits get past the syntax."""
     tokens = re.findall(r'"[^"\n]*"|[\w.-]+|\s+|.', text)
     values = [at for at, token in enumerate(tokens) if re.search(r"\w", token)]
     for position, on_a_value, piece in edits:
@@ -94,10 +98,10 @@ def check_spec(spec):
 
 
 def check_dataset(dataset):
-    for truth in (truth for sample in dataset.samples for truth in sample.objects):
-        assert 0 <= truth.class_id < len(dataset.classes)
-        assert np.isfinite(truth.xywh).all()
-        assert min(truth.xywh[2:]) >= 0
+    for annotation in (annotation for sample in dataset.samples for annotation in sample.objects):
+        assert 0 <= annotation.class_id < len(dataset.classes)
+        assert np.isfinite(annotation.xywh).all()
+        assert min(annotation.xywh[2:]) >= 0
 
 
 def check_names(path):
@@ -118,7 +122,9 @@ READERS = {
     "labels.json": dataset_in("labels.json"),
     "Annotations/scene 0.xml": dataset_in("."),
     "table.csv": lambda path: check_dataset(load_classification_dataset(path)),
-    "description.yaml": lambda path: check_spec(read_description(path, "m", None, None)[0]),
+    "description.yaml": lambda path: check_spec(
+        read_description("m", ParsedOptions(spec=path)).spec
+    ),
     "recipe.yaml": lambda path: read_recipe([str(path)]),
     "plan.yaml": lambda path: BenchmarkPlan(**read_plan(str(path))),
     "spec.json": lambda path: check_spec(ModelSpec.from_json(read_text(path), path)),

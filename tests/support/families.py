@@ -14,7 +14,7 @@ WIDTH, HEIGHT = 96, 64
 
 
 def cells(y):
-    """[cell, 2]: each one's column and row."""
+    """Return each cell's column and row, as [cell, 2]."""
     rows, columns = torch.meshgrid(
         torch.arange(y.shape[2]), torch.arange(y.shape[3]), indexing="ij"
     )
@@ -29,7 +29,7 @@ class Detector(nn.Module):
             nn.ModuleList(nn.Conv2d(8, width, 1) for width in widths) for _ in ANCHORS
         )
 
-    def levels(self, x):
+    def branch_outputs(self, x):
         fine, coarse = self.trunk(x)
         if self.attention:  # Its reshapes keep the batch and the size that it is exported with.
             tokens = coarse.reshape(int(x.shape[0]), 8, -1)
@@ -42,21 +42,21 @@ class Detector(nn.Module):
 
 
 class Anchored(Detector):
-    """YOLOv5 and YOLOv7."""
+    """Decodes as YOLOv5 and YOLOv7 do."""
 
     def __init__(self, decode=True, power=2, classes=CLASSES):
         super().__init__([2 * (5 + classes)])
         self.decode, self.power, self.classes = decode, power, classes
 
     def forward(self, x):
-        tables = []
-        for stride, grid, (raw,) in self.levels(x):
+        outputs = []
+        for stride, grid, (raw,) in self.branch_outputs(x):
             raw = raw.reshape(x.shape[0], -1, 2, 5 + self.classes).transpose(1, 2)
             centre, size, scores = raw.sigmoid().split([2, 2, 1 + self.classes], 3)
             size = (2 * size) ** self.power * torch.tensor(ANCHORS[stride])[:, None]
             decoded = torch.cat([(2 * centre - 0.5 + grid) * stride, size, scores], 3)
-            tables.append(decoded.flatten(1, 2) if self.decode else raw)
-        return torch.cat(tables, 1) if self.decode else tables
+            outputs.append(decoded.flatten(1, 2) if self.decode else raw)
+        return torch.cat(outputs, 1) if self.decode else outputs
 
 
 class Yolox(Detector):
@@ -65,24 +65,24 @@ class Yolox(Detector):
         self.decode = decode
 
     def forward(self, x):
-        tables = []
-        for stride, grid, (box, objectness, classes) in self.levels(x):
+        outputs = []
+        for stride, grid, (box, objectness, classes) in self.branch_outputs(x):
             if self.decode:
                 box = torch.cat([box[..., :2] + grid, box[..., 2:].exp()], 2) * stride
-            tables.append(torch.cat([box, objectness.sigmoid(), classes.sigmoid()], 2))
-        return torch.cat(tables, 1)
+            outputs.append(torch.cat([box, objectness.sigmoid(), classes.sigmoid()], 2))
+        return torch.cat(outputs, 1)
 
 
 class AnchorFree(Detector):
-    """YOLOv8 and its successors. With `keep`, it returns that many best scores and needs no NMS."""
+    """Decodes as YOLOv8 does. With `keep`, it returns that many best scores and needs no NMS."""
 
     def __init__(self, bins=4, keep=0, extra=0, attention=False):
         super().__init__([4 * bins, CLASSES, *[extra] * bool(extra)], attention)
         self.bins, self.keep = bins, keep
 
     def forward(self, x):
-        tables = []
-        for stride, grid, (sides, classes, *extra) in self.levels(x):
+        outputs = []
+        for stride, grid, (sides, classes, *extra) in self.branch_outputs(x):
             if self.bins > 1:
                 shares = sides.reshape(x.shape[0], -1, 4, self.bins).softmax(3)
                 sides = (shares * torch.arange(self.bins)).sum(3)
@@ -91,12 +91,12 @@ class AnchorFree(Detector):
                 (grid + 0.5 + sides[..., 2:]) * stride,
             )
             box = [low, high] if self.keep else [(low + high) / 2, high - low]
-            tables.append(torch.cat([*box, classes.sigmoid(), *extra], 2))
-        table = torch.cat(tables, 1)
+            outputs.append(torch.cat([*box, classes.sigmoid(), *extra], 2))
+        decoded = torch.cat(outputs, 1)
         if not self.keep:
-            return table.transpose(1, 2)
-        scores, best = table[..., 4:].flatten(1).topk(self.keep)
-        boxes = table[..., :4].gather(1, (best // CLASSES)[..., None].expand(-1, -1, 4))
+            return decoded.transpose(1, 2)
+        scores, best = decoded[..., 4:].flatten(1).topk(self.keep)
+        boxes = decoded[..., :4].gather(1, (best // CLASSES)[..., None].expand(-1, -1, 4))
         return torch.cat([boxes, scores[..., None], (best % CLASSES)[..., None].float()], 2)
 
 
@@ -116,7 +116,7 @@ class Wrapped(nn.Module):
 
 
 def write_onnx(path, make, *, metadata=True, batch=1, opset=12, dynamic=False, wrap=(), **options):
-    """Return the module. `wrap` has steps to put before and after it, in the file alone."""
+    """Export a module and return it. In the file, the steps in `wrap` come before and after it."""
     scale = 255 if make is Yolox else 1
     module = trained(make, size=(HEIGHT, WIDTH), scale=scale, **options)
     exported = Wrapped(module, *wrap).eval() if wrap else module
@@ -138,7 +138,7 @@ def save_onnx(path, module, metadata=True, batch=1, opset=12, dynamic=False):
         onnx.save(model, path)
 
 
-# Each family's file, and the --family that it needs.
+# For each family: the arguments of write_onnx, and the `family=` that its file needs.
 FAMILIES = {
     "yolov5": ({"make": Anchored}, None),
     "yolov7": ({"make": Anchored, "metadata": False}, "yolov7"),

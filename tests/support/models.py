@@ -1,4 +1,4 @@
-"""Small networks that the tests write for themselves."""
+"""Small Darknet networks that the tests write for themselves."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ def conv(filters, size=1, stride=1, activation="leaky", normalize=1):
 
 
 def small_cfg(kind="yolo", classes=3, width=96, height=64, net=""):
-    """Every activation and most layers, on the way to one or two heads."""
+    """Return a cfg with most activations and layers, and one or two heads of this kind."""
     text = f"[net]\nbatch=64\nwidth={width}\nheight={height}\n{net}\nchannels=3\n\n"
     text += conv(8, 3, 2, "mish") + conv(8, 3, 2, "swish")
     text += "[route]\nlayers=-1\ngroups=2\ngroup_id=1\n\n" + conv(8, 3, 1, "relu6")
@@ -44,7 +44,7 @@ def small_cfg(kind="yolo", classes=3, width=96, height=64, net=""):
 
 
 def write_model(folder, text, name="small"):
-    """The cfg's path, with its weights beside it."""
+    """Write a cfg with random weights beside it, and return its path."""
     cfg = Path(folder, f"{name}.cfg")
     cfg.write_text(text)
     write_weights(cfg.with_suffix(".weights"), random_weights(read_cfg(cfg)))

@@ -1,4 +1,4 @@
-"""Small PyTorch YOLOs as users write them. Also a file for `export FILE.py:build`."""
+"""Small PyTorch YOLOs as users write them. The file also serves as FILE.py:build."""
 
 import torch
 from torch import nn
@@ -17,7 +17,7 @@ def block(inputs, outputs, stride=1, activation=nn.SiLU):
 
 
 class Trunk(nn.Module):
-    """Features at strides 8 and 16, through a split and a residual."""
+    """Returns features at strides 8 and 16, through a split and a residual."""
 
     def __init__(self, activation=nn.SiLU):
         super().__init__()
@@ -47,7 +47,7 @@ def channels_last(heads):
 
 
 def trained(make, *arguments, seed=0, size=(64, 96), scale=1, **options):
-    """Seeded, with batch norm statistics that are not the identity."""
+    """Return a seeded module, with batch norm statistics that are not the identity."""
     torch.manual_seed(seed)
     module = make(*arguments, **options)
     for layer in module.modules():

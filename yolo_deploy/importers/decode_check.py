@@ -1,4 +1,8 @@
-"""Hold our decode to a model's own: its table of every box, before any threshold or NMS."""
+"""Check that our decode gives the same boxes and scores as a third-party model's own decode.
+
+Here `rows` is the model's decoded output for one image, before any threshold or NMS. Each row is a
+prediction: four box values, the objectness if the head has one, and then the class scores.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,15 +14,22 @@ from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph.postprocess.standalone import decode_every_box
 
 
-def as_rows(table: Array, spec: ModelSpec) -> Array:
-    """The first image's, with a row for each box."""
-    rows: Array = table[0]
+def row_length(spec: ModelSpec) -> int:
+    return 4 + spec.heads[0].decoder.has_objectness + len(spec.labels)
+
+
+def as_rows(decoded: Array, spec: ModelSpec) -> Array:
+    """Return the first image of a decoded output, transposed if need be to a row for each box."""
+    rows: Array = decoded[0]
     return rows if len(rows) == spec.predictions else rows.T
 
 
-def with_anchors_of(rows: Array, heads: Sequence[Array], spec: ModelSpec) -> ModelSpec:
-    """Exporters fold anchors into other constants, so they are measured: their boxes' sizes over
-    those of anchors of one pixel, which the spec has so far."""
+def with_measured_anchors(rows: Array, heads: Sequence[Array], spec: ModelSpec) -> ModelSpec:
+    """Return the spec with the model's anchors in place of its placeholder anchors of one pixel.
+
+    Exporters fold the anchors into other constants, so they cannot be read from the graph. Each is
+    the size of the model's boxes, divided by the size of the boxes that the placeholders give.
+    """
     boxes, _ = decode_every_box(heads, spec)
     with np.errstate(all="ignore"):
         ratios = rows[:, 2:4] / (boxes[0, :, 2:] - boxes[0, :, :2])
@@ -31,23 +42,33 @@ def with_anchors_of(rows: Array, heads: Sequence[Array], spec: ModelSpec) -> Mod
 
 
 def best_score_is_among(values: Array, rows: Array, spec: ModelSpec) -> bool:
-    """Return whether the table's best score is among the values, whole or as its two factors."""
-    if spec.heads[0].kind == "distances":
-        factors = rows[:, 4:].max(1, keepdims=True)
-    else:
-        factors = np.column_stack([rows[:, 4], rows[:, 5:].max(1)])
+    """Return whether the best score in the rows is among the values, whole or as its factors."""
+    objectness, class_scores = _score_columns(rows, spec)
+    factors = np.column_stack([objectness, class_scores.max(1)])
     best = factors[factors.prod(1).argmax()]
     whole, *parts = (np.isclose(values, x, rtol=1e-5, atol=0).any() for x in (best.prod(), *best))
     return bool(whole or all(parts))
 
 
-def decode_agrees(rows: Array, heads: Sequence[Array], spec: ModelSpec) -> bool:
+def decode_agrees(
+    rows: Array, heads: Sequence[Array], spec: ModelSpec, allow_raw_boxes: bool = False
+) -> bool:
+    """Return whether decoding the raw heads gives the boxes and scores in the rows.
+
+    The rows may hold corners, or centres and sizes. With `allow_raw_boxes` they may also hold the
+    heads' box values, not decoded.
+    """
     (boxes,), (scores,) = decode_every_box(heads, spec)
-    kind = spec.heads[0].kind
-    theirs = rows[:, 4:] if kind == "distances" else rows[:, 4:5] * rows[:, 5:]
-    # Exporters give corners or centres and sizes. YOLOX's leaves them raw by default.
     forms = [boxes, np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])]
-    if kind == "yolox":
+    if allow_raw_boxes:
         forms.append(np.hstack([head[0, :4].reshape(4, -1) for head in heads]).T)
     same_boxes = any(np.allclose(form, rows[:, :4], rtol=2e-3, atol=0.02) for form in forms)
-    return same_boxes and np.allclose(scores, theirs, rtol=2e-3, atol=1e-6)
+    objectness, class_scores = _score_columns(rows, spec)
+    own_scores = objectness.prod(1, keepdims=True) * class_scores
+    return same_boxes and np.allclose(scores, own_scores, rtol=2e-3, atol=1e-6)
+
+
+def _score_columns(rows: Array, spec: ModelSpec) -> tuple[Array, Array]:
+    """Return the objectness, which has no column if the head lacks it, and the class scores."""
+    first_class = 4 + spec.heads[0].decoder.has_objectness
+    return rows[:, 4:first_class], rows[:, first_class:]

@@ -1,10 +1,15 @@
-"""The conventions of each family of modern detectors, as its makers' own predictor has them."""
+"""The preprocessing, head and thresholds of each family of modern detectors.
+
+They are those of the family's own predictor, so that an imported model gives the same boxes. The
+checks that the ONNX and Ultralytics importers share are here too.
+"""
 
 import re
 from dataclasses import dataclass, replace
 
 from yolo_deploy.core.errors import YoloDeployError, one_of
 from yolo_deploy.core.spec import (
+    DECODERS,
     MAX_DETECTIONS,
     Color,
     Fit,
@@ -14,29 +19,40 @@ from yolo_deploy.core.spec import (
     index_labels,
     nearest_size,
 )
+from yolo_deploy.graph.heads.base import HeadDecoder
 
-USUAL_SIDE = 640
+DEFAULT_SIZE = (640, 640)
 CERTAIN_LOGIT = 12.0
-"""Its sigmoid is 0.99999, and it is no larger than a head's other logits, which suits INT8."""
+"""A logit whose sigmoid is 0.99999. It is no larger than a head's others, which suits INT8."""
 _PAD_GREY = 114
-_USUAL_TOP_K = 300
+_DEFAULT_TOP_K = 300
 
 
 @dataclass(frozen=True)
 class Family:
     title: str
     kind: str
+    """The name of its heads' decoder."""
     branches: int
-    """The convolutions that end each head."""
+    """The number of convolutions that end each head."""
     thresholds: Thresholds
     scoring_thresholds: Thresholds
+    """The thresholds at which the family reports AP."""
     color: Color = "rgb"
     pixel_scale: float = 1 / 255
     fit: Fit = "rounded-letterbox"
     scores_one_class: bool = True
-    """If not, a one-class model's class score was never trained, and objectness is the score."""
+    """Whether a one-class model trains its class score. If not, its objectness is the score."""
+    may_leave_boxes_raw: bool = False
+    """Whether its exporter can leave the boxes undecoded, as YOLOX's does by default."""
+    once_normalized_input: bool = False
+    """Whether its early models took RGB with ImageNet's mean and deviation, as YOLOX's did."""
 
-    def describe(
+    @property
+    def decoder(self) -> HeadDecoder:
+        return DECODERS[self.kind]
+
+    def make_spec(
         self, name: str, size: tuple[int, int], classes: int, heads: tuple[Head, ...]
     ) -> ModelSpec:
         """Return the spec of a model of this family, with no class names yet."""
@@ -63,7 +79,16 @@ FAMILIES = {
         YOLOV5, title="YOLOv7", scoring_thresholds=Thresholds(0.001, 0.65), scores_one_class=False
     ),
     "yolox": Family(
-        "YOLOX", "yolox", 3, Thresholds(0.3, 0.45, True), Thresholds(0.01, 0.65), "bgr", 1, "corner"
+        "YOLOX",
+        "yolox",
+        branches=3,
+        thresholds=Thresholds(0.3, 0.45, agnostic=True),
+        scoring_thresholds=Thresholds(0.01, 0.65),
+        color="bgr",
+        pixel_scale=1,
+        fit="corner",
+        may_leave_boxes_raw=True,
+        once_normalized_input=True,
     ),
     **dict.fromkeys(("ultralytics", "yolov8", "yolov10", "yolo11", "yolo26"), ULTRALYTICS),
     "yolov9": replace(ULTRALYTICS, title="YOLOv9", thresholds=Thresholds(0.25, 0.45)),
@@ -79,16 +104,18 @@ _OTHER_TASKS = {
 
 def family_named(name: str) -> Family:
     if name.lower() not in FAMILIES:
-        raise YoloDeployError(f"--family must be {one_of(FAMILIES)}, not {name!r}.")
+        raise YoloDeployError(f"`family=` must be {one_of(FAMILIES)}, not {name!r}.")
     return FAMILIES[name.lower()]
 
 
-def without_nms(spec: ModelSpec, top_k: int) -> ModelSpec:
-    """YOLOv10's and YOLO26's one-to-one heads keep the best scores, and no IoU exceeds 1.
+def for_one_to_one_head(spec: ModelSpec, top_k: int) -> ModelSpec:
+    """Return the spec for YOLOv10's or YOLO26's NMS-free head, which keeps its `top_k` best scores.
 
-    A limit that the user chose is kept. The exporter's default would cut crowded scenes short.
+    NMS stays in the model, so that a caller may still give an IoU, but its default of 1 suppresses
+    nothing. A `top_k` that the user chose is kept. The exporter's default is dropped, because it
+    would cut crowded scenes short.
     """
-    if top_k != _USUAL_TOP_K:
+    if top_k != _DEFAULT_TOP_K:
         spec = replace(spec, max_detections=min(top_k, MAX_DETECTIONS))
     return replace(
         spec,
@@ -106,14 +133,15 @@ def require_color_or_gray(channels: int, model: object) -> None:
         )
 
 
-def require_detection(task: str, model: object) -> None:
-    if task != "detect":
-        what = _OTHER_TASKS.get(task, f"a {task[:40]} model")
+def require_detection(stated_task: str, model: object) -> None:
+    """Refuse a third-party model whose file states, in Ultralytics' words, another task."""
+    if stated_task != "detect":
+        what = _OTHER_TASKS.get(stated_task, f"a {stated_task[:40]} model")
         raise YoloDeployError(f"{model} is {what}, which yolo-deploy does not export yet.")
 
 
 def at_size(spec: ModelSpec, width: int, height: int) -> ModelSpec:
-    """The same strides and anchors over another input."""
+    """Return the spec with the same strides and anchors, for another input size."""
     strides = [spec.width // head.grid_width for head in spec.heads]
     require_multiple(width, height, max(strides), spec.name)
     heads = (
@@ -127,7 +155,7 @@ def require_multiple(width: int, height: int, stride: int, model: object) -> Non
     if width % stride or height % stride or not (width and height):
         raise YoloDeployError(
             f"{model} takes multiples of {stride}, not {width}x{height}. "
-            f"Try --size {nearest_size(width, height, stride)}."
+            f"Try `size={nearest_size(width, height, stride)!r}`."
         )
 
 

@@ -1,7 +1,7 @@
 """Measure what a network does to its pixels before its first convolution.
 
 A network that normalizes its own input must not have it normalized for it as well. The scaling is
-measured on flat images, so it does not matter which operators or modules apply it.
+measured on images of one color, so it does not matter which operators or modules apply it.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,8 @@ import numpy as np
 
 from yolo_deploy.core.results import Array
 
-# This is about the square root of 255, so it separates one range of pixels from the other.
-_MIDWAY = 16
+# This is about the square root of 255, so it separates the ranges 0 to 1 and 0 to 255.
+_RANGE_BOUNDARY = 16
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class InputScaling:
     mean: float = 0
     gain: float = 1
     swaps_colors: bool = False
-    """The network reverses the order of the channels, as from BGR to RGB."""
+    """Whether the network reverses the order of the channels, as from BGR to RGB."""
 
     @property
     def changes_values(self) -> bool:
@@ -31,9 +31,9 @@ class InputScaling:
     @property
     def white(self) -> int | None:
         """The value of a white pixel that this scaling was made for, or None if that is unclear."""
-        if self.mean > _MIDWAY or self.gain < 1 / _MIDWAY:
+        if self.mean > _RANGE_BOUNDARY or self.gain < 1 / _RANGE_BOUNDARY:
             return 255
-        if 0 < self.mean < 1 or self.gain > _MIDWAY:
+        if 0 < self.mean < 1 or self.gain > _RANGE_BOUNDARY:
             return 1
         return None
 

@@ -1,143 +1,198 @@
-"""Every kind of model that can be exported, as one Source type."""
+"""Choose the importer for a model, and load the model as a Source.
+
+The steps that every kind of model shares are done here: checking and parsing the options, applying
+the class names, naming the model and matching its input to a camera's frames.
+"""
 
 import math
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, suggestion
 from yolo_deploy.core.extras import require
-from yolo_deploy.core.spec import ModelSpec, Size, parse_size
+from yolo_deploy.core.spec import ModelSpec, Size, parse_size, task_of
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
-from yolo_deploy.importers.darknet.model import DarknetModel, is_darknet, load_darknet
+from yolo_deploy.importers.darknet.model import darknet_source, is_darknet, load_darknet
 from yolo_deploy.importers.naming import name_from_run, name_with_weights
 from yolo_deploy.importers.onnx.loading import load_onnx
-from yolo_deploy.importers.options import SourceOptions
+from yolo_deploy.importers.options import ParsedOptions, SourceOptions
 from yolo_deploy.importers.source import Source, TorchSource
-
-if TYPE_CHECKING:
-    from torch import nn
 
 __all__ = [
     "Source",
     "SourceOptions",
     "TorchSource",
+    "darknet_source",
     "load_for_frames",
     "load_source",
     "options_for",
     "own_options",
 ]
 
-_CODE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
-_CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors")
+_FILE_AND_FUNCTION = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
+_COMMON_OPTIONS = ("names", "size")
+
+
+@dataclass(frozen=True)
+class Importer:
+    """How one kind of model is recognised and loaded."""
+
+    recognises: Callable[[Any], bool]
+    load: Callable[[Any, ParsedOptions], Source]
+    """Loads the model at `options.size`. It may count `options.names`, but does not apply them."""
+    extra_options: tuple[str, ...] = ()
+    """The options that it takes besides `names` and `size`."""
+    checks_file_first: bool = False
+    """Whether the file is read before other options are refused, because the file's own error
+    explains more. Someone who gives a state dict with `spec=` must hear that its code is needed."""
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return (*_COMMON_OPTIONS, *self.extra_options)
+
+
+def _is_path(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike)
+
+
+def _has_suffix(*suffixes: str) -> Callable[[Any], bool]:
+    return lambda model: Path(model).suffix.lower() in suffixes
+
+
+def _load_darknet(model: Any, options: ParsedOptions) -> Source:
+    return darknet_source(load_darknet(model, options.weights, options.names, options.size))
+
+
+def _load_module(model: Any, options: ParsedOptions) -> Source:
+    require("torch", "export")
+    from yolo_deploy.importers.pytorch.module import from_module
+
+    return from_module(model, options)
+
+
+def _load_python_file(model: Any, options: ParsedOptions) -> Source:
+    require("torch", "export")
+    from yolo_deploy.importers.pytorch.module import from_file
+
+    file, _, function = str(model).rpartition(":")
+    return from_file(Path(file), function, options)
+
+
+def _load_checkpoint(model: Any, options: ParsedOptions) -> Source:
+    """Load a checkpoint that `train` or Ultralytics wrote. Only its content tells which."""
+    require("torch", "export")
+    from yolo_deploy.importers.checkpoint import checkpoint_source, is_trained
+    from yolo_deploy.importers.pytorch.ultralytics import load_ultralytics
+    from yolo_deploy.importers.pytorch.unpickling import read_checkpoint
+
+    content = read_checkpoint(path := Path(model))
+    load = checkpoint_source if is_trained(content) else load_ultralytics
+    return load(content, path, options)
+
+
+# The first importer that recognises a model loads it, so those after the first see only paths.
+IMPORTERS = (
+    Importer(lambda model: not _is_path(model), _load_module, ("weights", "spec")),
+    Importer(
+        lambda model: bool(_FILE_AND_FUNCTION.fullmatch(str(model))),
+        _load_python_file,
+        ("weights", "spec"),
+    ),
+    Importer(is_darknet, _load_darknet, ("weights",)),
+    Importer(_has_suffix(".onnx"), load_onnx, ("family",)),
+    Importer(
+        _has_suffix(".pt", ".pth", ".ckpt", ".safetensors"),
+        _load_checkpoint,
+        checks_file_first=True,
+    ),
+)
+
+
+def _importer_for(model: Any) -> Importer | None:
+    return next((importer for importer in IMPORTERS if importer.recognises(model)), None)
 
 
 def options_for(model: Any) -> tuple[str, ...]:
-    """Those of SourceOptions that apply to this kind of model."""
-    if not isinstance(model, str | os.PathLike) or _CODE.fullmatch(str(model)):
-        return ("names", "size", "weights", "spec")
-    if is_darknet(model):
-        return ("names", "size", "weights")
-    return (
-        ("names", "size", "family") if Path(model).suffix.lower() == ".onnx" else ("names", "size")
-    )
+    """Return the names of the SourceOptions that apply to this kind of model."""
+    importer = _importer_for(model)
+    return importer.options if importer else _COMMON_OPTIONS
 
 
 def own_options(model: str, models: Iterable[str], options: SourceOptions) -> SourceOptions:
-    """Without those that are meant for the models beside it."""
+    """Return the options for one of several models, less those that only the others take."""
     for_others = {key for other in models for key in options_for(other)} - {*options_for(model)}
     return options._replace(**dict.fromkeys(for_others))
 
 
 def load_source(model: Any, options: SourceOptions | None = None) -> Source:
     """Load a cfg, a built-in name, FILE.py:FUNCTION, an nn.Module, a .pt file or an ONNX file."""
-    options = options or SourceOptions()
-    source = _load(model, options)
-    # Every run calls its result best.pt or the like, and their exports must not share a file name.
-    names = (name_from_run(file) for file in (options.weights, *source.files[:1]) if file)
-    name = next(filter(None, names), None)
-    if not name and options.weights:  # One cfg also serves many sets of weights.
-        name = name_with_weights(source.spec.name, options.weights)
-    if name and not isinstance(options.spec, ModelSpec):
-        source.spec = replace(source.spec, name=name)
+    if not (importer := _importer_for(model)):
+        raise _unknown_model_error(model)
+    options, title = options or SourceOptions(), model if _is_path(model) else "a module"
+    if not importer.checks_file_first:
+        options.allow(title, importer.options)
+    parsed = options.parse()
+    source = importer.load(model, parsed)
+    if importer.checks_file_first:
+        options.allow(title, importer.options)
+    if parsed.names:
+        source.spec = parsed.names.apply(source.spec, title)
+    source.spec = replace(source.spec, name=_model_name(source, options))
     return source
 
 
-def _load(model: Any, options: SourceOptions) -> Source:
-    if not isinstance(model, str | os.PathLike):
-        options.allow("a module", options_for(model))
-        require("torch", "export")
-        from yolo_deploy.importers.pytorch.module import from_module
-
-        return from_module(model, options)
-    suffix = Path(model).suffix.lower()
-    if is_darknet(model) or suffix == ".onnx" or _CODE.fullmatch(str(model)):
-        options.allow(model, options_for(model))
-    if is_darknet(model):
-        loaded = load_darknet(model, options.weights, options.names, options.size)
-        return darknet_source(loaded)
-    if suffix == ".onnx":
-        return load_onnx(Path(model), options)
-    if code := _CODE.fullmatch(str(model)):
-        require("torch", "export")
-        from yolo_deploy.importers.pytorch.module import from_file
-
-        return from_file(Path(code[1]), code[2], options)
-    if suffix in _CHECKPOINTS:
-        return _checkpoint(Path(model), options)
-    hints = {
-        ".weights": f" Name its cfg, and add --weights {model}.",
-        ".py": f" Name the function that builds the model, as in {model}:build.",
-    }
-    raise YoloDeployError(
-        f"{model} is not a .cfg, .onnx or .pt file, FILE.py:FUNCTION or a built-in "
-        f"({', '.join(BUILT_IN)}).{hints.get(suffix) or suggestion(str(model), BUILT_IN)}"
-    )
-
-
 def load_for_frames(model: Any, options: SourceOptions, frame: Size | None) -> Source:
-    """With its longer side as it was, and its shorter side cut to what such frames fill."""
+    """Load a model, and give its input the aspect ratio of a camera's frames if one is given.
+
+    The input's longer side stays as it is. Its shorter side is cut to what such a frame fills, so
+    that less of the input is padding.
+    """
     source = load_source(model, options)
     if frame is None:
         return source
-    spec, shape = source.spec, parse_size(frame)
-    if not spec.heads or 0 in shape:
-        raise YoloDeployError("--frame is for detectors, and takes a size such as 1920x1080.")
+    spec, frame_size = source.spec, parse_size(frame)
+    if not task_of(spec).has_boxes or 0 in frame_size:
+        raise YoloDeployError("`frame=` is for detectors, and takes a size such as 1920x1080.")
     if spec.fit == "stretch":
         progress.note(f"{spec.name} stretches its images, so a smaller input will cost it some AP.")
-    step = max(
+    stride = max(
         math.lcm(spec.width // head.grid_width, spec.height // head.grid_height)
         for head in spec.heads
     )
     longer = max(spec.width, spec.height)
-    width, height = (math.ceil(longer * side / max(shape) / step) * step for side in shape)
-    return load_source(model, options._replace(size=(width, height)))
+    width, height = (
+        math.ceil(longer * side / max(frame_size) / stride) * stride for side in frame_size
+    )
+    return source.resized(width, height)
 
 
-def _checkpoint(path: Path, options: SourceOptions) -> TorchSource:
-    require("torch", "export")
-    from yolo_deploy.importers.checkpoint import is_trained, load_trained
-    from yolo_deploy.importers.pytorch.ultralytics import load_ultralytics
-    from yolo_deploy.importers.pytorch.unpickling import read_checkpoint
+def _model_name(source: Source, options: SourceOptions) -> str:
+    """Return a name that keeps the exports of different weights from sharing a file name.
 
-    if not is_trained(content := read_checkpoint(path)):
-        return load_ultralytics(content, path, options)
-    options.allow(path, options_for(path))
-    trained = load_trained(content, path, options)
-    source = darknet_source(trained.model)
-    # The stored name is the architecture's, which many checkpoints share.
-    source.spec, source.qat_state = replace(source.spec, name=path.stem), trained.qat_state
-    return source
+    Every training run calls its result best.pt or the like, and one cfg serves many weights.
+    """
+    if isinstance(options.spec, ModelSpec):
+        return source.spec.name
+    for file in (options.weights, *source.files[:1]):
+        if file and (name := name_from_run(file)):
+            return name
+    if options.weights:
+        return name_with_weights(source.spec.name, options.weights)
+    return source.spec.name
 
 
-def darknet_source(loaded: DarknetModel) -> TorchSource:
-    def make() -> "nn.Module":
-        from yolo_deploy.importers.darknet.torch_network import inference_network
-
-        return inference_network(loaded.architecture, loaded.weights)
-
-    return TorchSource(make, loaded.spec, loaded.files)
+def _unknown_model_error(model: Any) -> YoloDeployError:
+    hints = {
+        ".weights": f" Name its cfg, and add `weights={str(model)!r}`.",
+        ".py": f" Name the function that builds the model, as in {model}:build.",
+    }
+    hint = hints.get(Path(model).suffix.lower()) or suggestion(str(model), BUILT_IN)
+    return YoloDeployError(
+        f"{model} is not a .cfg, .onnx or .pt file, FILE.py:FUNCTION or a built-in "
+        f"({', '.join(BUILT_IN)}).{hint}"
+    )

@@ -16,8 +16,9 @@ _COMMON_FOLDERS = {"backup", "checkpoints", "ckpt", "export", "models", "onnx", 
 def name_from_run(file: PathLike) -> str | None:
     """Return train2-best for runs/detect/train2/weights/best.pt.
 
-    Returns None if the file has a name of its own, or is in no run's folder. The current folder
-    does not count as a run, so that the name of a user's home or project stays out of the artifact.
+    The result is None if the file's name is its own, or if it is in no run's folder. The current
+    folder does not count as a run, so that the name of a user's home or project stays out of the
+    exported file.
     """
     path = Path(os.path.abspath(file))  # noqa: PTH100 (resolve() would follow links to a cache.)
     if _COMMON_STEM.fullmatch(path.stem):

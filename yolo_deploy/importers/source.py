@@ -1,13 +1,15 @@
-"""A trained model before export, whatever it came as."""
+"""Source: a trained model that is ready for export, whichever format it was loaded from."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.extras import require
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
@@ -20,28 +22,42 @@ if TYPE_CHECKING:
 
 
 class Source(ABC):
+    """Gives a model's network as ONNX, and runs the original so that an export can be checked."""
+
     title: str
-    """What runs it, as in "compared with PyTorch"."""
+    """What runs the original, as in "compared with PyTorch"."""
     spec: ModelSpec
     files: tuple[Path, ...]
+    """The files that the model was loaded from."""
     qat_state: QatState | None = None
-    """From quantization-aware training."""
+    """The result of quantization-aware training, if the model had any."""
 
     @abstractmethod
     def network(self) -> ir.Model:
-        """In FP32, with a dynamic batch, ending at the raw heads."""
+        """Return the network in FP32, with a dynamic batch, ending at the raw heads."""
 
     @abstractmethod
     def heads(self, pixels: Array) -> list[Array]:
-        """From the source itself, and not from `network`."""
+        """Return the raw heads as the original computes them, independently of `network`."""
 
     @abstractmethod
     def layers(self, pixels: Array) -> dict[str, Array]:
-        """Each convolution's result for one image, in order, by the name of its ONNX node."""
+        """Return each convolution's output for one image, in order, by its ONNX node's name."""
+
+    def resized(self, width: int, height: int) -> "Source":
+        """Return the same model with another input size. No file is read again."""
+        source = self._at_size(width, height)
+        source.spec = replace(self.spec, width=width, height=height, heads=source.spec.heads)
+        source.files, source.qat_state = self.files, self.qat_state
+        return source
+
+    def _at_size(self, width: int, height: int) -> "Source":
+        """Return a source with the network and the heads for this size."""
+        raise YoloDeployError(f"the input size of {self.spec.name} cannot be changed.")
 
 
 class ArtifactSource(Source):
-    """One of our own ONNX files, with FP32 arithmetic on whatever it has rounded."""
+    """An ONNX file that yolo-deploy exported, run in FP32 whatever its own precision is."""
 
     title = "ONNX Runtime"
 
@@ -63,6 +79,12 @@ class ArtifactSource(Source):
 
 
 class TorchSource(Source):
+    """A model that runs in PyTorch.
+
+    `make` builds its module when that is first needed. Each method asks for the module before it
+    imports anything that needs torch, so that a missing torch gets a helpful message.
+    """
+
     title = "PyTorch"
 
     def __init__(
@@ -72,7 +94,7 @@ class TorchSource(Source):
 
     @cached_property
     def module(self) -> "nn.Module":
-        """Returns a tuple of raw heads, laid out as the spec's are."""
+        """The module, which returns a tuple of raw heads in the layout that the spec gives."""
         require("torch", "export")
         return self._make()
 

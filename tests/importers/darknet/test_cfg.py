@@ -1,3 +1,5 @@
+"""A cfg is read as Darknet reads it, and a line that could change a box is never ignored."""
+
 import contextlib
 import re
 from dataclasses import replace
@@ -145,6 +147,18 @@ def test_heads_come_from_the_cfg_alone(read):
     assert [(h.grid_width, h.grid_height, h.anchors, h.scale_xy) for h in spec.heads] == [
         (6, 4, ((23, 17), (37, 48)), 1.1),
         (12, 8, ((10, 14), (23, 17)), 1.2),
+    ]
+
+
+def test_each_head_has_as_many_anchors_as_its_mask(tmp_path):
+    masks, anchors = [(4, 5), (1, 2, 3), (0, 1, 2, 3)], [(n, 10 + n) for n in range(1, 7)]
+    text = "[net]\nwidth=96\nheight=160\nchannels=3\n" + conv(8)
+    for mask in masks:
+        text += "[route]\nlayers=0\n" + conv(6 * len(mask)) + "[yolo]\nclasses=1\nnum=6\n"
+        text += re.sub(r"[][()]", "", f"mask={mask}\nanchors={anchors}\n")
+    (cfg := tmp_path / "yolov4-tiny.cfg").write_text(text)
+    assert [head.anchors for head in describe(read_cfg(cfg)).heads] == [
+        tuple(anchors[n] for n in mask) for mask in masks
     ]
 
 

@@ -1,3 +1,5 @@
+"""A .weights file is read in each of its formats, and one that does not fit is explained."""
+
 import struct
 
 import numpy as np
@@ -108,24 +110,7 @@ def test_bad_names(cfg, content, message):
 def test_a_built_in_takes_its_class_count_from_the_names(tmp_path):
     weights, names = tmp_path / "custom.weights", tmp_path / "custom.names"
     write_weights(weights, random_weights(BUILT_IN["yolov3-tiny"](classes=2)))
-    with pytest.raises(YoloDeployError, match="Give --names a file of 2 names"):
+    with pytest.raises(YoloDeployError, match="Give `names=` a file of 2 names"):
         load_darknet("yolov3-tiny", weights)
     names.write_text("cat\ndog\n")
-    assert load_darknet("yolov3-tiny", weights, names).spec.labels == ("cat", "dog")
-
-
-@pytest.mark.parametrize(
-    "model, size, message",
-    [
-        ("yolo4", None, "Did you mean yolov4"),
-        ("my.weights", None, "add --weights my.weights"),
-        ("missing.cfg", None, "does not exist"),
-        ("yolov4", 400, "multiples of 32, such as 384x384"),
-        ("yolov4", "big", "neither N nor WIDTHxHEIGHT"),
-        ("yolov4", 0, "1 to 8,192"),
-        ("yolov1", 320, "ties its weights to 448x448"),
-    ],
-)
-def test_a_model_that_cannot_be_loaded(model, size, message):
-    with pytest.raises(YoloDeployError, match=message):
-        load_source(model, SourceOptions(size=size))
+    assert load_source("yolov3-tiny", SourceOptions(weights, names)).spec.labels == ("cat", "dog")

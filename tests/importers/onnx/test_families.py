@@ -1,4 +1,4 @@
-"""ONNX files from other exporters."""
+"""Each family's ONNX file is imported, and gives the boxes of that family's own predictor."""
 
 import json
 
@@ -29,20 +29,22 @@ SCENES = [
 
 
 def own_boxes(module, image, spec):
-    """The module's own decode, then its family's choice of class and NMS."""
+    """Return the boxes from the module's own decode, with its family's choice of class and NMS."""
     with torch.no_grad():
-        table = module(torch.from_numpy(network_input([image], spec)))[0].numpy()
+        decoded = module(torch.from_numpy(network_input([image], spec)))[0].numpy()
     if not getattr(module, "keep", 0):
-        table = table.T if isinstance(module, AnchorFree) else table
-        scores = table[:, 4:] if isinstance(module, AnchorFree) else table[:, 4:5] * table[:, 5:]
-        corners = [table[:, :2] - table[:, 2:4] / 2, table[:, :2] + table[:, 2:4] / 2]
+        decoded = decoded.T if isinstance(module, AnchorFree) else decoded
+        scores = (
+            decoded[:, 4:] if isinstance(module, AnchorFree) else decoded[:, 4:5] * decoded[:, 5:]
+        )
+        corners = [decoded[:, :2] - decoded[:, 2:4] / 2, decoded[:, :2] + decoded[:, 2:4] / 2]
         ranked = np.column_stack([*corners, scores.max(1), scores.argmax(1)])
-        table = []
+        decoded = []
         for row in ranked[np.argsort(-ranked[:, 4])]:
-            rivals = (r for r in table if spec.thresholds.agnostic or r[5] == row[5])
+            rivals = (r for r in decoded if spec.thresholds.agnostic or r[5] == row[5])
             if all(reference.overlap(r, row, spec) <= spec.thresholds.iou for r in rivals):
-                table.append(row)
-    rows = np.array(table)
+                decoded.append(row)
+    rows = np.array(decoded)
     rows[:, :4] = LetterboxTransform.of(image, spec).to_source(rows[:, :4])
     return rows[rows[:, 4] > spec.thresholds.confidence]
 
@@ -178,14 +180,14 @@ def test_refusals(run, tmp_path, file, options, message):
     assert [path.name for path in tmp_path.glob("*.onnx")] == ["m.onnx"]
 
 
-def test_a_finished_file_is_not_exported_again_nor_a_foreign_one_run(run, small, tmp_path):
+def test_a_finished_file_is_not_exported_again_nor_a_third_party_one_run(run, small, tmp_path):
     assert "is already exported" in run("export", small()).err
     write_onnx(tmp_path / "m.onnx", AnchorFree)
     cv2.imwrite(str(tmp_path / "a.png"), SCENES[0])
     assert "`yolo-deploy export m.onnx`" in run("detect", "m.onnx", "a.png").err
 
 
-def test_bench_takes_a_foreign_file_beside_a_cfg(run, small, tmp_path):
+def test_bench_takes_a_third_party_file_beside_a_cfg(run, small, tmp_path):
     write_onnx(tmp_path / "m.onnx", Yolox, metadata=False)
     cfg = small().with_suffix(".cfg")
     options = ["--family", "yolox", "--weights", cfg.with_suffix(".weights"), "--seconds", 0]

@@ -23,8 +23,8 @@ SCENE = generated_scene(120, 80)
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
 
-def table_of(module, color="rgb", white=1, fit="rounded-letterbox"):
-    """Return the module's own table of boxes for the scene, given the pixels that it expects."""
+def decoded_by(module, color="rgb", white=1, fit="rounded-letterbox"):
+    """Return the module's own decoded boxes for the scene, given the pixels that it expects."""
     scale = white / 255
     spec = make_spec(size=(96, 64), fit=fit, color=color, pixel_scale=scale, pad_value=114 * scale)
     with torch.no_grad():
@@ -41,7 +41,7 @@ def assert_best_scores(path, scores, tolerance=1e-4, **options):
 def test_a_one_class_yolov7_is_scored_by_objectness(tmp_path, scenes, precision, tolerance):
     module = write_onnx(path := tmp_path / "m.onnx", Anchored, classes=1, metadata=False)
     options = {"calib": scenes, "max_ap_drop": 100} if precision == "int8" else {}
-    objectness = table_of(module)[:, 4]
+    objectness = decoded_by(module)[:, 4]
     assert_best_scores(path, objectness, tolerance, family="yolov7", precision=precision, **options)
 
 
@@ -57,14 +57,14 @@ def test_a_one_class_module_is_scored_by_its_familys_rule(decode):
     np.testing.assert_allclose(scores, torch.cat(expected), atol=1e-4)
 
 
-def test_the_proof_covers_the_final_scores(tmp_path):
-    def objectness_alone(table):
-        return table[..., :4], table[..., 4]
+def test_the_decode_check_covers_the_final_scores(tmp_path):
+    def objectness_alone(decoded):
+        return decoded[..., :4], decoded[..., 4]
 
     path = tmp_path / "m.onnx"
     write_onnx(path, Anchored, classes=1, metadata=False, wrap=(None, objectness_alone))
     assert len(load_source(path, SourceOptions(family="yolov7")).spec.labels) == 1
-    with pytest.raises(yd.YoloDeployError, match=r"final scores .* give --family yolov7"):
+    with pytest.raises(yd.YoloDeployError, match=r"final scores .* give `family='yolov7'`"):
         load_source(path, SourceOptions(family="yolov5"))
     write_onnx(path, AnchorFree, wrap=(None, lambda y: torch.cat([y[:, :4], y[:, 4:] ** 2], 1)))
     with pytest.raises(yd.YoloDeployError, match="without the steps that follow its decode"):
@@ -84,7 +84,7 @@ def test_the_proof_covers_the_final_scores(tmp_path):
 )
 def test_a_graph_that_scales_its_input_gets_the_pixels_that_it_expects(tmp_path, scaling, pixels):
     module = write_onnx(path := tmp_path / "m.onnx", AnchorFree, wrap=(scaling,))
-    assert_best_scores(path, table_of(Wrapped(module, scaling), **pixels)[4:].max(0))
+    assert_best_scores(path, decoded_by(Wrapped(module, scaling), **pixels)[4:].max(0))
 
 
 def test_a_scaling_that_fits_no_usual_range_is_refused(tmp_path):
@@ -127,8 +127,8 @@ def test_each_generation_of_yolox_gets_its_own_pixels(tmp_path, is_legacy):
     size, path = (64, 96), tmp_path / "m.onnx"
     module = trained(lambda: Wrapped(make(), normalize), size=size, scale=255)
     save_onnx(path, module.module, metadata=False)
-    table = table_of(module, "rgb" if is_legacy else "bgr", 255, "corner")
-    assert_best_scores(path, table[:, 4] * table[:, 5:].max(1), family="yolox")
+    decoded = decoded_by(module, "rgb" if is_legacy else "bgr", 255, "corner")
+    assert_best_scores(path, decoded[:, 4] * decoded[:, 5:].max(1), family="yolox")
 
 
 def test_a_file_that_onnx_runtime_converted_to_fp16(tmp_path):
@@ -136,7 +136,7 @@ def test_a_file_that_onnx_runtime_converted_to_fp16(tmp_path):
     # The converter keeps some operators in FP32, such as an NMS, between Cast nodes.
     model = convert_float_to_float16(onnx.load(path), keep_io_types=True, op_block_list=["Softmax"])
     onnx.save(model, path)
-    assert_best_scores(path, table_of(module)[4:].max(0), 0.005)
+    assert_best_scores(path, decoded_by(module)[4:].max(0), 0.005)
 
 
 class TwoBranches(nn.Module):
@@ -150,7 +150,7 @@ class TwoBranches(nn.Module):
 
 def test_yolov9_keeps_its_main_branch(tmp_path):
     module = write_onnx(path := tmp_path / "m.onnx", TwoBranches)
-    assert_best_scores(path, table_of(module.main)[4:].max(0))
+    assert_best_scores(path, decoded_by(module.main)[4:].max(0))
     assert load_source(path).spec.thresholds.iou == 0.45
 
 

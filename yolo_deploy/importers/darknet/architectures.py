@@ -1,4 +1,4 @@
-"""The official networks as layer lists, so that their weights load with no cfg."""
+"""The built-in networks. Each matches its official cfg, so that its weights load with no cfg."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,11 +20,12 @@ _V4_ANCHORS = (
     ((36, 75), (76, 55), (72, 146)),
     ((142, 110), (192, 243), (459, 401)),
 )
-_STAGES = ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4))  # Filters and residual blocks.
+# Darknet-53's stages, each with its number of filters and of residual blocks.
+_STAGES = ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4))
 
 
-class _Stack:
-    """A layer list under construction. Methods return the position of their last layer."""
+class _Builder:
+    """Builds a list of layers. Most methods return the index of the last layer that they add."""
 
     def __init__(self, activation: dn.Activation = "leaky") -> None:
         self.layers: list[dn.Layer] = []
@@ -41,11 +42,11 @@ class _Stack:
     def conv(self, filters: int, size: int, stride: int = 1) -> int:
         return self.add(dn.Convolution(filters, size, stride, size // 2, self.activation, True))
 
-    def project(self, filters: int, activation: dn.Activation = "linear") -> int:
+    def conv_with_bias(self, filters: int, activation: dn.Activation = "linear") -> int:
         return self.add(dn.Convolution(filters, 1, 1, 0, activation, batch_normalize=False))
 
-    def alternate(self, filters: int, count: int) -> int:
-        """1x1 convolutions, in turn with 3x3 ones of twice the filters."""
+    def bottlenecks(self, filters: int, count: int) -> int:
+        """Add `count` convolutions: 1x1 ones, in turn with 3x3 ones of twice the filters."""
         for index in range(count):
             self.conv(*((2 * filters, 3) if index % 2 else (filters, 1)))
         return self.last
@@ -62,8 +63,8 @@ class _Stack:
         branch = self.conv(filters, 3)
         if squeeze_excite:
             self.add(dn.GlobalAveragePool())
-            self.project(filters // 16, "relu")
-            self.project(filters, "logistic")
+            self.conv_with_bias(filters // 16, "relu")
+            self.conv_with_bias(filters, "logistic")
             self.add(dn.Scale((branch,), per_channel=True))
         return self.add(dn.Shortcut((skip,)))
 
@@ -88,10 +89,11 @@ class _Stack:
         return self.add(dn.Upsample(2))
 
     def yolo(self, filters: int, classes: int, anchors: Anchors, v4_scale: float = 0) -> None:
+        """Add a head. `v4_scale` is a YOLOv4 head's scale_x_y, and also gives it YOLOv4's NMS."""
         exponent = GREEDY_NMS_EXPONENT if v4_scale else None
         head = dn.DetectionHead("yolo", classes, anchors, v4_scale or 1, exponent)
         self.conv(filters, 3)
-        self.project(head_values(head, classes))
+        self.conv_with_bias(head_values(head, classes))
         self.add(head)
 
     def detection(self, classes: int, boxes: int) -> None:
@@ -100,20 +102,20 @@ class _Stack:
 
     def classifier(self, classes: int) -> None:
         self.add(dn.GlobalAveragePool())
-        self.project(classes)
+        self.conv_with_bias(classes)
         self.add(dn.Softmax())
 
     def finish(self, name: str, size: int) -> dn.Architecture:
         return dn.Architecture(name, size, size, tuple(self.layers))
 
 
-def _pooled_backbone(net: _Stack, widths: Sequence[int]) -> None:
+def _pooled_backbone(net: _Builder, widths: Sequence[int]) -> None:
     for filters in widths:
         net.conv(filters, 3)
         net.pool()
 
 
-def _darknet53_backbone(net: _Stack, squeeze_excite: bool = False) -> list[int]:
+def _darknet53_backbone(net: _Builder, squeeze_excite: bool = False) -> list[int]:
     net.conv(32, 3)
     stage_ends = []
     for filters, blocks in _STAGES:
@@ -124,21 +126,21 @@ def _darknet53_backbone(net: _Stack, squeeze_excite: bool = False) -> list[int]:
     return stage_ends
 
 
-def _csp_backbone(net: _Stack) -> list[int]:
+def _csp_backbone(net: _Builder) -> list[int]:
     net.conv(32, 3)
     return [net.csp_stage(filters, blocks, max(filters // 2, 64)) for filters, blocks in _STAGES]
 
 
 def yolov1(classes: int = 20) -> dn.Architecture:
-    net = _Stack()
+    net = _Builder()
     net.conv(64, 7, stride=2)
     net.pool()
     _pooled_backbone(net, [192])
     for narrow, count in ((128, 2), (256, 8)):
-        net.alternate(narrow, count)
-        net.alternate(2 * narrow, 2)
+        net.bottlenecks(narrow, count)
+        net.bottlenecks(2 * narrow, 2)
         net.pool()
-    net.alternate(512, 4)
+    net.bottlenecks(512, 4)
     for stride in (1, 2, 1, 1):
         net.conv(1024, 3, stride)
     net.add(dn.Local(256, 3, 1, 1, "leaky"), dn.Dropout())
@@ -147,7 +149,7 @@ def yolov1(classes: int = 20) -> dn.Architecture:
 
 
 def yolov1_tiny(classes: int = 20) -> dn.Architecture:
-    net = _Stack()
+    net = _Builder()
     _pooled_backbone(net, [16, 32, 64, 128, 256, 512])
     net.conv(1024, 3)
     net.conv(256, 3)
@@ -156,36 +158,36 @@ def yolov1_tiny(classes: int = 20) -> dn.Architecture:
 
 
 def darknet53(classes: int = 1000, squeeze_excite: bool = False) -> dn.Architecture:
-    net = _Stack()
+    net = _Builder()
     _darknet53_backbone(net, squeeze_excite)
     net.classifier(classes)
     return net.finish("darknet53-se" if squeeze_excite else "darknet53", 256)
 
 
 def csdarknet53(classes: int = 1000) -> dn.Architecture:
-    net = _Stack("mish")
+    net = _Builder("mish")
     _csp_backbone(net)
     net.classifier(classes)
     return net.finish("csdarknet53", 256)
 
 
 def yolov3(classes: int = 80, spp: bool = False) -> dn.Architecture:
-    net = _Stack()
+    net = _Builder()
     *_, fine, middle, _ = _darknet53_backbone(net)
     if spp:
-        net.alternate(512, 3)
+        net.bottlenecks(512, 3)
         net.spp()
-    trunk = net.alternate(512, 3 if spp else 5)
+    trunk = net.bottlenecks(512, 3 if spp else 5)
     net.yolo(1024, classes, _V3_ANCHORS[2])
     for filters, lateral, anchors in ((256, middle, _V3_ANCHORS[1]), (128, fine, _V3_ANCHORS[0])):
         net.route(trunk)
         net.route(net.upsample(filters), lateral)
-        trunk = net.alternate(filters, 5)
+        trunk = net.bottlenecks(filters, 5)
         net.yolo(2 * filters, classes, anchors)
     return net.finish("yolov3-spp", 608) if spp else net.finish("yolov3", 416)
 
 
-def _tiny_heads(net: _Stack, lateral: int, classes: int, v4_scale: float = 0) -> None:
+def _tiny_heads(net: _Builder, lateral: int, classes: int, v4_scale: float = 0) -> None:
     trunk = net.conv(256, 1)
     net.yolo(512, classes, _TINY_ANCHORS[3:6], v4_scale)
     net.route(trunk)
@@ -195,7 +197,7 @@ def _tiny_heads(net: _Stack, lateral: int, classes: int, v4_scale: float = 0) ->
 
 
 def yolov3_tiny(classes: int = 80) -> dn.Architecture:
-    net = _Stack()
+    net = _Builder()
     _pooled_backbone(net, [16, 32, 64, 128])
     lateral = net.conv(256, 3)
     net.pool()
@@ -207,29 +209,29 @@ def yolov3_tiny(classes: int = 80) -> dn.Architecture:
 
 
 def yolov4(classes: int = 80) -> dn.Architecture:
-    net = _Stack("mish")
+    net = _Builder("mish")
     *_, fine, middle, _ = _csp_backbone(net)
     net.activation = "leaky"
-    net.alternate(512, 3)
+    net.bottlenecks(512, 3)
     net.spp()
-    top_down = [net.alternate(512, 3)]
+    top_down = [net.bottlenecks(512, 3)]
     for filters, lateral in ((256, middle), (128, fine)):
         upsampled = net.upsample(filters)
         net.route(lateral)
         net.route(net.conv(filters, 1), upsampled)
-        top_down.append(net.alternate(filters, 5))
+        top_down.append(net.bottlenecks(filters, 5))
     trunk = top_down.pop()
     net.yolo(256, classes, _V4_ANCHORS[0], 1.2)
     for filters, anchors, scale in ((256, _V4_ANCHORS[1], 1.1), (512, _V4_ANCHORS[2], 1.05)):
         net.route(trunk)
         net.route(net.conv(filters, 3, stride=2), top_down.pop())
-        trunk = net.alternate(filters, 5)
+        trunk = net.bottlenecks(filters, 5)
         net.yolo(2 * filters, classes, anchors, scale)
     return net.finish("yolov4", 608)
 
 
 def yolov4_tiny(classes: int = 80) -> dn.Architecture:
-    net = _Stack()
+    net = _Builder()
     net.conv(32, 3, stride=2)
     net.conv(64, 3, stride=2)
     for filters in (64, 128, 256):
@@ -246,8 +248,8 @@ def yolov4_tiny(classes: int = 80) -> dn.Architecture:
 
 
 def yolov4_micro(classes: int = 80) -> dn.Architecture:
-    """Ours: YOLOv4's parts at two scales, with Mish throughout, small enough for a CPU to train."""
-    net = _Stack("mish")
+    """Return our own small network, which a CPU can train: YOLOv4's parts at two scales."""
+    net = _Builder("mish")
     net.conv(16, 3, stride=2)
     net.conv(24, 3, stride=2)
     fine = net.csp_stage(48, 1, 24)

@@ -1,18 +1,19 @@
-"""The meaning of a cfg: its sections as a layer list, with Darknet's defaults."""
+"""Read a Darknet cfg as an Architecture: a layer for each section, with Darknet's defaults."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import cast, get_args
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import MAX_ANCHORS, HeadKind
+from yolo_deploy.core.spec import MAX_ANCHORS
 from yolo_deploy.importers.darknet import layers as dn
-from yolo_deploy.importers.darknet.keys import check_unread_lines
-from yolo_deploy.importers.darknet.sections import Section, parse_sections, read_cfg_text
+from yolo_deploy.importers.darknet.cfg_syntax import Section, parse_sections, read_cfg_text
+from yolo_deploy.importers.darknet.cfg_unused_lines import check_unused_lines
 
 MAX_LAYERS = 2000
 MAX_NOTES = 10
 GREEDY_NMS_EXPONENT = 0.6
+"""The exponent of the distance term in Darknet's nms_kind=greedynms, which is a DIoU-NMS."""
 
 _ALIASES = {
     "network": "net",
@@ -22,7 +23,7 @@ _ALIASES = {
     "avg": "avgpool",
     "soft": "softmax",
 }
-_PORTS_ACTIVATIONS = ("silu", "h_swish")
+_NON_DARKNET_ACTIVATIONS = ("silu", "h_swish")  # Only the PyTorch ports of Darknet have these.
 
 
 def read_cfg(path: Path) -> dn.Architecture:
@@ -44,13 +45,13 @@ def parse_cfg(text: str, path: Path) -> dn.Architecture:
         letterbox=net.flag("letter_box"),
         layers=tuple(replace(_layer(s, index), line=s.line) for index, s in enumerate(rest)),
     )
-    notes = [note for section in sections for note in check_unread_lines(section)]
+    notes = [note for section in sections for note in check_unused_lines(section)]
     if len(notes) > MAX_NOTES:
         notes[MAX_NOTES:] = [f"{path.name}: {len(notes) - MAX_NOTES:,} more lines are ignored."]
     notes += [
         f"{path.name}: activation={name} is computed as the PyTorch ports compute it. Darknet "
         "itself uses ReLU in its place, so write relu if Darknet trained these weights."
-        for name in _PORTS_ACTIVATIONS
+        for name in _NON_DARKNET_ACTIVATIONS
         if any(section.values.get("activation") == name for section in rest)
     ]
     return replace(architecture, notes=tuple(notes))
@@ -99,10 +100,10 @@ def _layer(section: Section, index: int) -> dn.Layer:
         case "Gaussian_yolo":
             return _yolo(section, "gaussian")
         case "region":
-            _expect(section, coords=(4, 4), softmax=(1, 0))
+            _require_values(section, coords=(4, 4), softmax=(1, 0))
             return dn.DetectionHead("region", section.integer("classes", 20), _anchors(section))
         case "detection":
-            _expect(section, coords=(4, 1), softmax=(0, 0), sqrt=(1, 0))
+            _require_values(section, coords=(4, 1), softmax=(0, 0), sqrt=(1, 0))
             anchors = ((1.0, 1.0),) * _box_count(section)
             classes, side = section.integer("classes", 1), section.integer("side", 7)
             return dn.DetectionHead("detection", classes, anchors, side=side)
@@ -162,6 +163,7 @@ def _activation(section: Section, default: dn.Activation) -> dn.Activation:
 
 
 def _sources(section: Section, key: str, index: int) -> tuple[int, ...]:
+    """Return the absolute indices of the layers that a key names. Negative ones are relative."""
     sources = tuple(n + index if n < 0 else n for n in section.integers(key))
     if not all(0 <= source < index for source in sources):
         raise section.error(
@@ -170,7 +172,8 @@ def _sources(section: Section, key: str, index: int) -> tuple[int, ...]:
     return sources
 
 
-def _expect(section: Section, **supported_and_default: tuple[int, int]) -> None:
+def _require_values(section: Section, **supported_and_default: tuple[int, int]) -> None:
+    """Refuse any value of these keys but the supported one, which may not be Darknet's default."""
     for key, (supported, default) in supported_and_default.items():
         section.choice(key, str(default), [str(supported)])
 
@@ -194,7 +197,7 @@ def _anchors(section: Section, mask: list[int] | None = None) -> tuple[tuple[flo
     return tuple(pairs[position] for position in chosen)
 
 
-def _yolo(section: Section, kind: HeadKind) -> dn.DetectionHead:
+def _yolo(section: Section, kind: str) -> dn.DetectionHead:
     section.integer("num", 1)
     mask = section.integers("mask") if "mask" in section.values else None
     beta = section.number("beta_nms", GREEDY_NMS_EXPONENT)

@@ -1,4 +1,4 @@
-"""A layer list as a cfg, which Darknet reads and which reads back as the same list."""
+"""Write an Architecture as a cfg that Darknet can run, and that reads back unchanged."""
 
 from collections.abc import Iterable
 
@@ -7,6 +7,15 @@ from yolo_deploy.importers.darknet.cfg import GREEDY_NMS_EXPONENT
 
 _Section = tuple[str, dict[str, object]]
 _Anchor = tuple[float, float]
+
+# Each kind of head has a section, and may have a key that must be set for it.
+_HEAD_SECTIONS: dict[str, _Section] = {
+    "yolo": ("yolo", {}),
+    "new_coords": ("yolo", {"new_coords": 1}),
+    "gaussian": ("Gaussian_yolo", {}),
+    "region": ("region", {"softmax": 1}),
+    "detection": ("detection", {"sqrt": 1}),
+}
 
 
 def cfg_text(architecture: dn.Architecture) -> str:
@@ -19,8 +28,8 @@ def cfg_text(architecture: dn.Architecture) -> str:
         "letter_box": 1 if architecture.letterbox else None,
     }
     # By custom every [yolo] lists all the anchors, smallest first, and its mask picks its own.
-    pooled = {anchor for head in architecture.heads.values() for anchor in head.anchors}
-    anchors = sorted(pooled, key=lambda anchor: (anchor[0] * anchor[1], anchor))
+    distinct = {anchor for head in architecture.heads.values() for anchor in head.anchors}
+    anchors = sorted(distinct, key=lambda anchor: (anchor[0] * anchor[1], anchor))
     layers = (_section(layer, index, anchors) for index, layer in enumerate(architecture.layers))
     return "\n".join(
         f"[{name}]\n" + "".join(f"{k}={v}\n" for k, v in values.items() if v is not None)
@@ -29,7 +38,7 @@ def cfg_text(architecture: dn.Architecture) -> str:
 
 
 def _section(layer: dn.Layer, index: int, anchors: list[_Anchor]) -> _Section:
-    sources = _listed(source - index for source in getattr(layer, "sources", ()))
+    sources = _number_list(source - index for source in getattr(layer, "sources", ()))
     match layer:
         case dn.Convolution() | dn.Local():
             shape = {"filters": layer.filters, "size": layer.size, **_strides(layer)}
@@ -71,28 +80,29 @@ def _strides(layer: dn.Layer) -> dict[str, int]:
 
 
 def _head(head: dn.DetectionHead, anchors: list[_Anchor]) -> _Section:
+    name, own_keys = _HEAD_SECTIONS[head.kind]
     common = {"classes": head.classes, "coords": 4, "num": len(head.anchors)}
-    if head.kind == "detection":
-        return "detection", {**common, "side": head.side, "sqrt": 1}
-    if head.kind == "region":
-        return "region", {"anchors": _pairs(head.anchors), **common, "softmax": 1}
+    if head.decoder.is_flat:
+        return name, {**common, "side": head.side, **own_keys}
+    if head.decoder.anchors_in_cells:
+        return name, {"anchors": _pairs(head.anchors), **common, **own_keys}
     exponent = head.distance_exponent
-    kinds = {None: None, GREEDY_NMS_EXPONENT: "greedynms"}
-    return "Gaussian_yolo" if head.kind == "gaussian" else "yolo", {
-        "mask": _listed(map(anchors.index, head.anchors)),
+    nms_kinds = {None: None, GREEDY_NMS_EXPONENT: "greedynms"}
+    return name, {
+        "mask": _number_list(map(anchors.index, head.anchors)),
         "anchors": _pairs(anchors),
         "classes": head.classes,
         "num": len(anchors),
-        "scale_x_y": _listed([head.scale_xy]) if head.scale_xy != 1 else None,
-        "new_coords": 1 if head.kind == "new_coords" else None,
-        "nms_kind": kinds.get(exponent, "diounms"),
+        "scale_x_y": _number_list([head.scale_xy]) if head.scale_xy != 1 else None,
+        **own_keys,
+        "nms_kind": nms_kinds.get(exponent, "diounms"),
         "beta_nms": exponent,
     }
 
 
-def _listed(numbers: Iterable[float]) -> str:
+def _number_list(numbers: Iterable[float]) -> str:
     return ",".join(str(number).removesuffix(".0") for number in numbers)
 
 
 def _pairs(anchors: Iterable[_Anchor]) -> str:
-    return ", ".join(map(_listed, anchors))
+    return ", ".join(map(_number_list, anchors))

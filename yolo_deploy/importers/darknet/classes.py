@@ -1,4 +1,4 @@
-"""The same network for another number of classes."""
+"""Change the number of classes that a Darknet network predicts."""
 
 from dataclasses import replace
 
@@ -7,7 +7,10 @@ from yolo_deploy.importers.darknet.shapes import head_values
 
 
 def output_layers(architecture: dn.Architecture) -> dict[int, dn.DetectionHead | None]:
-    """The last layer with weights before each head, with that head. A classifier has None."""
+    """Map the index of the last layer with weights before each head to that head.
+
+    A classifier's last layer with weights maps to None.
+    """
     layers, found = architecture.layers, dict[int, dn.DetectionHead | None]()
     for end in architecture.heads or [len(layers)]:
         weighted = [i for i in range(end) if isinstance(layers[i], dn.Convolution | dn.Connected)]
@@ -16,6 +19,7 @@ def output_layers(architecture: dn.Architecture) -> dict[int, dn.DetectionHead |
 
 
 def with_classes(architecture: dn.Architecture, classes: int) -> dn.Architecture:
+    """Return the network with its heads, and the layers that feed them, sized for `classes`."""
     layers = list(architecture.layers)
     for index, own in architecture.heads.items():
         layers[index] = replace(own, classes=classes)

@@ -1,9 +1,13 @@
-"""The layer list. References to other layers are absolute positions in it."""
+"""Darknet's layers as plain data, and Architecture, which is a list of them.
+
+A layer's `sources` are the absolute indices, in that list, of the layers that it reads.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-from yolo_deploy.core.spec import HeadKind
+from yolo_deploy.core.spec import DECODERS
+from yolo_deploy.graph.heads.base import HeadDecoder
 
 Activation = Literal["linear", "leaky", "logistic", "mish", "relu", "relu6", "swish", "h_swish"]
 
@@ -15,7 +19,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Window(Layer):
+class WindowLayer(Layer):
     """A layer that slides a window over its input, with `stride` along both axes by default."""
 
     stride_y: int | None = field(default=None, kw_only=True)
@@ -23,7 +27,7 @@ class Window(Layer):
 
 
 @dataclass(frozen=True)
-class Convolution(Window):
+class Convolution(WindowLayer):
     filters: int
     size: int
     stride: int
@@ -48,16 +52,18 @@ class Local(Layer):
 
 @dataclass(frozen=True)
 class Connected(Layer):
+    """A fully connected layer."""
+
     outputs: int
     activation: Activation
 
 
 @dataclass(frozen=True)
-class MaxPool(Window):
+class MaxPool(WindowLayer):
     size: int
     stride: int
     padding: int | None = None
-    """The total along each axis, where it is not Darknet's default of size - 1."""
+    """The total padding along each axis, where it is not Darknet's default of size - 1."""
 
     @property
     def total_padding(self) -> int:
@@ -76,7 +82,7 @@ class Upsample(Layer):
 
 @dataclass(frozen=True)
 class Reorg(Layer):
-    """YOLOv2's shuffle, which is not space-to-depth."""
+    """YOLOv2's [reorg]. It has the output shape of space-to-depth, but another order of values."""
 
     stride: int
 
@@ -88,6 +94,8 @@ class SpaceToDepth(Layer):
 
 @dataclass(frozen=True)
 class Route(Layer):
+    """Concatenates its sources. With `groups`, it takes one slice of each one's channels."""
+
     sources: tuple[int, ...]
     groups: int = 1
     group_id: int = 0
@@ -95,13 +103,15 @@ class Route(Layer):
 
 @dataclass(frozen=True)
 class Shortcut(Layer):
+    """Adds its sources to the previous layer's output."""
+
     sources: tuple[int, ...]
     activation: Activation = "linear"
 
 
 @dataclass(frozen=True)
 class Scale(Layer):
-    """The source times the previous output: [sam], or [scale_channels] with one gate a channel."""
+    """Multiplies its source by the previous output: [sam], or [scale_channels] if `per_channel`."""
 
     sources: tuple[int]
     per_channel: bool
@@ -119,14 +129,21 @@ class Softmax(Layer):
 
 @dataclass(frozen=True)
 class DetectionHead(Layer):
-    kind: HeadKind
+    """A [yolo], [Gaussian_yolo], [region] or [detection] layer."""
+
+    kind: str
+    """The name of its decoder."""
     classes: int
     anchors: tuple[tuple[float, float], ...]
-    """In input pixels; in cells for [region]; in fractions of the input for [detection]."""
+    """Their unit is an input pixel, but a cell for [region] and the whole input for [detection]."""
     scale_xy: float = 1.0
     distance_exponent: float | None = None
     side: int = 0
-    """The grid of [detection], whose input is flat."""
+    """The cells along each side of a [detection] layer's grid. Its flat input does not show it."""
+
+    @property
+    def decoder(self) -> HeadDecoder:
+        return DECODERS[self.kind]
 
 
 def strides(layer: Layer) -> tuple[int, int]:
@@ -148,6 +165,7 @@ class Architecture:
 
     @property
     def heads(self) -> dict[int, DetectionHead]:
+        """The head layers, by their index."""
         return {i: layer for i, layer in enumerate(self.layers) if isinstance(layer, DetectionHead)}
 
     @property
@@ -155,5 +173,6 @@ class Architecture:
         return any(isinstance(layer, Connected | Local) for layer in self.layers)
 
     def locate(self, index: int) -> str:
+        """Return where a layer is, for an error message."""
         line = self.layers[index].line
         return f"{self.name}, line {line}" if line else f"{self.name}, layer {index}"

@@ -1,7 +1,8 @@
-"""From what a user names (a cfg or a built-in, weights, names, a size) to a checked model."""
+"""Load a Darknet model from a cfg or a built-in name, and work out its spec."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError
@@ -12,8 +13,12 @@ from yolo_deploy.importers.darknet.cfg import read_cfg
 from yolo_deploy.importers.darknet.official import OFFICIAL, official_weights
 from yolo_deploy.importers.darknet.shapes import Shape, layer_shapes
 from yolo_deploy.importers.darknet.weights import Weights, array_shapes, read_weights
+from yolo_deploy.importers.options import NamesFile
+from yolo_deploy.importers.source import Source, TorchSource
 from yolo_deploy.io.files import PathLike, beside
-from yolo_deploy.io.text_files import read_labels, read_names
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,32 @@ class DarknetModel:
     spec: ModelSpec
     files: tuple[Path, ...] = ()
 
+    def at_size(self, size: Size) -> "DarknetModel":
+        """Return the model with the same weights, for another input size."""
+        architecture = resized(self.architecture, size)
+        new = describe(architecture)
+        spec = replace(self.spec, width=new.width, height=new.height, heads=new.heads)
+        return replace(self, architecture=architecture, spec=spec)
+
+
+class _DarknetSource(TorchSource):
+    def __init__(self, model: DarknetModel) -> None:
+        def make() -> "nn.Module":
+            from yolo_deploy.importers.darknet.torch_network import inference_network
+
+            return inference_network(model.architecture, model.weights)
+
+        super().__init__(make, model.spec, model.files)
+        self._model = model
+
+    def _at_size(self, width: int, height: int) -> Source:
+        return _DarknetSource(self._model.at_size((width, height)))
+
+
+def darknet_source(model: DarknetModel) -> TorchSource:
+    """Return the model as a Source, which runs and exports it with PyTorch."""
+    return _DarknetSource(model)
+
 
 def is_darknet(model: PathLike) -> bool:
     return str(model) in BUILT_IN or Path(model).suffix.lower() == ".cfg"
@@ -31,36 +62,44 @@ def is_darknet(model: PathLike) -> bool:
 def load_darknet(
     model: PathLike,
     weights: PathLike | None = None,
-    names: PathLike | None = None,
+    names: NamesFile | None = None,
     size: Size | None = None,
 ) -> DarknetModel:
+    """Load a cfg or a built-in network with its weights.
+
+    By default a cfg takes the .weights and .names files beside it, and a built-in network takes its
+    official weights and their labels. If `names` is given, it sets a built-in network's number of
+    classes, and the caller applies it in place of those defaults.
+    """
     cfg = None if str(model) in BUILT_IN else Path(model)
     if cfg:
         architecture = read_cfg(cfg)
         for note in architecture.notes:
             progress.note(note)
-        weights, names = weights or beside(cfg, ".weights"), names or beside(cfg, ".names")
+        weights = weights or beside(cfg, ".weights")
     else:
         make = BUILT_IN[str(model)]
-        architecture = make(len(read_names(names))) if names else make()
+        architecture = make(len(names.labels)) if names else make()
     if size is not None:
         architecture = resized(architecture, size)
     spec = describe(architecture)
-    if names:
-        spec = spec.with_names(read_labels(names, len(spec.labels), architecture.name))
+    if cfg and not names and (file := beside(cfg, ".names")):
+        names = NamesFile.read(file)
+        spec = names.apply(spec, architecture.name)
     if not weights:
         if cfg:
             raise YoloDeployError(
-                f"There is no {cfg.stem}.weights beside {cfg}. Give the file with --weights."
+                f"There is no {cfg.stem}.weights beside {cfg}. Give the file with `weights=`."
             )
         weights = official_weights(architecture)
         if not names and (labels := OFFICIAL[str(model)].labels):
             spec = spec.with_names(labels)
-    files = tuple(Path(file) for file in (cfg, weights, names) if file)
+    files = tuple(Path(file) for file in (cfg, weights, names.path if names else None) if file)
     return DarknetModel(architecture, read_weights(Path(weights), architecture), spec, files)
 
 
 def describe(architecture: dn.Architecture) -> ModelSpec:
+    """Return a network's spec, with placeholder labels. One with no head layer is a classifier."""
     shapes = [output for _, output in layer_shapes(architecture)]
     heads = architecture.heads
     counts = {head.classes for head in heads.values()}
@@ -93,10 +132,15 @@ def describe(architecture: dn.Architecture) -> ModelSpec:
 
 
 def _head(layer: dn.DetectionHead, shape: Shape, architecture: dn.Architecture) -> Head:
-    width, height = architecture.width, architecture.height
-    grid = (layer.side, layer.side) if layer.kind == "detection" else (shape.width, shape.height)
-    units = {"region": (width / grid[0], height / grid[1]), "detection": (width, height)}
-    unit_x, unit_y = units.get(layer.kind, (1, 1))
+    """Return a head layer as the spec holds it, with its anchors in input pixels."""
+    width, height, decoder = architecture.width, architecture.height, layer.decoder
+    grid = (layer.side, layer.side) if decoder.is_flat else (shape.width, shape.height)
+    unit_x: float = 1
+    unit_y: float = 1
+    if decoder.is_flat:
+        unit_x, unit_y = width, height
+    elif decoder.anchors_in_cells:
+        unit_x, unit_y = width / grid[0], height / grid[1]
     anchors = tuple((float(w * unit_x), float(h * unit_y)) for w, h in layer.anchors)
     return Head(layer.kind, *grid, anchors, float(layer.scale_xy))
 
@@ -104,7 +148,10 @@ def _head(layer: dn.DetectionHead, shape: Shape, architecture: dn.Architecture) 
 def resized(
     architecture: dn.Architecture, size: Size, layers: int | None = None
 ) -> dn.Architecture:
-    """With only its first `layers` trained, the others may change shape."""
+    """Return the network for another input size, if its trained weights still fit it.
+
+    If only the first `layers` layers have trained weights, the others may change shape.
+    """
     width, height = parse_size(size)
     changed = replace(architecture, width=width, height=height)
     if (
@@ -113,6 +160,6 @@ def resized(
     ):
         raise YoloDeployError(
             f"{architecture.name} has a fully connected layer, which ties its weights to "
-            f"{architecture.width}x{architecture.height}. Leave out --size."
+            f"{architecture.width}x{architecture.height}. Leave out `size=`."
         )
     return changed

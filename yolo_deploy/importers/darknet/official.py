@@ -1,4 +1,4 @@
-"""The makers' weights for the built-in networks, downloaded once into the user's cache."""
+"""Download the official weights of a built-in network into the user's cache, once."""
 
 import logging
 import os
@@ -36,11 +36,14 @@ _COCO = (
 
 
 class Release(NamedTuple):
+    """An official .weights file."""
+
     urls: tuple[str, ...]
     """The addresses that have served this file, in the order in which they are tried."""
     classes: str = ""
+    """The class names, separated by commas."""
     sha1: str | None = None
-    """Where none is published, the exact size is the check."""
+    """The published checksum. A file that has none is checked by its exact size."""
 
     @property
     def url(self) -> str:
@@ -51,29 +54,31 @@ class Release(NamedTuple):
         return tuple(filter(None, self.classes.split(",")))
 
 
-def _redmon(file: str) -> tuple[str, ...]:
+def _pjreddie_urls(file: str) -> tuple[str, ...]:
     return f"https://data.pjreddie.com/files/{file}", f"https://pjreddie.com/media/files/{file}"
 
 
-def _bochkovskiy(file: str, first_release: str) -> tuple[str, ...]:
+def _alexeyab_urls(file: str, first_release: str) -> tuple[str, ...]:
     releases = "https://github.com/AlexeyAB/darknet/releases/download"
     return f"{releases}/yolov4/{file}", f"{releases}/{first_release}/{file}"
 
 
 OFFICIAL = {
-    "yolov1": Release(_redmon("yolov1/yolov1.weights"), _VOC),
-    "yolov1-tiny": Release(_redmon("yolov1/tiny-yolov1.weights"), _VOC),
-    "darknet53": Release(_redmon("darknet53.weights")),
-    "yolov3": Release(_redmon("yolov3.weights"), _COCO, "520878f12e97cf820529daea502acca380f1cb8e"),
-    "yolov3-spp": Release(_redmon("yolov3-spp.weights"), _COCO),
-    "yolov3-tiny": Release(_redmon("yolov3-tiny.weights"), _COCO),
+    "yolov1": Release(_pjreddie_urls("yolov1/yolov1.weights"), _VOC),
+    "yolov1-tiny": Release(_pjreddie_urls("yolov1/tiny-yolov1.weights"), _VOC),
+    "darknet53": Release(_pjreddie_urls("darknet53.weights")),
+    "yolov3": Release(
+        _pjreddie_urls("yolov3.weights"), _COCO, "520878f12e97cf820529daea502acca380f1cb8e"
+    ),
+    "yolov3-spp": Release(_pjreddie_urls("yolov3-spp.weights"), _COCO),
+    "yolov3-tiny": Release(_pjreddie_urls("yolov3-tiny.weights"), _COCO),
     "yolov4": Release(
-        _bochkovskiy("yolov4.weights", "darknet_yolo_v3_optimal"),
+        _alexeyab_urls("yolov4.weights", "darknet_yolo_v3_optimal"),
         _COCO,
         "0143deb6c46fcc7f74dd35bf3c14edc3784e99ee",
     ),
     "yolov4-tiny": Release(
-        _bochkovskiy("yolov4-tiny.weights", "darknet_yolo_v4_pre"),
+        _alexeyab_urls("yolov4-tiny.weights", "darknet_yolo_v4_pre"),
         _COCO,
         "451caaab22fb9831aa1a5ee9b5ba74a35ffa5dcb",
     ),
@@ -81,13 +86,14 @@ OFFICIAL = {
 
 
 def official_weights(architecture: Architecture) -> Path:
+    """Return the path of a built-in network's official weights, downloading them if need be."""
     name = architecture.name
     if name not in OFFICIAL:
-        raise YoloDeployError(f"{name} has no official download. Give its file with --weights.")
+        raise YoloDeployError(f"{name} has no official download. Give its file with `weights=`.")
     if (values := parameter_count(architecture)) != parameter_count(BUILT_IN[name]()):
         raise YoloDeployError(
-            f"the official {name} has another number of classes than --names. Give your own "
-            "weights with --weights."
+            f"the official {name} has another number of classes than `names=`. Give your own "
+            "weights with `weights=`."
         )
     release, pooch = OFFICIAL[name], require("pooch", "export")
     file_name = release.url.rpartition("/")[2]
@@ -100,7 +106,7 @@ def official_weights(architecture: Architecture) -> Path:
     downloader = _downloader(pooch, file_name, 4 * values)
     failures: dict[str, Exception] = {}
     for pause in _PAUSES:
-        pending = [url for url in urls if url not in failures or _may_pass(failures[url])]
+        pending = [url for url in urls if url not in failures or _is_transient(failures[url])]
         time.sleep(pause if pending else 0)
         for url in pending:
             try:
@@ -112,13 +118,13 @@ def official_weights(architecture: Architecture) -> Path:
     stale = f" The copy in {path.parent} has the wrong checksum." if path.exists() else ""
     raise YoloDeployError(
         f"cannot download the weights of {name}: {causes}.{stale}\n"
-        f"Fetch {release.url} yourself and save it as {path}, or give it with --weights."
+        f"Fetch {release.url} yourself and save it as {path}, or give it with `weights=`."
         + "".join(f"\nIt has also been served at {url}." for url in release.urls[1:])
     )
 
 
-def _may_pass(error: Exception) -> bool:
-    """A broken connection or a busy server is worth another attempt, and a wrong file is not."""
+def _is_transient(error: Exception) -> bool:
+    """Return whether another attempt could succeed, as after a broken connection."""
     exceptions = require("requests", "export").exceptions
     if isinstance(error, exceptions.HTTPError):
         return error.response.status_code in (408, 429, *range(500, 600))
@@ -127,17 +133,19 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _downloader(pooch: Any, title: str, size: int) -> Callable[..., None]:
+    """Return a downloader for pooch that shows progress, and expects `size` bytes of weights."""
+
     def download(url: str, target: str, _: object) -> None:
         with progress.step(f"downloading {title} (MB)", -(-size // _MEGABYTE)) as advance:
-            pooch.HTTPDownloader(_Progress(advance), _MEGABYTE)(url, target, None)
+            pooch.HTTPDownloader(_ProgressBar(advance), _MEGABYTE)(url, target, None)
         if (received := Path(target).stat().st_size) - size not in _HEADER_BYTES:
             raise ValueError(f"the server sent {received:,} bytes, not {size + 20:,}")
 
     return download
 
 
-class _Progress:
-    """What pooch expects of a progress bar."""
+class _ProgressBar:
+    """Passes pooch's progress on to `advance`, in whole megabytes."""
 
     def __init__(self, advance: Callable[[int], None]) -> None:
         self.total, self._advance = 0, advance
@@ -152,7 +160,7 @@ class _Progress:
 
 
 def _cause(error: Exception) -> str:
-    """Without the address, since a mirror's may hold a password."""
+    """Describe a failed download. The address is left out, since a mirror's may hold a password."""
     requests = require("requests", "export")
     if isinstance(error, requests.HTTPError):
         return f"the server answered {error.response.status_code}"

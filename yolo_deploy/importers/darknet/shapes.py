@@ -1,10 +1,10 @@
-"""The shape of each layer's output, which is also the check that a layer list holds together."""
+"""Work out the shape of each Darknet layer's output, and refuse layers that do not fit together."""
 
 import math
 from typing import NamedTuple
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import DECODERS, MAX_SIDE, nearest_size
+from yolo_deploy.core.spec import MAX_SIDE, nearest_size
 from yolo_deploy.importers.darknet import layers as dn
 
 MAX_VALUES = 2**31 - 1  # TensorRT and our kernels index a tensor with 32 bits.
@@ -24,15 +24,15 @@ class Shape(NamedTuple):
 
 
 class _MismatchError(Exception):
-    pass
+    """A layer does not fit its input. `layer_shapes` adds the layer's place to the message."""
 
 
 class _GridMismatchError(_MismatchError):
-    pass
+    """A mismatch in height or width, which another input size might mend."""
 
 
 def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
-    """The shape that enters each layer from the one before it, and the shape that leaves."""
+    """Return the shape that enters each layer from the one before it, and the shape that leaves."""
     width, height = architecture.width, architecture.height
     if not (1 <= width <= MAX_SIDE and 1 <= height <= MAX_SIDE):
         raise YoloDeployError(f"size {width}x{height}: each side must be 1 to {MAX_SIDE:,} pixels.")
@@ -44,7 +44,7 @@ def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
             span = getattr(layer, "size", 1) * getattr(layer, "dilation", 1)
             if max(span, *dn.strides(layer)) > MAX_SIDE:
                 raise _MismatchError(f"the limit for a size or a stride is {MAX_SIDE:,}.")
-            outputs.append(_output(layer, outputs[-1] if outputs else image, outputs))
+            outputs.append(_output_shape(layer, outputs[-1] if outputs else image, outputs))
             if outputs[-1].values > MAX_VALUES:
                 raise _MismatchError(f"an output of {outputs[-1]} is over {MAX_VALUES:,} values.")
         except _MismatchError as error:
@@ -56,13 +56,14 @@ def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
 
 
 def head_values(head: dn.DetectionHead, classes: int) -> int:
-    """The `filters` or `output` that the layer before a head must have."""
-    if head.kind == "detection":
-        return head.side**2 * (classes + 5 * len(head.anchors))
-    return len(head.anchors) * DECODERS[head.kind].values_per_box(classes)
+    """Return the `filters` or `output` that the layer before a head must have."""
+    decoder, boxes = head.decoder, len(head.anchors)
+    if decoder.is_flat:
+        return head.side**2 * (classes + boxes * decoder.values_per_box(0))
+    return boxes * decoder.values_per_box(classes)
 
 
-def _output(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
+def _output_shape(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
     match layer:
         case dn.Convolution() | dn.Local():
             groups = getattr(layer, "groups", 1)
@@ -70,11 +71,11 @@ def _output(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
                 raise _MismatchError(
                     f"groups={groups} must divide {x.channels} inputs and {layer.filters} filters."
                 )
-            return Shape(layer.filters, *_window_positions(layer, x, 2 * layer.padding))
+            return Shape(layer.filters, *_output_size(layer, x, 2 * layer.padding))
         case dn.Connected():
             return Shape(layer.outputs, 1, 1)
         case dn.MaxPool():
-            return Shape(x.channels, *_window_positions(layer, x, layer.total_padding))
+            return Shape(x.channels, *_output_size(layer, x, layer.total_padding))
         case dn.GlobalAveragePool():
             return Shape(x.channels, 1, 1)
         case dn.Upsample():
@@ -87,19 +88,19 @@ def _output(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
             return Shape(x.channels * stride**2, x.height // stride, x.width // stride)
         case dn.Route():
             sources = [earlier[source] for source in layer.sources]
-            _same_grid(sources)
+            _require_same_grid(sources)
             if any(source.channels % layer.groups for source in sources):
                 raise _MismatchError(f"groups={layer.groups} does not divide the channels.")
             return sources[0]._replace(channels=sum(s.channels for s in sources) // layer.groups)
         case dn.Shortcut():
-            _same_grid([x, *(earlier[source] for source in layer.sources)])
+            _require_same_grid([x, *(earlier[source] for source in layer.sources)])
         case dn.Scale():
             source = earlier[layer.sources[0]]
             if x != (Shape(source.channels, 1, 1) if layer.per_channel else source):
                 raise _MismatchError(f"{x} cannot scale {source}.")
             return source
         case dn.DetectionHead():
-            flat = layer.kind == "detection"
+            flat = layer.decoder.is_flat
             key, found = ("output", x.values) if flat else ("filters", x.channels)
             if found != (needed := head_values(layer, layer.classes)):
                 raise _MismatchError(
@@ -109,7 +110,7 @@ def _output(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
     return x
 
 
-def _window_positions(
+def _output_size(
     layer: dn.Convolution | dn.Local | dn.MaxPool, x: Shape, total_padding: int
 ) -> list[int]:
     """Return the height and width of the layer's output."""
@@ -120,7 +121,7 @@ def _window_positions(
 
 
 def _refuse_reading_a_head(architecture: dn.Architecture, index: int) -> None:
-    """In Darknet a head passes on half-decoded values, which our networks never compute."""
+    """Refuse a layer that reads a head, whose half-decoded values only Darknet computes."""
     layer = architecture.layers[index]
     previous = [] if isinstance(layer, dn.Route) or not index else [index - 1]
     for source in (*previous, *getattr(layer, "sources", ())):
@@ -131,13 +132,13 @@ def _refuse_reading_a_head(architecture: dn.Architecture, index: int) -> None:
             )
 
 
-def _same_grid(shapes: list[Shape]) -> None:
+def _require_same_grid(shapes: list[Shape]) -> None:
     if len({shape[1:] for shape in shapes}) > 1:
         raise _GridMismatchError(f"{' and '.join(map(str, shapes))} do not line up.")
 
 
 def layer_strides(architecture: dn.Architecture) -> list[int]:
-    """Return the input pixels to one step of each layer's output.
+    """Return each layer's total stride: the input pixels between two cells of its output.
 
     Where the two axes differ, this is the least number that is a multiple of both.
     """

@@ -1,4 +1,9 @@
-"""Darknet's layers as modules. Unless dense, they take sizes that differ by whole strides."""
+"""A PyTorch module for each of Darknet's layers.
+
+A module with weights has `arrays()`, which returns them by name in the order of a .weights file.
+Apart from the fully and locally connected ones, the modules also run on an input that is larger or
+smaller by a multiple of the network's stride, as multi-scale training needs.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -65,7 +70,7 @@ class Convolution(nn.Module):
         }
 
 
-class Connected(nn.Module):
+class ConnectedModule(nn.Module):
     def __init__(self, layer: dn.Connected, x: Shape) -> None:
         super().__init__()
         self.linear = nn.Linear(x.values, layer.outputs)
@@ -79,7 +84,7 @@ class Connected(nn.Module):
         return {"bias": self.linear.bias, "kernel": self.linear.weight}
 
 
-class Local(nn.Module):
+class LocalModule(nn.Module):
     def __init__(self, layer: dn.Local, x: Shape, y: Shape) -> None:
         super().__init__()
         self.layer, self.y, self.patch = layer, y, x.channels * layer.size**2
@@ -105,7 +110,7 @@ class Local(nn.Module):
 
 
 class MaxPool(nn.Module):
-    """Darknet puts half of the padding before each axis, and the rest after it."""
+    """Pools as Darknet does, with half of the padding before each axis and the rest after it."""
 
     def __init__(self, layer: dn.MaxPool, x: Shape) -> None:
         super().__init__()
@@ -126,7 +131,9 @@ class MaxPool(nn.Module):
         return functional.max_pool2d(x, self.size, self.strides, self.padding)
 
 
-class Rearrange(nn.Module):
+class ReorgModule(nn.Module):
+    """Runs [reorg] or [reorg3d], which move blocks of pixels into channels."""
+
     def __init__(self, layer: dn.Reorg | dn.SpaceToDepth) -> None:
         super().__init__()
         self.layer = layer
@@ -135,16 +142,16 @@ class Rearrange(nn.Module):
         stride, (channels, height, width) = self.layer.stride, x.shape[1:]
         y = Shape(channels * stride**2, height // stride, width // stride)
         # [reorg] reads its input as though it had the output's proportions reversed.
-        seen = (
+        viewed = (
             Shape(channels // stride**2, height, width)
             if isinstance(self.layer, dn.Reorg)
             else y._replace(channels=channels)
         )
-        blocks = x.reshape(-1, seen.channels, seen.height, stride, seen.width, stride)
+        blocks = x.reshape(-1, viewed.channels, viewed.height, stride, viewed.width, stride)
         return blocks.permute(0, 3, 5, 1, 2, 4).reshape(-1, *y)
 
 
-class Route(nn.Module):
+class RouteModule(nn.Module):
     def __init__(self, layer: dn.Route) -> None:
         super().__init__()
         self.layer = layer
@@ -160,7 +167,7 @@ class Route(nn.Module):
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
 
-class Shortcut(nn.Module):
+class ShortcutModule(nn.Module):
     def __init__(self, layer: dn.Shortcut) -> None:
         super().__init__()
         self.activation = _activation(layer.activation)
@@ -175,19 +182,20 @@ class Shortcut(nn.Module):
         return self.activation(x)
 
 
-class Scale(nn.Module):
+class ScaleModule(nn.Module):
     def forward(self, gate: Tensor, source: Tensor) -> Tensor:
         return source * gate
 
 
-def make_block(layer: dn.Layer, x: Shape, y: Shape) -> nn.Module:
+def make_module(layer: dn.Layer, x: Shape, y: Shape) -> nn.Module:
+    """Return the module for a layer whose input has the shape `x` and whose output has `y`."""
     match layer:
         case dn.Convolution():
             return Convolution(layer, x)
         case dn.Connected():
-            return Connected(layer, x)
+            return ConnectedModule(layer, x)
         case dn.Local():
-            return Local(layer, x, y)
+            return LocalModule(layer, x, y)
         case dn.MaxPool():
             return MaxPool(layer, x)
         case dn.GlobalAveragePool():
@@ -195,13 +203,13 @@ def make_block(layer: dn.Layer, x: Shape, y: Shape) -> nn.Module:
         case dn.Upsample():
             return nn.Upsample(scale_factor=layer.stride)
         case dn.Reorg() | dn.SpaceToDepth():
-            return Rearrange(layer)
+            return ReorgModule(layer)
         case dn.Route():
-            return Route(layer)
+            return RouteModule(layer)
         case dn.Shortcut():
-            return Shortcut(layer)
+            return ShortcutModule(layer)
         case dn.Scale():
-            return Scale()
+            return ScaleModule()
         case dn.Softmax():
             return nn.Sequential(nn.Flatten(), nn.Softmax(1))
     return nn.Identity()

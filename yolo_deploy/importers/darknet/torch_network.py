@@ -1,4 +1,4 @@
-"""A whole Darknet network as one module."""
+"""Run a whole Darknet network as a PyTorch module, and move its weights in and out."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.shapes import layer_shapes
-from yolo_deploy.importers.darknet.torch_layers import Convolution, make_block
+from yolo_deploy.importers.darknet.torch_layers import Convolution, make_module
 from yolo_deploy.importers.darknet.weights import Weights
 
 
@@ -18,7 +18,7 @@ class DarknetNetwork(nn.Module):
         super().__init__()
         layers = architecture.layers
         self.layers = nn.ModuleList(
-            make_block(layer, *shapes)
+            make_module(layer, *shapes)
             for layer, shapes in zip(layers, layer_shapes(architecture), strict=True)
         )
         self.sources: list[tuple[int, ...]] = [getattr(layer, "sources", ()) for layer in layers]
@@ -51,8 +51,8 @@ class DarknetNetwork(nn.Module):
 
 
 def inference_network(architecture: dn.Architecture, weights: Weights) -> DarknetNetwork:
-    """The network in evaluation mode, with batch norm folded into its convolutions."""
-    # Skips the random initialisation, which the weights would only replace.
+    """Return the network in evaluation mode, with batch norm folded into its convolutions."""
+    # The meta device skips the random initialisation, which the weights would only replace.
     with torch.device("meta"):
         network = DarknetNetwork(architecture)
     network.to_empty(device="cpu").eval().load_weights(weights)

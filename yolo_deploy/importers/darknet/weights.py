@@ -1,4 +1,7 @@
-"""The .weights file. It has no shapes or checksum, so its exact length is the only check."""
+"""Read and write Darknet's .weights files.
+
+Such a file has no shapes and no checksum, so only its exact length shows that it fits a network.
+"""
 
 import math
 import struct
@@ -22,15 +25,17 @@ Weights = list[dict[str, NDArray[np.float32]]]
 ArrayShapes = list[dict[str, tuple[int, ...]]]
 
 
-class _Layout(NamedTuple):
+class _FileLayout(NamedTuple):
     header_bytes: int
     values: int
     stray_bytes: int
+    """The bytes after the last whole value."""
     transposed: bool
-    """How [connected] matrices are stored."""
+    """Whether [connected] matrices are stored transposed, as in the oldest files."""
 
 
 def array_shapes(architecture: dn.Architecture) -> ArrayShapes:
+    """Return the shape of each layer's arrays by name, in file order."""
     arrays: ArrayShapes = []
     for layer, (x, y) in zip(architecture.layers, layer_shapes(architecture), strict=True):
         n = y.channels
@@ -68,19 +73,22 @@ def read_weights(path: Path, architecture: dn.Architecture) -> Weights:
 def read_starting_weights(
     path: Path, architecture: dn.Architecture
 ) -> tuple[dn.Architecture, Weights]:
-    """For training, which also takes a backbone's layers alone, or heads for other classes."""
-    held, layers = _layout(path).values, len(architecture.layers)
-    if held != parameter_count(architecture):
-        if backbone := _layers_that_fit(architecture, held):
+    """Read weights to start training from, and return them with the network that they fit.
+
+    The file may hold only a backbone's layers, or heads for another number of classes.
+    """
+    stored, layers = _file_layout(path).values, len(architecture.layers)
+    if stored != parameter_count(architecture):
+        if backbone := _layers_that_fit(architecture, stored):
             layers = backbone
-        elif classes := _classes_that_fit(architecture, held):
+        elif classes := _classes_that_fit(architecture, stored):
             architecture = with_classes(architecture, classes)
     return architecture, _read(path, architecture, layers)
 
 
 def _read(path: Path, architecture: dn.Architecture, layers: int) -> Weights:
     check_parameter_count(architecture)
-    needed, layout = sum(_layer_sizes(architecture)[:layers]), _layout(path)
+    needed, layout = sum(_layer_sizes(architecture)[:layers]), _file_layout(path)
     if layout.values != needed or layout.stray_bytes:
         stray = f" and {layout.stray_bytes} bytes" if layout.stray_bytes else ""
         raise YoloDeployError(
@@ -94,14 +102,15 @@ def _read(path: Path, architecture: dn.Architecture, layers: int) -> Weights:
 def split_weights(
     values: NDArray[np.float32], layers: ArrayShapes, path: Path, transposed: bool = False
 ) -> Weights:
+    """Split a flat array into each layer's arrays. `path` names its file in error messages."""
     weights: Weights = []
     for index, shapes in enumerate(layers):
         weights.append({})
         for name, shape in shapes.items():
             array, values = np.split(values, [math.prod(shape)])
             # Rounding leaves some dead channels a variance just below zero, which epsilon covers.
-            has_no_root = name == "variance" and array.min() <= np.float32(-BATCH_NORM_EPSILON)
-            if has_no_root or not np.isfinite(array).all():
+            is_negative = name == "variance" and array.min() <= np.float32(-BATCH_NORM_EPSILON)
+            if is_negative or not np.isfinite(array).all():
                 raise YoloDeployError(
                     f"{path} has impossible values in the {name} of layer {index}. Training "
                     "diverged, or the file is damaged or belongs to another cfg."
@@ -126,7 +135,7 @@ def _layer_sizes(architecture: dn.Architecture) -> list[int]:
     return [sum(map(math.prod, shapes.values())) for shapes in array_shapes(architecture)]
 
 
-def _layout(path: Path) -> _Layout:
+def _file_layout(path: Path) -> _FileLayout:
     refuse_impostor(existing_file(path))
     with path.open("rb") as file:
         start = file.read(20)
@@ -139,25 +148,28 @@ def _layout(path: Path) -> _Layout:
         raise YoloDeployError(f"{path} is {what}. Copy or download it again.")
     major, minor = struct.unpack_from("<ii", start)
     header = 20 if 10 * major + minor >= 2 else 16
-    return _Layout(header, *divmod(path.stat().st_size - header, 4), major > 1000 or minor > 1000)
+    return _FileLayout(
+        header, *divmod(path.stat().st_size - header, 4), major > 1000 or minor > 1000
+    )
 
 
-def _explain_length(architecture: dn.Architecture, held: int) -> str:
-    if architecture.heads and (fitting := _classes_that_fit(architecture, held)):
+def _explain_length(architecture: dn.Architecture, stored: int) -> str:
+    """Return the likely reason why a file has `stored` values, with the remedy."""
+    if architecture.heads and (fitting := _classes_that_fit(architecture, stored)):
         head = next(iter(architecture.heads.values()))
-        key = "output" if head.kind == "detection" else "filters"
+        key = "output" if head.decoder.is_flat else "filters"
         source, remedy = (
             ("the cfg says", "Use the cfg that it was trained with.")
             if head.line
-            else (f"{architecture.name} has", f"Give --names a file of {fitting} names.")
+            else (f"{architecture.name} has", f"Give `names=` a file of {fitting} names.")
         )
         return (
             f"The heads would fit classes={fitting} ({key}={head_values(head, fitting)}); "
             f"{source} classes={head.classes}. {remedy}"
         )
-    if held > parameter_count(architecture):
+    if stored > parameter_count(architecture):
         return "The file is too long: it belongs to another network. Use the cfg of its training."
-    if layers := _layers_that_fit(architecture, held):
+    if layers := _layers_that_fit(architecture, stored):
         return (
             f"It ends after layer {layers - 1}, so it is a backbone to start training from. "
             "Use the weights that training produced."
@@ -165,17 +177,21 @@ def _explain_length(architecture: dn.Architecture, held: int) -> str:
     return "The file is cut short or belongs to another network. Check the download and the cfg."
 
 
-def _classes_that_fit(architecture: dn.Architecture, held: int) -> int | None:
-    """The length is linear in the class count, so two lengths give the count for any other."""
+def _classes_that_fit(architecture: dn.Architecture, stored: int) -> int | None:
+    """Return another number of classes for which the network has `stored` values, if any.
+
+    The number of values is linear in the classes, so those for one and two classes determine it.
+    """
     try:
         one, two = (sum(_layer_sizes(with_classes(architecture, n))) for n in (1, 2))
     except YoloDeployError:
         return None
-    if two == one or held < one or (held - one) % (two - one):
+    if two == one or stored < one or (stored - one) % (two - one):
         return None
-    return None if held == parameter_count(architecture) else 1 + (held - one) // (two - one)
+    return None if stored == parameter_count(architecture) else 1 + (stored - one) // (two - one)
 
 
-def _layers_that_fit(architecture: dn.Architecture, held: int) -> int | None:
+def _layers_that_fit(architecture: dn.Architecture, stored: int) -> int | None:
+    """Return how many of the first layers have exactly `stored` values, if any do."""
     ends = np.cumsum(_layer_sizes(architecture)).tolist()
-    return ends.index(held) + 1 if held and held in ends else None
+    return ends.index(stored) + 1 if stored and stored in ends else None

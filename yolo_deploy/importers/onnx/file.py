@@ -1,4 +1,4 @@
-"""What another exporter's ONNX file says about itself."""
+"""Open a third-party ONNX file, check that it can be imported, and read its input and metadata."""
 
 import ast
 from pathlib import Path
@@ -7,20 +7,26 @@ from typing import Any
 import onnx_ir as ir
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import MAX_METADATA, MAX_SIDE
+from yolo_deploy.core.spec import INPUT, MAX_METADATA, MAX_SIDE
 from yolo_deploy.graph.artifact import read_onnx
 from yolo_deploy.graph.metadata import PRODUCER, SPEC_KEY, lost_description
+from yolo_deploy.graph.passes.fp16 import to_fp32
 from yolo_deploy.graph.passes.input_shape import set_input_shape
+from yolo_deploy.graph.passes.simplify import lift_constants
 from yolo_deploy.importers import families
-from yolo_deploy.importers.onnx import surgery
 
-_USUAL_STRIDE = 32
+_DEFAULT_STRIDE = 32
 _OLDEST_OPSET = 11
-_QUANTIZED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv"}
+_QUANTIZED_OPS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv"}
 
 
 class ThirdPartyFile:
-    def __init__(self, path: Path) -> None:
+    """An ONNX file that another tool exported.
+
+    `requested_size` matters only if the file neither has a static size nor suggests one.
+    """
+
+    def __init__(self, path: Path, requested_size: tuple[int, int] | None) -> None:
         self.path, self.model = path, read_onnx(path)
         metadata, graph = self.model.metadata_props, self.model.graph
         if SPEC_KEY in metadata:
@@ -34,8 +40,10 @@ class ThirdPartyFile:
             raise YoloDeployError(
                 f"{path} has opset {opset}. Make it again with opset 12 or later."
             )
-        if any(node.op_type in _QUANTIZED for node in graph):
-            raise YoloDeployError(f"{path} is quantized. Export the float model, with --int8.")
+        if any(node.op_type in _QUANTIZED_OPS for node in graph):
+            raise YoloDeployError(
+                f"{path} is quantized. Export the float model, with `precision='int8'`."
+            )
         inputs = [value for value in graph.inputs if not value.is_initializer()]
         shape = inputs[0].shape if len(inputs) == 1 else None
         if not (shape and len(shape) == 4 and _is_float(inputs[0])) or shape[3] in (1, 3):
@@ -44,7 +52,7 @@ class ThirdPartyFile:
                 f"{path} must have one input, of float images as [batch, 3, height, width]. "
                 f"It has {found}."
             )
-        batch, self.channels, self._height, self._width = (
+        batch, self.channels, height, width = (
             side if isinstance(side, int) and side > 0 else 0 for side in shape
         )
         self._batch, self.channels = batch or 1, self.channels or 3
@@ -52,38 +60,36 @@ class ThirdPartyFile:
         # Ultralytics' description says "trained on" and the dataset, if there was one.
         about = metadata.get("description", "")
         was_trained = not about.startswith("Ultralytics") or "trained on" in about
-        self.labels = families.class_names(self._literal("names"), was_trained)
+        self.labels = families.class_names(self._metadata("names"), was_trained)
         """The class names, which are empty if the file has no real ones."""
         self.has_metadata = "names" in metadata
-        """The exporters of Ultralytics, YOLOv5 and YOLOv9 write metadata, and the others do not."""
-        surgery.tidy(self.model)
+        """Whether it has metadata, as only files from Ultralytics, YOLOv5 and YOLOv9 do."""
+        self.size = (width, height) if width and height else self._choose_size(requested_size)
+        """A width and height at which the whole graph runs, with its own decode."""
+        if max(self.size) > MAX_SIDE:
+            raise YoloDeployError(
+                f"{self.size[0]}x{self.size[1]} is past the limit of {MAX_SIDE:,} a side."
+            )
+        _standardize(self.model)
 
-    def own_size(self, asked: tuple[int, int] | None) -> tuple[int, int]:
-        """One that all of the file takes, its decode included."""
-        width, height = self._width, self._height
-        if not (width and height):
-            width, height = self._chosen_size(asked)
-        if max(width, height) > MAX_SIDE:
-            raise YoloDeployError(f"{width}x{height} is past the limit of {MAX_SIDE:,} a side.")
-        return width, height
-
-    def _chosen_size(self, asked: tuple[int, int] | None) -> tuple[int, int]:
-        match self._literal("imgsz"):
+    def _choose_size(self, requested: tuple[int, int] | None) -> tuple[int, int]:
+        match self._metadata("imgsz"):
             case [int(height), int(width)]:
                 pass
             case _:
-                width, height = asked or (families.USUAL_SIDE, families.USUAL_SIDE)
-        stride = self._literal("stride")
-        stride = stride if isinstance(stride, int) and stride > 0 else _USUAL_STRIDE
+                width, height = requested or families.DEFAULT_SIZE
+        stride = self._metadata("stride")
+        stride = stride if isinstance(stride, int) and stride > 0 else _DEFAULT_STRIDE
         families.require_multiple(width, height, stride, self.path)
         return width, height
 
     def at_size(self, width: int, height: int) -> ir.Model:
+        """Return a copy of the graph whose input has this static size."""
         set_input_shape(model := self.model.clone(), (self._batch, self.channels, height, width))
         return model
 
-    def _literal(self, key: str) -> Any:
-        """Ultralytics writes Python literals."""
+    def _metadata(self, key: str) -> Any:
+        """Return a value from the metadata, where Ultralytics writes Python literals."""
         if (text := self.model.metadata_props.get(key)) is None:
             return None
         if len(text) > MAX_METADATA:
@@ -96,6 +102,19 @@ class ThirdPartyFile:
             raise YoloDeployError(
                 f"the {key} in the metadata of {self.path} is damaged."
             ) from error
+
+
+def _standardize(model: ir.Model) -> None:
+    """Give the model FP32 weights in memory, one input called `images` and a name on each node."""
+    graph = model.graph
+    ir.external_data.load_to_model(model)
+    for weight in [value for value in graph.inputs if value.is_initializer()]:
+        graph.inputs.remove(weight)
+    lift_constants(model)
+    to_fp32(model)
+    graph.inputs[0].name = INPUT
+    for node in graph:
+        node.name = node.name or f"{node.op_type}_{node.outputs[0].name}"
 
 
 def _is_float(value: ir.Value) -> bool:

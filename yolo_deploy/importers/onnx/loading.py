@@ -1,6 +1,7 @@
-"""An ONNX file from Ultralytics, YOLOv5, YOLOv7 or YOLOX.
+"""Import an ONNX file that Ultralytics, YOLOv5, YOLOv7, YOLOv9 or YOLOX exported.
 
-Their decode is cut off and ours takes its place, once the two are shown to give the same boxes.
+The file's own decode is cut off and ours takes its place, once both have given the same boxes for a
+generated image.
 """
 
 from collections.abc import Sequence
@@ -14,222 +15,235 @@ import onnx_ir as ir
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, one_of
 from yolo_deploy.core.results import Array
-from yolo_deploy.core.spec import MAX_ANCHORS, Head, ModelSpec, parse_size
+from yolo_deploy.core.spec import MAX_ANCHORS, Head, ModelSpec
 from yolo_deploy.graph.passes.cutting import cut_at
 from yolo_deploy.graph.passes.simplify import simplify
 from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.graph.probing import Probe, layer_probe
 from yolo_deploy.graph.topology import name_of
-from yolo_deploy.importers import families
-from yolo_deploy.importers.decode_check import (
-    as_rows,
-    best_score_is_among,
-    decode_agrees,
-    with_anchors_of,
-)
-from yolo_deploy.importers.families import Family
-from yolo_deploy.importers.onnx import surgery
+from yolo_deploy.importers import decode_check, families
+from yolo_deploy.importers.families import FAMILIES, Family
 from yolo_deploy.importers.onnx.file import ThirdPartyFile
-from yolo_deploy.importers.onnx.preprocessing import with_own_input
-from yolo_deploy.importers.onnx.surgery import Level, tensors_of
-from yolo_deploy.importers.options import SourceOptions
+from yolo_deploy.importers.onnx.heads import (
+    GraphHead,
+    drop_auxiliary_branches,
+    end_at_heads,
+    find_decoded_tensors,
+    find_heads,
+    has_mask_prototypes,
+    join_branches,
+    set_channels,
+    tensors_of,
+)
+from yolo_deploy.importers.onnx.preprocessing import infer_preprocessing
+from yolo_deploy.importers.options import ParsedOptions
 from yolo_deploy.importers.source import Source
+from yolo_deploy.io.files import PathLike
 from yolo_deploy.io.images.synthetic import probe_input
-from yolo_deploy.io.text_files import read_labels
 
 _NMS_OPERATORS = {"NonMaxSuppression", "EfficientNMS_TRT"}
 
 
 class OnnxSource(Source):
+    """A third-party ONNX file, cut at its raw heads and given the spec's input size."""
+
     title = "the original file"
 
     def __init__(
-        self, file: ThirdPartyFile, levels: list[Level], spec: ModelSpec, files: tuple[Path, ...]
+        self, file: ThirdPartyFile, heads: list[GraphHead], spec: ModelSpec, files: tuple[Path, ...]
     ) -> None:
-        self._levels, self.spec, self.files = levels, spec, files
+        self._file, self._heads, self.spec, self.files = file, heads, spec, files
         self._model = file.at_size(spec.width, spec.height)
-        cut_at(self._model, tensors_of(levels))
+        cut_at(self._model, tensors_of(heads))
+        if (spec.width, spec.height) != file.size and not self._gives_its_grids():
+            raise YoloDeployError(
+                f"{file.path} has {file.size[0]}x{file.size[1]} built into its layers. Leave out "
+                f"`size=`, or make the file again at {spec.width}x{spec.height} or with dynamic "
+                "shapes."
+            )
 
     def network(self) -> ir.Model:
-        return surgery.end_at_heads(self._model.clone(), self._levels)
+        return end_at_heads(self._model.clone(), self._heads)
 
     def heads(self, pixels: Array) -> list[Array]:
-        each = [_joined(self._probe(image[None]), self._levels) for image in pixels]
-        return [np.concatenate(head) for head in zip(*each, strict=True)]
+        by_image = [join_branches(self._probe(image[None]), self._heads) for image in pixels]
+        return [np.concatenate(head) for head in zip(*by_image, strict=True)]
 
     def layers(self, pixels: Array) -> dict[str, Array]:
         return layer_probe(self._model)(pixels)
 
+    def _at_size(self, width: int, height: int) -> Source:
+        spec = families.at_size(self.spec, width, height)
+        return OnnxSource(self._file, self._heads, spec, self.files)
+
     @cached_property
     def _probe(self) -> Probe:
-        return Probe(self._model, tensors_of(self._levels))
+        return Probe(self._model, tensors_of(self._heads))
+
+    def _gives_its_grids(self) -> bool:
+        """Return whether the graph runs at the spec's size, and its heads have the spec's grids."""
+        try:
+            heads = self.heads(probe_input(self.spec, 1))
+        except YoloDeployError:
+            return False
+        grids = [(head.grid_height, head.grid_width) for head in self.spec.heads]
+        return [head.shape[2:] for head in heads] == grids
 
 
-def load_onnx(path: Path, options: SourceOptions) -> OnnxSource:
-    named = families.family_named(options.family) if options.family else None
-    file, size = ThirdPartyFile(path), parse_size(options.size) if options.size else None
-    own_size = file.own_size(size)
-    simplify(fixed := file.at_size(*own_size))
-    if surgery.keep_main_branch(fixed):
+def load_onnx(path: PathLike, options: ParsedOptions) -> OnnxSource:
+    requested = families.family_named(options.family) if options.family else None
+    file = ThirdPartyFile(Path(path), options.size)
+    # The file is analysed in a simplified copy, in which every shape is known.
+    simplify(model := file.at_size(*file.size))
+    if drop_auxiliary_branches(model):
         progress.note(f"{path} has auxiliary branches, as YOLOv9 has. Only its main one is kept.")
-        named = named or families.FAMILIES["yolov9"]
-    levels = surgery.find_levels(fixed)
-    family = _identify(file, fixed, levels, named)
-    spec = with_own_input(file, fixed, _describe(file, fixed, levels, family, own_size))
+        requested = requested or FAMILIES["yolov9"]
+    heads = find_heads(model)
+    family = _identify_family(file, model, heads, requested)
+    spec = infer_preprocessing(file, model, family, _infer_spec(file, model, heads, family))
     if len(spec.labels) == 1 and not family.scores_one_class:
         # With each anchor's class made certain, the usual product is the objectness alone.
-        width = spec.heads[0].values_per_box(1)
-        for tensor in tensors_of(levels):
-            classes = slice(width - 1, None, width)
-            surgery.set_channels([fixed, file.model], tensor, classes, families.CERTAIN_LOGIT)
-    spec = _prove(file, fixed, levels, spec)
-    operators = {node.op_type for node in fixed.graph}
+        values = spec.heads[0].values_per_box(1)
+        for tensor in tensors_of(heads):
+            classes = slice(values - 1, None, values)
+            set_channels([model, file.model], tensor, classes, families.CERTAIN_LOGIT)
+    spec = _check_decode(file, model, heads, family, spec)
+    operators = {node.op_type for node in model.graph}
     if operators & _NMS_OPERATORS:
         progress.note(f"The NMS in {path} gives way to ours, whose thresholds can be changed.")
     elif "TopK" in operators:
-        spec = _prove_nms_free(file, fixed, levels, spec)
-    if options.names:
-        spec = spec.with_names(read_labels(options.names, len(spec.labels), path))
-    spec = families.at_size(spec, *(size or own_size))
-    source = OnnxSource(file, levels, spec, (path, *options.files))
-    if size not in (None, own_size) and not _takes_its_size(source):
-        raise YoloDeployError(
-            f"{path} has {own_size[0]}x{own_size[1]} built into its layers. Leave out --size, or "
-            f"make the file again at {spec.width}x{spec.height} or with dynamic shapes."
-        )
+        spec = _check_nms_free_output(file, model, heads, spec)
+    spec = families.at_size(spec, *(options.size or file.size))
+    source = OnnxSource(file, heads, spec, (file.path, *options.files))
     progress.note(f"{path} decodes as {family.title} does: all {spec.predictions:,} boxes agree.")
     return source
 
 
-def _identify(
-    file: ThirdPartyFile, fixed: ir.Model, levels: Sequence[Level], named: Family | None
+def _identify_family(
+    file: ThirdPartyFile, model: ir.Model, heads: Sequence[GraphHead], requested: Family | None
 ) -> Family:
-    if surgery.has_mask_prototypes(fixed):
+    """Return the family whose heads have as many branches as the file's."""
+    if has_mask_prototypes(model):
         families.require_detection("segment", file.path)
-    branches = {len(level.channels) for level in levels}
-    if branches == {3} and file.has_metadata and named is not families.FAMILIES["yolox"]:
-        extra = levels[0].channels[-1]
-        is_pose = extra > 1 and len(file.labels) in (0, levels[0].channels[1])
+    branches = {len(head.channels) for head in heads}
+    # In a file with Ultralytics' metadata, a third branch holds keypoints or an angle.
+    if branches == {3} and file.has_metadata and not (requested and requested.branches == 3):
+        _, classes, extra = heads[0].channels
+        is_pose = extra > 1 and len(file.labels) in (0, classes)
         families.require_detection("pose" if is_pose else "obb", file.path)
-    fitting = [name for name, known in families.FAMILIES.items() if branches == {known.branches}]
-    if not fitting:
-        raise _unknown(file.path)
-    if named and branches != {named.branches}:
+    matching = [name for name, family in FAMILIES.items() if branches == {family.branches}]
+    if not matching:
+        raise _unknown_decode_error(file.path)
+    if requested and branches != {requested.branches}:
         raise YoloDeployError(
-            f"{file.path} has no {named.title} heads. They look like --family {fitting[0]}."
+            f"{file.path} has no {requested.title} heads. They look like `family={matching[0]!r}`."
         )
-    if not (named or file.has_metadata):
+    if not (requested or file.has_metadata):
         raise YoloDeployError(
             f"{file.path} does not say what it is, and families differ in their preprocessing. "
-            f"Give --family: its heads look like those of {one_of(fitting[:2])}."
+            f"Give `family=`: its heads look like those of {one_of(matching[:2])}."
         )
-    return named or families.FAMILIES[fitting[0]]
+    return requested or FAMILIES[matching[0]]
 
 
-def _describe(
-    file: ThirdPartyFile,
-    fixed: ir.Model,
-    levels: Sequence[Level],
-    family: Family,
-    size: tuple[int, int],
+def _infer_spec(
+    file: ThirdPartyFile, model: ir.Model, heads: Sequence[GraphHead], family: Family
 ) -> ModelSpec:
-    channels, anchors, bins = levels[0].channels, 1, 1
-    if family.kind == "yolov5":
-        cells = sum(columns * rows for (columns, rows), _, _ in levels)
-        counts = (count for count in range(1, MAX_ANCHORS + 1) if channels[0] % count == 0)
-        tabled = (n for n in counts if surgery.find_tables(fixed, n * cells, channels[0] // n))
-        if not (anchors := next(tabled, 0)):
-            raise YoloDeployError(
-                f"{file.path} ends at its raw heads, so its anchors are not in it. Make it again "
-                "with its decode: for YOLOv7, add --grid to export.py."
-            )
-        classes = channels[0] // anchors - 5
-    else:
-        classes, bins = channels[-1], max(channels[0] // 4, 1)
+    """Return the spec that the heads' shapes imply. Any anchors are placeholders of one pixel."""
+    decoder, channels = family.decoder, heads[0].channels
+    anchors = _count_anchors(file, model, heads) if decoder.has_anchors else 1
+    bins = max(channels[0] // 4, 1) if decoder.has_bins else 1
+    # A head with several branches has its classes in the last.
+    other_values = decoder.values_per_box(0, bins) if len(channels) == 1 else 0
+    classes = channels[-1] // anchors - other_values
     if len(file.labels) not in (0, classes):
         raise YoloDeployError(
             f"{file.path} names {len(file.labels)} classes, but its heads have {classes}. It is "
             "not a plain detector, or its metadata belongs to another model."
         )
-    heads = tuple(
-        Head("yolov5", *grid, ((1.0, 1.0),) * anchors, scale_xy=2.0)
-        if family.kind == "yolov5"
-        else Head(family.kind, *grid, ((size[0] / grid[0], size[1] / grid[1]),), bins=bins)
-        for grid, _, _ in levels
-    )
-    spec = family.describe(file.path.stem, size, classes, heads)
+
+    def spec_head(columns: int, rows: int) -> Head:
+        cell = (file.size[0] / columns, file.size[1] / rows)
+        sizes = ((1.0, 1.0),) * anchors if decoder.has_anchors else (cell,)
+        return Head(family.kind, columns, rows, sizes, decoder.default_scale_xy, bins)
+
+    spec_heads = tuple(spec_head(*head.grid) for head in heads)
+    spec = family.make_spec(file.path.stem, file.size, classes, spec_heads)
     spec = spec.with_names(file.labels) if file.labels else spec
-    if {sum(level.channels) for level in levels} != {anchors * heads[0].values_per_box(classes)}:
-        raise _unknown(file.path)
+    if {sum(head.channels) for head in heads} != {anchors * decoder.values_per_box(classes, bins)}:
+        raise _unknown_decode_error(file.path)
     return replace(spec, color="gray") if file.channels == 1 else spec
 
 
-def _prove(
-    file: ThirdPartyFile, fixed: ir.Model, levels: list[Level], spec: ModelSpec
+def _count_anchors(file: ThirdPartyFile, model: ir.Model, heads: Sequence[GraphHead]) -> int:
+    """Return the number of anchors in a head, which only the shape of the decoded boxes shows."""
+    channels = heads[0].channels[0]
+    cells = sum(columns * rows for (columns, rows), _, _ in heads)
+    for count in range(1, MAX_ANCHORS + 1):
+        if channels % count == 0 and find_decoded_tensors(model, count * cells, channels // count):
+            return count
+    raise YoloDeployError(
+        f"{file.path} ends at its raw heads, so its anchors are not in it. Make it again "
+        "with its decode: for YOLOv7, add --grid to export.py."
+    )
+
+
+def _check_decode(
+    file: ThirdPartyFile, model: ir.Model, heads: list[GraphHead], family: Family, spec: ModelSpec
 ) -> ModelSpec:
-    """The spec, with its anchors, whose decode gives one of the file's own tables of boxes."""
-    kind = spec.heads[0].kind
-    columns = len(spec.labels) + (4 if kind == "distances" else 5)
-    tables = surgery.find_tables(fixed, spec.predictions, columns)
-    finals = _final_scores(fixed)
-    names = dict.fromkeys([*tensors_of(levels), *tables, *finals])
-    results = Probe(fixed, [*names])(probe_input(spec, 1))
-    heads = _joined(results, levels)
-    for table in tables:
-        rows = as_rows(results[table], spec)
-        tried = with_anchors_of(rows, heads, spec) if kind == "yolov5" else spec
-        if not decode_agrees(rows, heads, tried):
+    """Check our decode against the file's own, and return the spec with its anchors measured."""
+    has_anchors = family.decoder.has_anchors
+    decoded = find_decoded_tensors(model, spec.predictions, decode_check.row_length(spec))
+    score_tensors = _final_score_tensors(model)
+    names = dict.fromkeys([*tensors_of(heads), *decoded, *score_tensors])
+    results = Probe(model, [*names])(probe_input(spec, 1))
+    raw = join_branches(results, heads)
+    for tensor in decoded:
+        rows = decode_check.as_rows(results[tensor], spec)
+        candidate = decode_check.with_measured_anchors(rows, raw, spec) if has_anchors else spec
+        if not decode_check.decode_agrees(rows, raw, candidate, family.may_leave_boxes_raw):
             continue
-        # What follows the table may score its boxes in another way than the family's predictor.
-        values = np.concatenate([[], *(results[name].ravel() for name in finals)])
-        if not values.any() or best_score_is_among(values, rows, spec):
-            return tried
+        # The steps after the decode may score boxes in another way than the family's predictor.
+        values = np.concatenate([[], *(results[name].ravel() for name in score_tensors)])
+        if not values.any() or decode_check.best_score_is_among(values, rows, spec):
+            return candidate
         remedy = "Make the file again without the steps that follow its decode."
-        if kind == "yolov5" and len(spec.labels) == 1:
-            remedy = "If it is a YOLOv7, give --family yolov7."
+        if has_anchors and len(spec.labels) == 1:
+            remedy = "If it is a YOLOv7, give `family='yolov7'`."
         raise YoloDeployError(
             f"the final scores of {file.path} are not those that its family's predictor gives. "
             f"{remedy}"
         )
-    raise _unknown(file.path)
+    raise _unknown_decode_error(file.path)
 
 
-def _final_scores(fixed: ir.Model) -> list[str]:
-    """Return the tensors that hold the file's last word on scores: its NMS's input, or outputs."""
-    for node in fixed.graph:
+def _final_score_tensors(model: ir.Model) -> list[str]:
+    """Return the tensors that hold the final scores: the input of the NMS, or else the outputs."""
+    for node in model.graph:
         if node.op_type in _NMS_OPERATORS:
             return [name_of(node.inputs[1])]
-    return [name_of(output) for output in fixed.graph.outputs if output.dtype == ir.DataType.FLOAT]
+    return [name_of(output) for output in model.graph.outputs if output.dtype == ir.DataType.FLOAT]
 
 
-def _prove_nms_free(
-    file: ThirdPartyFile, fixed: ir.Model, levels: list[Level], spec: ModelSpec
+def _check_nms_free_output(
+    file: ThirdPartyFile, model: ir.Model, heads: list[GraphHead], spec: ModelSpec
 ) -> ModelSpec:
-    """Its output has rows of corners, score and class, which must hold our best scores."""
-    output = name_of(fixed.graph.outputs[0])
-    results = Probe(fixed, [*tensors_of(levels), output])(probe_input(spec, 1))
-    rows, (_, (scores,)) = results[output][0], decode_every_box(_joined(results, levels), spec)
+    """Check that the file's output holds our best scores, and return the spec that selects them.
+
+    Each row of that output has four corners, a score and a class.
+    """
+    output = name_of(model.graph.outputs[0])
+    results = Probe(model, [*tensors_of(heads), output])(probe_input(spec, 1))
+    rows = results[output][0]
+    _, (scores,) = decode_every_box(join_branches(results, heads), spec)
     for best_class, ours in ((False, scores.ravel()), (True, scores.max(1))):
         best = np.sort(ours)[::-1][: len(rows)]
         if rows.shape == (len(best), 6) and np.allclose(np.sort(rows[:, 4])[::-1], best, 1e-4, 0):
-            return replace(families.without_nms(spec, len(rows)), best_class=best_class)
-    raise _unknown(file.path)
+            return replace(families.for_one_to_one_head(spec, len(rows)), best_class=best_class)
+    raise _unknown_decode_error(file.path)
 
 
-def _takes_its_size(source: OnnxSource) -> bool:
-    try:
-        heads = source.heads(probe_input(source.spec, 1))
-    except YoloDeployError:
-        return False
-    grids = [(head.grid_height, head.grid_width) for head in source.spec.heads]
-    return [head.shape[2:] for head in heads] == grids
-
-
-def _joined(results: dict[str, Array], levels: Sequence[Level]) -> list[Array]:
-    return [np.concatenate([results[name] for name in level.tensors], 1) for level in levels]
-
-
-def _unknown(path: Path) -> YoloDeployError:
+def _unknown_decode_error(path: Path) -> YoloDeployError:
     return YoloDeployError(
         f"{path} does not decode its boxes as Ultralytics, YOLOv5, YOLOv7 or YOLOX do. Export its "
         "PyTorch module instead, with a description of its heads."

@@ -1,4 +1,4 @@
-"""Work out which pixels another exporter's ONNX file takes, where its family's are not right."""
+"""Work out the pixel range and color order of an ONNX file that departs from its family's."""
 
 from dataclasses import replace
 
@@ -7,37 +7,41 @@ import onnx_ir as ir
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT, ModelSpec
 from yolo_deploy.graph.probing import Probe
-from yolo_deploy.graph.topology import convolutions, name_of, sides_of
+from yolo_deploy.graph.topology import add_constant, convolutions, name_of, sides_of
+from yolo_deploy.importers.families import Family
 from yolo_deploy.importers.input_scaling import measure_scaling
 from yolo_deploy.importers.onnx.file import ThirdPartyFile
-from yolo_deploy.importers.onnx.surgery import normalize_input
 from yolo_deploy.io.images.synthetic import probe_input
 
 _IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = 255 * np.array([0.229, 0.224, 0.225])
-_FOCUS_CHANNELS = 12
-_OVERDRIVEN = 40
+_FOCUS_CHANNELS = 12  # YOLOX's first layer stacks each 2x2 block of pixels as channels.
+_MAX_NORMAL_RMS = 40
 
 
-def with_own_input(file: ThirdPartyFile, fixed: ir.Model, spec: ModelSpec) -> ModelSpec:
+def infer_preprocessing(
+    file: ThirdPartyFile, model: ir.Model, family: Family, spec: ModelSpec
+) -> ModelSpec:
     """Return the spec with the range and the order of colors that this file expects.
 
-    `fixed` is the file's graph, simplified at the spec's size.
+    `model` is a copy of the file's graph, simplified at the spec's size. If the weights need
+    normalized pixels, that step is added to both graphs.
     """
-    first = next(iter(convolutions(fixed).values()))
-    if (read := name_of(first.inputs[0])) == INPUT:
+    first = next(iter(convolutions(model).values()))
+    if (first_input := name_of(first.inputs[0])) == INPUT:
         return spec
-    probe, is_yolox = Probe(fixed, [read]), spec.heads[0].kind == "yolox"
+    probe = Probe(model, [first_input])
     shape = (spec.channels, spec.height, spec.width)
-    scaling = measure_scaling(lambda pixels: probe(pixels)[read], shape)
+    scaling = measure_scaling(lambda pixels: probe(pixels)[first_input], shape)
     if scaling.swaps_colors:
         spec = replace(spec, color="bgr" if spec.color == "rgb" else "rgb")
         progress.note(f"{file.path} swaps red and blue itself, so it gets {spec.color.upper()}.")
     if scaling.changes_values:
         # YOLOX changed its order of colors when it dropped the mean, so either order is possible.
-        if not scaling.white or (is_yolox and scaling.mean):
+        if not scaling.white or (family.once_normalized_input and scaling.mean):
             raise YoloDeployError(
                 f"{file.path} {scaling} before its first convolution, and it is not clear which "
                 "pixels that is meant for. Make the file again without that scaling, or export "
@@ -46,19 +50,20 @@ def with_own_input(file: ThirdPartyFile, fixed: ir.Model, spec: ModelSpec) -> Mo
         progress.note(f"{file.path} {scaling}, so it gets pixels from 0 to {scaling.white}.")
         scale = scaling.white / 255
         return replace(spec, pixel_scale=scale, pad_value=spec.pad_value / spec.pixel_scale * scale)
-    if is_yolox and spec.color == "bgr" and _is_legacy_yolox(fixed, first, spec):
+    may_be_early = family.once_normalized_input and spec.color == family.color
+    if may_be_early and _was_trained_normalized(model, first, spec):
         progress.note(
             f"{file.path} has the weights of a YOLOX from before August 2021, so it gets RGB "
             "pixels, normalized with ImageNet's mean and standard deviation."
         )
-        for model in (file.model, fixed):
-            normalize_input(model, _IMAGENET_MEAN, _IMAGENET_STD)
+        for graph in (file.model, model):
+            _add_normalization(graph, _IMAGENET_MEAN, _IMAGENET_STD)
         return replace(spec, color="rgb")
     return spec
 
 
-def _is_legacy_yolox(fixed: ir.Model, first: ir.Node, spec: ModelSpec) -> bool:
-    """Only the weights tell the two generations apart.
+def _was_trained_normalized(model: ir.Model, first: ir.Node, spec: ModelSpec) -> bool:
+    """Return whether a YOLOX was trained on normalized pixels, which only its weights can show.
 
     Batch norm keeps a trained stem's outputs at a few units for the pixels that it was trained on.
     Pixels from 0 to 255 are some 60 times as large as normalized ones, and so are those outputs.
@@ -68,5 +73,17 @@ def _is_legacy_yolox(fixed: ir.Model, first: ir.Node, spec: ModelSpec) -> bool:
     match first.outputs[0].consumers():
         case [norm] if norm.op_type == "BatchNormalization":
             first = norm
-    (stem,) = Probe(fixed, [name_of(first.outputs[0])])(probe_input(spec, 1)).values()
-    return bool(np.median(np.sqrt(np.square(stem).mean((0, 2, 3)))) > _OVERDRIVEN)
+    (stem,) = Probe(model, [name_of(first.outputs[0])])(probe_input(spec, 1)).values()
+    return bool(np.median(np.sqrt(np.square(stem).mean((0, 2, 3)))) > _MAX_NORMAL_RMS)
+
+
+def _add_normalization(model: ir.Model, mean: Array, std: Array) -> None:
+    """Make the graph start with (images - mean) / std, given a value of each for each channel."""
+    graph, images = model.graph, model.graph.inputs[0]
+    uses, start, result = images.uses(), graph[0], images
+    for operator, name, values in (("Sub", "input_mean", mean), ("Div", "input_std", std)):
+        operands = [result, add_constant(graph, name, values.astype(np.float32)[:, None, None])]
+        result = ir.val(f"{name}/applied", ir.DataType.FLOAT)
+        graph.insert_before(start, ir.node(operator, operands, outputs=[result], name=name))
+    for node, index in uses:
+        node.replace_input_with(index, result)

@@ -1,1 +1,1 @@
-"""Layer lists as PyTorch modules that end at the raw heads."""
+"""Import a PyTorch model: a user's own module, or an Ultralytics checkpoint."""

@@ -1,17 +1,22 @@
-"""The few facts that a module cannot tell: from a YAML file, or a dictionary with the same keys."""
+"""Read the description of a user's PyTorch module: the facts that the module itself cannot tell.
+
+A description is a YAML file, or a dictionary with the same keys. It gives the input's size and
+preprocessing, the classes and the heads. docs/pytorch.md explains each key.
+"""
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from msgspec import Meta, Struct, defstruct
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.settings import Settings
 from yolo_deploy.core.spec import (
+    DECODERS,
     MAX_ANCHORS,
     MAX_CLASSES,
     MAX_SIDE,
@@ -20,182 +25,305 @@ from yolo_deploy.core.spec import (
     Fit,
     Head,
     ModelSpec,
-    Size,
     Thresholds,
     index_labels,
     parse_size,
+    task_of,
 )
+from yolo_deploy.core.validation import validate
+from yolo_deploy.graph.heads.base import HeadDecoder
 from yolo_deploy.importers.darknet.cfg import GREEDY_NMS_EXPONENT
-from yolo_deploy.importers.families import CERTAIN_LOGIT, FAMILIES, YOLOV5
-from yolo_deploy.importers.options import Description
-from yolo_deploy.importers.pytorch.layouts import Conventions
-from yolo_deploy.io.files import PathLike, portable
+from yolo_deploy.importers.families import CERTAIN_LOGIT, FAMILIES
+from yolo_deploy.importers.options import NamesFile, ParsedOptions
+from yolo_deploy.importers.pytorch.adapter import ModuleFormat
+from yolo_deploy.io.files import portable
 from yolo_deploy.io.text_files import read_names
 from yolo_deploy.io.yaml_files import read_yaml
 
-_DECODES: dict[str, str] = {
+# `decode:` takes the name of any head's decoder, or one of these names of the models that use it.
+_DECODER_OF_MODEL = {
     "yolov1": "detection",
     "yolov2": "region",
     "yolov3": "yolo",
     "yolov4": "yolo",
-    "yolov5": "yolov5",
     "yolov7": "yolov5",
-    "yolox": "yolox",
     "yolov8": "distances",
 }
-_NMS_EXPONENTS = {"iou": None, "greedynms": GREEDY_NMS_EXPONENT, "diou": 1.0}
-_INPUT_KEYS = ["size", "fit", "color", "pixel_range", "pad", "mean", "std"]
-_CLASSIFIER_KEYS = [*_INPUT_KEYS, "task", "names", "classes"]
-_DETECTOR_KEYS = [
-    *_CLASSIFIER_KEYS,
-    "decode",
-    "heads",
-    "order",
-    "scoring",
-    "nms",
-    "confidence",
-    "iou",
-]
-_KEYS_OF_KIND = {"detection": ["box_size"], "yolox": [], "distances": []}
+_NMS_EXPONENTS = {"greedynms": GREEDY_NMS_EXPONENT, "diou": 1.0}
+
+_Numbers = Annotated[tuple[float, ...], Meta(min_length=1, description="numbers")]
+_Length = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 
-def read_description(
-    given: Description, name: str, names: PathLike | None, size: Size | None
-) -> tuple[ModelSpec, Conventions]:
-    """`names` and `size` are the command's options, which come before the description's own."""
+class _ModelKeys(Struct, kw_only=True):
+    """The keys that every description may have. `size` and `names` have parsers of their own."""
+
+    size: Any = None
+    fit: Fit = "crop"
+    color: Color = "rgb"
+    pixel_range: Annotated[
+        Literal[1, 255], Meta(description="1 or 255, the value of a white pixel")
+    ] = 1
+    pad: float | None = None
+    mean: _Numbers | None = None
+    std: _Numbers | None = None
+    names: Any = None
+    classes: Annotated[int, Meta(ge=1, le=MAX_CLASSES)] | None = None
+
+
+class _DetectorKeys(_ModelKeys, kw_only=True):
+    """The keys of a model with boxes. `_head_schema` has the keys of each head."""
+
+    fit: Literal["stretch", "letterbox", "rounded-letterbox", "corner"] = "stretch"
+    heads: Annotated[
+        list[dict[Any, Any]],
+        Meta(min_length=1, description="a list, with keys and values for each head"),
+    ]
+    order: Any = None
+    scoring: Literal["multi-label", "best-class"] = "multi-label"
+    nms: Literal["iou", "greedynms", "diou", "none"] = "iou"
+    confidence: _Fraction = Thresholds.confidence
+    iou: _Fraction | None = None
+
+
+class _FlatHeadKeys(Struct):
+    grid: _Length
+    boxes: Annotated[int, Meta(ge=1, le=MAX_ANCHORS)]
+
+
+def _description_schema(has_boxes: bool, decoder: HeadDecoder) -> Any:
+    """Return the schema of a whole description. A key that its heads have no use for is refused."""
+    fields: list[Any] = [("task", Any, None)]
+    if not has_boxes:
+        return defstruct("Keys", fields, bases=(_ModelKeys,), kw_only=True)
+    fields.append(("decode", Any, None))
+    if decoder.is_flat:
+        fields.append(("box_size", Literal["square-root", "plain"], "square-root"))
+    if decoder.has_anchors:
+        fields.append(("anchor_unit", Literal["pixels", "cells", "fractions"], "pixels"))
+    return defstruct("Keys", fields, bases=(_DetectorKeys,), kw_only=True)
+
+
+def _head_schema(decoder: HeadDecoder) -> Any:
+    if decoder.is_flat:
+        return _FlatHeadKeys
+    fields: list[Any] = [("stride", _Length)]
+    if decoder.has_anchors:
+        fields += [("anchors", _Numbers), ("scale_xy", float, decoder.default_scale_xy)]
+    if decoder.has_bins:
+        fields.append(("bins", Annotated[int, Meta(ge=1, le=256)], 16))
+    return defstruct("HeadKeys", fields)
+
+
+@dataclass(frozen=True)
+class ModuleDescription:
+    """A description that has been read and checked."""
+
+    spec: ModelSpec
+    module_format: ModuleFormat
+    head_settings: "_HeadSettings | None" = None
+    """What the spec's heads were worked out from. A classifier or a ModelSpec has none."""
+
+    def at_size(self, width: int, height: int) -> "ModuleDescription":
+        spec = replace(self.spec, width=width, height=height)
+        if self.head_settings:
+            return replace(self, spec=self.head_settings.added_to(spec))
+        if task_of(spec).has_boxes:
+            raise YoloDeployError("a ModelSpec has its own size, which cannot be changed.")
+        return replace(self, spec=spec)
+
+
+@dataclass(frozen=True)
+class _HeadSettings:
+    """The heads as a description gives them, which holds for any input size."""
+
+    decoder: HeadDecoder
+    heads: list[Any]
+    """Each head's keys, as an instance of `_head_schema(decoder)`."""
+    anchor_unit: str
+    source: str
+
+    def added_to(self, spec: ModelSpec) -> ModelSpec:
+        heads = (
+            self._head(keys, spec.width, spec.height, f"head {number} of {self.source}")
+            for number, keys in enumerate(self.heads, 1)
+        )
+        spec = replace(spec, heads=tuple(heads))
+        _check_anchor_order(spec, self.source)
+        return spec
+
+    def _head(self, keys: Any, width: int, height: int, source: str) -> Head:
+        decoder, size = self.decoder, (float(width), float(height))
+        if decoder.is_flat:
+            return Head(decoder.name, keys.grid, keys.grid, (size,) * keys.boxes)
+        if width % keys.stride or height % keys.stride:
+            raise _key_error("stride", source, f"must divide the size, {width}x{height}")
+        grid, cell = (width // keys.stride, height // keys.stride), (float(keys.stride),) * 2
+        bins = keys.bins if decoder.has_bins else 1
+        if not decoder.has_anchors:
+            return Head(decoder.name, *grid, (cell,), decoder.default_scale_xy, bins)
+        sides = keys.anchors
+        if len(sides) % 2 or min(sides) <= 0 or max(sides) > 1e6:
+            problem = "must be pairs of a width and a height, above zero and below a million"
+            raise _key_error("anchors", source, problem)
+        if self.anchor_unit == "pixels" and max(sides) < keys.stride / 2:
+            problem = "are too small to be pixels. Set anchor_unit: to cells or fractions"
+            raise _key_error("anchors", source, problem)
+        unit = {"pixels": 1, "cells": cell, "fractions": size}[self.anchor_unit]
+        anchors = tuple((w, h) for w, h in (np.reshape(sides, (-1, 2)) * unit).round(4).tolist())
+        return Head(decoder.name, *grid, anchors, keys.scale_xy, bins)
+
+
+def read_description(name: str, options: ParsedOptions) -> ModuleDescription:
+    """Read `options.spec`. The options' size and class names take the place of its own."""
+    given = options.spec
+    assert given is not None
     if isinstance(given, ModelSpec):
-        if names or size:
-            raise YoloDeployError("a ModelSpec has its own labels and size. Leave out the others.")
-        _check_anchor_order(given, "the spec")
-        return given, Conventions()
-    if isinstance(given, Mapping):
-        settings, folder = Settings(given, "the description"), Path()
-    else:
-        settings, folder = Settings(read_yaml(given), str(given)), Path(given).parent
-    task = settings.choice("task", TASKS.names(), "detect")
-    kind = _DECODES[decode := settings.choice("decode", _DECODES, "yolov3")]
-    own_keys = _KEYS_OF_KIND.get(kind, ["anchor_unit"])
-    settings.allow(_CLASSIFIER_KEYS if task == "classify" else _DETECTOR_KEYS + own_keys)
-    spec = _input_spec(settings, name, task, _labels(settings, folder, names), size)
-    if names or settings.get("names") is not None:
-        spec = spec.with_names(spec.labels)
-    mean, std = (tuple(settings.numbers(key, spec.channels)) for key in ("mean", "std"))
-    if not all(std):
-        raise settings.error("std", "must not be zero")
-    white = round(255 * spec.pixel_scale)
-    for key, values in (("mean", mean), ("std", std)):
-        if max(values, default=0) > white or (white == 255 and 0 < max(values, default=0) < 1):
-            raise settings.error(
-                key, f"is not in the range of the pixels, 0 to {white} (pixel_range)"
+        if options.names or options.size:
+            raise YoloDeployError(
+                "a ModelSpec has its own labels and size. Leave out `names=` and `size=`."
             )
-    if task == "classify":
+        _check_anchor_order(given, "the spec")
+        return ModuleDescription(given, ModuleFormat())
+    if isinstance(given, Mapping):
+        written, source, folder = given, "the description", Path()
+    else:
+        written, source, folder = read_yaml(given), str(given), Path(given).parent
+
+    # These two keys decide which of the others apply.
+    task = _read_choice(written, "task", TASKS.names(), "detect", source)
+    decodes = [*_DECODER_OF_MODEL, *DECODERS.names()]
+    decode = _read_choice(written, "decode", decodes, "yolov3", source)
+    decoder, has_boxes = DECODERS[_DECODER_OF_MODEL.get(decode, decode)], TASKS[task].has_boxes
+    keys: Any = validate(written, _description_schema(has_boxes, decoder), source)
+
+    if not options.size and keys.size is None:
+        raise YoloDeployError(f"{source} has no size.")
+    size = options.size or parse_size(keys.size)
+    spec = _with_classes(_input_spec(keys, name, task, size), keys, options.names, folder, source)
+    module_format = _read_normalization(keys, spec, source)
+    if not has_boxes:
         if len(spec.labels) < 2:
-            raise settings.error("classes", "must be at least 2 for a softmax")
-        return spec, Conventions(mean, std)
-    unit = settings.choice("anchor_unit", ("pixels", "cells", "fractions"), "pixels")
-    spec = replace(
-        spec,
-        heads=tuple(_head(head, kind, unit, spec) for head in settings.sections("heads", "head")),
-        best_class=settings.choice("scoring", ("multi-label", "best-class"), "multi-label")
-        == "best-class",
-        distance_exponent=_NMS_EXPONENTS[settings.choice("nms", _NMS_EXPONENTS, "iou")],
-        thresholds=Thresholds(settings.number("confidence", 0.25), settings.number("iou", 0.45)),
+            raise _key_error("classes", source, "must be at least 2 for a softmax")
+        return ModuleDescription(spec, module_format)
+
+    heads = [
+        validate(head, _head_schema(decoder), f"head {number} of {source}")
+        for number, head in enumerate(keys.heads, 1)
+    ]
+    head_settings = _HeadSettings(decoder, heads, getattr(keys, "anchor_unit", "pixels"), source)
+    spec = head_settings.added_to(_with_postprocessing(spec, keys, source))
+    family = FAMILIES.get(decode)
+    is_class_untrained = len(spec.labels) == 1 and family and not family.scores_one_class
+    module_format = replace(
+        module_format,
+        order=_read_order(keys.order, spec.heads[0], decode, source),
+        plain_sizes=decoder.is_flat and keys.box_size == "plain",
+        class_logit=CERTAIN_LOGIT if is_class_untrained else None,
     )
-    _check_anchor_order(spec, settings.source)
-    plain_sizes = settings.choice("box_size", ("square-root", "plain"), "square-root") == "plain"
-    is_untrained = len(spec.labels) == 1 and not FAMILIES.get(decode, YOLOV5).scores_one_class
-    order, class_logit = _order(settings, spec.heads[0]), CERTAIN_LOGIT if is_untrained else None
-    return spec, Conventions(mean, std, order, plain_sizes, class_logit)
+    return ModuleDescription(spec, module_format, head_settings)
 
 
-def _input_spec(
-    settings: Settings, name: str, task: Any, labels: tuple[str, ...], size: Size | None
+def _read_choice(
+    written: Mapping[str, Any], key: str, choices: list[str], default: str, source: str
+) -> str:
+    literal: Any = Literal[tuple(choices)]
+    schema = defstruct("Choice", [(key, literal)])
+    return str(getattr(validate({key: written.get(key, default)}, schema, source), key))
+
+
+def _key_error(key: str, source: str, problem: str) -> YoloDeployError:
+    return YoloDeployError(f"{key} in {source} {problem}.")
+
+
+def _input_spec(keys: _ModelKeys, name: str, task: str, size: tuple[int, int]) -> ModelSpec:
+    """Return a spec that has the preprocessing, and no classes or heads yet."""
+    usual_pad = 114 if keys.fit in ("rounded-letterbox", "corner") else 127.5
+    pad, scale = usual_pad if keys.pad is None else keys.pad, keys.pixel_range / 255
+    return ModelSpec(name, *size, (), (), task, keys.color, scale, keys.fit, pad * scale)
+
+
+def _with_classes(
+    spec: ModelSpec, keys: _ModelKeys, override: NamesFile | None, folder: Path, source: str
 ) -> ModelSpec:
-    fits = [fit for fit in get_args(Fit) if fit != "crop" or task == "classify"]
-    fit: Any = settings.choice("fit", fits, "crop" if task == "classify" else "stretch")
-    color: Any = settings.choice("color", get_args(Color), "rgb")
-    if (pixel_range := settings.number("pixel_range", 1)) not in (1, 255):
-        raise settings.error("pixel_range", "must be 1 or 255: the value of a white pixel")
-    grey = settings.number("pad", 114 if fit in ("rounded-letterbox", "corner") else 127.5)
-    width, height = parse_size(size or settings.required("size"))
-    scale = pixel_range / 255
-    return ModelSpec(name, width, height, labels, (), task, color, scale, fit, grey * scale)
+    if not override and keys.names is None:
+        if keys.classes is None:
+            raise YoloDeployError(f"{source} needs names: or classes:, or give `names=`.")
+        return replace(spec, labels=index_labels(keys.classes))
+    labels = override.labels if override else _read_labels(keys.names, folder, source)
+    if keys.classes not in (None, len(labels)):
+        raise _key_error("classes", source, f"disagrees with the {len(labels)} names")
+    return spec.with_names(labels)
 
 
-def _labels(settings: Settings, folder: Path, names: PathLike | None) -> tuple[str, ...]:
-    written = settings.get("names")
+def _read_labels(written: Any, folder: Path, source: str) -> tuple[str, ...]:
+    """Return the class names in a list, in a mapping by index, or in the file that is named."""
+    if isinstance(written, str):
+        return read_names(folder / portable(written))
     if isinstance(written, Mapping):
         written = [written.get(index, written.get(str(index))) for index in range(len(written))]
-    if names or isinstance(written, str | Path):
-        labels = read_names(names or folder / portable(written))
-    elif written is None:
-        if "classes" not in settings:
-            raise YoloDeployError(f"{settings.source} needs names: or classes:, or give --names.")
-        return index_labels(settings.count("classes", MAX_CLASSES))
-    elif isinstance(written, list | tuple) and written and all(map(_is_name, written)):
-        labels = tuple(str(label).strip() for label in written)
-    else:
-        raise settings.error("names", "must be a list of names, or the path of a file of them")
-    if settings.count("classes", MAX_CLASSES, len(labels)) != len(labels):
-        raise settings.error("classes", f"disagrees with the {len(labels)} names")
-    return labels
+    if isinstance(written, list | tuple) and written and all(map(_is_name, written)):
+        return tuple(str(label).strip() for label in written)
+    raise _key_error("names", source, "must be a list of names, or the path of a file of them")
 
 
 def _is_name(value: object) -> bool:
-    """A digit detector's names arrive as integers when they are written without quotes."""
+    # A digit detector's names arrive as integers when they are written without quotes.
     return isinstance(value, str) or type(value) is int
 
 
-def _head(settings: Settings, kind: str, unit: str, spec: ModelSpec) -> Head:
-    size = (float(spec.width), float(spec.height))
-    if kind == "detection":
-        settings.allow(["grid", "boxes"])
-        side = settings.count("grid", MAX_SIDE)
-        return Head(kind, side, side, (size,) * settings.count("boxes", MAX_ANCHORS))
-    own_keys = {"distances": ["bins"], "yolox": []}.get(kind, ["anchors", "scale_xy"])
-    settings.allow(["stride", *own_keys])
-    stride = settings.count("stride", MAX_SIDE)
-    if spec.width % stride or spec.height % stride:
-        raise settings.error("stride", f"must divide the size, {spec.width}x{spec.height}")
-    grid, cell = (spec.width // stride, spec.height // stride), (float(stride), float(stride))
-    if "anchors" not in own_keys:
-        bins = settings.count("bins", 256, 16) if kind == "distances" else 1
-        return Head(kind, *grid, (cell,), bins=bins)
-    settings.required("anchors")
-    sides = settings.numbers("anchors")
-    if len(sides) % 2 or min(sides) <= 0 or max(sides) > 1e6:
-        raise settings.error(
-            "anchors", "must be pairs of a width and a height, above zero and below a million"
-        )
-    pixels = np.reshape(sides, (-1, 2)) * {"pixels": 1, "cells": cell, "fractions": size}[unit]
-    if unit == "pixels" and max(sides) < stride / 2:
-        raise settings.error(
-            "anchors", "are too small to be pixels. Set anchor_unit: to cells or fractions"
-        )
-    anchors = tuple((width, height) for width, height in pixels.round(4).tolist())
-    return Head(kind, *grid, anchors, settings.number("scale_xy", 2 if kind == "yolov5" else 1))
+def _read_normalization(keys: _ModelKeys, spec: ModelSpec, source: str) -> ModuleFormat:
+    mean, std, white = keys.mean or (), keys.std or (), keys.pixel_range
+    if not all(std):
+        raise _key_error("std", source, "must not be zero")
+    for key, values in (("mean", mean), ("std", std)):
+        if len(values) not in (0, spec.channels):
+            count = "a number" if spec.channels == 1 else f"{spec.channels} numbers"
+            raise _key_error(key, source, f"must be {count}, not {str([*values])[:60]}")
+        largest = max(values, default=0)
+        if largest > white or (white == 255 and 0 < largest < 1):
+            problem = f"is not in the range of the pixels, 0 to {white} (pixel_range)"
+            raise _key_error(key, source, problem)
+    return ModuleFormat(mean, std)
 
 
-def _order(settings: Settings, head: Head) -> tuple[str, ...]:
-    if (order := settings.get("order")) is None:
+def _with_postprocessing(spec: ModelSpec, keys: _DetectorKeys, source: str) -> ModelSpec:
+    if keys.nms == "none" and keys.iou is not None:
+        raise _key_error("iou", source, "does not apply with nms: none. Leave one of them out")
+    return replace(
+        spec,
+        nms=keys.nms != "none",
+        best_class=keys.scoring == "best-class",
+        distance_exponent=_NMS_EXPONENTS.get(keys.nms),
+        thresholds=Thresholds().override(keys.confidence, keys.iou, None),
+    )
+
+
+def _read_order(order: Any, head: Head, decode: str, source: str) -> tuple[str, ...]:
+    if order is None:
         return ()
-    if head.kind == "distances":
-        raise settings.error("order", "is not for yolov8 heads, which have distances, then classes")
-    boxes = len(head.anchors) if head.kind == "detection" else 1
+    if not head.decoder.has_objectness:
+        problem = f"is not for {decode} heads, which have the box and then the classes"
+        raise _key_error("order", source, problem)
+    boxes = len(head.anchors) if head.decoder.is_flat else 1
     fields = ["box", "objectness"] * boxes + ["classes"]
     if not isinstance(order, list | tuple) or sorted(map(str, order)) != sorted(fields):
-        raise settings.error("order", f"must list these, in some order: [{', '.join(fields)}]")
+        raise _key_error("order", source, f"must list these, in some order: [{', '.join(fields)}]")
     return tuple(order)
 
 
 def _check_anchor_order(spec: ModelSpec, source: str) -> None:
-    """YOLOv3 lists its coarsest head first and YOLOv4 its finest, so anchors get crossed."""
+    """Refuse larger anchors on a finer grid.
 
-    def area(head: Head) -> float:
+    YOLOv3 lists its coarsest head first and YOLOv4 its finest, so their anchors often get swapped.
+    """
+
+    def mean_area(head: Head) -> float:
         return sum(map(math.prod, head.anchors)) / len(head.anchors)
 
     for fine, coarse in pairwise(sorted(spec.heads, key=lambda head: -head.cells)):
-        if fine.cells > coarse.cells and area(fine) > area(coarse):
+        if fine.cells > coarse.cells and mean_area(fine) > mean_area(coarse):
             strides = [spec.width // head.grid_width for head in (fine, coarse)]
             raise YoloDeployError(
                 f"{source} gives stride {strides[0]} larger anchors than stride {strides[1]}. "

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 _MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
-_DATA = {
+_PLAIN_TYPES = {
     "collections.OrderedDict": OrderedDict,
     "__builtin__.set": set,
     "torch.Size": torch.Size,
@@ -34,7 +34,7 @@ _DATA = {
 
 
 class _DataUnpickler(pickle.Unpickler):
-    """It makes tensors and plain data, and refuses every other name."""
+    """Unpickles tensors and plain data, and refuses every other class or function."""
 
     def __init__(self, stream: BytesIO, storages: dict[str, Tensor]) -> None:
         super().__init__(stream, encoding="utf-8")
@@ -46,8 +46,8 @@ class _DataUnpickler(pickle.Unpickler):
                 return lambda flat, offset, shape, steps, *_: flat.as_strided(shape, steps, offset)
             case "torch._utils._rebuild_parameter":
                 return lambda tensor, *_: tensor
-            case known if known in _DATA:
-                return _DATA[known]
+            case known if known in _PLAIN_TYPES:
+                return _PLAIN_TYPES[known]
         raise pickle.UnpicklingError(f"GLOBAL {module}.{name} is not plain data")
 
     def persistent_load(self, reference: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""A module's results as arrays."""
+"""Run a PyTorch module on the CPU, and return its outputs or inner results as NumPy arrays."""
 
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -13,7 +13,7 @@ from yolo_deploy.importers.pytorch.tracing import LayerNames
 
 @torch.no_grad()
 def run_heads(module: nn.Module, pixels: Array) -> list[Array]:
-    # A copy, since a module may normalise its input in place.
+    # The pixels are copied, because a module may normalize its input in place.
     return [head.contiguous().numpy() for head in module(torch.tensor(pixels))]
 
 
@@ -23,33 +23,33 @@ def first_convolution_input(module: nn.Module, pixels: Array) -> Array | None:
 
     def stop(_: Any, inputs: tuple[Tensor, ...]) -> None:
         found.extend(tensor.numpy() for tensor in inputs)
-        raise _FoundError
+        raise _StopForwardError
 
     convolutions = (layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
-    with ExitStack() as hooks, suppress(_FoundError), torch.no_grad():
+    with ExitStack() as hooks, suppress(_StopForwardError), torch.no_grad():
         for layer in convolutions:
             hooks.enter_context(layer.register_forward_pre_hook(stop))
         module(torch.tensor(pixels))
     return found[0] if found else None
 
 
-class _FoundError(Exception):
+class _StopForwardError(Exception):
     """Ends a forward pass early."""
 
 
 def run_layers(module: nn.Module, pixels: Array) -> dict[str, Array]:
-    """Each convolution's result, after the batch norm that export folds into it."""
+    """Return each convolution's output by name, after the batch norm that export folds into it."""
     found: dict[str, Array] = {}
-    results: dict[Tensor, str] = {}
+    name_of_output: dict[Tensor, str] = {}
     names = LayerNames()
 
     def after_convolution(path: str, _: Any, __: Any, result: Tensor) -> None:
-        results[result] = names.next(path)
-        found[results[result]] = result.numpy().copy()  # An activation may work in place.
+        name_of_output[result] = names.next(path)
+        found[name_of_output[result]] = result.numpy().copy()  # An activation may work in place.
 
     def after_norm(_: Any, inputs: tuple[Tensor], result: Tensor) -> None:
-        if inputs[0] in results:
-            found[results.pop(inputs[0])] = result.numpy().copy()
+        if inputs[0] in name_of_output:
+            found[name_of_output.pop(inputs[0])] = result.numpy().copy()
 
     hooks = []
     for path, layer in module.named_modules():

@@ -1,4 +1,4 @@
-"""PyTorch to ONNX, up to the raw heads."""
+"""Export a PyTorch module to ONNX, and name each convolution's node after its module."""
 
 import logging
 import warnings
@@ -17,7 +17,11 @@ from yolo_deploy.graph.topology import name_of
 
 
 class LayerNames:
-    """A convolution's name in reports: its module's path, such as layers.12 for a cfg's 12th."""
+    """Names each call of a convolution by its module's path, such as layers.12.
+
+    The second call of one module gets the suffix #2. These names appear in users' reports and in
+    stored QAT checkpoints, so they must not change.
+    """
 
     def __init__(self) -> None:
         self._calls = Counter[str]()
@@ -32,7 +36,7 @@ def trace(network: torch.nn.Module, spec: ModelSpec) -> ir.Model:
     # A batch of one would be taken for a constant.
     example = torch.zeros(2, spec.channels, spec.height, spec.width)
     try:
-        with _quietly():
+        with _silenced():
             program = torch.onnx.export(
                 network,
                 (example,),
@@ -63,8 +67,8 @@ def trace(network: torch.nn.Module, spec: ModelSpec) -> ir.Model:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns of its own internals, and prints the graph so far when it fails."""
+def _silenced() -> Iterator[None]:
+    """Silence the exporter, which warns of its own internals and prints the graph when it fails."""
     logging.disable(max(logging.ERROR, level := logging.root.manager.disable))
     try:
         with warnings.catch_warnings(), redirect_stderr(StringIO()):

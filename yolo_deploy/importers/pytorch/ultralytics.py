@@ -1,4 +1,4 @@
-"""An Ultralytics .pt file, run by the user's own copy of that package."""
+"""Import an Ultralytics .pt file. Its layers come from the user's own copy of that package."""
 
 import sys
 from dataclasses import replace
@@ -9,24 +9,38 @@ import torch
 from torch import Tensor, nn
 
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError, failure_in_user_code
-from yolo_deploy.core.spec import Head, ModelSpec, parse_size
+from yolo_deploy.core.spec import Head, ModelSpec
 from yolo_deploy.importers import families
 from yolo_deploy.importers.decode_check import as_rows, decode_agrees
-from yolo_deploy.importers.options import SourceOptions
-from yolo_deploy.importers.pytorch.layouts import Conventions, RawHeads
-from yolo_deploy.importers.pytorch.rebuilding import rebuild_module
-from yolo_deploy.importers.pytorch.running import run_heads
-from yolo_deploy.importers.pytorch.unpickling import Stub
-from yolo_deploy.importers.source import TorchSource
+from yolo_deploy.importers.options import ParsedOptions
+from yolo_deploy.importers.pytorch.adapter import ModuleAdapter, ModuleFormat
+from yolo_deploy.importers.pytorch.unpickling import Stub, rebuild_module
+from yolo_deploy.importers.source import Source, TorchSource
 from yolo_deploy.io.images.synthetic import probe_input
-from yolo_deploy.io.text_files import read_labels
 
-_TASKS = {"Segmentation": "segment", "Pose": "pose", "OBB": "obb", "Classification": "classify"}
+_TASK_OF_CLASS = {
+    "Detection": "detect",
+    "Segmentation": "segment",
+    "Pose": "pose",
+    "OBB": "obb",
+    "Classification": "classify",
+}
 
 
-def load_ultralytics(checkpoint: Any, path: Path, options: SourceOptions) -> TorchSource:
+class UltralyticsSource(TorchSource):
+    """An Ultralytics model whose Detect layer has been replaced by its raw branches."""
+
+    def __init__(self, model: nn.Module, spec: ModelSpec, files: tuple[Path, ...]) -> None:
+        self._model, adapter = model, ModuleAdapter(model, spec, ModuleFormat())
+        super().__init__(lambda: adapter, spec, files)
+
+    def _at_size(self, width: int, height: int) -> Source:
+        spec = families.at_size(self.spec, width, height)
+        return UltralyticsSource(self._model, spec, self.files)
+
+
+def load_ultralytics(checkpoint: Any, path: Path, options: ParsedOptions) -> Source:
     saved = _saved_model(checkpoint, path)
-    options.allow(path, ("names", "size"))
     try:
         import ultralytics.nn.tasks  # noqa: F401
     except ImportError as error:
@@ -38,12 +52,10 @@ def load_ultralytics(checkpoint: Any, path: Path, options: SourceOptions) -> Tor
     families.require_color_or_gray(_channels(model), path)
     arguments = checkpoint.get("train_args")
     arguments = arguments if isinstance(arguments, dict) else {}
-    trained_at = arguments.get("imgsz")
-    size = parse_size(
-        options.size or (trained_at if isinstance(trained_at, int) else families.USUAL_SIDE)
-    )
+    side = arguments.get("imgsz")
+    size = options.size or ((side, side) if isinstance(side, int) else families.DEFAULT_SIZE)
     try:
-        wrapped = _to_raw_heads(model, path, size)
+        source = _cut_at_heads(model, path, size, (path, *options.files))
     except YoloDeployError:
         raise
     except Exception as error:
@@ -51,16 +63,14 @@ def load_ultralytics(checkpoint: Any, path: Path, options: SourceOptions) -> Tor
             f"this version of ultralytics cannot run {path}: {failure_in_user_code(error)}. Give "
             "the ONNX file that it exports instead."
         ) from error
-    spec = wrapped.spec
     names = families.class_names(getattr(model, "names", None), bool(arguments.get("data")))
-    if options.names:
-        spec = spec.with_names(read_labels(options.names, len(spec.labels), path))
-    elif len(names) == len(spec.labels):
-        spec = spec.with_names(names)
-    return TorchSource(lambda: wrapped, spec, (path, *options.files))
+    if len(names) == len(source.spec.labels) and not options.names:
+        source.spec = source.spec.with_names(names)
+    return source
 
 
 def _saved_model(checkpoint: Any, path: Path) -> Stub:
+    """Return the stub of the checkpoint's model, which must be an Ultralytics detector."""
     saved = (checkpoint.get("ema") or checkpoint.get("model")) if type(checkpoint) is dict else None
     package, _, name = saved.name.rpartition(".") if isinstance(saved, Stub) else ("", "", "")
     if package == "models.yolo":
@@ -72,16 +82,19 @@ def _saved_model(checkpoint: Any, path: Path) -> Stub:
     if package != "ultralytics.nn.tasks":
         raise YoloDeployError(
             f"{path} does not hold an Ultralytics model. For your own, name the function that "
-            f"builds it: my_model.py:build --weights {path}."
+            f"builds it: my_model.py:build `weights={str(path)!r}`."
         )
-    kind = name.removesuffix("Model").removeprefix("YOLOv10")
-    families.require_detection("detect" if kind == "Detection" else _TASKS.get(kind, kind), path)
+    name = name.removesuffix("Model").removeprefix("YOLOv10")
+    families.require_detection(_TASK_OF_CLASS.get(name, name), path)
     assert isinstance(saved, Stub)
     return saved
 
 
 def _layer_class(name: str) -> Any:
-    """Looked up among the modules already imported, so that a file cannot have one imported."""
+    """Return the layer class of this name, or None if it is not allowed.
+
+    Only modules that are already imported are searched, so a file cannot cause an import.
+    """
     package, _, own = name.rpartition(".")
     if package == "ultralytics.nn.tasks" and own.endswith("DetectionModel"):
         own = "DetectionModel"
@@ -90,8 +103,12 @@ def _layer_class(name: str) -> Any:
     return vars(sys.modules[package]).get(own) if package in sys.modules else None
 
 
-class _Branches(nn.Module):
-    """Stands where the Detect layer stood, and stops before its decode."""
+class _RawDetect(nn.Module):
+    """Replaces the Detect layer, and stops before its decode.
+
+    The attributes keep Ultralytics' names: `cv2` predicts boxes and `cv3` classes, while `f` and
+    `i` tell the model where the layer's inputs come from and which layer it is.
+    """
 
     def __init__(self, detect: Any) -> None:
         super().__init__()
@@ -102,7 +119,8 @@ class _Branches(nn.Module):
         return [torch.cat([boxes(x), classes(x)], 1) for x, boxes, classes in levels]
 
 
-def _to_raw_heads(model: Any, path: Path, size: tuple[int, int]) -> RawHeads:
+def _cut_at_heads(model: Any, path: Path, size: tuple[int, int], files: tuple[Path, ...]) -> Source:
+    """Remove the model's decode, and check that ours gives the same boxes."""
     detect = model.model[-1]
     # As in its predictor, the one-to-many branch runs, with NMS, unless the file has lost it.
     if is_nms_free := detect.cv2 is None:
@@ -112,20 +130,20 @@ def _to_raw_heads(model: Any, path: Path, size: tuple[int, int]) -> RawHeads:
         if isinstance(layer, nn.Upsample):
             vars(layer).setdefault("recompute_scale_factor", None)  # Older PyTorch saved none.
     model.fuse(verbose=False)
-    spec = _describe(model, path, size)
+    spec = _infer_spec(model, path, size)
     pixels = probe_input(spec, 1)
-    detect.shape = None  # It caches its grid, in the type that it was saved in.
+    detect.shape = None  # This drops its cached grid, which has the type that it was saved in.
     with torch.no_grad():
         rows = as_rows(model(torch.tensor(pixels))[0].numpy(), spec)
-    model.model[-1] = _Branches(detect)
-    spec = families.without_nms(spec, detect.max_det) if is_nms_free else spec
-    wrapped = RawHeads(model, spec, Conventions())
-    if not decode_agrees(rows, run_heads(wrapped, pixels), spec):
+    model.model[-1] = _RawDetect(detect)
+    spec = families.for_one_to_one_head(spec, detect.max_det) if is_nms_free else spec
+    source = UltralyticsSource(model, spec, files)
+    if not decode_agrees(rows, source.heads(pixels), spec):
         raise YoloDeployError(f"{path} does not decode its boxes as YOLOv8, 11 or 26 do.")
-    return wrapped
+    return source
 
 
-def _describe(model: Any, path: Path, size: tuple[int, int]) -> ModelSpec:
+def _infer_spec(model: Any, path: Path, size: tuple[int, int]) -> ModelSpec:
     detect = model.model[-1]
     strides = [int(stride) for stride in detect.stride]
     families.require_multiple(*size, max(strides), path)
@@ -133,12 +151,12 @@ def _describe(model: Any, path: Path, size: tuple[int, int]) -> ModelSpec:
         Head("distances", size[0] // s, size[1] // s, ((float(s), float(s)),), bins=detect.reg_max)
         for s in strides
     )
-    spec = families.ULTRALYTICS.describe(path.stem, size, detect.nc, heads)
+    spec = families.ULTRALYTICS.make_spec(path.stem, size, detect.nc, heads)
     return replace(spec, color="gray") if _channels(model) == 1 else spec
 
 
 def _channels(model: nn.Module) -> int:
-    """The model's YAML has the count, which a first layer such as Focus would hide."""
+    """Return the input's channels. The model's YAML comes first, since Focus multiplies them."""
     settings = getattr(model, "yaml", {})
     first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
     return int(

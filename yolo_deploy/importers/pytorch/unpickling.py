@@ -1,8 +1,8 @@
-"""Open a checkpoint without running any of it.
+"""Read a PyTorch checkpoint without running any code from it.
 
 `weights_only` admits tensors and plain data. Allowing a class by name would also let the file call
 its constructor, and some evaluate their arguments. So every other name that the file uses gets an
-inert stand-in, which records its arguments and its state.
+inert stub, which records its arguments and its state.
 """
 
 import pickle
@@ -10,12 +10,13 @@ import re
 import warnings
 import zipfile
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.importers.pytorch.legacy_checkpoint import read_legacy_checkpoint
@@ -23,8 +24,10 @@ from yolo_deploy.io.files import existing_file, refuse_impostor
 
 
 class Stub:
+    """Takes the place of an object whose class or function a checkpoint names."""
+
     name: str
-    """Of the class or function, with its module."""
+    """The full name of that class or function, with its module."""
     arguments: tuple[Any, ...] = ()
     state: Any = None
 
@@ -39,32 +42,35 @@ class Stub:
         return self.state if isinstance(self.state, dict) else {}
 
 
-class _Mapping:
+class _MappingStub:
+    """Takes the place of a subclass of dict, such as EasyDict or a configuration's node."""
+
     def __new__(cls, *_: Any) -> Any:
         return OrderedDict()  # The loader sets items on real dictionaries alone.
 
 
-def _stand_in(name: str) -> type:
+def _stub_class(name: str) -> type:
     is_mapping = re.search(r"(dict|node)$", name, re.IGNORECASE) and "torch.nn" not in name
-    return type("Stub", (_Mapping if is_mapping else Stub,), {"name": name})
+    return type("Stub", (_MappingStub if is_mapping else Stub,), {"name": name})
 
 
 @contextmanager
-def _stand_ins(path: Path) -> Iterator[None]:
-    """In place of whatever else this process has allowed."""
-    rules = torch.serialization
-    theirs = rules.get_safe_globals()
+def _only_stubs_allowed(path: Path) -> Iterator[None]:
+    """Let torch.load use the stubs, and none of the classes that this process has allowed."""
+    serialization = torch.serialization
+    previous = serialization.get_safe_globals()
     try:
-        rules.clear_safe_globals()
-        names = rules.get_unsafe_globals_in_checkpoint(path)
-        rules.add_safe_globals([(_stand_in(name), name) for name in names])
+        serialization.clear_safe_globals()
+        names = serialization.get_unsafe_globals_in_checkpoint(path)
+        serialization.add_safe_globals([(_stub_class(name), name) for name in names])
         yield
     finally:
-        rules.clear_safe_globals()
-        rules.add_safe_globals(theirs)
+        serialization.clear_safe_globals()
+        serialization.add_safe_globals(previous)
 
 
 def read_checkpoint(path: Path) -> Any:
+    """Return the content of a torch.save or safetensors file, with a Stub for each object."""
     refuse_impostor(existing_file(path))
     with path.open("rb") as file:
         start = file.read(9)
@@ -75,13 +81,13 @@ def read_checkpoint(path: Path) -> Any:
             return load(path.read_bytes())
         if not start.startswith(b"PK"):
             return read_legacy_checkpoint(path)
-        _check_sums(path)
-        with _stand_ins(path), warnings.catch_warnings():
+        _verify_checksums(path)
+        with _only_stubs_allowed(path), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         if not start.startswith((b"PK", b"\x80")):
-            raise _unreadable(path) from error
+            raise _unreadable_error(path) from error
         needs = re.search(r"GLOBAL (\S+)", str(error))
         raise YoloDeployError(
             f"{path} cannot be read without running code from it: it holds "
@@ -92,11 +98,46 @@ def read_checkpoint(path: Path) -> Any:
     except zipfile.BadZipFile as error:
         raise YoloDeployError(f"{path} is damaged ({error}). Copy it again.") from error
     except Exception as error:  # Damaged bytes can raise anything in an unpickler.
-        raise _unreadable(path) from error
+        raise _unreadable_error(path) from error
 
 
-def _check_sums(path: Path) -> None:
-    """PyTorch writes them, unless it is told to write zeros, and never reads them."""
+def rebuild_module(saved: Stub, layer_class: Callable[[str], Any], path: Path) -> nn.Module:
+    """Turn the stub of a module that was saved whole back into that module.
+
+    `layer_class` returns the class for each name that is allowed. No constructor runs: each layer
+    is given its saved attributes, apart from hooks and anything else that could be called.
+    """
+    rebuilt: dict[int, nn.Module] = {}
+
+    def layer(item: Any) -> nn.Module:
+        if id(item) in rebuilt:
+            return rebuilt[id(item)]
+        name = item.name if isinstance(item, Stub) else type(item).__name__
+        found = layer_class(name)
+        if not (isinstance(found, type) and issubclass(found, nn.Module)):
+            raise YoloDeployError(
+                f"{path} holds a layer that is not allowed or not installed: {name}. "
+                "Export it to ONNX with the code that trained it, and give that file."
+            )
+        rebuilt[id(item)] = module = object.__new__(found)
+        nn.Module.__init__(module)
+        for key, value in item.attributes.items():
+            if key == "_modules":
+                children = {n: None if c is None else layer(c) for n, c in value.items()}
+                module._modules.update(children)
+            elif key == "forward":
+                # Ultralytics rebinds forward when it fuses batch norm. No other method is restored.
+                if hasattr(found, "forward_fuse"):
+                    module.forward = module.forward_fuse  # type: ignore[assignment]
+            elif not ("_hook" in key or callable(value) or callable(getattr(found, key, None))):
+                vars(module)[key] = value
+        return module
+
+    return layer(saved)
+
+
+def _verify_checksums(path: Path) -> None:
+    """Check the archive's CRCs, which PyTorch writes (or leaves at zero) and never reads."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             for member in archive.infolist():
@@ -104,7 +145,7 @@ def _check_sums(path: Path) -> None:
                     archive.read(member)
 
 
-def _unreadable(path: Path) -> YoloDeployError:
+def _unreadable_error(path: Path) -> YoloDeployError:
     return YoloDeployError(
         f"{path} is cut short, or is neither a torch.save checkpoint nor a safetensors file. "
         "For TorchScript, save the model's state_dict() instead."

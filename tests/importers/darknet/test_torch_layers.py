@@ -1,4 +1,4 @@
-"""Padding, dilation, a stride for each axis and h_swish, held to Darknet's formulas."""
+"""Padding, dilation, a stride for each axis and h_swish follow Darknet's formulas."""
 
 from itertools import product
 from pathlib import Path

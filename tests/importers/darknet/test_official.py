@@ -1,4 +1,4 @@
-"""Downloads by name, from a server on loopback."""
+"""Official weights are downloaded, checked and cached. The tests' server is on loopback."""
 
 import hashlib
 import threading
@@ -84,7 +84,7 @@ def test_a_bad_download_is_not_kept(run, server, monkeypatch, content, checksum,
     assert not list(server.cache.iterdir())
 
 
-def test_a_download_that_fails_in_passing_is_tried_again(server):
+def test_a_download_that_fails_briefly_is_tried_again(server):
     (server.folder / "yolov3-tiny.weights").write_bytes(ZEROS)
     server.faults += [503, 200]
     assert load_darknet("yolov3-tiny").files[0].read_bytes() == ZEROS

@@ -1,4 +1,4 @@
-"""The syntax of a cfg: sections of keys, each remembering its line for messages."""
+"""Split a Darknet cfg into its sections, and read their values with errors that name the line."""
 
 import math
 import re
@@ -12,12 +12,16 @@ from yolo_deploy.io.text_files import small_file
 
 @dataclass
 class Section:
+    """One [section] of a cfg. In its methods, a key with no default is required."""
+
     file: str
     name: str
     line: int
     values: dict[str, str] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)
-    asked_for: set[str] = field(default_factory=set)
+    """The number of each key's line."""
+    used_keys: set[str] = field(default_factory=set)
+    """The keys that have been looked up, whether or not the section has them."""
     stray_lines: dict[int, str] = field(default_factory=dict)
     """The lines that are not key=value, by their number."""
 
@@ -27,7 +31,7 @@ class Section:
         return YoloDeployError(f"{self.file}, line {line}: {problem}")
 
     def text(self, key: str, default: object = None) -> str:
-        self.asked_for.add(key)
+        self.used_keys.add(key)
         if key not in self.values and default is None:
             hint = "".join(
                 f" Is {other} on line {self.lines[other]} meant?"

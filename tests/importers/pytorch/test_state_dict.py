@@ -1,9 +1,6 @@
-"""Checkpoints as people save them, and as nobody should."""
+"""A module's weights are found in checkpoints as people save them."""
 
 import argparse
-import os
-import pickle
-import sys
 from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,9 +13,8 @@ from torch import nn
 
 import yolo_deploy as yd
 from tests.support.modules import Yolo, trained
-from yolo_deploy.importers.pytorch.checkpoints import load_checkpoint
-from yolo_deploy.importers.pytorch.rebuilding import rebuild_module
-from yolo_deploy.importers.pytorch.unpickling import read_checkpoint
+from yolo_deploy.core import progress
+from yolo_deploy.importers.pytorch.state_dict import load_weights
 
 GOOD, STALE = trained(Yolo), trained(Yolo, seed=1)
 
@@ -71,7 +67,9 @@ SAVED = {
 
 
 def load(module, path):
-    load_checkpoint(module, path, SimpleNamespace(note=(notes := []).append))
+    """Load the weights, and return the notes that were given."""
+    with progress.reporting_to(SimpleNamespace(note=(notes := []).append)):
+        load_weights(module, path)
     return notes
 
 
@@ -138,91 +136,3 @@ def test_a_checkpoint_with_no_weights(tmp_path):
     torch.save({"epoch": 3}, tmp_path / "c.pt")
     with pytest.raises(yd.YoloDeployError, match="holds no named tensors"):
         load(Yolo(), tmp_path / "c.pt")
-
-
-class Call:
-    def __init__(self, function, *arguments):
-        self.call = function, arguments
-
-    def __reduce__(self):
-        return self.call
-
-
-class Eager(nn.Module):
-    """A layer whose constructor acts on its argument, as some evaluate theirs."""
-
-    def __init__(self, marker):
-        super().__init__()
-        Path(marker).touch()
-
-
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_checkpoint_never_runs_code(tmp_path, zipped):
-    marker, path = str(tmp_path / "ran"), tmp_path / "c.pt"
-    outcomes = []
-    for call in (Call(os.mkdir, marker), Call(exec, f"open({marker!r}, 'w')"), Call(Eager, marker)):
-        torch.save({"model": prefixed(""), "x": call}, path, _use_new_zipfile_serialization=zipped)
-        try:
-            outcomes.append(load(Yolo(), path)[0].split()[4])
-        except yd.YoloDeployError as error:
-            outcomes.append("without running code" in str(error))
-        assert not Path(marker).exists()
-    assert outcomes == ([True, "model", "model"] if zipped else [True] * 3)
-    path.write_bytes(pickle.dumps(Call(os.mkdir, marker)))
-    with pytest.raises(yd.YoloDeployError):
-        load(Yolo(), path)
-    assert not Path(marker).exists()
-
-
-def test_what_the_process_has_allowed_is_not_called_either(tmp_path):
-    torch.save({"model": prefixed(""), "x": Call(Eager, str(tmp_path / "ran"))}, tmp_path / "c.pt")
-    with torch.serialization.safe_globals([Eager]):
-        assert_loaded(tmp_path / "c.pt", "model")
-        assert Eager in torch.serialization.get_safe_globals()
-    assert not (tmp_path / "ran").exists()
-
-
-def any_class(name):
-    package, _, own = name.rpartition(".")
-    return getattr(sys.modules.get(package), own, None)
-
-
-def test_revived_layers_work_with_no_constructor_run(tmp_path):
-    marker, path = tmp_path / "ran", tmp_path / "c.pt"
-    torch.save(GOOD.trunk, path)
-    pixels = torch.rand(1, 3, 32, 32)
-    torch.testing.assert_close(
-        rebuild_module(read_checkpoint(path), any_class, path)(pixels), GOOD.trunk(pixels)
-    )
-    layers = nn.Sequential()
-    layers._modules["0"] = Call(Eager, str(marker))
-    torch.save(layers, path)
-    assert type(rebuild_module(read_checkpoint(path), any_class, path)[0]) is Eager
-    layers._modules["0"] = Call(Path, str(marker))
-    torch.save(layers, path)
-    with pytest.raises(yd.YoloDeployError, match=r"not allowed or not installed: pathlib\S*Path"):
-        rebuild_module(read_checkpoint(path), any_class, path)
-    assert not marker.exists()
-
-
-def test_a_yolov5_checkpoint_names_its_own_exporter(run, data):
-    assert "python export.py --weights" in run("export", data / "models/yolov5n.pt").err
-
-
-@pytest.mark.parametrize(
-    "kind, message",
-    [
-        ("Detection", "Run `pip install ultralytics`"),
-        ("Segmentation", "is a segmentation model"),
-        ("Pose", "is a pose model"),
-        ("OBB", "is an oriented-box model"),
-    ],
-)
-def test_an_ultralytics_checkpoint_without_that_package(run, tmp_path, monkeypatch, kind, message):
-    saved = type(f"{kind}Model", (nn.Module,), {"__module__": "ultralytics.nn.tasks"})
-    with monkeypatch.context() as patch:
-        for name in ("ultralytics", "ultralytics.nn", "ultralytics.nn.tasks"):
-            patch.setitem(sys.modules, name, argparse.Namespace(**{saved.__name__: saved}))
-        torch.save({"model": saved()}, tmp_path / "best.pt")
-    monkeypatch.setitem(sys.modules, "ultralytics", None)
-    assert message in run("export", "best.pt").err

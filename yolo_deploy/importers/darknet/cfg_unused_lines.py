@@ -1,6 +1,6 @@
-"""What to do with the lines of a cfg that build nothing.
+"""Check the lines of a Darknet cfg that were not used to build the network.
 
-Darknet passes over any line that it does not understand. Here a line is passed over only if it
+Darknet ignores any line that it does not understand. Here a line is ignored only if it
 cannot change a box, so that a mistyped `stride` does not silently give another network.
 """
 
@@ -9,10 +9,10 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from yolo_deploy.core.errors import suggestion
-from yolo_deploy.importers.darknet.sections import Section
+from yolo_deploy.importers.darknet.cfg_syntax import Section
 
-# Keys for training, tracking and scheduling. They change no box, whichever section they are in.
-_INERT = """
+# These keys are for training, tracking and scheduling. They change no box, in any section.
+_TRAINING_KEYS = """
     B1 B2 absolute adam adversarial_lr angle aspect assisted_excitation attention augment_speed
     badlabels_rejection_percentage batch beta1 bias_match blur burn_in burnin_update class_scale
     clip cls_normalizer contrastive contrastive_color contrastive_jit_flip coord_scale
@@ -29,8 +29,8 @@ _INERT = """
     track_ciou_norm track_history_size train_only_bn truth_thresh try_fix_nan uc_normalizer
     unsupervised use_cuda_graph wait_stream weights_reject_freq workspace_size_limit_MB
 """
-# Keys that matter in other sections. Most are left over from a section that was copied and edited.
-_INERT_IN = {
+# These keys matter only in other sections. Most are left from a section that was copied and edited.
+_HARMLESS_IN_SECTION = {
     "net": "classes scale",
     "maxpool": "out_channels pad",
     "cost": "scale type",
@@ -40,8 +40,8 @@ _INERT_IN = {
     "detection": "reorg",
 }
 
-# The keys that can change a box. Those with a value here do nothing when they have that value.
-_NEUTRAL: dict[str, str | float] = {
+# The keys below can change a box. Those with a value here do nothing when they have that value.
+_NO_OP_VALUES: dict[str, str | float] = {
     "activation": "linear",
     "weights_normalization": "none",
     "weights_type": "none",
@@ -54,15 +54,15 @@ _NEUTRAL: dict[str, str | float] = {
     **dict.fromkeys(("track", "xnor"), 0),
     "time_steps": 1,
 }
-_OTHERS_THAT_MATTER = """
+_OTHER_INFERENCE_KEYS = """
     anchors beta_nms channels classes coords filters from group_id height layers map mask nms_kind
     num out_channels output share_index side size softmax sqrt stride_x stride_y tree width
 """
-_MATTER = {*_NEUTRAL, *_OTHERS_THAT_MATTER.split()}
+_INFERENCE_KEYS = {*_NO_OP_VALUES, *_OTHER_INFERENCE_KEYS.split()}
 
-# What Darknet reads in each section and we do not support.
+# Darknet reads these keys, and we do not support them.
 _UNSUPPORTED_ANYWHERE = "dontload dontloadscales"
-_UNSUPPORTED_IN = {
+_UNSUPPORTED_IN_SECTION = {
     "net": "time_steps track",
     "convolutional": """
         antialiasing bin_output binary coordconv flipped reverse rotate share_index stretch
@@ -83,42 +83,42 @@ _UNSUPPORTED_IN = {
 }
 
 
-def check_unread_lines(section: Section) -> list[str]:
-    """Refuse any unread line that could change a box, and return notes on the doubtful others."""
-    inert = {*_INERT.split(), *_INERT_IN.get(section.name, "").split()}
-    passed_over = {}
+def check_unused_lines(section: Section) -> list[str]:
+    """Refuse any unused line that could change a box, and return notes on the doubtful others."""
+    harmless = {*_TRAINING_KEYS.split(), *_HARMLESS_IN_SECTION.get(section.name, "").split()}
+    ignored = {}
     for key, value in section.values.items():
-        if key in section.asked_for or key in inert or _is_neutral(key, value):
+        if key in section.used_keys or key in harmless or _is_no_op(key, value):
             continue
-        if _resembles(key, _MATTER, 0.75) or not _resembles(key, inert, 0.8):
+        if _resembles(key, _INFERENCE_KEYS, 0.75) or not _resembles(key, harmless, 0.8):
             problem = f"{key}={value} is not supported in [{section.name}]."
             raise section.error(key, f"{problem} {_advice(section, key)}")
-        passed_over[section.lines[key]] = f"{key}={value}"
+        ignored[section.lines[key]] = f"{key}={value}"
     for line, text in section.stray_lines.items():
         if _is_broken_setting(text):
             raise section.error(line, f"expected a [section] or key=value, found {text[:40]!r}.")
-        passed_over[line] = text
+        ignored[line] = text
     return [
         f"{section.file}, line {line}: {text[:40]!r} is ignored, as it is in Darknet."
-        for line, text in sorted(passed_over.items())
+        for line, text in sorted(ignored.items())
     ]
 
 
-def _is_neutral(key: str, value: str) -> bool:
+def _is_no_op(key: str, value: str) -> bool:
     try:
-        return float(value) == _NEUTRAL.get(key)
+        return float(value) == _NO_OP_VALUES.get(key)
     except ValueError:
-        return value == _NEUTRAL.get(key)
+        return value == _NO_OP_VALUES.get(key)
 
 
-def _resembles(word: str, keys: Collection[str], likeness: float) -> bool:
-    return bool(get_close_matches(word.lower(), keys, 1, likeness))
+def _resembles(word: str, keys: Collection[str], similarity: float) -> bool:
+    return bool(get_close_matches(word.lower(), keys, 1, similarity))
 
 
 def _advice(section: Section, key: str) -> str:
-    if key in f"{_UNSUPPORTED_ANYWHERE} {_UNSUPPORTED_IN.get(section.name, '')}".split():
+    if key in f"{_UNSUPPORTED_ANYWHERE} {_UNSUPPORTED_IN_SECTION.get(section.name, '')}".split():
         return "It changes the network's result, so deleting it would give another model."
-    hint = "" if key in _MATTER else suggestion(key, section.asked_for)
+    hint = "" if key in _INFERENCE_KEYS else suggestion(key, section.used_keys)
     return (
         f"{hint.strip() or 'Check its spelling and its section.'} Darknet ignores this line, so "
         "delete it if Darknet trained the weights with this file."
@@ -132,4 +132,4 @@ def _is_broken_setting(text: str) -> bool:
     if re.match(r"\[|\w+\s*\]$|-?\.?\d[-\d.,\s]*$", text):
         return True
     setting = re.fullmatch(r"\W*([a-zA-Z_]+)(?:\W*[-\d.,\s]*|\W+\w+)", text)
-    return setting is not None and _resembles(setting[1], _MATTER, 0.85)
+    return setting is not None and _resembles(setting[1], _INFERENCE_KEYS, 0.85)

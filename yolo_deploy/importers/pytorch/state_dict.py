@@ -1,4 +1,4 @@
-"""Put a checkpoint's weights into a module, wherever in the file they were saved."""
+"""Find a module's state dict in a checkpoint, under whichever key it was saved, and load it."""
 
 import re
 from collections.abc import Iterator
@@ -12,39 +12,46 @@ from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, some_of
 from yolo_deploy.importers.pytorch.unpickling import Stub, read_checkpoint
 
-Tensors = dict[str, Tensor]
+StateDict = dict[str, Tensor]
 
 _USUAL_KEYS = {"", "model", "state_dict", "model_state_dict", "module", "net"}
-_AVERAGED = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
-_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
-_COUNTERS = re.compile(r"(^|\.)(num_batches_tracked|n_averaged|total_ops|total_params)$")
+_EMA_KEY = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
+_WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
+_COUNTER_BUFFERS = re.compile(r"(^|\.)(num_batches_tracked|n_averaged|total_ops|total_params)$")
 _MAX_DEPTH = 100
 
 
 class _Candidate(NamedTuple):
+    """A state dict in the checkpoint, with the ways in which it does not match the module."""
+
     where: str
-    tensors: Tensors
-    faults: dict[str, list[str]]
+    """Its keys in the checkpoint, joined by dots."""
+    tensors: StateDict
+    mismatches: dict[str, list[str]]
+
+    @property
+    def is_ema(self) -> bool:
+        return bool(_EMA_KEY.search(self.where))
 
     @property
     def rank(self) -> tuple[int, bool, bool]:
-        """Averaged weights come first: where training keeps them, they are those that it scores."""
+        """The sort key, best first. EMA weights win a tie, since training scores those."""
         is_usual = _USUAL_KEYS.issuperset(self.where.split("."))
-        return sum(map(len, self.faults.values())), not _AVERAGED.search(self.where), not is_usual
+        return sum(map(len, self.mismatches.values())), not self.is_ema, not is_usual
 
 
-def load_checkpoint(module: nn.Module, path: Path) -> None:
-    wanted = _plain(module.state_dict())
+def load_weights(module: nn.Module, path: Path) -> None:
+    wanted = _cleaned(module.state_dict())
     found = [
-        _Candidate(f"{where}{prefix}".rstrip("."), part, _faults(part, wanted))
+        _Candidate(f"{where}{prefix}".rstrip("."), part, _mismatches(part, wanted))
         for where, tensors in _state_dicts(read_checkpoint(path), "")
-        for prefix, part in _parts(_plain(tensors), wanted)
+        for prefix, part in _with_prefixes_removed(_cleaned(tensors), wanted)
     ]
     if not found:
         raise YoloDeployError(f"{path} holds no named tensors. Save the model's state_dict().")
     best, *others = sorted(found, key=lambda candidate: candidate.rank)
-    if any(best.faults.values()):
-        lines = (f"  {len(n)} {what}: {some_of(n)}" for what, n in best.faults.items() if n)
+    if any(best.mismatches.values()):
+        lines = (f"  {len(n)} {what}: {some_of(n)}" for what, n in best.mismatches.items() if n)
         raise YoloDeployError(
             "\n".join([f"{path} does not fit the model. Of its tensors there are", *lines])
             + "\nBuild the model as it was trained, with the same number of classes."
@@ -59,14 +66,15 @@ def load_checkpoint(module: nn.Module, path: Path) -> None:
             )
     if best.where:
         progress.note(f"Using the weights under {best.where} in {path}.")
-    if best.rank[1] and (averaged := [other.where for other in others if not other.rank[1]]):
+    if not best.is_ema and (averaged := [other.where for other in others if other.is_ema]):
         progress.note(f"The averaged weights, under {averaged[0]}, do not fit the model.")
     with torch.no_grad():
         for name, tensor in wanted.items():
             tensor.copy_(best.tensors[name])
 
 
-def _state_dicts(content: Any, where: str, depth: int = 0) -> Iterator[tuple[str, Tensors]]:
+def _state_dicts(content: Any, where: str, depth: int = 0) -> Iterator[tuple[str, StateDict]]:
+    """Yield each dictionary of tensors and each whole module in the content, with its keys."""
     if isinstance(content, Stub):
         if "_modules" in content.attributes:
             yield where, dict(_module_tensors(content, ""))
@@ -85,26 +93,32 @@ def _state_dicts(content: Any, where: str, depth: int = 0) -> Iterator[tuple[str
 
 
 def _module_tensors(module: Stub, prefix: str) -> Iterator[tuple[str, Tensor]]:
-    """The state dict of a module that was saved whole."""
+    """Yield the items of the state dict of a module that was saved whole."""
     if prefix.count(".") > _MAX_DEPTH:
         raise YoloDeployError(f"the saved model's layers nest more than {_MAX_DEPTH} deep.")
     state = module.attributes
-    passing = state.get("_non_persistent_buffers_set", ())
+    non_persistent = state.get("_non_persistent_buffers_set", ())
     for part in ("_parameters", "_buffers", "_modules"):
         for name, item in state.get(part, {}).items():
             if isinstance(item, Stub):
                 yield from _module_tensors(item, f"{prefix}{name}.")
-            elif isinstance(item, Tensor) and name not in passing:
+            elif isinstance(item, Tensor) and name not in non_persistent:
                 yield f"{prefix}{name}", item
 
 
-def _plain(tensors: Tensors) -> Tensors:
-    """Without the prefixes of DataParallel and torch.compile, or counters that decide nothing."""
-    return {_WRAPPERS.sub("", name): t for name, t in tensors.items() if not _COUNTERS.search(name)}
+def _cleaned(tensors: StateDict) -> StateDict:
+    """Drop the prefixes of DataParallel and torch.compile, and counters that change no result."""
+    return {
+        _WRAPPER_PREFIXES.sub("", name): t
+        for name, t in tensors.items()
+        if not _COUNTER_BUFFERS.search(name)
+    }
 
 
-def _parts(tensors: Tensors, wanted: Tensors) -> Iterator[tuple[str, Tensors]]:
-    """All of them, then each part that a trainer may have kept the model in, such as `model.`."""
+def _with_prefixes_removed(
+    tensors: StateDict, wanted: StateDict
+) -> Iterator[tuple[str, StateDict]]:
+    """Yield all the tensors, then those under each prefix that may hold the model, as `model.`."""
     yield "", tensors
     first = f".{next(iter(wanted), '')}"
     prefixes = [name[: 1 - len(first)] for name in tensors if name.endswith(first)]
@@ -113,7 +127,7 @@ def _parts(tensors: Tensors, wanted: Tensors) -> Iterator[tuple[str, Tensors]]:
         yield prefix, {name.removeprefix(prefix): tensors[name] for name in inside}
 
 
-def _faults(tensors: Tensors, wanted: Tensors) -> dict[str, list[str]]:
+def _mismatches(tensors: StateDict, wanted: StateDict) -> dict[str, list[str]]:
     return {
         "missing": [name for name in wanted if name not in tensors],
         "with no place in the model": [name for name in tensors if name not in wanted],
