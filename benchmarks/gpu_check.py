@@ -38,7 +38,11 @@ ENGINE_TESTS = tuple(
 TRAINED_TESTS = "tests/backends/test_gpu_trained.py"
 TRAINING_TESTS = ("tests/training/test_train.py", "tests/training/test_qat.py")
 CPP_TESTS, CPP_ENGINE_TESTS = "tests/cpp/test_pipeline.py", "tests/cpp/test_tensorrt.py"
-OTHER_TESTS = ("tests/graph/test_crowds.py", "tests/tasks/test_new_task.py")
+OTHER_TESTS = (
+    "tests/graph/test_crowds.py",
+    "tests/tasks/test_new_task.py",
+    "tests/benchmarking/test_engines.py",
+)
 # cuda-bindings probes for functions that an older driver lacks, and we check our own calls.
 SANITIZER = ["compute-sanitizer", "--report-api-errors", "no"]
 SANITIZER += ["--error-exitcode", "1", "--launch-timeout", "0"]
@@ -171,7 +175,7 @@ def step_groups(data: Path, backend: str, backends: Sequence[str]) -> list[list[
         # Classic TensorRT takes seconds for each of these builds, so they get what time is left.
         [
             Step("engines", "Engines of every kind", engines, ["has-tensorrt"]),
-            Step("others", "Crowded images, and a task with more outputs", others),
+            Step("others", "Crowded images, a new task, and benchmarks of engines", others),
         ],
     ]
 

@@ -16,7 +16,7 @@ import cv2
 import yolo_deploy as yd
 from benchmarks.models import Model
 from yolo_deploy.benchmarking.accuracy import score
-from yolo_deploy.benchmarking.machine import processor
+from yolo_deploy.benchmarking.timing import describe_cpu
 from yolo_deploy.io.datasets import Dataset, load_dataset
 
 RESULTS = Path(__file__).with_suffix(".md")
@@ -131,7 +131,7 @@ def main() -> None:
     tiny, modern = (Model(name, data, files) for name in ("yolov4-tiny", "yolov8n"))
     page = [
         "# Each interface, on a CPU\n",
-        f"On {processor()}. `make bench-interfaces` writes this page. Commands are timed",
+        f"On {describe_cpu()}. `make bench-interfaces` writes this page. Commands are timed",
         "from start to exit; one that takes under three seconds is the median of up to five runs.",
     ]
     for table in (

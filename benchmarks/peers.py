@@ -17,7 +17,7 @@ import numpy as np
 import yolo_deploy as yd
 from benchmarks.models import SEEDED_BOXES, SIZES, Model
 from benchmarks.peers_report import CASES, RESULTS, Case, write_report
-from yolo_deploy.benchmarking.machine import processor
+from yolo_deploy.benchmarking.timing import describe_cpu
 from yolo_deploy.core.spec import ModelSpec, Precision
 from yolo_deploy.graph.metadata import OnnxMetadata
 from yolo_deploy.io.datasets import Dataset, load_dataset
@@ -142,7 +142,7 @@ def main() -> None:
     dataset = load_dataset(given.data / "coco-val/annotations.json")
     models = [Model(name, given.data, given.folder) for name in given.models]
     rows = [row for model in models for row in measure(model, dataset, given)]
-    write_report(rows, processor())
+    write_report(rows, describe_cpu())
     print(RESULTS.read_text())
 
 

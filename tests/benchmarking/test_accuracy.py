@@ -1,4 +1,4 @@
-"""A benchmark scores the file that it timed, by class name."""
+"""Test that a benchmark scores the file that it timed, by class name."""
 
 import html
 import json
@@ -10,8 +10,8 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support.datasets import label_with, write_every_format, write_scenes
-from yolo_deploy.benchmarking.accuracy import score
-from yolo_deploy.benchmarking.machine import processor
+from yolo_deploy.benchmarking.timing import describe_cpu
+from yolo_deploy.core.spec import task_of
 from yolo_deploy.io.datasets import load_dataset
 
 
@@ -19,6 +19,11 @@ from yolo_deploy.io.datasets import load_dataset
 def detector(small):
     with yd.Detector(small(), confidence=0.09) as detector:
         yield detector
+
+
+def average_precision(detector, data):
+    task, dataset = task_of(detector.spec), load_dataset(data)
+    return task.evaluate(detector.predict, 1, detector.spec, dataset, lambda _: None)["ap"]
 
 
 def objects_in(found):
@@ -34,7 +39,7 @@ def test_ap_follows_class_names_and_counts_boxes_on_an_image_with_no_objects(sma
     (twin := image.with_name("twin.png")).write_bytes(image.read_bytes())
     labels = write_every_format(tmp_path, [twin, image], [[], objects], ["kite", "dog", "car"])
     # Each right box ties with a wrong one on the twin.
-    assert score(detector, load_dataset(labels["coco"])).ap == pytest.approx(50)
+    assert average_precision(detector, labels["coco"]) == pytest.approx(50)
 
 
 def test_a_benchmark_says_how_it_measured_and_scores_the_file_that_it_timed(
@@ -45,7 +50,7 @@ def test_a_benchmark_says_how_it_measured_and_scores_the_file_that_it_timed(
     data, files = label_with(detector, tmp_path / "set")["yaml"], [small(), small("yolo", "int8")]
     options = ("--backend", "onnxruntime", "--device", "cpu", "--batch", 3, "--seconds", 0)
     printed = run("bench", *files, "--data", data, "--report", "speed.html", *options).out
-    expected = [score(yd.Detector(file), load_dataset(data)).ap for file in files]
+    expected = [average_precision(yd.Detector(file), data) for file in files]
     assert expected[0] > expected[1] + 0.1
     rows = json.loads((tmp_path / "speed.json").read_text())
     assert [row["ap"] for row in rows] == pytest.approx(expected, abs=0.01)
@@ -53,7 +58,7 @@ def test_a_benchmark_says_how_it_measured_and_scores_the_file_that_it_timed(
     for text in (" ".join(printed.split()), " ".join(page.split())):
         for statement in (
             "small 96x64 onnxruntime cpu int8 3 ",
-            f"ONNX Runtime {onnxruntime.__version__}, {' '.join(processor().split())}",
+            f"ONNX Runtime {onnxruntime.__version__}, {' '.join(describe_cpu().split())}",
             "ms a batch, median and p99, at confidence 0.25 and IoU 0.45",
             "FPS is from array to boxes",
             "on 4 images and 3 classes, at confidence 0.005 and IoU 0.45",

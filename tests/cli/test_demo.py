@@ -6,7 +6,7 @@ import numpy as np
 
 import yolo_deploy as yd
 from yolo_deploy.backends.common.reference import reference_runner
-from yolo_deploy.benchmarking.accuracy import score
+from yolo_deploy.core.spec import task_of
 from yolo_deploy.io.datasets import load_dataset
 from yolo_deploy.sample import CHECKPOINT
 from yolo_deploy.sample.scenes import TRAINING_SEEDS, VALIDATION_SEEDS, unseen_seeds
@@ -24,8 +24,9 @@ def test_the_sample_finds_unseen_shapes_and_keeps_its_ap_in_int8(run, tensorrt):
     assert fp32["ap50"] >= 90
     assert rows["128x128", "fp32"]["ap"] < fp32["ap"] - 5
     simulated = yd.Detector(reference_runner(folder / "shapes-192-int8.onnx"))
-    in_tensorrts_form = score(simulated, load_dataset(folder / "scenes/data.yaml")).ap
-    others = [rows["192x192", "fp16"]["ap"], rows["192x192", "int8"]["ap"], in_tensorrts_form]
+    spec, dataset = simulated.spec, load_dataset(folder / "scenes/data.yaml")
+    tensorrt_ap = task_of(spec).evaluate(simulated.predict, 1, spec, dataset, lambda _: None)["ap"]
+    others = [rows["192x192", "fp16"]["ap"], rows["192x192", "int8"]["ap"], tensorrt_ap]
     np.testing.assert_allclose(others, fp32["ap"], atol=0.5)
     assert len([*folder.glob("*.engine")]) == 3
     assert cv2.imread(str(folder / "detections.png")).shape == (384, 3 * 384, 3)

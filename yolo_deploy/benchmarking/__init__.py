@@ -1,1 +1,1 @@
-"""Speed and AP, both from one artifact."""
+"""Measure the speed and the accuracy of models on each back end, and report them."""

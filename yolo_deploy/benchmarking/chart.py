@@ -1,4 +1,4 @@
-"""FPS against AP."""
+"""Draw a benchmark's chart: accuracy against FPS, or bars of FPS if no row was scored."""
 
 import io
 import os
@@ -7,34 +7,36 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from yolo_deploy.benchmarking.choice import pareto_front
-from yolo_deploy.benchmarking.rows import Row
+from yolo_deploy.benchmarking.rows import BenchmarkRow
+from yolo_deploy.benchmarking.selection import pareto_front
 from yolo_deploy.benchmarking.summary import describe
 from yolo_deploy.core.extras import require
+from yolo_deploy.core.spec import TASKS
 from yolo_deploy.io.fonts import Font, installed_font
 
 REAL_TIME_FPS = 30
 _MARKERS = {"fp32": "o", "fp16": "s", "int8": "D"}
-# Text stays text: in the SVG for the browser's fonts, and a $ in a name is not mathematics.
+# An SVG keeps its text as text, so that the browser's fonts draw it. A $ in a model's name must
+# not start a formula.
 _STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 10}
 
 
-def chart(rows: Sequence[Row], chosen: int | None, file_type: str) -> bytes:
-    """Points carry their row's number in the table."""
+def draw_chart(rows: Sequence[BenchmarkRow], chosen: int | None, file_type: str) -> bytes:
+    """Return the chart as a "png" or "svg" file. Each point has its row's number in the table."""
     matplotlib = require("matplotlib", "bench")
     from matplotlib.figure import Figure
 
-    fonts = {"font.family": ["sans-serif", *_other_fonts(rows)]}
+    fonts = {"font.family": ["sans-serif", *_register_fonts(rows)]}
     with matplotlib.rc_context(_STYLE | fonts), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(10, 5.6), layout="constrained")
         axes = figure.add_subplot()
         if any(row.accuracy is not None for row in rows):
-            _fps_against_ap(axes, rows, chosen)
+            _plot_accuracy_against_fps(axes, rows, chosen)
         else:
-            _fps_alone(axes, rows)
+            _plot_fps_bars(axes, rows)
         axes.axvline(REAL_TIME_FPS, color="#c0392b", linestyle=":", label=f"{REAL_TIME_FPS} FPS")
-        axes.set_xlabel(f"FPS, from array to {rows[0].result}")
+        axes.set_xlabel(f"FPS, from array to {TASKS[rows[0].task].result_noun}")
         axes.spines[["top", "right"]].set_visible(False)
         figure.legend(loc="outside right upper", frameon=False)
         content = io.BytesIO()
@@ -42,17 +44,20 @@ def chart(rows: Sequence[Row], chosen: int | None, file_type: str) -> bytes:
     return content.getvalue()
 
 
-def undrawable_names(rows: Sequence[Row]) -> list[str]:
+def undrawable_names(rows: Sequence[BenchmarkRow]) -> list[str]:
+    """Return the models' names whose characters no installed font has."""
     return [name for name, font in _fonts(rows).items() if not font]
 
 
-def _fonts(rows: Sequence[Row]) -> dict[str, Font | None]:
+def _fonts(rows: Sequence[BenchmarkRow]) -> dict[str, Font | None]:
+    """Return an installed font for each name that is not ASCII, or None if none can draw it."""
     return {
         name: installed_font(name) for name in {row.model for row in rows} if not name.isascii()
     }
 
 
-def _other_fonts(rows: Sequence[Row]) -> Iterator[str]:
+def _register_fonts(rows: Sequence[BenchmarkRow]) -> Iterator[str]:
+    """Give Matplotlib the fonts that the models' names need, and yield their family names."""
     from matplotlib import font_manager
 
     for font in filter(None, _fonts(rows).values()):
@@ -60,32 +65,37 @@ def _other_fonts(rows: Sequence[Row]) -> Iterator[str]:
         yield font_manager.FontProperties(fname=path).get_name()
 
 
-def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:
+def _plot_accuracy_against_fps(axes: Any, rows: Sequence[BenchmarkRow], chosen: int | None) -> None:
     from matplotlib import ticker
 
     front = [rows[index] for index in pareto_front(rows)]
     style = {"color": "#999", "linewidth": 5, "alpha": 0.35, "label": "Pareto front"}
     axes.plot([row.fps for row in front], [row.accuracy for row in front], **style)
-    families = defaultdict[str, list[int]](list)
+    series = defaultdict[str, list[int]](list)
     for index, row in enumerate(rows):
         if row.accuracy is not None:
-            families[f"{row.model}, {row.backend} ({row.device})"].append(index)
-    for number, (family, members) in enumerate(families.items()):
+            series[f"{row.model}, {row.backend} ({row.device})"].append(index)
+    for number, (title, indices) in enumerate(series.items()):
         colour = f"C{number % 10}"
-        axes.plot([], [], color=colour, label=f" {family}")  # A leading _ would hide the label.
-        curves = defaultdict[tuple[str, int], list[Row]](list)
-        for index in members:
+        axes.plot([], [], color=colour, label=f" {title}")  # A leading _ would hide the label.
+        curves = defaultdict[tuple[str, int], list[BenchmarkRow]](list)
+        for index in indices:
             row = rows[index]
             curves[row.precision, row.batch].append(row)
-            # Precisions of one model often coincide, so each puts its number on another side.
+            # Precisions of one model often coincide, so each has its number on a different side.
             offset = {"fp32": (0, 11), "fp16": (0, -17), "int8": (15, -3)}[row.precision]
-            place = {"textcoords": "offset points", "ha": "center", "color": colour, "fontsize": 8}
-            axes.annotate(str(index + 1), (row.fps, row.accuracy), offset, **place)
+            text_style = {
+                "textcoords": "offset points",
+                "ha": "center",
+                "color": colour,
+                "fontsize": 8,
+            }
+            axes.annotate(str(index + 1), (row.fps, row.accuracy), offset, **text_style)
         for (precision, _), curve in curves.items():
             points = sorted((row.fps, row.accuracy) for row in curve)
             face = "white" if curve[0].emulated else colour
-            look = {"marker": _MARKERS[precision], "markerfacecolor": face, "linewidth": 1}
-            axes.plot(*zip(*points, strict=True), color=colour, **look)
+            line_style = {"marker": _MARKERS[precision], "markerfacecolor": face, "linewidth": 1}
+            axes.plot(*zip(*points, strict=True), color=colour, **line_style)
     for precision, emulated in sorted({(row.precision, row.emulated) for row in rows}):
         label, face = (f"{precision} emulated", "white") if emulated else (precision, "#555")
         axes.plot([], [], _MARKERS[precision], color="#555", markerfacecolor=face, label=label)
@@ -96,7 +106,7 @@ def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5)))
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(ticker.NullFormatter())
-    # At least two points of AP, so that noise does not look like a difference.
+    # The axis spans at least two points, so that noise does not look like a difference.
     low, high = axes.get_ylim()
     margin = max((2 - (high - low)) / 2, 0.04 * (high - low))
     axes.set_ylim(low - margin, high + margin)
@@ -104,7 +114,7 @@ def _fps_against_ap(axes: Any, rows: Sequence[Row], chosen: int | None) -> None:
     axes.grid(color="#eee")
 
 
-def _fps_alone(axes: Any, rows: Sequence[Row]) -> None:
+def _plot_fps_bars(axes: Any, rows: Sequence[BenchmarkRow]) -> None:
     names = [f"{number}. {describe(row)}" for number, row in enumerate(rows, 1)]
     axes.bar_label(axes.barh(names, [row.fps for row in rows]), fmt="%.1f", padding=3)
     axes.invert_yaxis()

@@ -1,44 +1,50 @@
-"""What to benchmark: from options, from a plan file, or from both."""
+"""Describe what a benchmark measures, and read that description from a YAML file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
-from yolo_deploy.backends.registry import BACKENDS, is_artifact
-from yolo_deploy.core.errors import YoloDeployError, require_known_key
-from yolo_deploy.core.spec import Precision, check_batch
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from yolo_deploy.backends.registry import BACKENDS
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.spec import Precision, Size, check_batch
+from yolo_deploy.core.validation import validate
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
 from yolo_deploy.importers.loading import SourceOptions, options_for, own_options
-from yolo_deploy.io.files import beside, existing_file, portable, shipped_or_own
+from yolo_deploy.importers.options import Description
+from yolo_deploy.io.files import beside, portable, shipped_or_own
 from yolo_deploy.io.yaml_files import read_yaml
 
-_PATHS = ("weights", "names", "spec", "data", "calib")
-_LISTS = ("models", "sizes", "precisions", "batches", "backends")
+MAX_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class BenchmarkPlan:
+    """The settings of a benchmark, which has a row for each combination of its lists."""
+
     models: Sequence[str] = ()
     weights: Path | None = None
-    """One model's file, or a folder with NAME.weights for each."""
+    """One model's weights, or a folder that has NAME.weights for each model."""
     names: Path | None = None
-    spec: Path | None = None
+    spec: Description | None = None
     family: str | None = None
     data: Path | None = None
     calib: Path | None = None
     max_ap_drop: float | None = None
-    sizes: Sequence[str] = ()
+    sizes: Sequence[Size] = ()
     precisions: Sequence[Precision] = ("fp32",)
     batches: Sequence[int] = (1,)
     backends: Sequence[str] = ()
-    """Those that must run. With none named, all are tried, and one that cannot start is noted."""
+    """The back ends that must run. If there are none, every back end is tried."""
     device: str | None = None
     seconds: float = 3.0
 
     def __post_init__(self) -> None:
         if not self.models:
-            raise YoloDeployError("name at least one model, or a plan with --plan.")
+            raise YoloDeployError("name at least one model, or a plan with `plan=`.")
         for batch in self.batches:
             check_batch(batch)
         for what, given, known in (
@@ -47,22 +53,16 @@ class BenchmarkPlan:
         ):
             if unknown := set(given) - set(known):
                 raise YoloDeployError(f"{unknown.pop()} is not a {what}: use {', '.join(known)}.")
-        artifacts = [existing_file(m) for m in self.models if is_artifact(Path(m))]
-        sources = len(self.models) - len(artifacts)
-        if len(self._takers_of_weights) > 1 and self.weights and not self.weights.is_dir():
-            raise YoloDeployError("for several models, give --weights a folder of NAME.weights.")
-        changes = (self.weights, self.names, self.sizes, self.spec, self.family)
-        if not sources and (any(changes) or len(self.precisions) > 1):
+        if not 0 <= self.seconds <= MAX_SECONDS:
             raise YoloDeployError(
-                f"{artifacts[0]} is finished, so --weights, --names, --size, --fp16, --int8 and "
-                "the like cannot change it. Leave them out, or name its source."
+                f"`seconds=` must be from 0 to {MAX_SECONDS:,}, not {self.seconds}."
             )
+        take_weights = [model for model in self.models if "weights" in options_for(model)]
+        if len(take_weights) > 1 and self.weights and not self.weights.is_dir():
+            raise YoloDeployError("for several models, give `weights=` a folder of NAME.weights.")
 
-    @property
-    def _takers_of_weights(self) -> list[str]:
-        return [model for model in self.models if "weights" in options_for(model)]
-
-    def source_options(self, model: str, size: str | None) -> SourceOptions:
+    def source_options(self, model: str, size: Size | None) -> SourceOptions:
+        """Return the options with which one of the plan's models is loaded."""
         weights = self.weights
         if weights and weights.is_dir():
             expected = weights / f"{Path(model).stem}.weights"
@@ -71,24 +71,47 @@ class BenchmarkPlan:
         return own_options(model, self.models, given)
 
 
+def _list_of(items: str) -> Meta:
+    return Meta(min_length=1, description=f"a list of {items}")
+
+
+_Text = Annotated[str, Meta(min_length=1)]
+_PathText = Annotated[str, Meta(min_length=1, description="one path")]
+_LIST_KEYS = ("models", "sizes", "precisions", "batches", "backends")
+
+
+class _PlanFile(Struct):
+    """The keys that a plan's YAML file may set."""
+
+    models: Annotated[list[_Text], _list_of("models, such as [yolov4, my.cfg]")] | None = None
+    sizes: Annotated[list[_Text], _list_of("sizes, such as [416, 640x384]")] | None = None
+    precisions: Annotated[list[Precision], _list_of("fp32, fp16 or int8")] | None = None
+    batches: Annotated[list[int], _list_of("whole numbers, such as [1, 8]")] | None = None
+    backends: Annotated[list[_Text], _list_of("back ends, such as [onnxruntime]")] | None = None
+    weights: _PathText | None = None
+    names: _PathText | None = None
+    spec: _PathText | None = None
+    data: _PathText | None = None
+    calib: _PathText | None = None
+
+
 def read_plan(name: str) -> dict[str, Any]:
-    """The fields that a YAML file sets. Its paths start from its own folder."""
+    """Return the fields of a BenchmarkPlan that a YAML file, or a shipped plan, sets.
+
+    The paths in the file are relative to its own folder.
+    """
     path = shipped_or_own(name, "configs", "plan")
-    fields: dict[str, Any] = {}
-    for key, value in read_yaml(path).items():
-        require_known_key(key, (*_LISTS, *_PATHS), path)
-        words = value if isinstance(value, list) and key in _LISTS else [value]
-        if not (words and all(isinstance(word, str) and word for word in words)):
-            expected = "a list, such as [a, b]" if key in _LISTS else "one path"
-            raise YoloDeployError(f"{key} in {path} must be {expected}.")
-        if key == "batches" and not all(word.isdecimal() and len(word) < 9 for word in words):
-            raise YoloDeployError(f"batches in {path} must be whole numbers.")
-        if key in _PATHS:
-            fields[key] = path.parent / portable(value)
-        elif key == "models":
-            fields[key] = [
-                word if word in BUILT_IN else str(path.parent / portable(word)) for word in words
-            ]
-        else:
-            fields[key] = [int(word) for word in words] if key == "batches" else words
-    return fields
+    content = {
+        key: [value] if key in _LIST_KEYS and isinstance(value, str) else value
+        for key, value in read_yaml(path).items()
+    }
+    settings: dict[str, Any] = {
+        key: value if key in _LIST_KEYS else path.parent / portable(value)
+        for key, value in asdict(validate(content, _PlanFile, path)).items()
+        if value is not None
+    }
+    if models := settings.get("models"):
+        settings["models"] = [
+            model if model in BUILT_IN else str(path.parent / portable(model)) for model in models
+        ]
+    return settings

@@ -1,4 +1,4 @@
-"""The report: one self-contained HTML page, with the chart as PNG and the rows as JSON and CSV."""
+"""Write a benchmark's report: one self-contained HTML page, with PNG, JSON and CSV beside it."""
 
 import base64
 import csv
@@ -7,22 +7,25 @@ import io
 import json
 import platform
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 
 from yolo_deploy.benchmarking import summary
-from yolo_deploy.benchmarking.chart import chart
-from yolo_deploy.benchmarking.choice import Need, pareto_front
-from yolo_deploy.benchmarking.rows import Row
-from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.benchmarking.chart import draw_chart, undrawable_names
+from yolo_deploy.benchmarking.rows import BenchmarkRow
+from yolo_deploy.benchmarking.selection import Requirement, pareto_front
+from yolo_deploy.core import progress
+from yolo_deploy.core.errors import YoloDeployError, some_of
 from yolo_deploy.core.extras import require
+from yolo_deploy.core.spec import TASKS
 from yolo_deploy.io.files import output_file, write_together
+from yolo_deploy.io.fonts import INSTALL_A_FONT
 
 _SUFFIXES = (".png", ".json", ".csv")
 
 
 def check_report(page: Path, inputs: Sequence[Path]) -> None:
+    """Raise an error if the report could not be written, before any time is spent measuring."""
     require("matplotlib", "bench")
     require("jinja2", "bench")
     if page.suffix.lower() not in (".html", ".htm"):
@@ -32,25 +35,29 @@ def check_report(page: Path, inputs: Sequence[Path]) -> None:
     _refuse_to_replace_others(page)
 
 
-def write_report(page: Path, rows: Sequence[Row], need: Need, chosen: int | None) -> None:
-    contents = (chart(rows, chosen, "png"), as_json(rows).encode(), _as_csv(rows))
+def write_report(
+    page: Path, rows: Sequence[BenchmarkRow], requirement: Requirement, chosen: int | None
+) -> None:
+    contents = (draw_chart(rows, chosen, "png"), as_json(rows).encode(), _as_csv(rows))
     beside = dict(zip(map(page.with_suffix, _SUFFIXES), contents, strict=True))
-    html = _as_html(rows, need, chosen, " ".join(map(_digest, contents)))
+    html = _as_html(rows, requirement, chosen, " ".join(map(_digest, contents)))
     _refuse_to_replace_others(page)  # A sweep can take hours, and a file may have appeared since.
     write_together({page: html.encode(errors="replace"), **beside})
+    if names := undrawable_names(rows):
+        progress.note(f"The PNG may lack the letters of {some_of(names)}. {INSTALL_A_FONT}.")
 
 
 def _refuse_to_replace_others(page: Path) -> None:
     """Allow only those files beside the page that are exactly as an earlier report wrote them.
 
-    The user named the page but not them. An earlier report's page lists their checksums.
+    The user named the page, but not those files. An earlier report's page lists their checksums.
     """
     earlier = page.read_bytes() if page.is_file() else b""
     for path in map(page.with_suffix, _SUFFIXES):
         if path.exists() and _digest(path.read_bytes()).encode() not in earlier:
             raise YoloDeployError(
                 f"the report would replace {path}, which is not an unchanged file of an earlier "
-                "report. Move it, or give --report another name."
+                "report. Move it, or give `report=` another name."
             )
 
 
@@ -58,48 +65,52 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def as_json(rows: Sequence[Row]) -> str:
-    return json.dumps([*map(asdict, rows)], indent=2)
+def as_json(rows: Sequence[BenchmarkRow]) -> str:
+    return json.dumps([row.to_dict() for row in rows], indent=2)
 
 
-def _as_csv(rows: Sequence[Row]) -> bytes:
-    def inert(value: object) -> object:
-        """A spreadsheet runs text that starts like a formula."""
+def _as_csv(rows: Sequence[BenchmarkRow]) -> bytes:
+    def escape_formula(value: object) -> object:
+        """Quote text that starts like a formula, which a spreadsheet would run."""
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value
 
     records = [
-        {key: inert(value) for key, value in asdict(row).items() if key != "ap_by_class"}
+        {key: escape_formula(value) for key, value in row.to_dict().items() if key != "ap_by_class"}
         for row in rows
     ]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(records[0]))
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for record in records for key in record)))
     writer.writeheader()
     writer.writerows(records)
-    return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark to read UTF-8.
+    return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the BOM to read UTF-8.
 
 
-def _as_html(rows: Sequence[Row], need: Need, chosen: int | None, digests: str) -> str:
+def _as_html(
+    rows: Sequence[BenchmarkRow], requirement: Requirement, chosen: int | None, digests: str
+) -> str:
     environment = require("jinja2", "bench").Environment(autoescape=True)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    header, lines = summary.cells(rows)
-    shown = 3 if rows[0].result == "boxes" else 2
+    header, lines = summary.table_cells(rows)
+    task = TASKS[rows[0].task]
+    shown = 3 if task.has_boxes else 2  # The third stage is decode and NMS.
     stages = [[row.prepare_ms, row.network_ms, row.decode_nms_ms or 0.0][:shown] for row in rows]
     page: str = template.render(
         rows=rows,
         digests=digests,
         names=[summary.describe(row) for row in rows],
-        chart=base64.b64encode(chart(rows, chosen, "svg")).decode(),
+        chart=base64.b64encode(draw_chart(rows, chosen, "svg")).decode(),
         header=header,
         lines=lines,
         text_columns=summary.TEXT_COLUMNS,
         front=pareto_front(rows),
-        need=need,
+        task=task,
+        requirement=requirement.describe(task.metric),
         chosen=chosen,
         stages=stages,
         longest=max(sum(times) / row.batch for times, row in zip(stages, rows, strict=True)),
         classes=list(dict.fromkeys(name for row in rows for name in row.ap_by_class or ())),
-        method=summary.method(rows),
+        method=summary.describe_method(rows),
         system=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         today=date.today(),
     )

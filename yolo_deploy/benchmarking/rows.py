@@ -1,15 +1,12 @@
-"""One benchmark row: a model on a back end, timed and scored."""
+"""Measure one row of a benchmark: the speed and the accuracy of one model on one back end."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import cycle, islice
+from typing import Any
 
-from yolo_deploy.benchmarking.machine import processor
-from yolo_deploy.benchmarking.timing import WARM_UP_RUNS, measure
+from yolo_deploy.benchmarking.timing import WARM_UP_RUNS, describe_cpu, measure
 from yolo_deploy.core.progress import Advance
-from yolo_deploy.core.spec import task_of
-from yolo_deploy.inference.classifier import Classifier
-from yolo_deploy.inference.detector import Detector
+from yolo_deploy.core.spec import TASKS, task_of
 from yolo_deploy.inference.predictor import Predictor
 from yolo_deploy.io.datasets import Dataset
 from yolo_deploy.io.images.synthetic import generated_scene
@@ -18,7 +15,13 @@ TIMED_IMAGES = 8
 
 
 @dataclass(frozen=True)
-class Row:
+class BenchmarkRow:
+    """The measurements of one model, at one size, precision and batch, on one back end.
+
+    Times are in milliseconds for a whole batch, and are medians unless their name has p99.
+    Accuracy runs from 0 to 100, and is None where it was not measured.
+    """
+
     model: str
     backend: str
     version: str
@@ -26,22 +29,23 @@ class Row:
     hardware: str
     precision: str
     emulated: bool
-    """FP16 on a CPU, or INT8 on a GPU without TensorRT: the rounding without the speed."""
+    """Whether the row has its precision's rounding but not its speed, as FP16 has on a CPU."""
     size: str
     batch: int
     prepare_ms: float
+    """The time to resize the images and upload them."""
     decode_nms_ms: float | None
-    """None for an engine, whose network time includes them."""
+    """This is None if the network's time includes decode and NMS, or if the model has neither."""
     network_ms: float
     network_p99_ms: float
     latency_ms: float
-    """The median time of one batch, from arrays to boxes."""
+    """The time from BGR arrays to results."""
     latency_p99_ms: float
     fps: float
     runs: int
     confidence: float | None
     iou: float | None
-    """None for a classifier."""
+    """The thresholds of the timed runs. They are None for a task that has no boxes."""
     ap: float | None = None
     ap50: float | None = None
     ap75: float | None = None
@@ -58,65 +62,87 @@ class Row:
     top_images: int | None = None
     ap_max_det: int | None = None
     """COCO's maxDets, which is raised from 100 for a dataset with crowded images."""
+    task: str = field(kw_only=True)
+    """The name of the model's task, such as "detect"."""
+    other_scores: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The results of the task's evaluation that have no field above."""
 
     @property
     def metric(self) -> str:
-        return "top-1" if self.confidence is None else "AP"
+        """The name of the task's measure of accuracy, such as "AP"."""
+        return TASKS[self.task].metric
 
     @property
     def accuracy(self) -> float | None:
-        return self.top1 if self.confidence is None else self.ap
+        """The value of the task's measure of accuracy."""
+        key = TASKS[self.task].metric_key
+        value: float | None = getattr(self, key, self.other_scores.get(key))
+        return value
 
-    @property
-    def result(self) -> str:
-        return "classes" if self.confidence is None else "boxes"
+    def to_dict(self) -> dict[str, Any]:
+        """Return the row as the JSON output has it, with `other_scores` among the other keys."""
+        record = asdict(self)
+        other_scores = record.pop("other_scores")
+        return {**record, **other_scores}
 
 
-def can_be_scored(detector: Predictor) -> bool:
-    spec = detector.spec
-    is_fixed = detector.runner.fixed_thresholds and spec.threshold_inputs
+def can_be_scored(predictor: Predictor) -> bool:
+    """Return whether a model can run at the thresholds that its accuracy is measured at."""
+    spec = predictor.spec
+    is_fixed = predictor.runner.fixed_thresholds and spec.threshold_inputs
     return not is_fixed or spec.thresholds == spec.scoring_thresholds
 
 
 def measure_row(
-    runner: Detector | Classifier, dataset: Dataset | None, seconds: float, advance: Advance
-) -> Row:
-    backend, spec = runner.runner, runner.spec
+    predictor: Predictor, dataset: Dataset | None, seconds: float, advance: Advance
+) -> BenchmarkRow:
+    """Time a model, and score it if there is a dataset."""
+    row, spec = _time(predictor, dataset, seconds), predictor.spec
+    if not (dataset and can_be_scored(predictor)):
+        return row
+    scores = task_of(spec).evaluate(predictor.predict, row.batch, spec, dataset, advance)
+    known = {each.name: scores.pop(each.name) for each in fields(row) if each.name in scores}
+    return replace(row, **known, other_scores=scores)
+
+
+def _time(predictor: Predictor, dataset: Dataset | None, seconds: float) -> BenchmarkRow:
+    runner, spec = predictor.runner, predictor.spec
     if dataset:
         images = [sample.read() for sample in dataset.samples[:TIMED_IMAGES]]
     else:
         images = [generated_scene(seed=seed) for seed in range(TIMED_IMAGES)]
-    endless = cycle(images)
-    batches = [list(islice(endless, backend.batch)) for _ in images]
-    stages = backend.stages(batches[0])
+    endless_images = cycle(images)
+    batches = [list(islice(endless_images, runner.batch)) for _ in images]
+    stages = runner.stages(batches[0])
     prepare, network = measure(stages.prepare, seconds / 20), measure(stages.network, seconds / 2)
-    tail = measure(stages.decode_nms, seconds / 20) if stages.decode_nms else None
-    del stages
-    # A GPU records a graph at the first sight of each upload size.
-    warm_up, turns = 2 * len(batches) if backend.gpu else WARM_UP_RUNS, cycle(batches)
-    whole = measure(lambda: runner(next(turns)), seconds, warm_up)
-    row = Row(
+    decode_nms = measure(stages.decode_nms, seconds / 20) if stages.decode_nms else None
+    del stages  # The stages hold their inputs in memory.
+    # A GPU back end records a CUDA graph for each new upload size, so it must see every batch.
+    warm_up = 2 * len(batches) if runner.gpu else WARM_UP_RUNS
+    endless_batches = cycle(batches)
+    end_to_end = measure(
+        lambda: predictor.predict(next(endless_batches), spec.thresholds), seconds, warm_up
+    )
+    has_boxes = task_of(spec).has_boxes
+    return BenchmarkRow(
         model=spec.name,
-        backend=backend.name,
-        version=backend.version,
-        device=backend.device,
-        hardware=backend.gpu or processor(),
+        task=spec.task,
+        backend=runner.name,
+        version=runner.version,
+        device=runner.device,
+        hardware=runner.gpu or describe_cpu(),
         precision=spec.precision,
-        emulated=backend.emulates_precision,
+        emulated=runner.emulates_precision,
         size=f"{spec.width}x{spec.height}",
-        batch=backend.batch,
+        batch=runner.batch,
         prepare_ms=prepare.p50,
-        decode_nms_ms=tail.p50 if tail else None,
+        decode_nms_ms=decode_nms.p50 if decode_nms else None,
         network_ms=network.p50,
         network_p99_ms=network.p99,
-        latency_ms=whole.p50,
-        latency_p99_ms=whole.p99,
-        fps=1000 * backend.batch / whole.p50,
-        runs=whole.runs,
-        confidence=spec.thresholds.confidence if spec.heads else None,
-        iou=spec.thresholds.iou if spec.heads else None,
+        latency_ms=end_to_end.p50,
+        latency_p99_ms=end_to_end.p99,
+        fps=1000 * runner.batch / end_to_end.p50,
+        runs=end_to_end.runs,
+        confidence=spec.thresholds.confidence if has_boxes else None,
+        iou=spec.thresholds.iou if has_boxes else None,
     )
-    if not (dataset and can_be_scored(runner)):
-        return row
-    predict = partial(Predictor.predict, runner)
-    return replace(row, **task_of(spec).evaluate(predict, backend.batch, spec, dataset, advance))

@@ -1,27 +1,40 @@
-"""The rows as a table and a statement of method, for the terminal and the report alike."""
+"""Describe a benchmark's rows as a table and in sentences, for the terminal and the report."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from yolo_deploy.benchmarking.rows import Row
+from rich.cells import cell_len
+
+from yolo_deploy.benchmarking.rows import BenchmarkRow
+from yolo_deploy.core.spec import TASKS
 from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, METRICS, max_det_note
 
 TEXT_COLUMNS = 5
+"""The table starts with this many columns of text, which are aligned to the left."""
 
 
-def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
-    """The header and the lines."""
-    metrics = {}
-    if any(row.ap_images for row in rows):
-        metrics = dict(zip(METRICS, ("AP", "AP50", "AP75", "APs", "APm", "APl"), strict=True))
-    elif any(row.top_images for row in rows):
-        metrics = {"top1": "top-1", "top5": "top-5"}
-    header = ["model", "size", "backend", "device", "precision", "batch"]
-    header += ["network", "p99", f"to {rows[0].result}", "p99", "FPS", *metrics.values()]
+def as_text(rows: Sequence[BenchmarkRow]) -> str:
+    """Return the table, with its columns aligned, and then the sentences about the method."""
+    header, lines = table_cells(rows)
+    widths = [max(map(cell_len, column)) for column in zip(header, *lines, strict=True)]
+
+    def pad(column: int, cell: str) -> str:
+        space = " " * (widths[column] - cell_len(cell))
+        return cell + space if column < TEXT_COLUMNS else space + cell
+
+    table = ["  ".join(map(pad, range(len(line)), line)).rstrip() for line in (header, *lines)]
+    return "\n".join([*table, "", *describe_method(rows)])
+
+
+def table_cells(rows: Sequence[BenchmarkRow]) -> tuple[list[str], list[list[str]]]:
+    """Return the cells of the table's header, and those of each of its lines."""
+    score_columns = _score_columns(rows)
+    header = ["model", "size", "backend", "device", "precision", "batch", "network", "p99"]
+    header += [f"to {TASKS[rows[0].task].result_noun}", "p99", "FPS", *score_columns.values()]
     lines = []
     for row in rows:
         times = (row.network_ms, row.network_p99_ms, row.latency_ms, row.latency_p99_ms)
-        scores = (getattr(row, metric) for metric in metrics)
+        scores = map(row.to_dict().get, score_columns)
         lines.append(
             [
                 *(row.model, row.size, row.backend, row.device),
@@ -35,22 +48,44 @@ def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     return header, lines
 
 
-def method(rows: Sequence[Row]) -> list[str]:
-    sentences = _by_model(rows, _timing) + _by_model(rows, _scoring) + _by_model(rows, _crowds)
+def _score_columns(rows: Sequence[BenchmarkRow]) -> dict[str, str]:
+    """Return the heading of each measure of accuracy that the rows have, by its key."""
+    columns, task = {}, TASKS[rows[0].task]
+    if any(row.accuracy is not None for row in rows):
+        columns[task.metric_key] = task.metric
+    if any(row.ap_images for row in rows):
+        columns.update(zip(METRICS, ("AP", "AP50", "AP75", "APs", "APm", "APl"), strict=True))
+    if any(row.top_images for row in rows):
+        columns.update(top1="top-1", top5="top-5")
+    return columns
+
+
+def describe_method(rows: Sequence[BenchmarkRow]) -> list[str]:
+    """Return sentences that say how the rows were measured, and on what."""
+    sentences = []
+    for describe_row in (_describe_timing, _describe_scoring, _describe_max_det):
+        sentences += _for_each_model(rows, describe_row)
     if any(row.emulated for row in rows):
         sentences.append("Emulated rows round as their precision does, but lack its speed.")
-    if any(row.backend == "tensorrt" and row.result == "boxes" for row in rows):
-        sentences.append("An engine's network time includes its decode and NMS.")
+    sentences += [
+        f"On {row.backend}, the network's time includes decode and NMS."
+        for row in rows
+        if TASKS[row.task].has_boxes and row.decode_nms_ms is None
+    ]
     sentences += [f"{row.backend} on {row.device}: {row.version}, {row.hardware}." for row in rows]
     return list(dict.fromkeys(sentences))
 
 
-def _timing(row: Row) -> str:
-    at = "" if row.confidence is None else f", at confidence {row.confidence} and IoU {row.iou}"
-    return f"Times are ms a batch, median and p99{at}; FPS is from array to {row.result}."
+def _describe_timing(row: BenchmarkRow) -> str:
+    task = TASKS[row.task]
+    thresholds = f", at confidence {row.confidence} and IoU {row.iou}" if task.has_boxes else ""
+    return (
+        f"Times are ms a batch, median and p99{thresholds}; "
+        f"FPS is from array to {task.result_noun}."
+    )
 
 
-def _scoring(row: Row) -> str:
+def _describe_scoring(row: BenchmarkRow) -> str:
     if row.ap_images:
         return (
             f"AP is COCO's, on {row.ap_images} images and {row.ap_classes} classes, at confidence "
@@ -59,13 +94,15 @@ def _scoring(row: Row) -> str:
     return f"Accuracy is on {row.top_images} images." if row.top_images else ""
 
 
-def _crowds(row: Row) -> str:
+def _describe_max_det(row: BenchmarkRow) -> str:
     max_det = row.ap_max_det or COCO_MAX_DET
     return max_det_note(max_det) if max_det > COCO_MAX_DET else ""
 
 
-def _by_model(rows: Sequence[Row], sentence: Callable[[Row], str]) -> list[str]:
-    """Families have thresholds of their own, so where sentences differ they name their models."""
+def _for_each_model(
+    rows: Sequence[BenchmarkRow], sentence: Callable[[BenchmarkRow], str]
+) -> list[str]:
+    """Return the distinct sentences. If they differ, as thresholds can, each names its models."""
     models = defaultdict[str, dict[str, None]](dict)
     for row in filter(sentence, rows):
         models[sentence(row)][row.model] = None
@@ -74,7 +111,9 @@ def _by_model(rows: Sequence[Row], sentence: Callable[[Row], str]) -> list[str]:
     ]
 
 
-def describe(row: Row) -> str:
-    size = row.size.partition("x")[0] if len(set(row.size.split("x"))) == 1 else row.size
+def describe(row: BenchmarkRow) -> str:
+    """Return a row's name, such as "yolov4 608 fp16 on tensorrt (cuda:0), batch 8"."""
+    width, _, height = row.size.partition("x")
+    size = width if width == height else row.size
     batch = f", batch {row.batch}" if row.batch > 1 else ""
     return f"{row.model} {size} {row.precision} on {row.backend} ({row.device}){batch}"

@@ -1,4 +1,4 @@
-"""yolo-deploy demo"""
+"""The `demo` command, which exports, builds and benchmarks the sample model."""
 
 import random
 from itertools import count
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from yolo_deploy.cli.bench import bench
+import yolo_deploy as yd
+from yolo_deploy.cli.bench import print_rows
 from yolo_deploy.cli.output import note, step, suggest
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.files import writable_folder
@@ -16,15 +17,15 @@ if TYPE_CHECKING:
     from yolo_deploy.core.spec import Precision
 
 CALIBRATION_SCENES, SCORED_SCENES = 64, 300
-VARIANTS: tuple[tuple[int, "Precision"], ...] = (
+SIZES_AND_PRECISIONS: tuple[tuple[int, "Precision"], ...] = (
     (192, "fp32"),
     (192, "fp16"),
     (192, "int8"),
     (128, "fp32"),
     (256, "fp32"),
 )
-_WITH_ENGINES = 3
-_WRITTEN = ("scenes", "shapes-*", "report.*", "detections.png")
+_ENGINE_COUNT = 3  # The first three, one of each precision, are also built into engines.
+_OUTPUT_PATTERNS = ("scenes", "shapes-*", "report.*", "detections.png")
 
 
 def demo(
@@ -32,7 +33,7 @@ def demo(
         Path, Option("--output", "-o", metavar="DIR", help="Where its files go.")
     ] = Path("out/demo"),
     seed: Annotated[
-        int | None, Option(min=0, metavar="N", help="For the scenes. [default: a new one]")
+        int | None, Option(min=0, metavar="N", help="The scenes' random seed. [default: a new one]")
     ] = None,
 ) -> None:
     """Export, build and benchmark a small trained model, on scenes that it has never seen."""
@@ -41,6 +42,7 @@ def demo(
     for package in ("torch", "hotcoco", "matplotlib", "jinja2"):
         require(package, "cpu,export,bench")
     from yolo_deploy.backends.cuda.device import first_device
+    from yolo_deploy.benchmarking.benchmark import benchmark
     from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 
     output = _unused_folder(output)
@@ -51,16 +53,15 @@ def demo(
         data = write_dataset(output / "scenes", seeds[SCORED_SCENES:], seeds[:SCORED_SCENES])
 
     note("\n1. Export")
-    files = [_export(size, precision, data, output) for size, precision in VARIANTS]
+    files = [_export(size, precision, data, output) for size, precision in SIZES_AND_PRECISIONS]
     note("\n2. Build")
-    runs_engines = _build(files[:_WITH_ENGINES]) and first_device()
+    runs_engines = _build_engines(files[:_ENGINE_COUNT]) and first_device()
     note("\n3. Benchmark")
     backends = ["onnxruntime", *(["tensorrt"] if runs_engines else [])]
-    bench(
-        [*map(str, files)], data=data, backend=backends, seconds=0.5, report=output / "report.html"
-    )
-    _draw(files[2], data, picture := output / "detections.png")
-    note(f"The INT8 model's boxes are drawn in {picture}.")
+    report = output / "report.html"
+    print_rows(benchmark(files, data=data, backends=backends, seconds=0.5, report=report))
+    _draw_detections(files[2], data, image := output / "detections.png")
+    note(f"The INT8 model's boxes are drawn in {image}.")
     note("\nFor your own model:")
     suggest("export", "my.cfg", "--weights", "my.weights", "--names", "my.names", "--fp16")
 
@@ -69,7 +70,7 @@ def _unused_folder(output: Path) -> Path:
     """Return `output`, or a new folder in it if the demo would replace a file there."""
     writable_folder(output, "Give -o another folder.")
     folder, numbers = output, count(2)
-    while any(any(folder.glob(pattern)) for pattern in _WRITTEN):
+    while any(any(folder.glob(pattern)) for pattern in _OUTPUT_PATTERNS):
         folder = output / f"demo-{next(numbers)}"
     if folder != output:
         note(f"{output} already has files with the demo's names, so this run writes to {folder}.")
@@ -77,22 +78,17 @@ def _unused_folder(output: Path) -> Path:
 
 
 def _export(size: int, precision: "Precision", data: Path, folder: Path) -> Path:
-    from yolo_deploy.compression.request import int8_options
-    from yolo_deploy.conversion.export import export_model
-    from yolo_deploy.importers.loading import SourceOptions, load_source
     from yolo_deploy.sample import CHECKPOINT
 
-    source = load_source(CHECKPOINT, SourceOptions(size=size))
-    int8 = int8_options(True, data, None) if precision == "int8" else None
-    return export_model(source, precision, folder / f"shapes-{size}-{precision}.onnx", int8)
+    path, calib = folder / f"shapes-{size}-{precision}.onnx", data if precision == "int8" else None
+    return yd.export(CHECKPOINT, size=size, precision=precision, calib=calib, output=path)
 
 
-def _build(files: list[Path]) -> bool:
-    from yolo_deploy.conversion.build import build
-
+def _build_engines(files: list[Path]) -> bool:
+    """Build an engine beside each file, and return whether TensorRT could."""
     try:
         for onnx in files:
-            build(onnx, output=onnx.with_suffix(".engine"))
+            yd.build(onnx, output=onnx.with_suffix(".engine"))
     except YoloDeployError as error:
         # A TensorRT that is missing, or does not suit this GPU, must not end the demo.
         note(f"No engine was built: {error}")
@@ -100,15 +96,15 @@ def _build(files: list[Path]) -> bool:
     return True
 
 
-def _draw(artifact: Path, data: Path, picture: Path) -> None:
+def _draw_detections(artifact: Path, data: Path, path: Path) -> None:
+    """Save the first three validation scenes side by side, with the model's boxes on them."""
     import numpy as np
 
-    from yolo_deploy.inference.detector import Detector
     from yolo_deploy.io.datasets import load_dataset
-    from yolo_deploy.io.drawing import Annotator
+    from yolo_deploy.io.drawing import draw
     from yolo_deploy.io.saving import save_annotated
 
     images = [sample.read() for sample in load_dataset(data).samples[:3]]
-    with Detector(artifact) as detector:
-        drawn = [*map(Annotator(detector.labels), images, detector(images))]
-    save_annotated(picture, np.hstack(drawn))
+    with yd.Detector(artifact) as detector:
+        drawn = [*map(draw, images, detector(images))]
+    save_annotated(path, np.hstack(drawn))
