@@ -173,6 +173,9 @@ def test_a_module_runs_on_the_torch_back_end(tmp_path):
     assert module.training
     with pytest.raises(yd.YoloDeployError, match="spec"):
         yd.Detector(module, backend="torch")
+    for backend in (None, "onnxruntime"):
+        with pytest.raises(yd.YoloDeployError, match=r"not Yolo.*add `backend='torch'`"):
+            yd.Detector(module, backend=backend, spec=modules.SPEC)
 
 
 def test_an_open_runner_refuses_options_that_it_would_ignore(small):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.registry import choose_backend, model_format
@@ -11,8 +11,9 @@ from yolo_deploy.core.cpu import allowed_cores
 from yolo_deploy.io.finding import SUFFIXES, VIDEO_SUFFIXES, find_images, root_of
 from yolo_deploy.io.images.batches import read_batches
 from yolo_deploy.io.images.reading import Image, Page
-from yolo_deploy.io.video.base import Video
-from yolo_deploy.io.video.sources import as_video, is_stream
+
+if TYPE_CHECKING:
+    from yolo_deploy.io.video.base import Video
 
 OnError = Callable[[Exception], object]
 
@@ -71,7 +72,7 @@ class FoundSources:
     """The image files and the videos that a list of sources names."""
 
     images: list[Path] = field(default_factory=list)
-    videos: list[Video] = field(default_factory=list)
+    videos: list["Video"] = field(default_factory=list)
     roots: list[Path] = field(default_factory=list)
     """The folder that each source was named from. Saved results mirror the paths below it."""
 
@@ -82,6 +83,9 @@ class FoundSources:
 
 def find_sources(sources: Iterable[str]) -> FoundSources:
     """Expand files, folders, glob patterns, camera numbers and addresses, in the order given."""
+    # A classifier uses this module too, and starts sooner without the video modules.
+    from yolo_deploy.io.video.sources import as_video, is_stream
+
     found = FoundSources()
     for source in sources:
         if is_stream(source):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from yolo_deploy.backends.base import Runner, RunOptions, gpu_ordinal
+from yolo_deploy.backends.registry import BACKENDS
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import TASKS, Thresholds, task_of
 from yolo_deploy.inference.files import FileResult, OnError, predict_pages
@@ -42,6 +43,8 @@ class Predictor:
         options = options or RunOptions()
         if isinstance(model, Runner):
             _require_matching_options(model, options)
+        elif not isinstance(model, str | os.PathLike):
+            _require_source_backend(model, options)
         self._handle: RunnerHandle | None = RunnerHandle(model, options)
         runner = self.runner
         self.backend, self.device = runner.name, runner.device
@@ -164,6 +167,15 @@ class Predictor:
 
     def _warn_about(self, results: list[Any], thresholds: Thresholds) -> None:
         """Log what the user should know about a batch's results. Subclasses override this."""
+
+
+def _require_source_backend(model: object, options: RunOptions) -> None:
+    """Refuse a model that is not a file, unless a back end that takes source models is named."""
+    if not (options.backend and "source" in BACKENDS[options.backend].formats):
+        raise YoloDeployError(
+            f"the model must be the path of an .onnx file or an engine, not {type(model).__name__}."
+            " To run an nn.Module, add `backend='torch'` and `spec=`."
+        )
 
 
 def _require_matching_options(runner: Runner, options: RunOptions) -> None:
