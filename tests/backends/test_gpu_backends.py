@@ -3,7 +3,7 @@
 import gc
 import mmap
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,62 +12,28 @@ import pytest
 import torch
 
 import yolo_deploy as yd
-from benchmarks.gpu_kernels import put
 from tests.support import simulation
 from tests.support.boxes import assert_same_boxes, rows_of
-from tests.support.marks import on_gpu
+from tests.support.gpu_backends import (
+    CONFIDENCE,
+    DETECTOR,
+    IMAGES,
+    NO_PLUGINS,
+    ONNXRUNTIME,
+    PLUGINS,
+    TORCH,
+    OnDevice,
+    assert_as_on_the_cpu,
+)
 from tests.support.models import KINDS, conv, write_model
-from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.cuda.device import call, open_device
-from yolo_deploy.backends.registry import open_runner
 from yolo_deploy.core.errors import UnavailableError
-from yolo_deploy.graph.artifact import load_artifact
+from yolo_deploy.core.spec import Output, task_of
+from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
+from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.darknet.weights import write_weights
-from yolo_deploy.importers.loading import load_source
-from yolo_deploy.io.images.synthetic import generated_scene
-
-CONFIDENCE = 0.1
-DETECTOR = partial(yd.Detector, confidence=CONFIDENCE)
-SIZES = [(320, 240), (97, 131), (640, 360), (33, 20), (200, 200)]
-IMAGES = [generated_scene(*SIZES[seed % 5], seed) for seed in range(8)]
-IMAGES.append(np.zeros((50, 70, 3), np.uint8))
-TORCH = pytest.param("torch", marks=on_gpu("hardware"))
-ONNXRUNTIME = pytest.param("onnxruntime", marks=on_gpu())
-PLUGINS, NO_PLUGINS = (
-    pytest.param(name, marks=on_gpu("tensorrt")) for name in ("plugins", "no-plugins")
-)
-
-
-@pytest.fixture(params=[TORCH, ONNXRUNTIME, PLUGINS, NO_PLUGINS])
-def start(request, tmp_path_factory):
-    @cache
-    def engine(onnx, batch):
-        options = {"plugins": request.param == "plugins", "fixed_thresholds": False}
-        output = tmp_path_factory.mktemp("engine") / "a.engine"
-        return yd.build(onnx, batch=batch, output=output, **options)
-
-    def backend(onnx, batch):
-        if request.param == "torch":
-            source, spec = load_source(onnx.with_suffix(".cfg")), load_artifact(onnx)[1]
-            return open_runner(source, RunOptions("torch", "cuda", batch, precision=spec.precision))
-        return onnx if request.param == "onnxruntime" else engine(onnx, batch)
-
-    def start(onnx, batch=1, runner=DETECTOR):
-        try:
-            return runner(backend(onnx, batch), device="cuda", batch=batch)
-        except UnavailableError as error:
-            pytest.skip(str(error))
-
-    return start
-
-
-def assert_as_on_the_cpu(onnx, images, results, confidence=CONFIDENCE, **thresholds):
-    expected = yd.Detector(onnx)(images, confidence=confidence, **thresholds)
-    assert sum(map(len, expected))
-    for found, wanted in zip(results, expected, strict=True):
-        assert_same_boxes(rows_of(found), rows_of(wanted), pixels=0.1, score=1e-4, edge=confidence)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -88,6 +54,7 @@ def test_every_family(start, adopted, family):
 @pytest.mark.parametrize("precision, error", [("fp32", 1e-5), ("fp16", 5e-3)])
 def test_a_classifier(start, small, precision, error):
     with start(small("classifier", precision), 4, yd.Classifier) as classifier:
+        assert not classifier.runner.fixed_thresholds
         results = classifier(IMAGES)
         for stage in filter(None, classifier.runner.stages(IMAGES[:1])):
             stage()
@@ -154,22 +121,28 @@ def test_thresholds_change_without_a_rebuild(start, small):
             )
 
 
+def test_a_model_without_nms(start, small, tmp_path):
+    model, spec = load_artifact(small())
+    remove_postprocess(model, spec)
+    append_dynamic_postprocess(model, spec := replace(spec, nms=False))
+    stamp(model, spec)
+    for source in small().parent.iterdir():
+        (tmp_path / source.name).write_bytes(source.read_bytes())
+    (onnx := tmp_path / small().name).write_bytes(serialize(model))
+    with start(onnx, batch=2) as detector:
+        assert not detector.runner.fixed_thresholds
+        for confidence in (CONFIDENCE, 0.08):
+            results = detector(IMAGES[:2], confidence=confidence)
+            assert_as_on_the_cpu(onnx, IMAGES[:2], results, confidence)
+        with pytest.raises(yd.YoloDeployError, match="has no NMS"):
+            detector(IMAGES[0], iou=0.5)
+    assert len(results[0]) > len(yd.Detector(small())(IMAGES[0], confidence=0.08))
+
+
 def test_views_of_arrays(start, small):
     views = [IMAGES[0][10:200:2, 30:], IMAGES[0][..., ::-1], np.rot90(IMAGES[1])]
     with start(small(), batch=3) as detector:
         assert_as_on_the_cpu(small(), [view.copy() for view in views], detector(views))
-
-
-class OnDevice:
-    """A view of an uploaded array, as CuPy and PyCUDA describe theirs."""
-
-    def __init__(self, stream, whole, view):
-        with stream.current():
-            address = put(stream, whole) + view.ctypes.data - whole.ctypes.data
-        self.__cuda_array_interface__ = view.__array_interface__ | {
-            "data": (address, False),
-            "stream": stream.handle,
-        }
 
 
 class OnlyDlpack:
@@ -202,7 +175,7 @@ def test_device_arrays_beside_host_arrays(start, small, stream, kind):
 @pytest.mark.gpu
 def test_device_arrays_that_cannot_be_used(small, stream):
     array = OnDevice(stream, IMAGES[2], IMAGES[2])
-    with pytest.raises(yd.YoloDeployError, match='Open it with device="cuda"'):
+    with pytest.raises(yd.YoloDeployError, match="Open it with `device='cuda'`"):
         yd.Detector(small())(array)
     for changes, message in (({"shape": (3, 90, 60)}, "permute"), ({"typestr": "<f4"}, "uint8")):
         wrong = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__ | changes)
@@ -241,12 +214,12 @@ def test_a_stream_of_frames(start, small):
         )
 
 
-@pytest.mark.parametrize("kind, runner", [("yolo", DETECTOR), ("classifier", yd.Classifier)])
-def test_labels_that_do_not_fit_in_an_engines_name(start, small, kind, runner):
+@pytest.mark.parametrize("kind, predictor", [("yolo", DETECTOR), ("classifier", yd.Classifier)])
+def test_labels_that_do_not_fit_in_an_engines_name(start, small, kind, predictor):
     onnx = small(kind, classes=900)
-    with start(onnx, 2, runner) as model:
+    with start(onnx, 2, predictor) as model:
         assert model.labels == tuple(map(str, range(900)))
-        found, expected = (np.max(one(IMAGES[0]).confidence) for one in (model, runner(onnx)))
+        found, expected = (np.max(one(IMAGES[0]).confidence) for one in (model, predictor(onnx)))
     assert found == pytest.approx(expected, rel=1e-3)
 
 
@@ -303,5 +276,14 @@ def test_fixed_thresholds(tensorrt, small, tmp_path):
         yd.build(small(), fixed_thresholds=True, confidence=0.1, output=output)
     ) as fixed:
         assert_as_on_the_cpu(small(), IMAGES[:1], fixed(IMAGES[:1]))
-        with pytest.raises(yd.YoloDeployError, match="--no-fixed-thresholds"):
+        with pytest.raises(yd.YoloDeployError, match="`fixed_thresholds=False`"):
             fixed(IMAGES[0], confidence=0.5)
+
+
+@pytest.mark.gpu
+def test_our_kernels_refuse_a_task_whose_outputs_they_cannot_fill(small, monkeypatch):
+    spec = load_artifact(small())[1]
+    outputs = (*spec.outputs, Output("det_angles", "float32", (spec.rows,), per_box=True))
+    monkeypatch.setattr(type(task_of(spec)), "outputs", lambda *_: outputs)
+    with pytest.raises(UnavailableError, match=r"can only decode boxes and run NMS.*det_angles"):
+        yd.Detector(small(), backend="onnxruntime", device="cuda")

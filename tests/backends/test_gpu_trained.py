@@ -7,17 +7,16 @@ from functools import cache
 
 import numpy as np
 import pytest
-from yolo_deploy.verification.matching import Matches
 
 import yolo_deploy as yd
-from tests.backends.test_gpu_backends import PLUGINS, TORCH, start  # noqa: F401
 from tests.support import simulation
 from tests.support.boxes import assert_same_boxes, rows_of
+from tests.support.gpu_backends import PLUGINS, TORCH
 from tests.support.marks import long
 from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.io.images.reading import read_image
-
-# ruff: noqa: F811 (the imported fixture is an argument)
+from yolo_deploy.tasks.box_matching import match_boxes
+from yolo_deploy.verification.comparison import Matches
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +64,7 @@ def check_every_way_of_calling(start, onnx, photos):
     for way, results in ways.items():
         matches = Matches(TOLERANCES[detector.spec.precision])
         for found, wanted in zip(results, expected, strict=True):
-            matches.add_boxes(found, wanted, 0.3, (0, 0))
+            matches.add(match_boxes(found, wanted, matches.tolerance, 0.3, (False, False)))
         assert matches.agree and matches.matched > 15, (way, matches.matched, matches.unmatched)
     for alone, threaded in zip(ways["singly"], ways["from eight threads"], strict=True):
         np.testing.assert_array_equal(rows_of(alone), rows_of(threaded))

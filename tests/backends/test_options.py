@@ -31,9 +31,9 @@ def test_a_back_end_that_is_already_open_refuses_other_options(small, option, va
 def test_the_torch_back_end_obeys_batch_and_threads(small, run, monkeypatch):
     batches, threads, submit = [], [], Runner.submit
 
-    def note(backend, images, thresholds):
+    def note(runner, images, thresholds):
         batches.append(len(images))
-        return submit(backend, images, thresholds)
+        return submit(runner, images, thresholds)
 
     cfg = small().with_suffix(".cfg")
     monkeypatch.setattr(Runner, "submit", note)

@@ -8,9 +8,11 @@ import sys
 import pytest
 
 from yolo_deploy.backends.cuda import kernels
+from yolo_deploy.backends.tensorrt import engine_check
 from yolo_deploy.backends.tensorrt.library import load_tensorrt
 from yolo_deploy.sample import ARTIFACT, CHECKPOINT
 from yolo_deploy.sample.scenes import write_dataset
+from yolo_deploy.verification.doctor import doctor
 
 
 def findings(run):
@@ -25,6 +27,26 @@ def test_doctor_on_a_machine_with_no_gpu(run, without_gpu):
     assert not any(works for part, (works, _) in found.items() if "GPU" in part)
     first, second, *_ = run("doctor").out.splitlines()
     assert platform.python_version() in first and second.startswith("yes  onnxruntime on the CPU")
+
+
+def test_doctor_returns_its_rows_in_order():
+    found = doctor()
+    assert [finding.part for finding in found] == [
+        "yolo-deploy",
+        "onnxruntime on the CPU",
+        "openvino on the CPU",
+        "torch on the CPU, and export",
+        "bench: AP and reports",
+        "video files and streams",
+        "Ultralytics .pt files",
+        "NVIDIA GPU",
+        "our CUDA kernels",
+        "tensorrt, classic",
+        "tensorrt, RTX",
+        "onnxruntime on a GPU",
+        "torch on a GPU",
+    ]
+    assert [finding.works for finding in found[:4]] == [True] * 4
 
 
 @pytest.mark.gpu
@@ -48,7 +70,7 @@ def test_doctor_gives_the_command_for_each_missing_package(run, monkeypatch):
     for module in missing:
         monkeypatch.setitem(sys.modules, module, None)
     # The loaded libraries stay cached, since TensorRT keeps its first logger for good.
-    monkeypatch.setattr("yolo_deploy.verification.doctor.load_tensorrt", load_tensorrt.__wrapped__)
+    monkeypatch.setattr(engine_check, "load_tensorrt", load_tensorrt.__wrapped__)
     status, found = findings(run)
     assert status == 1
     advice = " ".join(detail for works, detail in found.values() if not works)

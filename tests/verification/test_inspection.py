@@ -1,8 +1,11 @@
+"""`inspect` describes an exported file or an engine."""
+
 import json
 
 import pytest
 
 from tests.support.models import conv, write_model
+from yolo_deploy.verification.inspection import inspect
 
 
 def test_parameters_and_flops_are_those_counted_by_hand(run, tmp_path):
@@ -21,6 +24,12 @@ def test_parameters_and_flops_are_those_counted_by_hand(run, tmp_path):
 def test_precision_changes_neither_count(run, small):
     reports = [json.loads(run("inspect", small("yolo", p), "--json").out) for p in ("fp32", "int8")]
     assert len({(report["parameters"], report["flops"]) for report in reports}) == 1
+
+
+def test_the_function_takes_a_string_and_returns_data(small):
+    found = inspect(str(small()))
+    assert (found.spec.width, found.inputs[0].shape) == (96, ["batch", 3, 64, 96])
+    assert found.parameters > 0 and found.int8 is None
 
 
 def test_inspect_in_words(run, small):

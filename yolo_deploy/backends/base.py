@@ -4,21 +4,35 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
-from yolo_deploy.core.spec import ModelSpec, Precision, Thresholds, check_batch, check_max_det
+from yolo_deploy.core.spec import (
+    INPUT,
+    ModelSpec,
+    Precision,
+    Thresholds,
+    check_batch,
+    check_max_det,
+)
 from yolo_deploy.importers.options import SourceOptions
 from yolo_deploy.io.images.device import DeviceImage
 from yolo_deploy.io.images.reading import Image
+
+if TYPE_CHECKING:
+    from yolo_deploy.backends.common.diagnostics import SampleModel
 
 Outputs = Mapping[str, Array]
 """A batch's outputs, by the names in `ModelSpec.outputs`, in memory that the caller owns."""
 ModelFormat = Literal["onnx", "engine", "source"]
 """An exported ONNX file, a TensorRT engine, or a model that has not been exported."""
+Check = Callable[[], str]
+"""One row of `doctor`: it returns the version of what it tried, or raises an error."""
 
+DEVICE_NAMES = {"cpu": "the CPU", "cuda": "a GPU"}
 MAX_THREADS = 1024
 MORE_BOXES_HINT = "For more, raise `max_det=` as you open an ONNX file or build an engine."
 
@@ -58,7 +72,8 @@ class RunOptions:
 class Backend(ABC):
     """A runtime that can run our models. `detect`, `bench`, `verify` and `doctor` all see it.
 
-    Every back end is imported when one is chosen, so it imports its runtime only in its methods.
+    A subclass needs only `name` and `open`. Every back end is imported when one is chosen, so it
+    imports its runtime only in its methods.
     """
 
     name: str
@@ -84,6 +99,19 @@ class Backend(ABC):
         """Return the devices on which `bench` tries it when none is named."""
         return [device for device in self.devices if has_gpu or device == self.devices[0]]
 
+    def checks(self, device: str, sample: "SampleModel") -> Mapping[str, Check]:
+        """Return its rows of `doctor` for one of its `devices`, by their titles."""
+        return {f"{self.name} on {DEVICE_NAMES[device]}": partial(self.check, device, sample)}
+
+    def check(self, device: str, sample: "SampleModel") -> str:
+        """Run the sample model, and raise an error unless ONNX Runtime on the CPU agrees."""
+        from yolo_deploy.backends.common.diagnostics import compare_with_cpu
+
+        options = RunOptions(self.name, device, len(sample.images), precision="fp16")
+        self.require(options)
+        model = sample.onnx if "onnx" in self.formats else sample.checkpoint
+        return compare_with_cpu(self.open(model, options), sample)
+
 
 class Stages(NamedTuple):
     """Functions that each run one stage of inference alone, so that it can be timed."""
@@ -94,23 +122,54 @@ class Stages(NamedTuple):
     """This is None if the model has no post-processing, or if it cannot run by itself."""
 
 
+class Probes(NamedTuple):
+    """Functions that show what a network computes for one preprocessed image.
+
+    `verify` uses them to locate a disagreement, and leaves out the step of any that is None.
+    """
+
+    heads: Callable[[Array], list[Array]] | None = None
+    """Returns the network's raw outputs, before any post-processing."""
+    layers: Callable[[Array], dict[str, Array]] | None = None
+    """Returns each convolution's output, in order, by the name of its ONNX node."""
+    layers_are_slow: bool = False
+    """Whether `layers` takes so long that it is worth calling only after a disagreement."""
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output of a model."""
+
+    name: str
+    dtype: str
+    shape: list[int | str]
+    """The length of each axis, or a description of one that varies."""
+    optional: bool = False
+
+
 class Runner(ABC):
-    """A model that a back end has opened."""
+    """A model that a back end has opened.
+
+    A subclass sets `name`, `version`, `spec` and `batch`, and defines `infer`. A runtime that only
+    runs the network can use ReferenceRunner instead, which adds pre- and post-processing.
+    """
 
     name: str
     """The name of its back end."""
     version: str
-    device: str
+    """The name and version of its runtime, as in "OpenVINO 2025.3"."""
+    device = "cpu"
     spec: ModelSpec
     batch: int
     """The most images that one call takes."""
     gpu: str | None = None
     """The name of its GPU, if it runs on one."""
     fixed_thresholds = False
+    """Whether the thresholds are constants in the model, so that a caller cannot change them."""
 
     @property
     def emulates_precision(self) -> bool:
-        """Whether it has the rounding of the model's precision, but not its speed."""
+        """Whether it only simulates the model's precision, and so gains no speed from it."""
         return self.spec.precision == ("int8" if self.gpu else "fp16")
 
     def check_thresholds(self, thresholds: Thresholds) -> None:
@@ -146,9 +205,28 @@ class Runner(ABC):
         outputs = self.infer(cast(Sequence[Image], images), thresholds)
         return lambda: outputs
 
-    @abstractmethod
     def stages(self, images: Sequence[Image]) -> Stages:
-        """Return each stage for these images, with its input ready in memory."""
+        """Return each stage for these images, with its input ready in memory.
+
+        Unless a subclass separates the stages, all of the work counts as the network's.
+        """
+        return Stages(lambda: None, partial(self.infer, images, self.spec.thresholds), None)
+
+    def probes(self, onnx: Path | None) -> Probes:
+        """Return what it can show of its network to `verify`.
+
+        `onnx` is an exported file of the same model, if there is one. A runner whose own file
+        hides its layers, as an engine does, can compute them from that.
+        """
+        return Probes()
+
+    def tensors(self) -> tuple[list[TensorInfo], list[TensorInfo]]:
+        """Return the inputs and the outputs of the model, as `inspect` shows an engine's."""
+        spec, batch = self.spec, f"1..{self.batch}"
+        inputs = [TensorInfo(INPUT, "float32", [batch, spec.channels, spec.height, spec.width])]
+        return inputs, [
+            TensorInfo(out.name, out.dtype, [batch, *out.shape]) for out in spec.outputs
+        ]
 
     def close(self) -> None:  # noqa: B027
         """Release the threads and GPU memory that it holds."""

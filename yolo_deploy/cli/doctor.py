@@ -1,26 +1,27 @@
-"""yolo-deploy doctor"""
+"""The `doctor` command, which prints each of the findings of `yd.doctor()` as it is made."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 from typer import Exit, Option
 
 from yolo_deploy.cli.output import printable
+from yolo_deploy.cli.wording import in_cli_words
 
 
 def doctor(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False) -> None:
     """Say which back ends work here, and how to install the others."""
-    from yolo_deploy.verification.doctor import examine
+    from yolo_deploy.verification.doctor import run_checks
 
     findings = []
-    for finding in examine():
-        findings.append(finding)
+    for found in run_checks():
+        findings.append(finding := replace(found, detail=in_cli_words(found.detail)))
         if not as_json:
             line = f"{'yes' if finding.works else 'no':3}  {finding.part:28}  {finding.detail}"
             print(printable(line), flush=True)
     if as_json:
         print(json.dumps([*map(asdict, findings)], indent=2))
-    can_run = any(f.works for f in findings if f.part.startswith(("onnxruntime", "tensorrt")))
-    if not can_run or any(finding.gives_wrong_results for finding in findings):
+    can_run_a_model = any(finding.works and finding.runs_exports for finding in findings)
+    if not can_run_a_model or any(finding.gives_wrong_results for finding in findings):
         raise Exit(1)

@@ -1,4 +1,4 @@
-"""yolo-deploy inspect"""
+"""The `inspect` command, which prints the result of `yd.inspect()`."""
 
 import json
 from dataclasses import asdict
@@ -9,10 +9,11 @@ from typer import Argument, Option
 
 from yolo_deploy.cli.output import printable
 from yolo_deploy.core.errors import some_of
+from yolo_deploy.core.spec import Head, ModelSpec, Thresholds, task_of
 
 if TYPE_CHECKING:
-    from yolo_deploy.core.spec import Head, ModelSpec, Thresholds
-    from yolo_deploy.verification.inspection import Inspection, TensorInfo
+    from yolo_deploy.backends.base import TensorInfo
+    from yolo_deploy.verification.inspection import Inspection
 
 
 def inspect(
@@ -20,22 +21,23 @@ def inspect(
     as_json: Annotated[bool, Option("--json", help="Print it all as JSON.")] = False,
 ) -> None:
     """Show an artifact's spec, inputs, outputs, parameters and FLOPs."""
-    from yolo_deploy.verification.inspection import inspect_artifact
+    from yolo_deploy.verification import inspection
 
-    found = inspect_artifact(artifact)
+    found = inspection.inspect(artifact)
     if as_json:
         print(json.dumps(asdict(found), indent=2))
         return
-    for key, lines in _facts(found).items():
+    for title, lines in _sections(found).items():
         for index, line in enumerate(lines):
-            print(printable(f"{'' if index else key:11} {line}"))
+            print(printable(f"{'' if index else title:11} {line}"))
 
 
-def _facts(found: "Inspection") -> dict[str, list[str]]:
-    spec = found.spec
+def _sections(found: "Inspection") -> dict[str, list[str]]:
+    """Return the lines to print, by the title of their section."""
+    spec, task = found.spec, task_of(found.spec)
     padding = "" if spec.fit in ("stretch", "crop") else f", padded with {spec.pad_value:.4g}"
     return {
-        "model": [f"{spec.name}, {spec.precision}, {'detector' if spec.heads else 'classifier'}"],
+        "model": [f"{spec.name}, {spec.precision}, {task.model_noun}"],
         "image": [
             f"{spec.width}x{spec.height} {spec.color}, 0 to {255 * spec.pixel_scale:g}, "
             f"{spec.fit}{padding}"
@@ -43,26 +45,26 @@ def _facts(found: "Inspection") -> dict[str, list[str]]:
         "classes": [
             f"{len(spec.labels)}: {some_of(spec.labels) if spec.has_names else 'no names'}"
         ],
-        "heads": [_head(head) for head in spec.heads],
-        "boxes": _boxes(spec) if spec.heads else [],
-        "inputs": [*map(_tensor, found.inputs)],
-        "outputs": [*map(_tensor, found.outputs)],
+        "heads": [_describe_head(head) for head in spec.heads],
+        "boxes": _describe_boxes(spec) if task.has_boxes else [],
+        "inputs": [*map(_describe_tensor, found.inputs)],
+        "outputs": [*map(_describe_tensor, found.outputs)],
         "parameters": [f"{found.parameters:,}"] if found.parameters else [],
         "FLOPs": [f"{found.flops / 1e9:.3g} billion an image"] if found.flops else [],
-        "evidence": found.int8.lines() if found.int8 else [],
+        "quantized": found.int8.lines() if found.int8 else [],
     }
 
 
-def _head(head: "Head") -> str:
+def _describe_head(head: Head) -> str:
     text = f"{head.kind}, {head.grid_width}x{head.grid_height} cells"
-    if head.kind in ("distances", "yolox", "detection"):
+    if not head.decoder.has_anchors:
         return text + (f", {head.bins} bins" if head.bins > 1 else "")
     anchors = " ".join(f"{width:g}x{height:g}" for width, height in head.anchors)
     return f"{text}, anchors {anchors}, scale_xy {head.scale_xy:g}"
 
 
-def _boxes(spec: "ModelSpec") -> list[str]:
-    def at(thresholds: "Thresholds") -> str:
+def _describe_boxes(spec: ModelSpec) -> list[str]:
+    def describe(thresholds: Thresholds) -> str:
         nms = f"IoU {thresholds.iou:g}{' across classes' if thresholds.agnostic else ''}"
         return f"confidence {thresholds.confidence:g}, {'no NMS' if thresholds.iou == 1 else nms}"
 
@@ -71,11 +73,11 @@ def _boxes(spec: "ModelSpec") -> list[str]:
     limit += "" if spec.max_detections else f" on a CPU and {spec.rows:,} on a GPU"
     return [
         f"{'best class' if spec.best_class else 'multi-label'}, {limit}, overlap by IoU{distance}",
-        f"by default: {at(spec.thresholds)}",
-        f"for AP: {at(spec.scoring_thresholds)}",
+        f"by default: {describe(spec.thresholds)}",
+        f"for AP: {describe(spec.scoring_thresholds)}",
     ]
 
 
-def _tensor(tensor: "TensorInfo") -> str:
+def _describe_tensor(tensor: "TensorInfo") -> str:
     shape = ", ".join(map(str, tensor.shape))
     return f"{tensor.name} {tensor.dtype} [{shape}]{' (optional)' if tensor.optional else ''}"

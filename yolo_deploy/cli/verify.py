@@ -1,13 +1,15 @@
-"""yolo-deploy verify"""
+"""The `verify` command, which prints the report of `yd.verify()`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from yolo_deploy.cli import options, output
 from yolo_deploy.cli.running import exit_on_failures
+from yolo_deploy.cli.wording import in_cli_words
+from yolo_deploy.core.spec import TASKS
 
 if TYPE_CHECKING:
     from yolo_deploy.verification.comparison import VerificationReport
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 def verify(
     first: Annotated[str, Argument(help="Anything that export takes, an .onnx file or an engine.")],
-    second: Annotated[str, Argument(help="Another stage of the same model.")],
+    second: Annotated[str, Argument(help="Another form of the same model.")],
     sources: options.Sources,
     weights: options.Weights = None,
     names: options.Names = None,
@@ -35,48 +37,54 @@ def verify(
     device: options.Device = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Compare two stages of a model on your images, and find where they part."""
-    from yolo_deploy.importers.loading import SourceOptions
-    from yolo_deploy.io.finding import find_images
-    from yolo_deploy.verification.comparison import verify as compare
-    from yolo_deploy.verification.stages import open_stages
+    """Compare two forms of a model on your images, and find where they diverge."""
+    from yolo_deploy.verification import comparison
 
-    paths = find_images(sources)
     with output.results_only():
-        given = SourceOptions(weights, names, size, spec, family)
-        stages = open_stages((first, second), given, backend, device)
-        leader = next((stage for stage in stages if stage.backend.fixed_thresholds), stages[0])
-        thresholds = leader.spec.thresholds.override(confidence, iou, None)
-        verdict = compare(*stages, paths, thresholds)
-    first, second = (stage.name for stage in stages)
-    text = json.dumps(asdict(verdict), indent=2) if as_json else _in_words(verdict, first, second)
-    print(output.printable(text))
-    for problem in verdict.unread:
+        report = comparison.verify(
+            first,
+            second,
+            sources,
+            weights=weights,
+            names=names,
+            size=size,
+            spec=spec,
+            family=family,
+            confidence=confidence,
+            iou=iou,
+            backend=backend,
+            device=device,
+        )
+    notes, unread = ([*map(in_cli_words, texts)] for texts in (report.notes, report.unread))
+    report = replace(report, notes=notes, unread=unread)
+    print(output.printable(json.dumps(asdict(report), indent=2) if as_json else _format(report)))
+    for problem in unread:
         output.note(f"error: {problem}")
-    exit_on_failures(len(verdict.unread), len(paths), "images")
-    if not verdict.agree:
+    exit_on_failures(len(unread), report.images + len(unread), "images")
+    if not report.agree:
         raise Exit(1)
 
 
-def _in_words(verdict: "VerificationReport", first: str, second: str) -> str:
-    things = "boxes" if verdict.task == "detect" else "results"
-    total, layers = verdict.matched + verdict.unmatched, verdict.layers_compared
-    facts = {
-        "images": f"{verdict.images:,}",
-        f"matched {things}": f"{verdict.matched:,} of {total:,}, by {verdict.precision}'s bounds",
-        "score drift": f"{verdict.mean_score_drift:.2g} mean, {verdict.max_score_drift:.2g} max",
-        "corner shift": f"{verdict.max_corner_shift:.2g} pixels max" if things == "boxes" else "",
-        "worst image": verdict.worst_image if verdict.unmatched else "",
-        "layers": f"{layers} compared; first to diverge: {verdict.first_diverging_layer or 'none'}"
+def _format(report: "VerificationReport") -> str:
+    has_boxes = TASKS[report.task].has_boxes
+    noun = "boxes" if has_boxes else "results"
+    total, layers = report.matched + report.unmatched, report.layers_compared
+    rows = {
+        "images": f"{report.images:,}",
+        f"matched {noun}": f"{report.matched:,} of {total:,}, by {report.precision}'s bounds",
+        "score drift": f"{report.mean_score_drift:.2g} mean, {report.max_score_drift:.2g} max",
+        "corner shift": f"{report.max_corner_shift:.2g} pixels max" if has_boxes else "",
+        "worst image": report.worst_image if report.unmatched else "",
+        "layers": f"{layers} compared; first to diverge: {report.first_diverging_layer or 'none'}"
         if layers
         else "not compared",
     }
-    lines = [f"  {key:16} {value}" for key, value in facts.items() if value] + verdict.notes
-    if verdict.agree:
+    lines = [f"  {title:16} {text}" for title, text in rows.items() if text] + report.notes
+    if report.agree:
         outcome = "agree."
-    elif verdict.causes or total:
-        outcome = "DISAGREE" + (":" if verdict.causes else ".")
+    elif report.causes or total:
+        outcome = "DISAGREE" + (":" if report.causes else ".")
     else:
         outcome = "could not be compared."
-    lines += [f"{first} and {second} {outcome}", *(f"  {cause}" for cause in verdict.causes)]
-    return "\n".join(lines)
+    lines.append(f"{report.first} and {report.second} {outcome}")
+    return "\n".join([*lines, *(f"  {cause}" for cause in report.causes)])

@@ -1,1 +1,1 @@
-"""Whether two stages of one model agree, and where they part if they do not."""
+"""Checks on a model and on a machine: `verify`, `inspect`, `doctor` and the check of an export."""

@@ -1,6 +1,8 @@
-"""Compare any two stages of a model on the user's images."""
+"""`verify`: compare two forms of one model on the user's images, and report why they differ."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,109 +10,122 @@ import numpy as np
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, some_of
-from yolo_deploy.core.spec import Precision, Thresholds, task_of
+from yolo_deploy.core.spec import Precision, Size, Thresholds, task_of
 from yolo_deploy.core.tolerances import TOLERANCES, Tolerance, coarser
-from yolo_deploy.inference.predictor import Predictor
+from yolo_deploy.importers.options import Description, SourceOptions
+from yolo_deploy.io.files import PathLike
+from yolo_deploy.io.finding import find_images
 from yolo_deploy.io.images.batches import read_batches
 from yolo_deploy.io.images.reading import Image, read_image
-from yolo_deploy.verification import diagnosis
-from yolo_deploy.verification.stages import Stage
+from yolo_deploy.tasks.base import Comparison
+from yolo_deploy.verification.diagnosis import diagnose, renamed_classes
+from yolo_deploy.verification.models import ComparedModel, open_models
 
-_FEW = 20
-_GROSS_SNR = 4  # Decibels. Sound INT8 layers have dipped to 7.
-_PARTNER_SHARE = 0.2  # Of the confidence: how far below it a box's partner is looked for.
+_FEW_RESULTS = 20
+# Both models run at this share of the confidence, so that a box which is just above the threshold
+# in one model still finds its match just below it in the other.
+_LOWERED_CONFIDENCE = 0.2
 
 
 @dataclass(frozen=True)
 class VerificationReport:
+    """The result of `yd.verify()`.
+
+    Attributes:
+        agree: Whether the two models give the same results, within the tolerances.
+        task: The name of their task.
+        precision: The lower of their two precisions, which sets the tolerances.
+        images: The number of images that were compared.
+        unread: Why each of the other images could not be read.
+        matched: The number of results that match: boxes, or images for a classifier.
+        unmatched: The number of results that do not.
+        mean_score_drift: The mean difference between the scores of two paired results.
+        max_score_drift: The largest such difference.
+        max_corner_shift: The largest difference in a corner of two paired boxes, in source pixels.
+        worst_image: The path of the image with the most unmatched results.
+        layers_compared: The number of convolutions whose outputs were compared on that image.
+        first_diverging_layer: The name of the first of them that differs, if any does.
+        causes: A sentence on each cause of a disagreement that was found.
+        notes: Other remarks, which do not affect `agree`.
+        first: The name of the first model, with its back end if one was chosen.
+        second: The name of the second.
+    """
+
     agree: bool
     task: str
     precision: Precision
-    """The coarser of the two, which sets the tolerances."""
     images: int
     unread: list[str]
-    """Why each of the other images could not be read."""
     matched: int
     unmatched: int
     mean_score_drift: float
     max_score_drift: float
     max_corner_shift: float
-    """In source pixels."""
     worst_image: str
     layers_compared: int
     first_diverging_layer: str | None
     causes: list[str]
     notes: list[str]
+    first: str
+    second: str
 
 
 def verify(
-    first: Stage, second: Stage, paths: Sequence[Path], thresholds: Thresholds
+    first: PathLike,
+    second: PathLike,
+    images: PathLike | Iterable[PathLike],
+    *,
+    weights: PathLike | None = None,
+    names: PathLike | None = None,
+    size: Size | None = None,
+    spec: Description | None = None,
+    family: str | None = None,
+    confidence: float | None = None,
+    iou: float | None = None,
+    backend: str | None = None,
+    device: str | int | None = None,
 ) -> VerificationReport:
-    precision = coarser(first.spec.precision, second.spec.precision)
-    matches, misses, unread = Matches(TOLERANCES[precision]), list[tuple[Path, int]](), list[str]()
-    add = _comparison(first, second, thresholds, matches)
-    with progress.step("comparing the results", len(paths)) as advance:
-        for batch in read_batches(paths, 1):
-            misses += zip(batch.paths, map(add, batch.images), strict=True)
-            unread += map(str, batch.errors)
-            advance(1)
-    if not misses:
-        raise YoloDeployError(unread[0])
-    image = read_image(worst := max(misses, key=lambda pair: pair[1])[0])
-    with progress.step("comparing the layers", None):
-        # An engine's layers take a second build, which is worth it only to find a fault.
-        sound_engine = matches.agree and not (first.heads and second.heads)
-        compared, where, hints = (
-            (0, None, [])
-            if sound_engine
-            else diagnosis.compare_layers(first, second, image, precision)
-        )
-        heads = diagnosis.heads_differ(first, second, image, precision)
-    causes = [*diagnosis.spec_differences(first.spec, second.spec), *hints]
-    notes = []
-    if where and precision == "int8" and matches.agree and where.snr > _GROSS_SNR:
-        notes.append(f"The results agree, though INT8 is noisy at {where}.")
-        where = None
-    # A layer may be stored another way, rescaled say, and the network still be the same.
-    if where and np.isfinite(where.snr) and precision != "int8" and matches.agree and not heads:
-        where = None
-    causes += [f"the first layer that diverges is {where}"] if where else heads
-    if matches.unmatched and not (matches.agree or causes):
-        for stage in (first, second):
-            causes += diagnosis.tail_faults(stage, image, thresholds)
-        if compared and not causes:
-            notes.append(
-                "Their specs, layers and decodes agree, so the cause is rounding: it moves scores, "
-                "and changes which of two near-equal boxes NMS keeps."
-            )
-    if not matches.matched + matches.unmatched:
-        notes.append("Neither found a box. Give images that show its classes, or a lower --conf.")
-    elif matches.unmatched and matches.matched + matches.unmatched < _FEW and not causes:
-        notes.append("So few results are weak evidence either way. Give more images.")
-    if renamed := diagnosis.renamed_classes(first.spec, second.spec):
-        notes.append(f"These classes have other names: {some_of(renamed, 4)}.")
-    return VerificationReport(
-        agree=matches.agree and not causes,
-        task=first.spec.task,
-        precision=precision,
-        images=len(misses),
-        unread=unread,
-        matched=matches.matched,
-        unmatched=matches.unmatched,
-        mean_score_drift=float(np.mean(matches.score_drifts or 0)),
-        max_score_drift=max(matches.score_drifts, default=0),
-        max_corner_shift=max(matches.corner_shifts, default=0),
-        worst_image=str(worst),
-        layers_compared=compared,
-        first_diverging_layer=where.layer if where else None,
-        causes=causes,
-        notes=notes,
-    )
+    """Compare two forms of one model on some images, and find the cause if they disagree.
+
+    Args:
+        first: An exported .onnx file, an engine, or a file or built-in name that `export` takes.
+        second: Another form of the same model.
+        images: An image file, a folder or a glob pattern, or several of them.
+        weights: The weights of a source model, as for `export`.
+        names: A file with a source model's class names.
+        size: A source model's input size. By default it takes the other model's.
+        spec: The description of the heads of a FILE.py:FUNCTION model.
+        family: The family of a third-party ONNX file that has no metadata.
+        confidence: Only boxes that score above this are compared. The default is the model's.
+        iou: The IoU threshold of NMS. The default is the model's.
+        backend: The back end that runs the exported .onnx file, or the second of two.
+        device: "cpu", "cuda" or "cuda:N", for exported files and engines.
+
+    Returns:
+        A report, whose `agree` is the verdict. A disagreement is not an error.
+
+    Raises:
+        YoloDeployError: A model cannot be opened, the models have different tasks, a threshold
+            does not apply to one of them, or no image can be read.
+
+    Example:
+        >>> report = yd.verify("yolov4-tiny.cfg", "yolov4-tiny.onnx", "photos/")
+        >>> report.agree, report.causes
+        (True, [])
+    """
+    patterns = [images] if isinstance(images, str | os.PathLike) else images
+    if not (paths := find_images(os.fspath(pattern) for pattern in patterns)):
+        raise YoloDeployError("there are no images to compare the models on.")
+    options = SourceOptions(weights, names, size, spec, family)
+    with ExitStack() as cleanup:
+        pair = (os.fspath(first), os.fspath(second))
+        models = open_models(pair, options, backend, device, cleanup)
+        return _compare(*models, paths, _shared_thresholds(models, confidence, iou))
 
 
 @dataclass
 class Matches:
-    """The comparisons of all the images, added up."""
+    """The totals of the comparisons of several images, and the verdict on them."""
 
     tolerance: Tolerance
     matched: int = 0
@@ -118,41 +133,95 @@ class Matches:
     score_drifts: list[float] = field(default_factory=list)
     corner_shifts: list[float] = field(default_factory=list)
 
+    def add(self, comparison: Comparison) -> None:
+        self.matched += comparison.matched
+        self.unmatched += comparison.unmatched
+        self.score_drifts += comparison.score_differences
+        self.corner_shifts += comparison.corner_differences
+
     @property
     def agree(self) -> bool:
         bounds, total = self.tolerance, self.matched + self.unmatched
         allowed = max((1 - bounds.share) * total, bounds.near_ties if self.matched >= 3 else 0)
-        # Scores that all sink a little would each pass alone.
-        sinking = total >= 10 and np.mean(self.score_drifts or 0) > bounds.score / 3
-        return self.matched > 0 and self.unmatched <= allowed and not sinking
+        # If every score is a little off, each passes by itself, so the mean has a tighter bound.
+        is_biased = total >= 10 and np.mean(self.score_drifts or 0) > bounds.score / 3
+        return self.matched > 0 and self.unmatched <= allowed and not is_biased
 
 
-def _comparison(
-    first: Stage, second: Stage, thresholds: Thresholds, matches: Matches
-) -> Callable[[Image], int]:
-    """Return a function that adds one image to `matches`, and returns its number of mismatches."""
-    lowered = replace(thresholds, confidence=_PARTNER_SHARE * thresholds.confidence)
-    predictors = [Predictor(stage.backend) for stage in (first, second)]
-    fixed = (first.backend.fixed_thresholds, second.backend.fixed_thresholds)
-    for stage in (first, second):
-        stage.spec.check_thresholds(thresholds)
-        if stage.backend.fixed_thresholds and thresholds != stage.spec.thresholds:
-            own = stage.spec.thresholds
-            raise YoloDeployError(
-                f"this engine's thresholds are fixed at confidence {own.confidence} and IoU "
-                f"{own.iou}. To change them, build it with `fixed_thresholds=False`."
-            )
+def _shared_thresholds(
+    models: Sequence[ComparedModel], confidence: float | None, iou: float | None
+) -> Thresholds:
+    """Return the first model's thresholds, or an engine's fixed ones, with the caller's changes."""
+    leader = next((model for model in models if model.runner.fixed_thresholds), models[0])
+    thresholds = leader.spec.thresholds.override(confidence, iou, None)
+    for model in models:
+        # The caller's thresholds must suit both models. The other model's defaults need not.
+        model.runner.check_thresholds(model.applicable(thresholds).override(confidence, iou, None))
+    return thresholds
 
-    def add(image: Image) -> int:
-        (a,), (b,) = (
-            predictor.predict([image], thresholds if is_fixed else lowered)
-            for predictor, is_fixed in zip(predictors, fixed, strict=True)
+
+def _compare(
+    first: ComparedModel, second: ComparedModel, paths: Sequence[Path], thresholds: Thresholds
+) -> VerificationReport:
+    precision = coarser(first.spec.precision, second.spec.precision)
+    matches = Matches(TOLERANCES[precision])
+    mismatches, unread = list[tuple[Path, int]](), list[str]()
+    with progress.step("comparing the results", len(paths)) as advance:
+        for batch in read_batches(paths, 1):
+            for path, image in zip(batch.paths, batch.images, strict=True):
+                comparison = _compare_image(first, second, image, thresholds, matches.tolerance)
+                matches.add(comparison)
+                mismatches.append((path, comparison.unmatched))
+            unread += map(str, batch.errors)
+            advance(1)
+    if not mismatches:
+        raise YoloDeployError(unread[0])
+    worst, _ = max(mismatches, key=lambda pair: pair[1])
+    with progress.step("comparing the layers", None):
+        diagnosis = diagnose(
+            first, second, read_image(worst), thresholds, matches.agree, matches.unmatched > 0
         )
-        found = task_of(first.spec).compare(a, b, matches.tolerance, thresholds.confidence, fixed)
-        matches.matched += found.matched
-        matches.unmatched += found.unmatched
-        matches.score_drifts += found.score_differences
-        matches.corner_shifts += found.corner_differences
-        return found.unmatched
+    notes, total = diagnosis.notes, matches.matched + matches.unmatched
+    if not total:
+        notes.append(
+            "Neither found a box. Give images that show its classes, or a lower `confidence=`."
+        )
+    elif matches.unmatched and total < _FEW_RESULTS and not diagnosis.causes:
+        notes.append("So few results are weak evidence either way. Give more images.")
+    if renamed := renamed_classes(first.spec, second.spec):
+        notes.append(f"These classes have other names: {some_of(renamed, 4)}.")
+    return VerificationReport(
+        agree=matches.agree and not diagnosis.causes,
+        task=first.spec.task,
+        precision=precision,
+        images=len(mismatches),
+        unread=unread,
+        matched=matches.matched,
+        unmatched=matches.unmatched,
+        mean_score_drift=float(np.mean(matches.score_drifts or 0)),
+        max_score_drift=max(matches.score_drifts, default=0),
+        max_corner_shift=max(matches.corner_shifts, default=0),
+        worst_image=str(worst),
+        layers_compared=diagnosis.layers_compared,
+        first_diverging_layer=diagnosis.diverging_layer,
+        causes=diagnosis.causes,
+        notes=notes,
+        first=first.name,
+        second=second.name,
+    )
 
-    return add
+
+def _compare_image(
+    first: ComparedModel,
+    second: ComparedModel,
+    image: Image,
+    thresholds: Thresholds,
+    tolerance: Tolerance,
+) -> Comparison:
+    lowered = replace(thresholds, confidence=_LOWERED_CONFIDENCE * thresholds.confidence)
+    task, results = task_of(first.spec), []
+    for model in (first, second):
+        own = thresholds if model.runner.fixed_thresholds else lowered
+        results.append(task.result(model.infer(image, own), image, model.spec, own))
+    fixed = (first.runner.fixed_thresholds, second.runner.fixed_thresholds)
+    return task.compare(results[0], results[1], tolerance, thresholds.confidence, fixed)

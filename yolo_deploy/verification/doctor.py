@@ -1,79 +1,99 @@
-"""What works on this machine, found by trying it."""
+"""`doctor`: find out which back ends and optional packages work on this machine, by trying them."""
 
 import platform
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 
-from yolo_deploy.backends.base import Runner, RunOptions
-from yolo_deploy.backends.common.self_check import require_cpu_results
+from yolo_deploy.backends.base import Check
+from yolo_deploy.backends.common.diagnostics import SampleModel, package_versions
 from yolo_deploy.backends.cuda.compiler import compile_kernels
 from yolo_deploy.backends.cuda.device import call, first_device, open_device
-from yolo_deploy.backends.onnxruntime.cuda import require_cuda_provider
-from yolo_deploy.backends.registry import open_runner
-from yolo_deploy.backends.tensorrt.builder import BuildOptions, build_engine
-from yolo_deploy.backends.tensorrt.library import Flavor, load_tensorrt
-from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
-from yolo_deploy.backends.tensorrt.runner import TensorRtRunner
+from yolo_deploy.backends.registry import all_backends
 from yolo_deploy.core.errors import UnavailableError, WrongResultError
-from yolo_deploy.core.extras import require
-from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.sample import ARTIFACT, CHECKPOINT
 from yolo_deploy.sample.scenes import labelled_scene
 
-_COMMON_ARCHITECTURE = 86
-_SCENES = 2
+_ARCHITECTURE_WITHOUT_A_GPU = 86
+_TEST_IMAGES = 2
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One row of `yd.doctor()`.
+
+    Attributes:
+        part: What was tried, such as "openvino on the CPU".
+        works: Whether it works here.
+        detail: Its version, or why it does not work and the command that installs it.
+        gives_wrong_results: Whether it runs, but disagrees with ONNX Runtime on the CPU.
+        runs_exports: Whether the part is a back end for exported files or engines.
+    """
+
     part: str
     works: bool
     detail: str
-    """Its version, or why it does not work and the command that installs it."""
     gives_wrong_results: bool = False
+    runs_exports: bool = False
 
 
-def examine() -> Iterator[Finding]:
-    checks: dict[str, Callable[[], str]] = {
-        "yolo-deploy": _installation,
-        "onnxruntime on the CPU": _onnxruntime_cpu,
-        "openvino on the CPU": _openvino,
-        "torch on the CPU, and export": _export,
-        "bench: AP and reports": lambda: _packages("bench", "hotcoco", "matplotlib", "jinja2"),
-        "video files and streams": lambda: _packages("video", "av"),
-        "Ultralytics .pt files": _ultralytics,
-        "NVIDIA GPU": _gpu,
-        "our CUDA kernels": _kernels,
-        "tensorrt, classic": lambda: _tensorrt("classic"),
-        "tensorrt, RTX": lambda: _tensorrt("rtx"),
-        "onnxruntime on a GPU": _onnxruntime_cuda,
-        "torch on a GPU": _torch_cuda,
-    }
+def doctor() -> list[Finding]:
+    """Try each back end, the CUDA kernels and the optional packages on this machine.
+
+    Each back end runs a small sample model, and its boxes are compared with the CPU's.
+
+    Returns:
+        A finding for each part. A part that is missing or broken raises no error.
+
+    Example:
+        >>> [finding.part for finding in yd.doctor() if finding.works][:2]
+        ['yolo-deploy', 'onnxruntime on the CPU']
+    """
+    return list(run_checks())
+
+
+def run_checks() -> Iterator[Finding]:
+    """Yield each finding as soon as it is known, because some checks build an engine."""
+    images = [labelled_scene(seed)[0] for seed in range(_TEST_IMAGES)]
+    sample = SampleModel(CHECKPOINT, ARTIFACT, images)
+    yield from _run({"yolo-deploy": _installation})
+    yield from _backend_findings("cpu", sample)
+    yield from _run(
+        {
+            "bench: AP and reports": partial(
+                package_versions, "bench", "hotcoco", "matplotlib", "jinja2"
+            ),
+            "video files and streams": partial(package_versions, "video", "av"),
+            "Ultralytics .pt files": _ultralytics,
+            "NVIDIA GPU": _gpu,
+            "our CUDA kernels": _kernels,
+        }
+    )
+    yield from _backend_findings("cuda", sample)
+
+
+def _backend_findings(device: str, sample: SampleModel) -> Iterator[Finding]:
+    backends = [backend for backend in all_backends() if device in backend.devices]
+    # Those whose default device this is come first, and those that run a source model last.
+    backends.sort(key=lambda backend: (backend.devices[0] != device, "source" in backend.formats))
+    for backend in backends:
+        yield from _run(backend.checks(device, sample), backend.formats != ("source",))
+
+
+def _run(checks: Mapping[str, Check], runs_exports: bool = False) -> Iterator[Finding]:
     for part, check in checks.items():
         try:
-            yield Finding(part, True, check())
-        except Exception as error:  # A broken install fails in ways of its own, and is the point.
-            yield Finding(
-                part, False, str(error) or repr(error), isinstance(error, WrongResultError)
-            )
+            yield Finding(part, True, check(), runs_exports=runs_exports)
+        except Exception as error:  # A broken installation can raise anything.
+            is_wrong = isinstance(error, WrongResultError)
+            yield Finding(part, False, str(error) or repr(error), is_wrong, runs_exports)
 
 
 def _installation() -> str:
     installed = next(iter(metadata.distributions(name="yolo-deploy")), None)
     version = installed.version if installed else "a checkout"
     return f"{version}, Python {platform.python_version()}, {platform.platform()}"
-
-
-def _packages(extra: str, *modules: str) -> str:
-    for module in modules:
-        require(module, extra)
-    return ", ".join(f"{module} {metadata.version(module)}" for module in modules)
-
-
-def _export() -> str:
-    return _packages("export", "torch", "pooch", "safetensors")
 
 
 def _ultralytics() -> str:
@@ -86,27 +106,6 @@ def _ultralytics() -> str:
         ) from None
 
 
-def _onnxruntime_cpu() -> str:
-    with closing(open_runner(ARTIFACT, RunOptions("onnxruntime", "cpu", 1))) as backend:
-        backend.infer([labelled_scene(0)[0]], backend.spec.thresholds)
-    return backend.version
-
-
-def _onnxruntime_cuda() -> str:
-    require_cuda_provider()  # Before the GPU is looked for, so that its advice is always given.
-    return _beside_the_cpu(open_runner(ARTIFACT, RunOptions("onnxruntime", "cuda", _SCENES)))
-
-
-def _beside_the_cpu(backend: Runner) -> str:
-    with closing(backend):
-        scenes = [labelled_scene(seed)[0] for seed in range(_SCENES)]
-        return f"{backend.version}. {require_cpu_results(backend, ARTIFACT, scenes)}"
-
-
-def _openvino() -> str:
-    return _beside_the_cpu(open_runner(ARTIFACT, RunOptions("openvino", "cpu", _SCENES)))
-
-
 def _gpu() -> str:
     device = open_device(0)
     major, minor = divmod(call("cuDriverGetVersion") // 10, 100)
@@ -116,32 +115,6 @@ def _gpu() -> str:
 
 def _kernels() -> str:
     device = first_device()
-    architecture = device.architecture if device else _COMMON_ARCHITECTURE
+    architecture = device.architecture if device else _ARCHITECTURE_WITHOUT_A_GPU
     compile_kernels(architecture)
     return f"they compile for SM {architecture}{'' if device else ', but running them needs a GPU'}"
-
-
-def _tensorrt(flavor: Flavor) -> str:
-    library, device = load_tensorrt(flavor), first_device()
-    if not device:
-        if library.is_rtx:
-            return f"{library.name} builds engines here, but running them needs a GPU"
-        raise UnavailableError(f"{library.name} is installed, but needs a GPU.")
-    model, spec = load_artifact(ARTIFACT)
-    description = prepare_for_tensorrt(model, spec, use_plugins=True, fixed_thresholds=False)
-    options = BuildOptions(_SCENES, trt=flavor)
-    plan = build_engine(model, spec, description, options, device, ARTIFACT)
-    return _beside_the_cpu(TensorRtRunner(plan.content, ARTIFACT, RunOptions(batch=_SCENES)))
-
-
-def _torch_cuda() -> str:
-    torch = require("torch", "export")
-    if not torch.version.cuda:
-        raise UnavailableError(
-            f"PyTorch {torch.__version__} is built without CUDA. Run `pip install "
-            "--force-reinstall torch` with the index that pytorch.org gives for your CUDA."
-        )
-
-    return _beside_the_cpu(
-        open_runner(CHECKPOINT, RunOptions("torch", "cuda", _SCENES, precision="fp16"))
-    )

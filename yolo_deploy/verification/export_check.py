@@ -1,4 +1,4 @@
-"""Every export is run beside its source, and is written only if they agree."""
+"""Check an exported network against its source model, before the file is written."""
 
 import numpy as np
 import onnx_ir as ir
@@ -14,13 +14,16 @@ from yolo_deploy.graph.probing import layer_probe
 from yolo_deploy.graph.sessions import open_session, runtime_errors
 from yolo_deploy.importers.loading import Source
 from yolo_deploy.io.images.synthetic import probe_input
-from yolo_deploy.verification.layers import first_divergence, signal_to_noise
+from yolo_deploy.verification.layers import first_divergence
 
-# The source sees the middle one of three images alone, so any mixing within a batch shows.
+# The export runs three images and the source only the middle one, so that any mixing of the images
+# in a batch shows.
 BATCH, COMPARED = 3, slice(1, 2)
 
 
 class ExportCheck:
+    """Holds the source's raw heads for a generated image, and compares exports with them."""
+
     def __init__(self, source: Source) -> None:
         self._source, self._name = source, source.spec.name
         self._pixels = probe_input(source.spec, BATCH)
@@ -32,12 +35,15 @@ class ExportCheck:
             )
 
     def in_fp32(self, model: ir.Model) -> None:
-        """As Detector runs it. Every export passes this, since rounding would hide a fault."""
+        """Raise an error unless the FP32 network agrees with the source.
+
+        Every export takes this check first, because a lower precision's tolerance can hide a fault.
+        """
         title = self._source.title
         with progress.step(f"comparing it with {title}", None):
             algebraic_mish(model := model.clone())
             try:
-                error = self._error(model, self._pixels, COMPARED)
+                error = self._head_error(model, self._pixels, COMPARED)
             except YoloDeployError as failure:
                 raise YoloDeployError(
                     f"the export of {self._name} does not run on a batch. Make its source with a "
@@ -46,25 +52,31 @@ class ExportCheck:
             if error > TOLERANCES["fp32"].head_error:
                 raise YoloDeployError(
                     f"the export disagrees with {title}, by {error:.2%} of an output's range, so "
-                    f"it was not written.{self._whereabouts(model, 'fp32')} Is its forward random, "
-                    "or does it depend on the batch or on earlier calls?"
+                    f"it was not written.{self._locate_error(model, 'fp32')} Is its forward "
+                    "random, or does it depend on the batch or on earlier calls?"
                 )
         progress.note(f"It agrees with {title}: outputs differ by {error:.2g} of their range.")
 
     def rounded(self, model: ir.Model, precision: Precision) -> None:
-        """With every FP16 tensor rounded, so that what would overflow on a GPU does so here."""
+        """Raise an error if an FP16 or INT8 network overflows, or is too far from the source.
+
+        FP16 is emulated on the CPU, so that what would overflow on a GPU does so here.
+        """
         with progress.step(f"checking it in {precision}", None):
             emulate_fp16(model := model.clone())
-            error = self._error(model, self._pixels[COMPARED], slice(None))
+            error = self._head_error(model, self._pixels[COMPARED], slice(None))
             if error == np.inf or error > TOLERANCES[precision].head_error:
                 what = "overflows" if error == np.inf else f"is off by {error:.0%} of an output"
                 raise YoloDeployError(
                     f"in FP16, {self._name} {what}, so it was not written."
-                    f"{self._whereabouts(model, precision)} Keep it in FP32."
+                    f"{self._locate_error(model, precision)} Keep it in FP32."
                 )
 
-    def _error(self, model: ir.Model, pixels: Array, compared: slice) -> float:
-        """A tail stays, and runs too."""
+    def _head_error(self, model: ir.Model, pixels: Array, compared: slice) -> float:
+        """Return the largest error in a raw head, as a share of that head's range.
+
+        The heads are added to the outputs, so that any post-processing is also seen to run.
+        """
         names = self._source.spec.network_outputs
         values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
         model.graph.outputs.extend(values[n] for n in names if not values[n].is_graph_output())
@@ -72,8 +84,8 @@ class ExportCheck:
             heads = open_session(model).run(names, {INPUT: pixels})
         return max(map(head_error, self._expected, (head[compared] for head in heads)))
 
-    def _whereabouts(self, model: ir.Model, precision: Precision) -> str:
+    def _locate_error(self, model: ir.Model, precision: Precision) -> str:
+        """Return a sentence that names the first layer that diverges, or an empty string."""
         pixels = self._pixels[COMPARED]
-        ratios = signal_to_noise(self._source.layers(pixels), layer_probe(model)(pixels), precision)
-        where = first_divergence(ratios, precision)
-        return f" The first layer that diverges is {where}." if where else ""
+        layer = first_divergence(self._source.layers(pixels), layer_probe(model)(pixels), precision)
+        return f" The first layer that diverges is {layer}." if layer else ""

@@ -1,5 +1,7 @@
-"""The first layer at which two stages part, by Polygraphy's signal-to-noise comparison."""
+"""Find the first layer at which two runs of a network diverge, with Polygraphy's comparator."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +13,13 @@ from yolo_deploy.core.tolerances import TOLERANCES
 
 @dataclass(frozen=True)
 class Divergence:
+    """A layer whose output differs between two runs by more than their precision allows."""
+
     layer: str
     position: int
-    """Counted from 1, among the convolutions that both stages have."""
+    """Its number among the convolutions that both networks have, counted from 1."""
     snr: float
+    """The signal-to-noise ratio in decibels. It is not finite if they could not be compared."""
 
     def __str__(self) -> str:
         how = "has another shape or is not finite"
@@ -23,35 +28,47 @@ class Divergence:
         return f"{self.layer} (convolution {self.position}), whose result {how}"
 
 
-def signal_to_noise(
-    expected: dict[str, Array], found: dict[str, Array], precision: Precision
-) -> dict[str, float]:
-    """In decibels, for each layer that both have, in order."""
+def first_divergence(
+    expected: Mapping[str, Array], found: Mapping[str, Array], precision: Precision
+) -> Divergence | None:
+    """Compare the layers that both runs have, in order, and return the first that diverges."""
     from polygraphy.comparator import IterationResult, SnrCompareFunc
+
+    if not (names := [name for name in expected if name in found]):
+        return None
+    compare = SnrCompareFunc(TOLERANCES[precision].layer_snr, fail_fast=True)
+    with _quiet_polygraphy(), np.errstate(all="ignore"):  # A faulty layer may overflow.
+        if precision == "int8":
+            found = {name: _match_channel_scales(expected[name], found[name]) for name in names}
+        runs = (IterationResult({name: run[name] for name in names}) for run in (expected, found))
+        results = compare(*runs)
+    name, last = results.popitem()
+    # For outputs of different shapes, Polygraphy gives a bare False.
+    return None if last else Divergence(name, names.index(name) + 1, getattr(last, "snr", -np.inf))
+
+
+@contextmanager
+def _quiet_polygraphy() -> Iterator[None]:
+    """Stop Polygraphy from logging, and from installing packages as its environment may ask."""
+    from polygraphy import config
     from polygraphy.logger import G_LOGGER
 
-    compare, ratios = SnrCompareFunc(), {}
-    for name in filter(found.__contains__, expected):
-        ours, theirs = expected[name], found[name].astype(np.float32)
-        ratios[name] = -np.inf
-        if ours.shape == theirs.shape and np.isfinite([ours, theirs]).all():
-            theirs = _without_gains(ours, theirs) if precision == "int8" else theirs
-            with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
-                results = compare(*(IterationResult({name: x}) for x in (ours, theirs)))
-            ratios[name] = results[name].snr
-    return ratios
+    installs, config.AUTOINSTALL_DEPS = config.AUTOINSTALL_DEPS, False
+    try:
+        with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
+            yield
+    finally:
+        config.AUTOINSTALL_DEPS = installs
 
 
-def first_divergence(ratios: dict[str, float], precision: Precision) -> Divergence | None:
-    for position, (name, snr) in enumerate(ratios.items(), 1):
-        if snr < TOLERANCES[precision].layer_snr:
-            return Divergence(name, position, snr)
-    return None
+def _match_channel_scales(expected: Array, found: Array) -> Array:
+    """Rescale each channel of `found` to the magnitude that it has in `expected`.
 
-
-def _without_gains(expected: Array, found: Array) -> Array:
-    """INT8 export gives each channel a positive gain, which the layers that read it undo."""
-    axes = (0, *range(2, found.ndim))
+    INT8 export scales each channel by a positive factor, which the next layers divide out again.
+    """
+    if expected.shape != found.shape:
+        return found
+    found, axes = found.astype(np.float32), (0, *range(2, found.ndim))
     sizes = [np.sqrt(np.square(x).mean(axes, keepdims=True)) for x in (expected, found)]
     scaled: Array = found * (sizes[0] / np.maximum(sizes[1], 1e-20))
     return scaled

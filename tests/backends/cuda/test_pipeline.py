@@ -10,20 +10,11 @@ import numpy as np
 import pytest
 
 import yolo_deploy as yd
-from tests.backends.test_gpu_backends import (  # noqa: F401
-    IMAGES,
-    PLUGINS,
-    TORCH,
-    OnDevice,
-    assert_as_on_the_cpu,
-    start,
-)
+from tests.support.gpu_backends import IMAGES, PLUGINS, TORCH, OnDevice, assert_as_on_the_cpu
 from yolo_deploy.backends.cuda import device, kernels, pipeline
 from yolo_deploy.backends.cuda.device import call, open_device
 from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.backends.tensorrt.runner import TensorRtRunner
-
-# ruff: noqa: F811 (the imported fixture is an argument)
 
 pytestmark = pytest.mark.parametrize("start", [TORCH, PLUGINS], indirect=True)
 # These break the driver on purpose, or count memory that other processes share on a real GPU.
@@ -99,7 +90,7 @@ def test_results_may_be_read_late_in_any_order_and_after_closing(start, small):
     with start(small()) as detector:
         thresholds = [detector.thresholds.override(c, None, None) for c in (0.1, 1, 0.1, 1, 0.1)]
         waits = [detector.runner.submit(IMAGES[:1], one) for one in thresholds]
-    counts = [wait()[0].item() for wait in reversed(waits)]
+    counts = [wait()["num_dets"].item() for wait in reversed(waits)]
     assert counts[0] > 0 and counts == [counts[0], 0, counts[0], 0, counts[0]]
 
 
@@ -114,7 +105,7 @@ def test_a_host_image_may_be_reused_once_it_is_submitted(start, small):
 def test_a_device_array_is_not_uploaded(start, small, stream):
     with start(small()) as detector:
         found = detector(OnDevice(stream, IMAGES[2], IMAGES[2]))
-        assert all(len(b.staging.mirror.host) < 8192 for b in detector.runner._buffers)
+        assert all(len(b.staging.buffer.host) < 8192 for b in detector.runner._buffers)
     assert_as_on_the_cpu(small(), IMAGES[2:3], [found])
 
 
@@ -161,9 +152,9 @@ def test_a_dropped_detector_frees_its_memory_and_refuses_more_work(start, small)
 @simulated
 def test_timing_a_stage_waits_for_it(start, small, monkeypatch):
     with start(small()) as detector:
-        backend, runs = detector.runner, []
-        network = backend.stages(IMAGES[:1]).network
-        session = backend._engine.session
+        runner, runs = detector.runner, []
+        network = runner.stages(IMAGES[:1]).network
+        session = runner._engine.session
         monkeypatch.setattr(session, "run", lambda *a, run=session.run: runs.append(1) or run(*a))
         network()
         assert runs == [1]

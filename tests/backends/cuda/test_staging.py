@@ -23,11 +23,11 @@ def resized(stream, spec, images, change=lambda frame: None):
     """Return the network's input, and the bytes that were uploaded for it."""
     with stream.current():
         size = (staged := Staging(stream, spec, len(images))).fill(images)
-        change(Frame.from_address(staged.mirror.host_address))
-        stream.upload(staged.mirror, size)
+        change(Frame.from_address(staged.buffer.host_address))
+        stream.upload(staged.buffer, size)
         result = stream.mirror(4 * len(images) * spec.channels * spec.height * spec.width)
         kernels.enqueue_resize(
-            stream.launch, spec, len(images), staged.mirror.device, result.device
+            stream.launch, spec, len(images), staged.buffer.device, result.device
         )
         pixels = tails.get(stream, result, np.float32)
     return pixels.reshape(len(images), -1, spec.height, spec.width), size
@@ -75,7 +75,7 @@ def test_views_with_any_strides(stream, name, height):
 
 @pytest.mark.parametrize("name", ["rgb", "bgra", "rgba", "a wide crop", "rotated", "planes"])
 def test_the_usual_views_are_copied_in_whole_lines_from_where_they_lie(name):
-    lines = staging._Lines(view := VIEWS[name], np.arange(9))._bytes
+    lines = staging._HostPixels(view := VIEWS[name], np.arange(9))._bytes
     assert np.shares_memory(lines, view) and lines.strides[1] == 1 and lines.shape[1] >= 900
 
 

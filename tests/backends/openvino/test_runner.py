@@ -3,8 +3,6 @@
 import json
 import logging
 import os
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,15 +11,17 @@ import pytest
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.models import KINDS
+from tests.support.processes import last_line_printed
+from yolo_deploy.backends.common.diagnostics import SampleModel
 from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.openvino import runner as openvino
-from yolo_deploy.benchmarking.accuracy import score
+from yolo_deploy.backends.registry import BACKENDS
 from yolo_deploy.core.errors import WrongResultError
+from yolo_deploy.core.spec import task_of
 from yolo_deploy.io.datasets import load_dataset
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.sample import ARTIFACT, CHECKPOINT
 from yolo_deploy.sample.scenes import labelled_scene, unseen_seeds, write_dataset
-from yolo_deploy.verification import doctor
 
 
 @pytest.fixture
@@ -31,12 +31,12 @@ def processor(monkeypatch):
     processor = SimpleNamespace(error=0.0, always=False)
 
     class Network(openvino._Network):
-        def __init__(self, content, spec, takes_bytes, exact, *others):
-            super().__init__(content, spec, takes_bytes, True, *others)
-            self.floats = "f32" if exact else "bf16"
+        def __init__(self, content, spec, uint8_input, force_fp32, *others):
+            super().__init__(content, spec, uint8_input, True, *others)
+            self.float_type = "f32" if force_fp32 else "bf16"
 
         def __call__(self, pixels):
-            error = processor.error if processor.always or self.floats == "bf16" else 0
+            error = processor.error if processor.always or self.float_type == "bf16" else 0
             return [head + np.float32(error) for head in super().__call__(pixels)]
 
     monkeypatch.setattr(openvino, "_Network", Network)
@@ -97,6 +97,20 @@ def test_verify_names_the_layer_that_openvino_gets_wrong(run, small, scenes, pro
     assert "the first layer that diverges is layers.0" in result.out
 
 
+def test_each_probe_is_compiled_once(small, monkeypatch):
+    with yd.Detector(small(), backend="openvino") as detector:
+        probes, compiled = detector.runner.probes(None), []
+        compile_network = openvino._Network.__init__
+        monkeypatch.setattr(
+            openvino._Network, "__init__", lambda *args: compiled.append(compile_network(*args))
+        )
+        dark, bright = (np.full((1, 3, 64, 96), value, np.float32) for value in (0, 1))
+        heads = [probes.heads(pixels)[0] for pixels in (dark, bright)]
+        layers = [probes.layers(pixels)["layers.0"] for pixels in (dark, bright)]
+    assert len(compiled) == 2
+    assert not np.array_equal(*heads) and not np.array_equal(*layers)
+
+
 def test_verify_refuses_a_back_end_that_it_has_no_file_for(run, small, scenes):
     cfg = small().with_suffix(".cfg")
     result = run("verify", cfg, cfg, scenes, "--backend", "openvino")
@@ -105,18 +119,15 @@ def test_verify_refuses_a_back_end_that_it_has_no_file_for(run, small, scenes):
 
 
 def test_doctor_runs_the_sample_on_openvino(processor):
-    assert "agrees with the CPU" in doctor._openvino()
+    sample = SampleModel(CHECKPOINT, ARTIFACT, [labelled_scene(seed)[0] for seed in range(2)])
+    check = BACKENDS["openvino"].checks("cpu", sample)["openvino on the CPU"]
+    assert "agrees with the CPU" in check()
     processor.error, processor.always = -1.0, True
     with pytest.raises(WrongResultError, match="disagrees"):
-        doctor._openvino()
+        check()
 
 
 SCENES = [generated_scene(90 + 25 * seed, 130 - 9 * seed, seed) for seed in range(7)]
-
-
-def python_prints(script, *arguments, **options):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.check_output(command, text=True, **options).splitlines()[-1]
 
 
 @pytest.mark.parametrize("model", [*KINDS, "letterbox", "yolov8", "yolox", "yolov5"])
@@ -146,9 +157,14 @@ def test_openvino_keeps_a_trained_models_ap_in_16_and_8_bits(tmp_path):
     dataset = load_dataset(data := write_dataset(tmp_path, seeds[:16], seeds[16:]))
     fp16 = yd.export(CHECKPOINT, precision="fp16", output=tmp_path / "a.onnx")
     int8 = yd.export(CHECKPOINT, precision="int8", calib=data, output=tmp_path / "b.onnx")
-    expected = score(yd.Detector(fp16), dataset).ap
+
+    def ap(detector):
+        task = task_of(detector.spec)
+        return task.evaluate(detector.predict, 1, detector.spec, dataset, lambda _: None)["ap"]
+
+    expected = ap(yd.Detector(fp16))
     for path in (fp16, int8):
-        assert score(yd.Detector(path, backend="openvino"), dataset).ap > expected - 0.5
+        assert ap(yd.Detector(path, backend="openvino")) > expected - 0.5
 
 
 def test_openvino_refuses_a_gpu(small):
@@ -162,5 +178,5 @@ import sys, yolo_deploy as yd
 yd.Detector(sys.argv[1], backend="openvino")
 print([name for name in sys.modules if "telemetry" in name.lower() or ".ovc" in name])
 """
-    assert python_prints(script, small(), env=os.environ | {"HOME": str(tmp_path)}) == "[]"
+    assert last_line_printed(script, small(), env=os.environ | {"HOME": str(tmp_path)}) == "[]"
     assert not (tmp_path / "intel").exists()

@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 
 import yolo_deploy as yd
-from tests.backends.test_gpu_backends import DETECTOR, IMAGES, assert_as_on_the_cpu
+from tests.support.gpu_backends import DETECTOR, IMAGES, assert_as_on_the_cpu
 from tests.support.marks import on_gpu
-from yolo_deploy.backends import self_check
 from yolo_deploy.backends.cuda import device, kernels
-from yolo_deploy.backends.tensorrt import builder
+from yolo_deploy.backends.tensorrt import builder, engine_check
 from yolo_deploy.backends.tensorrt.runner import TensorRtRunner
-from yolo_deploy.conversion.build import build_file
 from yolo_deploy.core.errors import UnavailableError
+from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.sample import ARTIFACT
 
 pytestmark = [*on_gpu("tensorrt"), pytest.mark.usefixtures("tensorrt")]
@@ -98,18 +97,20 @@ def test_an_engine_with_fixed_thresholds_that_finds_nothing_is_refused(run, monk
 
 
 def test_an_engine_that_carries_its_plugins_is_checked_in_another_process(tmp_path):
-    options, gpu = builder.BuildOptions(check=False), device.open_device(0)
-    _, plan = build_file(ARTIFACT, tmp_path / "a.engine", options)
-    plan = replace(plan, embeds_plugins=True)
-    assert self_check.check_engine(plan, ARTIFACT, gpu).startswith("It agrees with the CPU")
+    content = yd.build(ARTIFACT, check=False, output=tmp_path / "a.engine").read_bytes()
+    engine = builder.BuiltEngine(
+        content, load_artifact(ARTIFACT)[1], "any GPU", embeds_plugins=True
+    )
+    gpu = device.open_device(0)
+    assert engine_check.check_engine(engine, ARTIFACT, gpu).startswith("It agrees with the CPU")
     with pytest.raises(yd.YoloDeployError, match=r"failed its check: .* does not load"):
-        self_check.check_engine(replace(plan, content=plan.content[:5000]), ARTIFACT, gpu)
+        engine_check.check_engine(replace(engine, content=engine.content[:5000]), ARTIFACT, gpu)
 
 
 def test_a_classifier_is_checked_too(small, run, monkeypatch):
-    assert "in 8 of 8 classifications" in run("build", small("classifier"), "--fp16").err
+    assert "in 8 of 8 results" in run("build", small("classifier"), "--fp16").err
     # With so many classes, every probability is below the tolerance for a confident one.
-    monkeypatch.setattr(TensorRtRunner, "infer", lambda *_: [np.zeros((1, 900))])
+    monkeypatch.setattr(TensorRtRunner, "infer", lambda *_: {"probabilities": np.zeros((1, 900))})
     assert "a probability is off by" in run("build", small("classifier", "fp16", classes=900)).err
 
 
@@ -117,7 +118,7 @@ def test_build_says_that_it_cannot_check_without_onnx_runtime(small, run, monkey
     def missing():
         raise UnavailableError("onnxruntime cannot be imported.")
 
-    monkeypatch.setattr(self_check, "onnxruntime", missing)
+    monkeypatch.setattr(engine_check, "onnxruntime", missing)
     result = run("build", small())
     assert result.status == 0 and "has not been compared with the CPU" in result.err
 
@@ -166,7 +167,9 @@ def test_tensorrt_rtx_keeps_its_compiled_kernels_between_processes(small, tmp_pa
 
 
 @pytest.mark.simulated
-def test_engines_that_differ_only_in_their_plans_do_not_share_compiled_kernels(small, tmp_path):
+def test_engines_that_differ_only_in_their_largest_batch_do_not_share_compiled_kernels(
+    small, tmp_path
+):
     for batch in (1, 2):
         yd.build(small(), trt="rtx", batch=batch, output=tmp_path / "a.engine")
     assert sorted(stored(tmp_path, "rtx-kernels")) == [b"1", b"2"]

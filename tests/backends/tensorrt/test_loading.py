@@ -58,20 +58,20 @@ print(yd.Detector(sys.argv[1], confidence=0.09)(sys.argv[2]).confidence[:5].toli
 @pytest.mark.parametrize(
     "spoil, reason",
     [
-        (lambda plan: plan[:5000], "header.size"),
-        (lambda plan: b"ftrt" + plan[4:], "incompatible serialization version"),
+        (lambda serialized: serialized[:5000], "header.size"),
+        (lambda serialized: b"ftrt" + serialized[4:], "incompatible serialization version"),
     ],
     ids=["truncated", "marked as classic TensorRT's"],
 )
 def test_an_engine_with_a_wrong_header_says_to_rebuild_and_why(
     tensorrt, small, tmp_path, spoil, reason
 ):
-    """TensorRT-RTX checks this much of a plan before it needs a GPU."""
+    """TensorRT-RTX checks this much of an engine before it needs a GPU."""
     if not tensorrt.is_rtx:
         pytest.skip("the reasons are in TensorRT-RTX's words")
-    plan = yd.build(small(), output=tmp_path / "a.engine").read_bytes()
-    with pytest.raises(yd.YoloDeployError, match=f"(?s)Run `yolo-deploy build`.*{reason}"):
-        deserialize(spoil(plan), Path("a.engine"))
+    serialized = yd.build(small(), output=tmp_path / "a.engine").read_bytes()
+    with pytest.raises(yd.YoloDeployError, match=rf"(?s)Run `yd\.build\(\)`.*{reason}"):
+        deserialize(spoil(serialized), Path("a.engine"))
 
 
 @pytest.mark.gpu
@@ -93,13 +93,15 @@ def test_an_engine_that_does_not_load_says_to_rebuild(
         if not tensorrt.is_rtx:
             pytest.skip("only TensorRT-RTX builds for a GPU that is not here")
         monkeypatch.setattr(builder, "_target", target_another_gpu)
-    plan = (engine := yd.build(small(), check=False, output=tmp_path / "a.engine")).read_bytes()
+    serialized = (
+        engine := yd.build(small(), check=False, output=tmp_path / "a.engine")
+    ).read_bytes()
     if fault == "truncated":
-        engine.write_bytes(plan[:5000])
+        engine.write_bytes(serialized[:5000])
     elif fault == "another version":
         major, minor, patch = map(int, tensorrt.api.__version__.split(".")[:3])
         version = bytes([major, minor, patch])
-        assert version in plan[:64]
-        engine.write_bytes(plan.replace(version, bytes([major + 1, minor, patch]), 1))
-    with pytest.raises(yd.YoloDeployError, match="Run `yolo-deploy build`"):
+        assert version in serialized[:64]
+        engine.write_bytes(serialized.replace(version, bytes([major + 1, minor, patch]), 1))
+    with pytest.raises(yd.YoloDeployError, match=r"Run `yd\.build\(\)`"):
         yd.Detector(engine)

@@ -1,4 +1,8 @@
-"""A batch on a CPU: its images run side by side, which uses cores better than sharing each one."""
+"""Run the images of a batch in parallel on a CPU, each in a thread of its own.
+
+That uses the cores better than dividing every image's work among all of them. As in OpenVINO, each
+of these parallel inferences is called a stream.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -15,43 +19,54 @@ Step = Callable[[Any], Any]
 
 
 class CpuStreams:
-    def __init__(self, batch: int, threads: int | None, open_for: Callable[[int], Any]) -> None:
-        """`open_for` gives a model that shares the cores among that many streams."""
-        self.count = min(batch, threads or allowed_cores())
-        self.model = open_for(self.count)
-        self._pool, self._lock = ThreadPoolExecutor(self.count, "yolo-deploy"), threading.Lock()
-        self._whole = self.model if self.count == 1 else None
-        self._open_for = None if self._whole else open_for
+    """A thread pool, and a runtime's model that is configured for as many parallel calls.
 
-    def run(self, one: Callable[[Any, Image], Outputs], images: Sequence[Image]) -> Outputs:
-        """Too few images to fill the streams take turns on every core instead."""
+    `open_model` takes a number of streams, and returns a model that shares the cores among them.
+    """
+
+    def __init__(self, batch: int, threads: int | None, open_model: Callable[[int], Any]) -> None:
+        self.count = min(batch, threads or allowed_cores())
+        self.model = open_model(self.count)
+        self._pool, self._lock = ThreadPoolExecutor(self.count, "yolo-deploy"), threading.Lock()
+        self._single_stream = self.model if self.count == 1 else None
+        self._open_model = None if self._single_stream else open_model
+
+    def run(self, infer: Callable[[Any, Image], Outputs], images: Sequence[Image]) -> Outputs:
+        """Call `infer(model, image)` for each image, and return the outputs as one batch.
+
+        If there are fewer images than streams, they run one after another on all the cores.
+        """
         if len(images) >= self.count > 1:
-            results: list[Outputs] = self._map(partial(one, self.model), images)
+            results: list[Outputs] = self._map(partial(infer, self.model), images)
         else:
-            results = [*map(partial(one, self._on_every_core()), images)]
+            results = [*map(partial(infer, self._single_stream_model()), images)]
         if len(results) == 1:
             return results[0]
-        return {name: stack_padded([one[name][0] for one in results]) for name in results[0]}
+        return {
+            name: stack_padded([outputs[name][0] for outputs in results]) for name in results[0]
+        }
 
     def stages(
-        self, images: Sequence[Image], prepare: Step, network: Step, tail: Step | None
+        self, images: Sequence[Image], prepare: Step, network: Step, postprocess: Step | None
     ) -> Stages:
+        """Return the stages for timing, given a function that does each one for a single image."""
         pixels = [*map(prepare, images)]
-        heads = [[head.copy() for head in network(one)] for one in pixels]
+        heads = [[head.copy() for head in network(tensor)] for tensor in pixels]
         return Stages(
             partial(self._map, prepare, images),
             partial(self._map, network, pixels),
-            partial(self._map, tail, heads) if tail else None,
+            partial(self._map, postprocess, heads) if postprocess else None,
         )
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
 
-    def _on_every_core(self) -> Any:
+    def _single_stream_model(self) -> Any:
+        """Return a model that gives all the cores to one image. It is opened on first use."""
         with self._lock:
-            if self._open_for:
-                self._whole, self._open_for = self._open_for(1), None
-        return self._whole
+            if self._open_model:
+                self._single_stream, self._open_model = self._open_model(1), None
+        return self._single_stream
 
     def _map(self, work: Step, inputs: Sequence[Any]) -> list[Any]:
         try:

@@ -1,10 +1,10 @@
-"""A runner for any function from pixels to raw heads, with our pre- and post-processing."""
+"""ReferenceRunner: wraps any function from pixels to raw heads in our pre- and post-processing."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from yolo_deploy.backends.base import Outputs, Runner, Stages
+from yolo_deploy.backends.base import Outputs, Probes, Runner, Stages
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT, ModelSpec, Thresholds
 from yolo_deploy.graph.artifact import load_fp32_network
@@ -19,10 +19,20 @@ Network = Callable[[Array], list[Array]]
 
 
 class ReferenceRunner(Runner):
-    name = version = "source"
-    device = "cpu"
+    """Runs the preprocessing, decode and NMS on the CPU, around a function that runs the network.
 
-    def __init__(self, network: Network, spec: ModelSpec, batch: int) -> None:
+    `name` is the back end's, and `version` says which runtime `network` uses.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        spec: ModelSpec,
+        batch: int,
+        name: str = "source",
+        version: str | None = None,
+    ) -> None:
+        self.name, self.version = name, version or name
         self.network, self.spec, self.batch = network, spec, batch
         self._postprocess = CpuPostprocessor(spec)
 
@@ -35,9 +45,12 @@ class ReferenceRunner(Runner):
         postprocess = partial(self._postprocess, network(), self.spec.thresholds)
         return Stages(prepare, network, postprocess if self.spec.has_postprocess else None)
 
+    def probes(self, onnx: Path | None) -> Probes:
+        return Probes(heads=self.network)
+
 
 def reference_runner(artifact: Path) -> ReferenceRunner:
-    """Run a file in FP32 arithmetic. Any Q/DQ nodes are simulated, as TensorRT is given them."""
+    """Open an exported file on ONNX Runtime with FP32 arithmetic, simulating any Q/DQ nodes."""
     model, spec = load_fp32_network(artifact)
     algebraic_mish(model)
     session = open_session(model)

@@ -1,1 +1,1 @@
-"""CUDA from Python: the driver, the compiler, and the launches of our kernels."""
+"""What the GPU back ends share: the CUDA driver, our kernels and the inference pipeline."""

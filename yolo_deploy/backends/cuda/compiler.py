@@ -14,7 +14,7 @@ SOURCES = ("decode.cu", "nms.cu", "resize.cu")
 
 @cache
 def compile_kernels(architecture: int) -> bytes:
-    """The cubin for one SM version, such as 89."""
+    """Return the kernels as a cubin for one SM version, such as 89. It is cached on disk."""
     nvrtc = require("cuda.bindings.nvrtc", "cuda")
     folder = shipped_folder("plugins")
     try:

@@ -1,4 +1,4 @@
-"""A GPU through the CUDA driver, in the primary context that PyTorch and TensorRT also use."""
+"""Open a GPU through the CUDA driver, in the primary context that PyTorch and TensorRT also use."""
 
 import ctypes
 from functools import cache
@@ -15,6 +15,7 @@ def driver() -> Any:
 
 
 def call(function: str, *arguments: Any) -> Any:
+    """Call a function of the CUDA driver, and return its first result or raise its error."""
     status, *results = getattr(driver(), function)(*arguments)
     if status:
         raise YoloDeployError(f"CUDA's {function} failed with {status.name}.")
@@ -22,7 +23,7 @@ def call(function: str, *arguments: Any) -> Any:
 
 
 class Context:
-    """In a `with` block it is the thread's current context, and afterwards the caller's is."""
+    """A CUDA context, which is current inside a `with` block. The caller's is then restored."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
@@ -35,6 +36,8 @@ class Context:
 
 
 class Device:
+    """One GPU. `architecture` is its SM version, such as 89."""
+
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         handle = call("cuDeviceGet", ordinal)
@@ -65,6 +68,7 @@ class Device:
         threads: int,
         parameters: ctypes.Structure,
     ) -> None:
+        """Queue one of our kernels, each of which takes one structure as its only argument."""
         function = _kernel(self.architecture, kernel)
         pointer = ctypes.c_void_p(ctypes.addressof(parameters))
         shape = (*blocks, 1, threads, 1, 1)
@@ -73,7 +77,7 @@ class Device:
 
 @cache
 def _library(architecture: int) -> Any:
-    """Unlike a module, a library serves every context, including one that a host has made."""
+    """Load our kernels as a CUDA library, which unlike a module works in every context."""
     return call("cuLibraryLoadData", compile_kernels(architecture), None, None, 0, None, None, 0)
 
 
@@ -85,6 +89,7 @@ def _kernel(architecture: int, name: str) -> Any:
 
 @cache
 def open_device(ordinal: int) -> Device:
+    """Return a GPU by its number, or raise UnavailableError with the reason it cannot be used."""
     initialize = driver().cuInit
     try:
         (status,) = initialize(0)
@@ -112,6 +117,7 @@ def current_device() -> Device:
 
 
 def first_device() -> Device | None:
+    """Return GPU 0, or None if this machine has no GPU that can be used."""
     try:
         return open_device(0)
     except UnavailableError:

@@ -1,4 +1,6 @@
-"""Upload, resize, network, decode, NMS and download on a GPU, whoever runs the network.
+"""The GPU inference pipeline: upload, resize, network, decode, NMS and download.
+
+Each GPU back end subclasses it, and supplies the step that runs the network.
 
 The network with its decode and NMS is one CUDA graph, which reads and writes fixed addresses. The
 steps around it use one of two sets of buffers in turn, so that a batch can be staged and uploaded
@@ -22,8 +24,8 @@ from yolo_deploy.backends.base import Outputs, Runner, Stages
 from yolo_deploy.backends.cuda import kernels
 from yolo_deploy.backends.cuda.device import call
 from yolo_deploy.backends.cuda.staging import Staging
-from yolo_deploy.backends.cuda.stream import Graph, Mirror, Stream
-from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.backends.cuda.stream import Graph, HostDeviceBuffer, Stream
+from yolo_deploy.core.errors import UnavailableError, YoloDeployError, some_of
 from yolo_deploy.core.spec import (
     BOX_OUTPUTS,
     INPUT,
@@ -42,84 +44,92 @@ SMALL_BATCH = 8
 """Each batch size up to this has a graph, and so does the largest. At the sizes between, the GPU's
 own work hides the cost of launching its kernels one by one."""
 CAPTURE_ATTEMPTS = 3
-_capturing = threading.Lock()
+_capture_lock = threading.Lock()
 
 
 @dataclass
-class _Job:
-    """A batch in flight. It holds its images, since the GPU reads a device image where it lies."""
+class _PendingBatch:
+    """A submitted batch. It holds its images, because the GPU reads device images in place."""
 
     images: Images
-    tables: Outputs = field(default_factory=dict)
+    outputs: Outputs = field(default_factory=dict)
 
 
 @dataclass
 class _Buffers:
+    """One of the two sets of buffers, and the batch that is using it."""
+
     staging: Staging
-    results: Mirror
+    outputs: HostDeviceBuffer
     done: int
-    """An event that follows the download."""
-    job: _Job | None = None
+    """A CUDA event that is recorded after the outputs are downloaded."""
+    pending: _PendingBatch | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Pipeline(Runner):
-    """A subclass runs the network, and ends its constructor with `warm_up`."""
+    """A runner on a GPU. A subclass runs the network, and ends its constructor with `warm_up`."""
 
     def __init__(
         self, stream: Stream, spec: ModelSpec, batch: int, outputs: Sequence[Output] | None = None
     ) -> None:
-        """`outputs` take the place of the spec's, for an engine whose spec lacks its labels."""
+        """Allocate the buffers. `outputs` replaces the spec's, if that lacks its labels."""
         self.stream, self.spec, self.batch = stream, spec.with_fixed_rows(), batch
         self.device, self.gpu = f"cuda:{stream.device.ordinal}", stream.device.name
         stream.device.load_kernels()
         self._outputs = outputs or spec.outputs
         sizes = (batch * math.prod(o.shape) * np.dtype(o.dtype).itemsize for o in self._outputs)
-        *self._tables_at, size = accumulate((n + -n % ALIGNMENT for n in sizes), initial=0)
-        self._uploads = Stream(stream.device)
+        *self._output_offsets, size = accumulate((n + -n % ALIGNMENT for n in sizes), initial=0)
+        self._upload_stream = Stream(stream.device)
         with stream.current():
             values = batch * spec.channels * spec.height * spec.width
             self.addresses = {INPUT: stream.allocate(4 * values)}
-            """Device memory by the name of the artifact's input or output."""
+            """The device address of each of the model's inputs and outputs, by name."""
             stream.fill(self.addresses[INPUT], 0, values)
             self.addresses |= {name: stream.allocate(4 * batch) for name in THRESHOLD_INPUTS}
-            results = stream.allocate(size)
-            tables = (results + at for at in self._tables_at)
-            self.addresses |= zip(spec.output_names, tables, strict=True)
+            first_output = stream.allocate(size)
+            addresses = (first_output + offset for offset in self._output_offsets)
+            self.addresses |= zip(spec.output_names, addresses, strict=True)
             self._buffers = [
-                _Buffers(Staging(stream, spec, batch), stream.mirror(size, results), event)
+                _Buffers(Staging(stream, spec, batch), stream.mirror(size, first_output), event)
                 for event in (stream.create_event(), stream.create_event())
             ]
-        self._turns = cycle(self._buffers)
+        self._next_buffers = cycle(self._buffers)
         self._thresholds: Thresholds | None = None
         self.graphs: dict[tuple[str, int], Graph] = {}
-        """By the name of the method that was recorded, and the batch size."""
-        self._queueing = threading.Lock()
+        """The CUDA graphs, by the name of the method that was captured and the batch size."""
+        self._enqueue_lock = threading.Lock()
         self._closed = False
 
     @abstractmethod
     def enqueue_model(self, batch: int) -> None:
-        """Queue the work from the network's input to the artifact's outputs."""
+        """Queue the work from the network's input to the model's outputs."""
 
     def enqueue_network(self, batch: int) -> None:
-        """Queue as little more than the network as this back end can run."""
+        """Queue the network alone, or the whole model if this back end cannot separate them."""
         self.enqueue_model(batch)
 
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
-        """Return None if the work can never be recorded, and raise an error to be asked again."""
+        """Capture the work as a CUDA graph, or return None if it can never be captured.
+
+        After a YoloDeployError the capture is tried again.
+        """
         return self.stream.capture(enqueue)
 
     def release_network(self) -> None:
         """Drop whatever uses the stream or its memory."""
 
     def warm_up(self) -> None:
-        """Record every graph now. During a capture, CUDA refuses to let any other thread of the
-        application synchronise the device, so none may happen once frames are flowing."""
+        """Capture every graph now.
+
+        During a capture, CUDA refuses to let any other thread of the application synchronise the
+        device, so no capture may happen once frames are flowing.
+        """
         try:
             with self.stream.current():
                 self._set_thresholds(self.spec.thresholds)
                 for batch in sorted({*range(1, min(self.batch, SMALL_BATCH) + 1), self.batch}):
-                    if not self._record(self.enqueue_model, batch):
+                    if not self._ensure_graph(self.enqueue_model, batch):
                         break
         except BaseException:
             with suppress(YoloDeployError):  # It would only hide the cause.
@@ -136,17 +146,17 @@ class Pipeline(Runner):
         self.infer(images, self.spec.thresholds)
         return Stages(
             lambda: self._submit(images, self.spec.thresholds, None)(),
-            self.alone(self.enqueue_network, len(images)),
+            self._isolated_stage(self.enqueue_network, len(images)),
             None,
         )
 
-    def alone(self, enqueue: Callable[[int], None], batch: int) -> Callable[[], None]:
-        """Return a function that runs one part on the last batch's data, and waits for it."""
-        with self._queueing, self.stream.current():
-            self._record(enqueue, batch)
+    def _isolated_stage(self, enqueue: Callable[[int], None], batch: int) -> Callable[[], None]:
+        """Return a function that runs one stage on the last batch's data, and waits for it."""
+        with self._enqueue_lock, self.stream.current():
+            self._ensure_graph(enqueue, batch)
 
         def run() -> None:
-            with self._queueing, self.stream.current():
+            with self._enqueue_lock, self.stream.current():
                 self._require_open()
                 self._run(enqueue, batch)
                 self.stream.synchronize()
@@ -155,7 +165,7 @@ class Pipeline(Runner):
 
     def close(self) -> None:
         with ExitStack() as stack:
-            for lock in (*(buffers.lock for buffers in self._buffers), self._queueing):
+            for lock in (*(buffers.lock for buffers in self._buffers), self._enqueue_lock):
                 stack.enter_context(lock)
             if self._closed:
                 return
@@ -168,7 +178,7 @@ class Pipeline(Runner):
             self._closed = True
             # These run in the reverse order, even if one of them fails.
             stack.callback(self.stream.close)
-            stack.callback(self._uploads.close)
+            stack.callback(self._upload_stream.close)
             stack.callback(self.release_network)
             while self.graphs:
                 stack.callback(self.graphs.popitem()[1].destroy)
@@ -176,73 +186,75 @@ class Pipeline(Runner):
     def _submit(
         self, images: Images, thresholds: Thresholds, enqueue: Callable[[int], None] | None
     ) -> Callable[[], Outputs]:
-        buffers, job = next(self._turns), _Job(images)
+        """Queue a batch. With no `enqueue`, it is only uploaded and resized."""
+        buffers, pending = next(self._next_buffers), _PendingBatch(images)
         with buffers.lock, self.stream.current():
             self._require_open()
             self._collect(buffers)
             size = buffers.staging.fill(images)
-            with self._queueing:
+            with self._enqueue_lock:
                 try:
                     self._set_thresholds(thresholds)
-                    self._upload_and_resize(images, buffers.staging.mirror, size)
+                    self._upload_and_resize(images, buffers.staging.buffer, size)
                     if enqueue:
                         self._run(enqueue, len(images))
-                        self.stream.download(buffers.results, len(buffers.results.host))
+                        self.stream.download(buffers.outputs, len(buffers.outputs.host))
                     self.stream.record(buffers.done)
-                    buffers.job = job
+                    buffers.pending = pending
                 except BaseException:
                     # What was queued still reads the buffers, which the next batch will rewrite.
-                    self._uploads.synchronize()
+                    self._upload_stream.synchronize()
                     self.stream.synchronize()
                     raise
 
         def wait() -> Outputs:
             with buffers.lock:
-                if buffers.job is job:
+                if buffers.pending is pending:
                     self._require_open()
                     with self.stream.current():
                         self._collect(buffers)
-            return job.tables
+            return pending.outputs
 
         return wait
 
     def _collect(self, buffers: _Buffers) -> None:
-        """Wait for the job that is using these buffers, if any, and give it its own results."""
-        if job := buffers.job:
+        """Wait for the batch that is using these buffers, if any, and copy out its outputs."""
+        if pending := buffers.pending:
             call("cuEventSynchronize", buffers.done)
-            batch, host = len(job.images), buffers.results.host
-            job.tables = {
-                output.name: np.ndarray((batch, *output.shape), output.dtype, host, at).copy()
-                for output, at in zip(self._outputs, self._tables_at, strict=True)
+            batch, host = len(pending.images), buffers.outputs.host
+            pending.outputs = {
+                output.name: np.ndarray((batch, *output.shape), output.dtype, host, offset).copy()
+                for output, offset in zip(self._outputs, self._output_offsets, strict=True)
             }
-            buffers.job = None
+            buffers.pending = None
 
     def _set_thresholds(self, thresholds: Thresholds) -> None:
         if thresholds != self._thresholds:
-            self._thresholds = None  # An interruption below must not pass for the old values.
+            self._thresholds = None  # If the loop is interrupted, the next call starts again.
             for name, value in thresholds.as_inputs().items():
                 self.stream.fill(self.addresses[name], value, self.batch)
             self._thresholds = thresholds
 
-    def _upload_and_resize(self, images: Images, staged: Mirror, size: int) -> None:
+    def _upload_and_resize(self, images: Images, staged: HostDeviceBuffer, size: int) -> None:
         stream = self.stream
-        self._uploads.upload(staged, size)
+        self._upload_stream.upload(staged, size)
         for image in images:
             if isinstance(image, DeviceImage):
                 stream.require_readable(image.address)
                 stream.wait_for(image.stream)
-        stream.wait_for(self._uploads.handle)
+        stream.wait_for(self._upload_stream.handle)
         network_input = self.addresses[INPUT]
         kernels.enqueue_resize(stream.launch, self.spec, len(images), staged.device, network_input)
 
     def _run(self, enqueue: Callable[[int], None], batch: int) -> None:
+        """Replay the graph of this work if there is one, and otherwise queue it directly."""
         if graph := self.graphs.get((enqueue.__name__, batch)):
             graph.replay()
         else:
             enqueue(batch)
 
-    def _record(self, enqueue: Callable[[int], None], batch: int) -> bool:
-        """Return whether there is a graph."""
+    def _ensure_graph(self, enqueue: Callable[[int], None], batch: int) -> bool:
+        """Capture the work unless that has been done, and return whether it has a graph."""
         if (key := (enqueue.__name__, batch)) in self.graphs:
             return True
         # A plain run comes first: compiling, tuning and allocating cannot happen in a capture.
@@ -250,7 +262,7 @@ class Pipeline(Runner):
         self.stream.synchronize()
         for _ in range(CAPTURE_ATTEMPTS):  # Another thread can spoil a capture by chance.
             try:
-                with _undisturbed():
+                with _exclusive_capture():
                     if graph := self.capture(batch, partial(enqueue, batch)):
                         self.graphs[key] = graph
                 return graph is not None
@@ -269,10 +281,12 @@ def warn_of_no_graph(reason: object) -> None:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """A capture is spoilt by a garbage collection that frees GPU memory, and by another capture's
-    start in PyTorch, which synchronises the whole device."""
-    with _capturing:
+def _exclusive_capture() -> Iterator[None]:
+    """Hold off garbage collection and other captures, either of which can invalidate a capture.
+
+    A collection may free GPU memory, and PyTorch synchronises the device as it starts a capture.
+    """
+    with _capture_lock:
         was_enabled = gc.isenabled()
         gc.disable()
         try:
@@ -283,18 +297,19 @@ def _undisturbed() -> Iterator[None]:
 
 
 class RawHeadPipeline(Pipeline):
-    """For a network that ends at its heads: our kernels follow it, as the plugins would."""
+    """A pipeline whose network ends at its raw heads. Our kernels then do the decode and NMS."""
 
-    heads: list[int]
-    """The addresses where `enqueue_network` leaves the heads, as FP16 unless the model is FP32.
-    A classifier's is its output, and always FP32."""
+    head_addresses: list[int]
+    """Where `enqueue_network` writes the heads, as FP16 unless the model is FP32. If the model has
+    no post-processing, these are the addresses of its outputs, which are always FP32."""
 
     def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
+        _require_only_boxes(spec, self.name)
         super().__init__(stream, spec, batch)
         self._decode, self._nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
-        self.heads_are_half = spec.has_postprocess and spec.precision != "fp32"
+        self.heads_are_fp16 = spec.has_postprocess and spec.precision != "fp32"
         if not spec.has_postprocess:
-            self.heads = [self.addresses[name] for name in spec.network_outputs]
+            self.head_addresses = [self.addresses[name] for name in spec.network_outputs]
             return
         with stream.current():
             self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
@@ -311,17 +326,30 @@ class RawHeadPipeline(Pipeline):
 
     def stages(self, images: Sequence[Image]) -> Stages:
         stages = super().stages(images)
-        tail = (
-            self.alone(self.enqueue_postprocess, len(images)) if self.spec.has_postprocess else None
+        if not self.spec.has_postprocess:
+            return stages
+        return stages._replace(
+            decode_nms=self._isolated_stage(self.enqueue_postprocess, len(images))
         )
-        return stages._replace(decode_nms=tail)
 
     def enqueue_postprocess(self, batch: int) -> None:
         confidence, iou, agnostic = (self.addresses[name] for name in THRESHOLD_INPUTS)
-        launch, heads = self.stream.launch, [(at, self.heads_are_half) for at in self.heads]
+        launch = self.stream.launch
+        heads = [(address, self.heads_are_fp16) for address in self.head_addresses]
         kernels.enqueue_decode(
             launch, self._decode, batch, heads, confidence, self._workspace, self._candidates
         )
-        tables = [self.addresses[name] for name in BOX_OUTPUTS]
+        outputs = [self.addresses[name] for name in BOX_OUTPUTS]
         inputs, (rows,) = [*self._candidates, iou, agnostic], self._decode.candidates
-        kernels.enqueue_nms(launch, self._nms, batch, rows, inputs, tables)
+        kernels.enqueue_nms(launch, self._nms, batch, rows, inputs, outputs)
+
+
+def _require_only_boxes(spec: ModelSpec, backend: str) -> None:
+    """Refuse a model whose post-processing does more than our decode and NMS kernels do."""
+    reads_only_heads = len(spec.network_outputs) == len(spec.heads)
+    if spec.has_postprocess and not (reads_only_heads and spec.output_names == BOX_OUTPUTS):
+        raise UnavailableError(
+            f"on a GPU, {backend} can only decode boxes and run NMS, and {spec.name} needs more to "
+            f"give {some_of(spec.output_names)}. Run it with `device='cpu'`, or as an engine from "
+            "`yd.build()`."
+        )

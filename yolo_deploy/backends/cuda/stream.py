@@ -1,4 +1,4 @@
-"""A CUDA stream with the memory and graphs that belong to it. Use it inside `current()`."""
+"""A CUDA stream, which owns the memory, events and graphs that are created through it."""
 
 import ctypes
 import struct
@@ -16,22 +16,29 @@ from yolo_deploy.core.errors import YoloDeployError
 
 
 @dataclass(frozen=True)
-class Mirror:
-    """Pinned host memory, and device memory of the same size."""
+class HostDeviceBuffer:
+    """A block of pinned host memory and a block of device memory, to copy between."""
 
     host: NDArray[np.uint8]
     host_address: int
-    """Kept beside the array, since asking NumPy for it on every copy is slow."""
+    """The address of `host`. It is stored because asking NumPy for it on every copy is slow."""
     device: int
 
 
 @dataclass(frozen=True)
 class Graph:
+    """A captured CUDA graph, as the functions that launch it and free it."""
+
     replay: Callable[[], object]
     destroy: Callable[[], object]
 
 
 class Stream:
+    """A stream on one GPU. Call its methods inside `with stream.current():`.
+
+    `close()` frees everything that it owns, and so does garbage collection.
+    """
+
     def __init__(self, device: Device) -> None:
         self.device, self.current = device, device.current
         with device.current():
@@ -46,21 +53,21 @@ class Stream:
     def allocate(self, size: int) -> int:
         return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
 
-    def mirror(self, size: int, device: int | None = None) -> Mirror:
+    def mirror(self, size: int, device: int | None = None) -> HostDeviceBuffer:
         """Allocate pinned memory, and device memory too unless its address is given."""
         address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
         host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
-        return Mirror(host, address, device or self.allocate(size))
+        return HostDeviceBuffer(host, address, device or self.allocate(size))
 
-    def free(self, mirror: Mirror) -> None:
-        self._release("cuMemFreeHost", mirror.host_address)
-        self._release("cuMemFree", mirror.device)
+    def free(self, buffer: HostDeviceBuffer) -> None:
+        self._release("cuMemFreeHost", buffer.host_address)
+        self._release("cuMemFree", buffer.device)
 
-    def upload(self, mirror: Mirror, size: int) -> None:
-        call("cuMemcpyHtoDAsync", mirror.device, mirror.host_address, size, self.handle)
+    def upload(self, buffer: HostDeviceBuffer, size: int) -> None:
+        call("cuMemcpyHtoDAsync", buffer.device, buffer.host_address, size, self.handle)
 
-    def download(self, mirror: Mirror, size: int) -> None:
-        call("cuMemcpyDtoHAsync", mirror.host_address, mirror.device, size, self.handle)
+    def download(self, buffer: HostDeviceBuffer, size: int) -> None:
+        call("cuMemcpyDtoHAsync", buffer.host_address, buffer.device, size, self.handle)
 
     def fill(self, address: int, value: float, count: int) -> None:
         """Write `count` copies of an FP32 value."""
@@ -75,12 +82,12 @@ class Stream:
         call("cuEventRecord", event, self.handle)
 
     def wait_for(self, other: int) -> None:
-        """Later work here starts after what another stream has queued. The host does not wait."""
+        """Make this stream wait for the work that another has queued. The host does not wait."""
         call("cuEventRecord", self._other_stream_ready, other)
         call("cuStreamWaitEvent", self.handle, self._other_stream_ready, 0)
 
     def require_readable(self, address: int) -> None:
-        """A kernel that read another GPU's or context's memory would spoil CUDA for good."""
+        """Refuse memory of another GPU or context. Reading it would break CUDA until exit."""
         attribute = driver().CUpointer_attribute
         ordinal, context = (
             int(call("cuPointerGetAttribute", which, address))
@@ -103,7 +110,8 @@ class Stream:
         call("cuStreamSynchronize", self.handle)
 
     def capture(self, enqueue: Callable[[], None]) -> Graph:
-        # Thread-local, so that other threads of the application can go on using CUDA.
+        """Capture the work that `enqueue` queues on this stream as a CUDA graph."""
+        # The mode is thread-local, so that other threads of the application can go on using CUDA.
         mode = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         call("cuStreamBeginCapture", self.handle, mode)
         try:
@@ -121,9 +129,11 @@ class Stream:
         )
 
     def launcher(self, executable: int) -> Callable[[], object]:
+        """Return a function that launches an instantiated graph on this stream."""
         return partial(call, "cuGraphLaunch", executable, self.handle)
 
     def _own(self, destructor: str, resource: Any) -> int:
+        """Remember a resource and the driver's function that frees it, and return its handle."""
         self._owned[destructor, int(resource)] = None
         return int(resource)
 

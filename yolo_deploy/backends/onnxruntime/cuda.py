@@ -1,4 +1,4 @@
-"""The network on ONNX Runtime's CUDA kernels, between our own resize, decode and NMS."""
+"""Run the network on ONNX Runtime's CUDA provider, with our kernels for resize, decode and NMS."""
 
 import math
 import sys
@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from yolo_deploy.backends.base import RunOptions
+from yolo_deploy.backends.base import Probes, RunOptions
 from yolo_deploy.backends.cuda.device import open_device
 from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline
 from yolo_deploy.backends.cuda.stream import Graph, Stream
+from yolo_deploy.backends.onnxruntime.cpu import fp32_probes
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.extras import install_command
 from yolo_deploy.core.spec import INPUT
@@ -33,6 +34,7 @@ def require_cuda_provider() -> None:
 
 
 def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
+    """Open a session on one GPU, with more `options` for the CUDA provider."""
     with redirect_stdout(sys.stderr):  # It prints what it cannot load, and results go to stdout.
         onnxruntime().preload_dlls()
     settings = {"device_id": ordinal, "use_tf32": 0, **options}
@@ -49,33 +51,37 @@ class OnnxCudaRunner(RawHeadPipeline):
     def __init__(self, path: Path, options: RunOptions) -> None:
         stream, batch = Stream(open_device(options.gpu or 0)), options.batch or 1
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
+        self._path = path
         model, spec = load_artifact(path)
         super().__init__(stream, spec.with_room_for(options.max_det), batch)
         remove_postprocess(model, spec)
         tune_for_gpu(model, spec)
-        self._type = np.dtype(np.float16 if self.heads_are_half else np.float32)
+        self._dtype = np.dtype(np.float16 if self.heads_are_fp16 else np.float32)
         with stream.current():
             self._session = open_cuda_session(
                 model, stream.device.ordinal, user_compute_stream=stream.handle
             )
             self._shapes = [output.shape[1:] for output in self._session.get_outputs()]
-            sizes = (batch * math.prod(shape) * self._type.itemsize for shape in self._shapes)
+            sizes = (batch * math.prod(shape) * self._dtype.itemsize for shape in self._shapes)
             if spec.has_postprocess:
-                self.heads = [stream.allocate(size) for size in sizes]
+                self.head_addresses = [stream.allocate(size) for size in sizes]
         self.warm_up()
 
     def enqueue_network(self, batch: int) -> None:
         binding, spec = self._session.io_binding(), self.spec
-        place = ("cuda", self.stream.device.ordinal)
+        location = ("cuda", self.stream.device.ordinal)
         shape = (batch, spec.channels, spec.height, spec.width)
-        binding.bind_input(INPUT, *place, np.float32, shape, self.addresses[INPUT])
-        outputs = zip(spec.network_outputs, self._shapes, self.heads, strict=True)
-        for name, sides, address in outputs:
-            binding.bind_output(name, *place, self._type.type, (batch, *sides), address)
+        binding.bind_input(INPUT, *location, np.float32, shape, self.addresses[INPUT])
+        outputs = zip(spec.network_outputs, self._shapes, self.head_addresses, strict=True)
+        for name, head_shape, address in outputs:
+            binding.bind_output(name, *location, self._dtype.type, (batch, *head_shape), address)
         self._session.run_with_iobinding(binding)
 
+    def probes(self, onnx: Path | None) -> Probes:
+        return fp32_probes(self._path, self.spec)
+
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
-        """ONNX Runtime allocates and synchronises as it runs, so it cannot be captured."""
+        """Capture nothing, because ONNX Runtime allocates and synchronises as it runs."""
         return None
 
     def release_network(self) -> None:

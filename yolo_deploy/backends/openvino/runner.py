@@ -1,15 +1,15 @@
-"""The network on OpenVINO's CPU kernels, between our fitting and our decode and NMS."""
+"""Run the network on OpenVINO's CPU kernels, with our own preprocessing, decode and NMS."""
 
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from yolo_deploy.backends.base import Outputs, Runner, RunOptions, Stages
+from yolo_deploy.backends.base import Outputs, Probes, Runner, RunOptions, Stages
 from yolo_deploy.backends.common.cpu_streams import CpuStreams
 from yolo_deploy.backends.common.self_check import require_cpu_results
 from yolo_deploy.core import progress
@@ -30,11 +30,11 @@ from yolo_deploy.io.images.reading import Image
 from yolo_deploy.io.images.synthetic import generated_scene
 
 _CONVERTER = "openvino.tools.ovc"
-_SCENES = 2
+_TEST_IMAGES = 2
 
 
 def openvino() -> Any:
-    """Without its model converter, which sends telemetry as it is imported."""
+    """Import OpenVINO without its model converter, which sends telemetry as it is imported."""
     if "openvino" in sys.modules:
         return require("openvino", "openvino")
     sys.modules[_CONVERTER] = None  # type: ignore[assignment]
@@ -45,74 +45,82 @@ def openvino() -> Any:
 
 
 class OpenVinoRunner(Runner):
-    """An FP16 or INT8 file runs in the CPU's 16-bit type and integer kernels, where it has them.
+    """Runs an FP16 or INT8 file with the CPU's 16-bit floats and integer kernels, if it has them.
 
-    Export checks neither, and bf16 is coarser than FP16. So the results are first compared with
-    ONNX Runtime's, as a new engine's are, and a model that fails runs in FP32 arithmetic instead.
+    The export has checked neither of those, and bf16 is less precise than FP16. So the results are
+    first compared with ONNX Runtime's, and a model that fails runs in FP32 arithmetic instead.
     """
 
-    name, device = "openvino", "cpu"
+    name = "openvino"
 
     def __init__(self, path: Path, options: RunOptions) -> None:
-        self._library = f"OpenVINO {openvino().__version__.partition('-')[0]}"
+        self._runtime_name = f"OpenVINO {openvino().__version__.partition('-')[0]}"
         self._path, self.batch, self._threads = path, options.batch or 1, options.threads
         model, spec = load_fp32_network(path)
         self.spec = spec.with_room_for(options.max_det)
-        self._takes_bytes = fits_in_bytes(self.spec)
+        self._uint8_input = fits_in_bytes(self.spec)
         self._postprocess = CpuPostprocessor(self.spec)
-        self._start(model, exact=self.spec.precision == "fp32")
-        if (self.has_16_bit_floats or self._uses_integers) and not self._passes_its_check():
+        self._compile(model, force_fp32=self.spec.precision == "fp32")
+        if (self.has_16_bit_floats or self._uses_integers) and not self._agrees_with_onnxruntime():
             progress.note(
                 f"{self.version} changes the results of {self.spec.name} by more than "
                 f"{self.spec.precision.upper()} allows, so the network will run in FP32."
             )
             self.close()
-            self._start(model, exact=True)
+            self._compile(model, force_fp32=True)
 
     @property
     def emulates_precision(self) -> bool:
         return super().emulates_precision and not self.has_16_bit_floats
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
-        def one(network: _Network, image: Image) -> Outputs:
-            return self._postprocess(network(self._pixels(image)), thresholds)
+        def infer_one(network: _Network, image: Image) -> Outputs:
+            return self._postprocess(network(self._preprocess(image)), thresholds)
 
-        return self._streams.run(one, images)
+        return self._streams.run(infer_one, images)
 
     def stages(self, images: Sequence[Image]) -> Stages:
-        tail = partial(self._postprocess, thresholds=self.spec.thresholds)
-        return self._streams.stages(
-            images, self._pixels, self._streams.model, tail if self.spec.has_postprocess else None
-        )
+        decode_nms = partial(self._postprocess, thresholds=self.spec.thresholds)
+        postprocess = decode_nms if self.spec.has_postprocess else None
+        return self._streams.stages(images, self._preprocess, self._streams.model, postprocess)
 
     def close(self) -> None:
         self._streams.close()
 
-    def heads(self, pixels: Array) -> list[Array]:
-        """Return the raw heads for one prepared image."""
-        return self._probe(load_fp32_network(self._path)[0], pixels)
+    def probes(self, onnx: Path | None) -> Probes:
+        """Return probes that run on OpenVINO as the model does. Each is compiled on first use."""
 
-    def layers(self, pixels: Array) -> dict[str, Array]:
-        """Return each convolution's result for one prepared image, by the name of its node."""
-        model = load_fp32_network(self._path)[0]
-        cut_at(model, (tensors := layer_tensors(model)).values())
-        return dict(zip(tensors, self._probe(model, pixels), strict=True))
+        @cache
+        def head_network() -> _Network:
+            return self._compiler(load_fp32_network(self._path)[0], uint8_input=False)(1)
 
-    def _probe(self, model: ir.Model, pixels: Array) -> list[Array]:
-        network = self._compiler(model, takes_bytes=False)(1)
-        return [result.copy() for result in network(pixels)]
+        @cache
+        def layer_network() -> tuple[list[str], _Network]:
+            model = load_fp32_network(self._path)[0]
+            cut_at(model, (tensors := layer_tensors(model)).values())
+            return [*tensors], self._compiler(model, uint8_input=False)(1)
 
-    def _start(self, model: ir.Model, exact: bool) -> None:
-        self._exact = exact
+        def heads(pixels: Array) -> list[Array]:
+            return [head.copy() for head in head_network()(pixels)]
+
+        def layers(pixels: Array) -> dict[str, Array]:
+            names, network = layer_network()
+            return {name: x.copy() for name, x in zip(names, network(pixels), strict=True)}
+
+        return Probes(heads, layers)
+
+    def _compile(self, model: ir.Model, force_fp32: bool) -> None:
+        self._force_fp32 = force_fp32
         self._uses_integers = (
-            self.spec.precision == "int8" and not exact and not int8_products_saturate()
+            self.spec.precision == "int8" and not force_fp32 and not int8_products_saturate()
         )
-        compiler = self._compiler(model, self._takes_bytes)
+        compiler = self._compiler(model, self._uint8_input)
         self._streams = CpuStreams(self.batch, self._threads, compiler)
-        floats = self._streams.model.floats
-        self.version, self.has_16_bit_floats = f"{self._library} ({floats})", floats != "f32"
+        float_type = self._streams.model.float_type
+        self.version = f"{self._runtime_name} ({float_type})"
+        self.has_16_bit_floats = float_type != "f32"
 
-    def _compiler(self, model: ir.Model, takes_bytes: bool) -> Callable[[int], "_Network"]:
+    def _compiler(self, model: ir.Model, uint8_input: bool) -> Callable[[int], "_Network"]:
         """Return a function that compiles the model for a number of streams."""
         if self.spec.precision == "int8":
             remove_caps(model)
@@ -120,13 +128,16 @@ class OpenVinoRunner(Runner):
             weights = SIGNED if self._uses_integers else UNSIGNED
             set_integer_types(model, activations=UNSIGNED, weights=weights)
         content = serialize(model)
-        return partial(_Network, content, self.spec, takes_bytes, self._exact, self._threads)
+        return partial(_Network, content, self.spec, uint8_input, self._force_fp32, self._threads)
 
-    def _passes_its_check(self) -> bool:
-        """The verdict is cached, because the comparison takes longer than the rest of a start."""
+    def _agrees_with_onnxruntime(self) -> bool:
+        """Compare its results with ONNX Runtime's.
+
+        The answer is cached, because the comparison takes longer than the rest of a start.
+        """
 
         def compare() -> bytes:
-            scenes = [generated_scene(seed=seed) for seed in range(_SCENES)]
+            scenes = [generated_scene(seed=seed) for seed in range(_TEST_IMAGES)]
             try:
                 require_cpu_results(self, self._path, scenes)
             except WrongResultError:
@@ -137,19 +148,21 @@ class OpenVinoRunner(Runner):
         settings = (self.version, processor, self._uses_integers)
         return cached("openvino-checks", [self._path], settings, compare) == b"passes"
 
-    def _pixels(self, image: Image) -> Array:
-        if self._takes_bytes:
+    def _preprocess(self, image: Image) -> Array:
+        if self._uint8_input:
             return network_bytes(image, self.spec)[None]
         return network_input([image], self.spec)
 
 
 class _Network:
+    """A compiled OpenVINO model, which several threads may call at once with one image each."""
+
     def __init__(
         self,
         content: bytes,
         spec: ModelSpec,
-        takes_bytes: bool,
-        exact: bool,
+        uint8_input: bool,
+        force_fp32: bool,
         threads: int | None,
         streams: int,
     ) -> None:
@@ -159,29 +172,29 @@ class _Network:
         }
         # Pinning would put every open model, and every process, on the same first cores.
         settings["ENABLE_CPU_PINNING"] = False
-        if exact:  # Otherwise it takes the CPU's 16-bit type, if there is one.
+        if force_fp32:  # Otherwise it takes the CPU's 16-bit type, if there is one.
             settings["INFERENCE_PRECISION_HINT"] = "f32"
         try:
             network = (core := openvino().Core()).read_model(content)
             network.reshape([1, spec.channels, spec.height, spec.width])
-            network = _taking_bytes(network, spec) if takes_bytes else network
+            network = _with_uint8_input(network, spec) if uint8_input else network
             self._compiled = core.compile_model(network, "CPU", settings)
         except RuntimeError as error:
             raise YoloDeployError(f"OpenVINO cannot run {spec.name}: {error}".strip()) from error
-        self.floats = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        self._requests = threading.local()
+        self.float_type = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        self._per_thread = threading.local()
 
     def __call__(self, pixels: Array) -> Sequence[Array]:
-        """The results last until this thread's next call."""
-        if not hasattr(self._requests, "own"):
-            self._requests.own = self._compiled.create_infer_request()
-        results = self._requests.own.infer(pixels, share_inputs=True, share_outputs=True)
+        """Return the network's outputs, which this thread's next call overwrites."""
+        if not hasattr(self._per_thread, "request"):
+            self._per_thread.request = self._compiled.create_infer_request()
+        results = self._per_thread.request.infer(pixels, share_inputs=True, share_outputs=True)
         heads: Sequence[Array] = results.to_tuple()
         return heads
 
 
-def _taking_bytes(network: Any, spec: ModelSpec) -> Any:
-    """It then scales them as it lays them out for the first convolution."""
+def _with_uint8_input(network: Any, spec: ModelSpec) -> Any:
+    """Make the network take 8-bit NHWC pixels, which OpenVINO scales and transposes in one pass."""
     library = openvino()
     pixels = (steps := library.preprocess.PrePostProcessor(network)).input()
     pixels.tensor().set_element_type(library.Type.u8).set_layout(library.Layout("NHWC"))

@@ -1,10 +1,16 @@
 """The TensorRT back end. It runs an engine, or builds and caches one for an ONNX file."""
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from yolo_deploy.backends.base import Backend, Runner, RunOptions
+from yolo_deploy.backends.base import Backend, Check, Runner, RunOptions
 from yolo_deploy.backends.registry import is_engine
 from yolo_deploy.io.files import write_atomically
+
+if TYPE_CHECKING:
+    from yolo_deploy.backends.common.diagnostics import SampleModel
 
 
 class TensorRtBackend(Backend):
@@ -36,6 +42,14 @@ class TensorRtBackend(Backend):
         if not engine.exists():
             write_atomically(engine, cached_engine(onnx, options))
         return engine
+
+    def checks(self, device: str, sample: "SampleModel") -> Mapping[str, Check]:
+        from yolo_deploy.backends.tensorrt.engine_check import check_installation
+
+        return {
+            "tensorrt, classic": partial(check_installation, "classic", sample),
+            "tensorrt, RTX": partial(check_installation, "rtx", sample),
+        }
 
 
 BACKEND = TensorRtBackend()

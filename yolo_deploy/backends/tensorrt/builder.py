@@ -1,4 +1,4 @@
-"""An ONNX artifact -> a TensorRT engine."""
+"""Build a TensorRT engine from an ONNX graph, with classic TensorRT or TensorRT-RTX."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -20,17 +20,25 @@ from yolo_deploy.backends.tensorrt.plugin_library import find_plugin_library, lo
 from yolo_deploy.backends.tensorrt.plugins import register_with
 from yolo_deploy.backends.tensorrt.rtx_alias import load_alias
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError
-from yolo_deploy.core.spec import ModelSpec, check_batch, check_max_det
+from yolo_deploy.core.spec import ModelSpec, check_batch
 from yolo_deploy.graph.artifact import serialize
 from yolo_deploy.graph.passes.fp16 import to_fp32
 from yolo_deploy.io.cache import CacheEntry
 from yolo_deploy.io.files import PathLike
 
-_RTX_PORTABLE = (80, 86, 89, 120, 121)  # The SM versions that RTX builds for by default.
+_RTX_DEFAULT_ARCHITECTURES = (
+    80,
+    86,
+    89,
+    120,
+    121,
+)  # The SM versions that RTX builds for by default.
 
 
 @dataclass(frozen=True)
 class BuildOptions:
+    """The options of `yd.build()` that configure TensorRT. Its docstring describes them."""
+
     batch: int = 1
     opt_batch: int | None = None
     workspace: int | None = None
@@ -39,24 +47,16 @@ class BuildOptions:
     embed_plugins: bool = False
     plugin_library: PathLike | None = None
     fixed_thresholds: bool | None = None
-    confidence: float | None = None
-    iou: float | None = None
-    agnostic: bool | None = None
-    max_det: int | None = None
-    fp16: bool = False
-    save_onnx: PathLike | None = None
-    check: bool = True
 
     def __post_init__(self) -> None:
         check_batch(self.batch)
-        check_max_det(self.max_det)
         if self.opt_batch is not None and not 1 <= self.opt_batch <= self.batch:
-            raise YoloDeployError(f"--opt-batch must be between 1 and --batch ({self.batch}).")
+            raise YoloDeployError(f"`opt_batch=` must be between 1 and `batch=` ({self.batch}).")
         if self.workspace is not None and not 1 <= self.workspace <= 1 << 20:
-            raise YoloDeployError("--workspace is in MiB, and must be between 1 and 1,048,576.")
+            raise YoloDeployError("`workspace=` is in MiB, and must be between 1 and 1,048,576.")
         if not self.plugins and (self.embed_plugins or self.plugin_library):
             raise YoloDeployError(
-                "--embed-plugins and --plugin-library need the plugins. Drop --no-plugins."
+                "`embed_plugins=True` and `plugin_library=` need the plugins. Drop `plugins=False`."
             )
 
     @property
@@ -66,6 +66,8 @@ class BuildOptions:
 
 @dataclass(frozen=True)
 class BuiltEngine:
+    """A serialized engine, and what its user should be told about it."""
+
     content: memoryview
     spec: ModelSpec
     loads_on: str
@@ -86,7 +88,11 @@ def build_engine(
     device: Device | None,
     onnx: Path,
 ) -> BuiltEngine:
-    """Build the graph from `prepare_for_tensorrt`. A second attempt changes it in place."""
+    """Build an engine from the graph that `prepare_for_tensorrt` made.
+
+    If an INT8 graph does not build, its FP16 parts are changed to FP32 in place for a second try.
+    `onnx` names the model in error messages.
+    """
     notes = []
     try:
         content, loads_on = compile_network(model, description, options, device, onnx)
@@ -98,7 +104,9 @@ def build_engine(
         content, loads_on = compile_network(model, description, options, device, onnx)
         notes.append(f"It did not build with FP16, so the other layers run in FP32: {error}")
     if spec.precision == "int8" and choose_library(options.trt, device).is_rtx:
-        notes.append("TensorRT-RTX may run INT8 no faster than FP16. Compare them with `bench`.")
+        notes.append(
+            "TensorRT-RTX may run INT8 no faster than FP16. Compare them with `yd.benchmark()`."
+        )
     embeds_plugins = options.embed_plugins and description.plugins
     return BuiltEngine(content, spec, loads_on, embeds_plugins, tuple(notes))
 
@@ -110,12 +118,12 @@ def compile_network(
     device: Device | None,
     onnx: Path,
 ) -> tuple[memoryview, str]:
-    """The engine, and where it loads."""
+    """Return the serialized engine, and a phrase that says which TensorRT and GPUs can load it."""
     library = choose_library(options.trt, device)
-    compiled = None
+    plugin_path = None
     if description and description.plugins:
         if options.embed_plugins or options.plugin_library:
-            compiled = find_plugin_library(options.plugin_library)
+            plugin_path = find_plugin_library(options.plugin_library)
         else:
             register_with(library)
             if device:  # Classic TensorRT runs the plugins while it builds.
@@ -125,8 +133,8 @@ def compile_network(
     trt = library.api
     with device.current() if device else nullcontext():
         builder = trt.Builder(library.logger)
-        if compiled:
-            load_plugin_library(library, builder, compiled)
+        if plugin_path:
+            load_plugin_library(library, builder, plugin_path)
         # TensorRT 10 obeys the graph's types only with this flag; later versions always do.
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, library.logger)
@@ -137,25 +145,26 @@ def compile_network(
         if description:
             network.name = description.to_name()
         config = _configure(library, builder, network, options)
-        if compiled and options.embed_plugins:
-            config.plugins_to_serialize = [str(compiled)]
+        if plugin_path and options.embed_plugins:
+            config.plugins_to_serialize = [str(plugin_path)]
         gpus = _target(library, config, device)
         with _timing_cache(library, config, gpus):
             content = builder.build_serialized_network(network, config)
         if content is None:
-            failure = library.failure(f"build {onnx}. If memory ran out, lower --batch")
+            failure = library.failure(f"build {onnx}. If memory ran out, lower `batch=`")
             raise _BuildError(str(failure))
     return memoryview(content), f"{library.name} on {gpus}"
 
 
 def choose_library(flavor: Flavor | None, device: Device | None) -> TensorRt:
+    """Return the first TensorRT that can build here. Classic TensorRT needs a GPU for that."""
     libraries = [load_tensorrt(flavor)] if flavor else installed_tensorrts()
     for library in libraries:
         if library.is_rtx or device:
             return library
     raise UnavailableError(
         f"{libraries[0].name} builds only on a GPU, and none can be used here. Build on the "
-        "machine that will serve, or use TensorRT-RTX (--trt rtx), which needs no GPU."
+        "machine that will serve, or use TensorRT-RTX (`trt='rtx'`), which needs no GPU."
     )
 
 
@@ -166,7 +175,7 @@ def _configure(library: TensorRt, builder: Any, network: Any, options: BuildOpti
         batches = (1, options.opt_batch or options.batch, options.batch)
         profile.set_shape(tensor.name, *([batch, *list(tensor.shape)[1:]] for batch in batches))
     config.add_optimization_profile(profile)
-    # TF32 has FP16's mantissa, and an FP32 engine is the one that is asked to be exact.
+    # TF32 has FP16's mantissa, and an FP32 engine must compute in full precision.
     config.clear_flag(trt.BuilderFlag.TF32)
     if options.workspace:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace << 20)
@@ -178,7 +187,7 @@ def _configure(library: TensorRt, builder: Any, network: Any, options: BuildOpti
 
 @contextmanager
 def _timing_cache(library: TensorRt, config: Any, gpu: str) -> Iterator[None]:
-    """Classic TensorRT times every kernel for every layer, unless an earlier build has done so."""
+    """Load and then save classic TensorRT's kernel timings, which take most of a build's time."""
     if library.is_rtx:
         yield
         return
@@ -193,9 +202,10 @@ def _timing_cache(library: TensorRt, config: Any, gpu: str) -> Iterator[None]:
 
 
 def _target(library: TensorRt, config: Any, device: Device | None) -> str:
-    if device and not (library.is_rtx and device.architecture in _RTX_PORTABLE):
+    """Set which GPUs the engine is built for, and return their description."""
+    if device and not (library.is_rtx and device.architecture in _RTX_DEFAULT_ARCHITECTURES):
         if library.is_rtx:
             config.num_compute_capabilities = 1
             config.set_compute_capability(library.api.ComputeCapability.CURRENT, 0)
         return f"{device.name} (SM {device.architecture})"
-    return f"Ampere, Ada and Blackwell GPUs (SM {', '.join(map(str, _RTX_PORTABLE))})"
+    return f"Ampere, Ada and Blackwell GPUs (SM {', '.join(map(str, _RTX_DEFAULT_ARCHITECTURES))})"

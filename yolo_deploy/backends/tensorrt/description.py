@@ -1,4 +1,4 @@
-"""What an engine says about itself, in the one text field that TensorRT keeps: its name."""
+"""Store a model's spec in its engine's name, which is the only text that TensorRT keeps."""
 
 import json
 from dataclasses import dataclass
@@ -16,13 +16,16 @@ _PREFIXES = {True: "yolo-deploy plugins ", False: "yolo-deploy standard "}
 
 @dataclass(frozen=True)
 class EngineDescription:
+    """An engine's spec, and whether it uses our plugins."""
+
     spec: ModelSpec
     plugins: bool
     has_labels: bool = True
-    """If not, the labels are too long for the name, and are in the engine's labels output."""
+    """Whether the name holds the labels. If they are too long, an extra output holds them."""
 
     @classmethod
     def that_fits(cls, spec: ModelSpec, plugins: bool) -> "EngineDescription":
+        """Return a description that fits in an engine's name, with the labels if there is room."""
         for description in (cls(spec, plugins), cls(spec, plugins, has_labels=False)):
             if len(description.to_name().encode()) <= NAME_BYTES:
                 return description
@@ -41,12 +44,12 @@ class EngineDescription:
                 spec = ModelSpec.from_json(name.removeprefix(prefix), source, needs_labels=False)
                 return cls(spec, plugins, bool(spec.labels))
         raise YoloDeployError(
-            f"{source} does not describe its preprocessing. Make it with `yolo-deploy build`."
+            f"{source} does not describe its preprocessing. Make it with `yd.build()`."
         )
 
 
 def pack_labels(labels: tuple[str, ...]) -> NDArray[np.int32]:
-    """JSON text as int32, the type that every TensorRT can hold as a constant and return."""
+    """Return the labels' JSON text as int32, which every TensorRT can store and output."""
     text = json.dumps(labels).encode()
     return np.frombuffer(text + b" " * (-len(text) % 4), "<i4")
 

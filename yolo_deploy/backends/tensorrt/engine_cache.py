@@ -1,4 +1,4 @@
-"""Engines that were built to run an ONNX file, kept so that the next start need not build."""
+"""Build the engine for an ONNX file once, and keep it on disk for later runs."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from yolo_deploy.io.cache import CacheEntry
 
 
 def cached_engine(onnx: Path, options: RunOptions) -> bytes:
-    """A new engine is checked against the CPU first, and is not kept if it disagrees."""
+    """Return the file's serialized engine. A new one is cached only if it agrees with the CPU."""
     batch, device = options.batch or 1, open_device(options.gpu or 0)
     model, spec = load_artifact(onnx)
     spec = spec.with_room_for(options.max_det)
@@ -21,12 +21,12 @@ def cached_engine(onnx: Path, options: RunOptions) -> bytes:
     # The key is what TensorRT is given, so an upgrade that leaves that alone costs no build.
     settings = (description, batch, builder.choose_library(None, device).name, device.name)
     entry = CacheEntry("engines", settings, [serialize(model), Path(builder.__file__).read_bytes()])
-    if plan := entry.read():
-        return plan
+    if serialized := entry.read():
+        return serialized
     built = builder.build_engine(
         model, spec, description, builder.BuildOptions(batch), device, onnx
     )
     for note in (*built.notes, check_engine(built, onnx, device)):
         progress.note(note)
-    entry.write(plan := bytes(built.content))
-    return plan
+    entry.write(serialized := bytes(built.content))
+    return serialized

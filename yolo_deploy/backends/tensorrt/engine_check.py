@@ -6,16 +6,21 @@ from contextlib import closing
 from pathlib import Path
 
 from yolo_deploy.backends.base import RunOptions
+from yolo_deploy.backends.common.diagnostics import SampleModel, compare_with_cpu
 from yolo_deploy.backends.common.self_check import require_cpu_results
-from yolo_deploy.backends.cuda.device import Device
-from yolo_deploy.backends.tensorrt.builder import BuiltEngine
+from yolo_deploy.backends.cuda.device import Device, first_device
+from yolo_deploy.backends.tensorrt.builder import BuildOptions, BuiltEngine, build_engine
+from yolo_deploy.backends.tensorrt.library import Flavor, load_tensorrt
+from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
 from yolo_deploy.backends.tensorrt.runner import TensorRtRunner
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError
+from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.sessions import onnxruntime
 from yolo_deploy.io.images.synthetic import generated_scene
 
-_SCENES = 2
-_SCENES_AT_A_FIXED_CONFIDENCE = 8  # Few boxes of a generated scene reach a usual confidence.
+_TEST_IMAGES = 2
+# Unless its confidence can be lowered, a model gives few results for each generated image.
+_TEST_IMAGES_AT_A_FIXED_CONFIDENCE = 8
 _REMEDY = (
     "`yd.build(check=False)` writes an engine anyway, in which `yd.verify()` can find the layer at "
     "fault."
@@ -30,9 +35,11 @@ def check_engine(engine: BuiltEngine, onnx: Path, device: Device) -> str:
         return f"The engine has not been compared with the CPU: {error}"
     if not engine.embeds_plugins:
         return _check(engine.content, onnx, RunOptions(device=device.ordinal))
-    # TensorRT refuses a plugin library whose names this process may already have registered.
+    # The check runs in a new process, because TensorRT refuses a plugin library whose names this
+    # process may already have registered.
     command = [sys.executable, "-m", __name__, str(onnx.absolute()), str(device.ordinal)]
-    folder = Path(__file__).parents[3]  # Python imports from there first, so it is not the user's.
+    # Python imports from the working folder first, so that must not be the user's.
+    folder = Path(__file__).parents[3]
     child = subprocess.run(command, input=engine.content, capture_output=True, cwd=folder)
     if child.returncode:
         raise YoloDeployError(f"the engine failed its check: {child.stderr.decode().strip()}")
@@ -41,15 +48,30 @@ def check_engine(engine: BuiltEngine, onnx: Path, device: Device) -> str:
 
 def _check(content: bytes | memoryview, onnx: Path, options: RunOptions) -> str:
     with closing(TensorRtRunner(content, onnx, options)) as runner:
-        count = _SCENES_AT_A_FIXED_CONFIDENCE if runner.fixed_thresholds else _SCENES
-        scenes = [generated_scene(seed=seed) for seed in range(count)]
-        return require_cpu_results(runner, onnx, scenes, _REMEDY)
+        is_adjustable = runner.spec.threshold_inputs and not runner.fixed_thresholds
+        count = _TEST_IMAGES if is_adjustable else _TEST_IMAGES_AT_A_FIXED_CONFIDENCE
+        images = [generated_scene(seed=seed) for seed in range(count)]
+        return require_cpu_results(runner, onnx, images, _REMEDY)
+
+
+def check_installation(flavor: Flavor, sample: SampleModel) -> str:
+    """Build and check the sample's engine with one kind of TensorRT, for its row of `doctor`."""
+    library, device = load_tensorrt(flavor), first_device()
+    if not device:
+        if library.is_rtx:
+            return f"{library.name} builds engines here, but running them needs a GPU"
+        raise UnavailableError(f"{library.name} is installed, but needs a GPU.")
+    model, spec = load_artifact(sample.onnx)
+    description = prepare_for_tensorrt(model, spec, use_plugins=True, fixed_thresholds=False)
+    options = BuildOptions(len(sample.images), trt=flavor)
+    engine = build_engine(model, spec, description, options, device, sample.onnx)
+    return compare_with_cpu(TensorRtRunner(engine.content, sample.onnx, RunOptions()), sample)
 
 
 if __name__ == "__main__":
     try:
         # Its plugins are trusted, because it has just been built with the library that was named.
-        trusting = RunOptions(device=int(sys.argv[2]), trust_engine=True)
-        print(_check(sys.stdin.buffer.read(), Path(sys.argv[1]), trusting))
+        run_options = RunOptions(device=int(sys.argv[2]), trust_engine=True)
+        print(_check(sys.stdin.buffer.read(), Path(sys.argv[1]), run_options))
     except YoloDeployError as failure:
         sys.exit(str(failure))

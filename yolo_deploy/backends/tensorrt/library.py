@@ -1,4 +1,4 @@
-"""Classic TensorRT and TensorRT-RTX behind one interface."""
+"""Import classic TensorRT or TensorRT-RTX, and collect the errors that it logs."""
 
 import logging
 from collections import deque
@@ -17,6 +17,8 @@ _JETSON_RELEASE = Path("/etc/nv_tegra_release")
 
 
 class TensorRt:
+    """One of the two libraries. `api` is its Python module."""
+
     def __init__(self, flavor: Flavor) -> None:
         module, extra = _MODULE_AND_EXTRA[flavor]
         self.api = trt = require(module, extra, _jetson_remedy(flavor))
@@ -38,19 +40,20 @@ class TensorRt:
         self.logger = Logger()
 
     def take_errors(self) -> str:
-        """What TensorRT has logged as errors since the last call."""
+        """Return the errors that TensorRT has logged since the last call, one to a line."""
         text = "".join(f"\n  {message}" for message in self._errors)
         self._errors.clear()
         return text
 
     def failure(self, what: str, *causes: str) -> YoloDeployError:
+        """Return an error that says it could not do `what`, followed by TensorRT's reasons."""
         logged = self.take_errors()
         others = "".join(f"\n  {cause}" for cause in causes if cause.strip() not in logged)
         return YoloDeployError(f"{self.name} could not {what}.{logged}{others}")
 
 
 def _jetson_remedy(flavor: Flavor) -> str | None:
-    """A Jetson's TensorRT comes with JetPack, and our extras would install the wrong CUDA."""
+    """Return how to install TensorRT on a Jetson, where our extras would bring the wrong CUDA."""
     if flavor != "classic" or not _JETSON_RELEASE.exists():
         return None
     return "Install JetPack 6.1 or later, and make your environment with --system-site-packages."
@@ -59,12 +62,12 @@ def _jetson_remedy(flavor: Flavor) -> str | None:
 @cache
 def load_tensorrt(flavor: Flavor) -> TensorRt:
     if flavor not in get_args(Flavor):
-        raise YoloDeployError(f"trt must be classic or rtx, not {flavor!r}.")
+        raise YoloDeployError(f"`trt=` must be classic or rtx, not {flavor!r}.")
     return TensorRt(flavor)
 
 
 def installed_tensorrts() -> list[TensorRt]:
-    """Those that load, classic first."""
+    """Return each TensorRT that can be imported, with classic TensorRT first."""
     found, reasons = [], []
     for flavor in get_args(Flavor):
         try:

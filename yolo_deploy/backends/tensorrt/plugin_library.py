@@ -1,4 +1,4 @@
-"""The C++ plugins, which an engine can be built with and can carry inside it."""
+"""Find and load the shared library of the C++ plugins, to build an engine with it."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,10 @@ FILE_NAME = "libyolo_deploy_plugins.so"
 
 
 def find_plugin_library(given: PathLike | None) -> Path:
-    """Never in the working folder unless it is named, since finding it leads to running it."""
+    """Return the given path, or search the usual folders for the library.
+
+    The working folder is never searched, because the file that is found will be run.
+    """
     if given:
         return existing_file(given).resolve()
     sources = shipped_folder("plugins")
@@ -28,12 +31,12 @@ def find_plugin_library(given: PathLike | None) -> Path:
     raise YoloDeployError(
         f"{FILE_NAME} was not found. Build it with nvcc and TensorRT's headers:\n"
         f"  cmake -S {shell_quoted(str(sources))} -B DIR -DTENSORRT_ROOT=SDK && cmake --build DIR\n"
-        f"Then pass --plugin-library DIR/{FILE_NAME}."
+        f"Then pass `plugin_library='DIR/{FILE_NAME}'`."
     )
 
 
 def load_plugin_library(library: TensorRt, builder: Any, path: Path) -> None:
-    """Into the builder's own registry, which is searched before the one with the Python plugins."""
+    """Load the library into the builder's own registry, so that it hides the Python plugins."""
     registry = builder.get_plugin_registry()
     registry.parent_search_enabled = False
     loaded = registry.load_library(str(path)) is not None

@@ -27,8 +27,9 @@ def prepare_for_tensorrt(
     description = EngineDescription.that_fits(spec, use_plugins and spec.has_postprocess)
 
     def for_each_image(row: Value) -> Value:
-        column = op.Concat(op.Shape(model.graph.inputs[0], end=1), [1], axis=0)
-        return op.Expand(row, column)
+        """Repeat a constant of the shape [1, n] along the batch axis."""
+        shape = op.Concat(op.Shape(model.graph.inputs[0], end=1), [1], axis=0)
+        return op.Expand(row, shape)
 
     def select_boxes(op: Op, heads: Sequence[Value], spec: ModelSpec, indices: bool) -> Survivors:
         defaults = spec.thresholds.as_inputs()
@@ -57,6 +58,7 @@ def _plugin_nodes(
     with_indices: bool,
     thresholds: Mapping[str, Value],
 ) -> Survivors:
+    """Append the decode and NMS plugins to the graph, and return the outputs of NMS."""
     parts = Survivors._fields if with_indices else Survivors._fields[:-1]
 
     def plugin(name: str, settings: DecodeSettings | NmsSettings, *inputs: Value) -> list[Value]:

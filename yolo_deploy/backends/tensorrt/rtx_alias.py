@@ -1,6 +1,9 @@
-"""TensorRT-RTX's parser aborts the process at a plugin node unless `libtensorrt_rtx.so` can be
-loaded, and its wheel has only `libtensorrt_rtx.so.1`. A library with no code, the first name as
-its own and the second as its dependency, makes the loader find the real symbols."""
+"""Work around a missing library name in TensorRT-RTX's wheel.
+
+Its ONNX parser aborts the process at a plugin node unless `libtensorrt_rtx.so` can be loaded, and
+the wheel has only `libtensorrt_rtx.so.1`. So we load an empty library that has the first name and
+depends on the second, through which the dynamic loader finds the real symbols.
+"""
 
 import ctypes
 import struct
@@ -26,6 +29,7 @@ def load_alias() -> ctypes.CDLL | None:
 
 
 def _empty_library() -> bytes:
+    """Return a minimal ELF shared library, for the processor that Python runs on."""
     with Path("/proc/self/exe").open("rb") as python:
         identity, machine = struct.unpack("<16s2xH", python.read(20))
     symbols = bytes(24)

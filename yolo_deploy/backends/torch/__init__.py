@@ -1,12 +1,16 @@
 """The PyTorch back end, which runs the source model itself, with our decode and NMS behind it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from yolo_deploy.backends.base import Backend, Runner, RunOptions
+from yolo_deploy.backends.base import Backend, Check, Runner, RunOptions
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.extras import require
+
+if TYPE_CHECKING:
+    from yolo_deploy.backends.common.diagnostics import SampleModel
 
 
 class TorchBackend(Backend):
@@ -28,7 +32,7 @@ class TorchBackend(Backend):
                 )
 
     def open(self, model: Any, options: RunOptions) -> Runner:
-        """A Source that is already loaded is converted in place, and serves nothing else after."""
+        """Load a source model. A Source that is already loaded is changed in place."""
         from yolo_deploy.backends.torch.runners import TorchCpuRunner, TorchCudaRunner
         from yolo_deploy.importers.loading import load_source
         from yolo_deploy.importers.source import Source, TorchSource
@@ -41,8 +45,26 @@ class TorchBackend(Backend):
         return runner(source.module, spec, options)
 
     def benchmark_devices(self, has_gpu: bool) -> Sequence[str]:
-        """It is only the baseline, so one row is enough."""
+        """Return only the fastest device, because PyTorch is only the baseline."""
         return ["cuda" if has_gpu else "cpu"]
+
+    def checks(self, device: str, sample: "SampleModel") -> Mapping[str, Check]:
+        from yolo_deploy.backends.common.diagnostics import package_versions
+
+        if device != "cpu":
+            return super().checks(device, sample)
+        versions = partial(package_versions, "export", "torch", "pooch", "safetensors")
+        return {"torch on the CPU, and export": versions}
+
+    def check(self, device: str, sample: "SampleModel") -> str:
+        torch = require("torch", "export")
+        # This comes before the search for a GPU, so that its advice is given even with none.
+        if device == "cuda" and not torch.version.cuda:
+            raise UnavailableError(
+                f"PyTorch {torch.__version__} is built without CUDA. Run `pip install "
+                "--force-reinstall torch` with the index that pytorch.org gives for your CUDA."
+            )
+        return super().check(device, sample)
 
 
 BACKEND = TorchBackend()

@@ -1,4 +1,4 @@
-"""The `torch` back end: the source model in PyTorch, with our decode and NMS behind it."""
+"""Run a PyTorch module on a CPU or a GPU, with our own preprocessing, decode and NMS."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -16,21 +16,21 @@ from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT, ModelSpec
 from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
 
+_VERSION = f"PyTorch {torch.__version__}"
+
 
 def _fastest_layout(network: nn.Module) -> torch.memory_format:
-    """Channels last, unless it may be a user's module, whose `view` calls could refuse that."""
+    """Return channels-last for our own networks. A user's module may call `view`, which fails."""
     return torch.channels_last if isinstance(network, DarknetNetwork) else torch.contiguous_format
 
 
 class TorchCpuRunner(ReferenceRunner):
-    name, version = "torch", f"PyTorch {torch.__version__}"
-
     def __init__(self, network: nn.Module, spec: ModelSpec, options: RunOptions) -> None:
         def heads(pixels: Array) -> list[Array]:
             images = torch.from_numpy(pixels).contiguous(memory_format=_fastest_layout(network))
             return [head.contiguous().numpy() for head in network(images)]
 
-        super().__init__(heads, spec, options.batch or 1)
+        super().__init__(heads, spec, options.batch or 1, "torch", _VERSION)
         if options.threads:
             torch.set_num_threads(options.threads)
         if spec.precision == "fp16":
@@ -38,7 +38,7 @@ class TorchCpuRunner(ReferenceRunner):
 
 
 def _emulate_fp16(network: nn.Module) -> None:
-    """Round the weights and every layer's result, and sum in FP32, as tensor cores do."""
+    """Round the weights and every layer's output to FP16, but sum in FP32, as tensor cores do."""
     network.half().float()
     network.register_forward_pre_hook(lambda _, inputs: inputs[0].half().float())
     for module in network.modules():
@@ -48,34 +48,35 @@ def _emulate_fp16(network: nn.Module) -> None:
 
 
 class TorchCudaRunner(RawHeadPipeline):
-    name, version = "torch", f"PyTorch {torch.__version__}"
+    name, version = "torch", _VERSION
 
     def __init__(self, network: nn.Module, spec: ModelSpec, options: RunOptions) -> None:
         stream, batch = Stream(open_device(options.gpu or 0)), options.batch or 1
         super().__init__(stream, spec, batch)
-        self._type = torch.float16 if spec.precision == "fp16" else torch.float32
+        self._dtype = torch.float16 if spec.precision == "fp16" else torch.float32
         self._torch_stream = torch.cuda.ExternalStream(stream.handle, self.device)
         self._layout = _fastest_layout(network)
         with stream.current():
-            self._network = network.to(self.device, self._type)
+            self._network = network.to(self.device, self._dtype)
             self._network.to(memory_format=self._layout)
             shape = (batch, spec.channels, spec.height, spec.width)
             self._input = self._view(self.addresses[INPUT], shape)
             # Graphs never run at once, so one pool holds the intermediate tensors of them all.
             self._pool = torch.cuda.graph_pool_handle()
-            # The heads are copied to fixed places, which every graph can then share.
+            # The heads are copied to fixed addresses, which every graph can then share.
             shapes = [(batch, *head.shape[1:]) for head in self._forward(1)]
             self._heads = [
-                torch.empty(shape, dtype=self._type, device=self.device)
+                torch.empty(shape, dtype=self._dtype, device=self.device)
                 if spec.has_postprocess
-                else self._view(self.heads[0], shape)
-                for shape in shapes
+                else self._view(self.head_addresses[index], shape)
+                for index, shape in enumerate(shapes)
             ]
-            self.heads = [head.data_ptr() for head in self._heads]
+            self.head_addresses = [head.data_ptr() for head in self._heads]
             torch.cuda.current_stream(self.device).synchronize()
         self.warm_up()
 
     def _view(self, address: int, shape: tuple[int, ...]) -> Tensor:
+        """Return an FP32 tensor over GPU memory that the pipeline owns."""
         interface = {"shape": shape, "typestr": "<f4", "data": (address, False), "version": 2}
         memory = SimpleNamespace(__cuda_array_interface__=interface)
         return torch.as_tensor(memory, device=self.device)
@@ -86,7 +87,7 @@ class TorchCudaRunner(RawHeadPipeline):
                 target[:batch].copy_(head)
 
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
-        """PyTorch does the capture, because it must keep its intermediate tensors for the graph."""
+        """Let PyTorch capture the graph, because it must keep the intermediate tensors alive."""
         graph = torch.cuda.CUDAGraph()
         try:
             # The outer block restores the caller's stream, which a failed capture would not.
@@ -104,11 +105,11 @@ class TorchCudaRunner(RawHeadPipeline):
         return Graph(self.stream.launcher(graph.raw_cuda_graph_exec()), graph.reset)
 
     def release_network(self) -> None:
-        # Its cache holds blocks that belong to the stream, which is about to be destroyed.
+        # PyTorch's cache holds blocks that belong to the stream, which is about to be destroyed.
         torch.cuda.empty_cache()
 
     def _forward(self, batch: int) -> tuple[Tensor, ...]:
-        pixels = self._input[:batch].to(self._type, memory_format=self._layout)
+        pixels = self._input[:batch].to(self._dtype, memory_format=self._layout)
         with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             heads: tuple[Tensor, ...] = self._network(pixels)
         return heads

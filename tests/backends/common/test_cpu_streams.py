@@ -1,22 +1,16 @@
 """The images of a batch run side by side on a CPU, and give their own boxes."""
 
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
+from tests.support.processes import last_line_printed
 from yolo_deploy.io.images.synthetic import generated_scene
 
 SCENES = [generated_scene(90 + 25 * seed, 130 - 9 * seed, seed) for seed in range(7)]
-
-
-def python_prints(script, *arguments, **options):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.check_output(command, text=True, **options).splitlines()[-1]
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
@@ -49,4 +43,4 @@ def late():
 threading.Thread(target=late).start()
 """
     unset = {key: value for key, value in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}
-    assert python_prints(script, small(), backend, env=unset, timeout=60) == "0 True 1"
+    assert last_line_printed(script, small(), backend, env=unset, timeout=60) == "0 True 1"

@@ -1,4 +1,4 @@
-"""verify, against faults that are planted for it to find."""
+"""`verify` finds the faults that these tests plant in a model, and passes a correct one."""
 
 import json
 from dataclasses import replace
@@ -6,26 +6,17 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 import pytest
-from yolo_deploy.verification.matching import Matches
 
 import yolo_deploy as yd
 from tests.support.families import AnchorFree, write_onnx
+from tests.support.faults import change_kernel, spoiled_layer
 from yolo_deploy.backends.tensorrt.layer_probe import build_probe
-from yolo_deploy.conversion import export as exporter
+from yolo_deploy.core.spec import TASKS
 from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.graph import topology
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
-
-
-def layer(model, name):
-    return next(node for node in model.graph if node.name == name)
-
-
-def change_kernel(model, name, change):
-    weights = layer(model, name).inputs[1]
-    weights = weights.producer().inputs[0] if weights.producer() else weights
-    topology.set_array(weights, change(topology.array_of(weights)))
+from yolo_deploy.verification import comparison
 
 
 def with_wrong_anchor(spec):
@@ -39,7 +30,7 @@ def wrong_anchor(model, spec):
     stamp(model, wrong)
 
 
-def wrong_anchor_in_the_tail_alone(model, spec):
+def wrong_anchor_in_the_postprocessing_alone(model, spec):
     wrong_anchor(model, spec)
     stamp(model, spec)
 
@@ -52,17 +43,13 @@ def bgr_in_the_weights(model, _):
     change_kernel(model, "layers.0", lambda kernel: kernel[:, ::-1])
 
 
-def spoiled_layer(model, _):
-    change_kernel(model, "layers.6", lambda kernel: kernel[::-1])
-
-
 @pytest.fixture
 def verify(run, scenes):
     def verify(first, second, *options):
         result = run("verify", first, second, scenes, "--conf", 0.05, "--json", *options)
-        verdict = json.loads(result.out)
-        assert result.status == (0 if verdict["agree"] else 1)
-        return verdict
+        report = json.loads(result.out)
+        assert result.status == (0 if report["agree"] else 1)
+        return report
 
     return verify
 
@@ -79,12 +66,12 @@ def planted(small, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_a_sound_export_agrees(verify, small, precision):
-    verdict = verify(small().with_suffix(".cfg"), small("yolo", precision))
-    assert verdict["agree"]
-    assert verdict["matched"] > 100
-    assert (verdict["layers_compared"], verdict["first_diverging_layer"]) == (7, None)
-    assert 0 < verdict["max_score_drift"] < {"fp32": 1e-5, "fp16": 0.01, "int8": 0.1}[precision]
+def test_a_correct_export_agrees(verify, small, precision):
+    report = verify(small().with_suffix(".cfg"), small("yolo", precision))
+    assert report["agree"]
+    assert report["matched"] > 100
+    assert (report["layers_compared"], report["first_diverging_layer"]) == (7, None)
+    assert 0 < report["max_score_drift"] < {"fp32": 1e-5, "fp16": 0.01, "int8": 0.1}[precision]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
@@ -98,14 +85,14 @@ def test_a_sound_export_agrees(verify, small, precision):
     ],
 )
 def test_a_planted_fault_is_pointed_at(verify, planted, precision, fault, cause, first_layer):
-    verdict = verify(*planted(fault, precision))
-    assert not verdict["agree"]
-    assert verdict["causes"][0].startswith(cause)
-    assert verdict["first_diverging_layer"] == first_layer
+    report = verify(*planted(fault, precision))
+    assert not report["agree"]
+    assert report["causes"][0].startswith(cause)
+    assert report["first_diverging_layer"] == first_layer
 
 
-def test_a_tail_that_strays_from_its_spec(verify, planted):
-    (cause,) = verify(*planted(wrong_anchor_in_the_tail_alone))["causes"]
+def test_a_decode_that_strays_from_its_spec(verify, planted):
+    (cause,) = verify(*planted(wrong_anchor_in_the_postprocessing_alone))["causes"]
     assert cause.startswith(
         "the decode in bad.onnx does not follow its own spec, at anchor 2 of head 2"
     )
@@ -115,8 +102,8 @@ def test_a_slight_fault_in_one_weight(verify, planted):
     def nudge(kernel):
         return kernel + 0.05 * (np.arange(kernel.size) == 5).reshape(kernel.shape)
 
-    verdict = verify(*planted(lambda model, _: change_kernel(model, "layers.3", nudge)))
-    assert (verdict["agree"], verdict["first_diverging_layer"]) == (False, "layers.3")
+    report = verify(*planted(lambda model, _: change_kernel(model, "layers.3", nudge)))
+    assert (report["agree"], report["first_diverging_layer"]) == (False, "layers.3")
 
 
 def test_boxes_that_sink_in_int8(verify, planted):
@@ -125,20 +112,21 @@ def test_boxes_that_sink_in_int8(verify, planted):
             bias = topology.convolutions(model)[name].inputs[2]
             topology.set_array(bias, topology.array_of(bias) - 3 * (np.arange(16) % 8 == 4))
 
-    verdict = verify(*planted(sink, "int8"))
-    assert (verdict["agree"], verdict["unmatched"] > 100) == (False, True)
+    report = verify(*planted(sink, "int8"))
+    assert (report["agree"], report["unmatched"] > 100) == (False, True)
 
 
 def test_no_boxes_are_no_evidence(run, small, scenes):
     result = run("verify", small(), small(), scenes, "--conf", 0.99)
     assert result.status == 1
-    assert "Neither found a box" in result.out
+    assert "Neither found a box" in result.out and "a lower --conf." in result.out
     assert "could not be compared" in result.out
 
 
 def test_one_image_that_a_classifier_gets_wrong_in_int8():
-    matches = Matches(TOLERANCES["int8"])
-    matches.add_classes(*(yd.Classification(np.float32(p)) for p in ([1, 0], [0, 1])))
+    matches = comparison.Matches(TOLERANCES["int8"])
+    results = (yd.Classification(np.float32(p), ("a", "b")) for p in ([1, 0], [0, 1]))
+    matches.add(TASKS["classify"].compare(*results, matches.tolerance, 0.25, (False, False)))
     assert not matches.agree
 
 
@@ -149,7 +137,7 @@ def test_the_report_in_words(run, planted, scenes):
     assert "layers.6" in lines[-1]
 
 
-def test_a_foreign_file_against_its_export(verify, tmp_path):
+def test_a_third_party_file_against_its_export(verify, tmp_path):
     write_onnx(tmp_path / "m.onnx", AnchorFree)
     path = yd.export(tmp_path / "m.onnx", size=128, output=tmp_path / "ours.onnx")
     assert verify("m.onnx", path)["agree"]
@@ -158,13 +146,38 @@ def test_a_foreign_file_against_its_export(verify, tmp_path):
     assert verify("m.onnx", path)["first_diverging_layer"] == name
 
 
-def test_classifiers(verify, small):
-    verdict = verify(small("classifier"), small("classifier", "fp16"))
-    assert (verdict["agree"], verdict["matched"]) == (True, 12)
+def test_classifiers(small, scenes):
+    models = (small("classifier"), small("classifier", "fp16"))
+    report = comparison.verify(*models, scenes)
+    assert (report.agree, report.matched) == (True, 12)
+    with pytest.raises(yd.YoloDeployError, match="has no boxes"):
+        comparison.verify(*models, scenes, confidence=0.1)
 
 
-def test_stages_that_have_nothing_in_common(run, verify, small, scenes):
-    assert "one is a classifier" in run("verify", small(), small("classifier"), scenes).err
+def test_the_function_takes_strings_paths_and_lists(small, scenes):
+    images = sorted(scenes.iterdir())[:2]
+    report = comparison.verify(str(small().with_suffix(".cfg")), small(), images, confidence=0.05)
+    assert (report.agree, report.images, report.second) == (True, 2, str(small()))
+    with pytest.raises(yd.YoloDeployError, match="no images"):
+        comparison.verify(small(), small(), [])
+
+
+def test_a_model_without_nms_against_one_with_it(verify, planted, run, scenes):
+    def drop_nms(model, spec):
+        remove_postprocess(model, spec)
+        append_dynamic_postprocess(model, spec := replace(spec, nms=False))
+        stamp(model, spec)
+
+    source, onnx = planted(drop_nms)
+    assert verify(onnx, onnx)["agree"]
+    assert verify(source, onnx)["causes"] == [
+        "the branch is with NMS in the first, NMS-free in the second"
+    ]
+    assert "has no NMS" in run("verify", source, onnx, scenes, "--iou", 0.3).err
+
+
+def test_models_that_have_nothing_in_common(run, verify, small, scenes):
+    assert "is a classifier, so" in run("verify", small(), small("classifier"), scenes).err
     assert (
         "number of classes is 3 in the first, 2" in verify(small(), small(classes=2))["causes"][0]
     )
@@ -172,14 +185,14 @@ def test_stages_that_have_nothing_in_common(run, verify, small, scenes):
 
 
 def test_an_engine_needs_a_gpu(run, small, scenes, tmp_path, without_gpu):
-    (tmp_path / "m.engine").write_bytes(b"plan")
+    (tmp_path / "m.engine").write_bytes(b"engine")
     assert "GPU" in run("verify", small(), "m.engine", scenes).err
 
 
 def test_the_engine_that_shows_its_layers_builds(small, tensorrt, without_gpu):
-    plan, tensors = build_probe(small("yolo", "fp16"), None)
+    engine, tensors = build_probe(small("yolo", "fp16"), None)
     assert len(tensors) == 7
-    assert all(name.encode() in bytes(plan) for name in tensors.values())
+    assert all(name.encode() in bytes(engine) for name in tensors.values())
 
 
 @pytest.mark.gpu
@@ -187,38 +200,30 @@ def test_the_engine_that_shows_its_layers_builds(small, tensorrt, without_gpu):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_an_engine_agrees_with_its_onnx_file(verify, small, tensorrt, tmp_path, precision):
     path = small("yolo", precision)
-    verdict = verify(path, yd.build(path, output=tmp_path / "m.engine"))
-    assert verdict["agree"]
+    report = verify(path, yd.build(path, output=tmp_path / "m.engine"))
+    assert report["agree"]
     model, spec = load_artifact(path)
     remove_postprocess(model, spec)
-    # A fault in the tail alone, and gross enough to stand out from INT8's noise.
+    # A fault in the post-processing alone, and gross enough to stand out from INT8's noise.
     heads = tuple(replace(head, anchors=((90.0, 5.0),) * 2) for head in spec.heads)
     append_dynamic_postprocess(model, replace(spec, heads=heads))
     stamp(model, spec)
     (tmp_path / "bad.onnx").write_bytes(serialize(model))
-    verdict = verify("bad.onnx", "m.engine", "--conf", 0.01)
-    assert (verdict["layers_compared"], verdict["first_diverging_layer"]) == (7, None)
+    report = verify("bad.onnx", "m.engine", "--conf", 0.01)
+    assert (report["layers_compared"], report["first_diverging_layer"]) == (7, None)
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+def test_an_engine_with_fixed_thresholds(run, small, scenes, tensorrt, tmp_path):
+    engine = yd.build(small(), fixed_thresholds=True, confidence=0.05, output=tmp_path / "a.engine")
+    assert run("verify", small(), engine, scenes).status == 0
+    assert "--no-fixed-thresholds" in run("verify", small(), engine, scenes, "--conf", 0.2).err
 
 
 @pytest.mark.gpu
 @pytest.mark.tensorrt
 def test_a_file_on_tensorrt_agrees_with_itself_on_onnxruntime(verify, small, tensorrt):
-    verdict = verify(small(), small(), "--backend", "tensorrt")
-    assert verdict["agree"]
-    assert verdict["matched"] > 100
-
-
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_an_export_that_disagrees_with_its_source_fails(small, tmp_path, monkeypatch, precision):
-    cfg, standardize = small().with_suffix(".cfg"), exporter.standardize
-
-    def faulty(model, spec):
-        standardize(model, spec)
-        spoiled_layer(model, spec)
-
-    monkeypatch.setattr(exporter, "standardize", faulty)
-    with pytest.raises(
-        yd.YoloDeployError, match=r"disagrees with PyTorch.* diverges is layers\.6 "
-    ):
-        yd.export(cfg, precision=precision, output=tmp_path / "m.onnx")
-    assert not (tmp_path / "m.onnx").exists()
+    report = verify(small(), small(), "--backend", "tensorrt")
+    assert report["agree"]
+    assert report["matched"] > 100
