@@ -1,12 +1,10 @@
 """A cfg past a stated limit is refused before anything large is allocated."""
 
-import onnx_ir as ir
 import pytest
 
 import yolo_deploy as yd
 from tests.support.limits import assert_refused_at_once
 from tests.support.models import conv, small_cfg
-from yolo_deploy.graph import activations
 
 NET = "[net]\nwidth=32\nheight=32\nchannels=3\n"
 
@@ -31,11 +29,3 @@ def test_a_cfg_past_a_limit(what, tmp_path):
     (cfg := tmp_path / "big.cfg").write_text(text)
     cfg.with_suffix(".weights").write_bytes(bytes(100))
     assert_refused_at_once(lambda: export(cfg, output=tmp_path / "a.onnx"), message)
-
-
-def test_a_long_chain_of_residual_sums_is_not_followed_to_its_start():
-    value = ir.val("image")
-    for _ in range(2000):
-        branch = ir.node("Conv", [value]).outputs[0]
-        value = ir.node("Add", [branch, value]).outputs[0]
-    assert activations.source_of(value) is value

@@ -19,7 +19,7 @@ from yolo_deploy.io.images.synthetic import probe_input
 _IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = 255 * np.array([0.229, 0.224, 0.225])
 _FOCUS_CHANNELS = 12  # YOLOX's first layer stacks each 2x2 block of pixels as channels.
-_MAX_NORMAL_RMS = 40
+_MAX_STEM_RMS = 40  # A stem's outputs exceed this only on pixels of another range than it knows.
 
 
 def infer_preprocessing(
@@ -50,8 +50,8 @@ def infer_preprocessing(
         progress.note(f"{file.path} {scaling}, so it gets pixels from 0 to {scaling.white}.")
         scale = scaling.white / 255
         return replace(spec, pixel_scale=scale, pad_value=spec.pad_value / spec.pixel_scale * scale)
-    may_be_early = family.once_normalized_input and spec.color == family.color
-    if may_be_early and _was_trained_normalized(model, first, spec):
+    may_be_normalized = family.once_normalized_input and spec.color == family.color
+    if may_be_normalized and _was_trained_normalized(model, first, spec):
         progress.note(
             f"{file.path} has the weights of a YOLOX from before August 2021, so it gets RGB "
             "pixels, normalized with ImageNet's mean and standard deviation."
@@ -74,7 +74,7 @@ def _was_trained_normalized(model: ir.Model, first: ir.Node, spec: ModelSpec) ->
         case [norm] if norm.op_type == "BatchNormalization":
             first = norm
     (stem,) = Probe(model, [name_of(first.outputs[0])])(probe_input(spec, 1)).values()
-    return bool(np.median(np.sqrt(np.square(stem).mean((0, 2, 3)))) > _MAX_NORMAL_RMS)
+    return bool(np.median(np.sqrt(np.square(stem).mean((0, 2, 3)))) > _MAX_STEM_RMS)
 
 
 def _add_normalization(model: ir.Model, mean: Array, std: Array) -> None:
