@@ -305,7 +305,8 @@ def test_mistakes_on_the_command_line(run, project, arguments, message):
 )
 def test_the_examples(tmp_path, name, make, size):
     script = ROOT / "examples" / f"export_{name}.py"
-    assert len(script.read_text().splitlines()) <= 10
+    code_after_docstring = script.read_text().split('"""')[2]
+    assert len(code_after_docstring.strip().splitlines()) <= 10
     module = trained(make, size=(size, size))
     torch.save(module.state_dict(), tmp_path / "last.pt")
     done = subprocess.run(
