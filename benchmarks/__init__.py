@@ -1,1 +1,1 @@
-"""Comparisons with peers, and the checks that need a GPU."""
+"""Scripts that compare yolo-deploy with other tools, and that run the checks that need a GPU."""

@@ -1,4 +1,4 @@
-"""A network that boxes every bright cell of an image exactly, and images that are full of them."""
+"""Make crowded test images of bright cells, and a one-layer network that detects each exactly."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ CELL = 8
 
 
 def write_cell_finder(folder: Path, cells: int) -> Path:
-    """Return the cfg of a network whose input is `cells` cells wide and high."""
+    """Write a Darknet model whose input is `cells` cells wide and high, and return its cfg."""
     cfg = folder / "cells.cfg"
     cfg.write_text(
         f"[net]\nwidth={CELL * cells}\nheight={CELL * cells}\nchannels=3\n\n"
@@ -27,7 +27,7 @@ def write_cell_finder(folder: Path, cells: int) -> Path:
 
 
 def crowd(cells: int, count: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """Return an image with that many bright cells, and their corners in order of position."""
+    """Return an image with `count` bright cells, and their corners in order of position."""
     random = np.random.default_rng(count)
     rows, columns = np.divmod(np.sort(random.choice(cells * cells, count, replace=False)), cells)
     grid = np.zeros((cells, cells, 3), np.uint8)
@@ -37,7 +37,7 @@ def crowd(cells: int, count: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]
 
 
 def write_crowd(folder: Path, cells: int, count: int) -> Path:
-    """Write such an image as crowd.png, and return the path of its COCO labels."""
+    """Write a crowded image as crowd.png, and return the path of its COCO labels."""
     image, corners = crowd(cells, count)
     cv2.imwrite(str(folder / "crowd.png"), image)
     labels = {

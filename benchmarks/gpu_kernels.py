@@ -1,4 +1,4 @@
-"""The GPU time of each decode and NMS kernel, on trained models' FP16 heads for photographs."""
+"""Time each decode and NMS kernel on a GPU, on trained models' FP16 heads for photographs."""
 
 import argparse
 from collections.abc import Sequence
@@ -24,9 +24,11 @@ CONFIDENCES = (0.25, 0.005, 0.0)
 SECONDS = 0.02
 
 Launch = tuple[Any, ...]
+"""The arguments of one call of `Stream.launch`, starting with the kernel's name."""
 
 
 def put(stream: Stream, array: Array) -> int:
+    """Upload an array, and return its address on the GPU."""
     mirror = stream.mirror(array.nbytes)
     mirror.host[:] = array.ravel().view(np.uint8)
     stream.upload(mirror, array.nbytes)
@@ -34,7 +36,10 @@ def put(stream: Stream, array: Array) -> int:
 
 
 def microseconds(stream: Stream, launches: Sequence[Launch], repeats: int) -> float:
-    """The launches are repeated in one graph, so that its start and the wait count for little."""
+    """Return the GPU time of a sequence of launches.
+
+    They are repeated in one CUDA graph, so that its start and the wait count for little.
+    """
 
     def enqueue() -> None:
         for launch in [*launches] * repeats:
@@ -51,8 +56,8 @@ def microseconds(stream: Stream, launches: Sequence[Launch], repeats: int) -> fl
         graph.destroy()
 
 
-class Batch:
-    """Heads on the GPU, and the launches that turn them into boxes."""
+class RecordedBatch:
+    """Uploads a batch of heads, runs decode and NMS once, and records the kernels' launches."""
 
     def __init__(
         self, stream: Stream, spec: ModelSpec, heads: list[Array], confidence: float
@@ -60,41 +65,50 @@ class Batch:
         size, self.launches = len(heads[0]), list[Launch]()
         inputs = [(put(stream, head.astype(np.float16)), True) for head in heads]
         values = (confidence, spec.thresholds.iou, 0)
-        least, *others = (put(stream, np.full(size, value, np.float32)) for value in values)
+        confidence_input, *nms_inputs = (
+            put(stream, np.full(size, value, np.float32)) for value in values
+        )
         workspace = stream.allocate(kernels.decode_workspace_bytes(size))
         counts, rows = stream.mirror(4 * size), kernels.candidate_rows(spec)
-        found = [
+        candidates = [
             counts.device,
             *map(stream.allocate, kernels.box_table_bytes(size, rows)[1:]),
         ]
         kept = [*map(stream.allocate, kernels.box_table_bytes(size, spec.rows))]
 
-        def note(*launch: Any) -> None:
+        def record(*launch: Any) -> None:
             self.launches.append(launch)
             stream.launch(*launch)
 
         decode = kernels.DecodeSettings.of(spec)
-        kernels.enqueue_decode(note, decode, size, inputs, least, workspace, found)
-        kernels.enqueue_nms(note, kernels.NmsSettings.of(spec), size, rows, [*found, *others], kept)
+        kernels.enqueue_decode(
+            record, decode, size, inputs, confidence_input, workspace, candidates
+        )
+        kernels.enqueue_nms(
+            record, kernels.NmsSettings.of(spec), size, rows, [*candidates, *nms_inputs], kept
+        )
         stream.download(counts, 4 * size)
         stream.synchronize()
         self.candidates = int(counts.host.view(np.int32).mean())
 
 
 def profile(spec: ModelSpec, photos: list[list[Array]], confidence: float, repeats: int) -> str:
+    """Return a line with the kernels' times, args each photograph's heads."""
     stream = Stream(open_device(0))
     with stream.current():
-        singles = [Batch(stream, spec, heads, confidence) for heads in photos]
+        singles = [RecordedBatch(stream, spec, heads, confidence) for heads in photos]
         times = [microseconds(stream, single.launches, repeats) for single in singles]
-        together = Batch(
+        together = RecordedBatch(
             stream, spec, [*map(np.concatenate, zip(*photos, strict=True))], confidence
         )
         in_a_batch = microseconds(stream, together.launches, repeats) / len(photos)
         # A kernel needs those before it, so its time is what it adds to theirs.
         launches = (worst := singles[int(np.argmax(times))]).launches
-        ends = [microseconds(stream, launches[: n + 1], repeats) for n in range(len(launches))]
+        cumulative = [
+            microseconds(stream, launches[: n + 1], repeats) for n in range(len(launches))
+        ]
     stream.close()
-    parts = zip(launches, np.diff(ends, prepend=0), strict=True)
+    parts = zip(launches, np.diff(cumulative, prepend=0), strict=True)
     return (
         f"  confidence {confidence}: median {np.median(times):.1f} us, {in_a_batch:.1f} an image "
         f"in a batch of {len(photos)}; worst {max(times):.1f}, with {worst.candidates} candidates ("
@@ -107,21 +121,21 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the test data, or the GPU kit's part of it")
     parser.add_argument("--repeats", type=int, default=50, help="of the kernels in each graph")
     parser.add_argument("--photos", type=int, default=PHOTOS)
-    given = parser.parse_args()
-    photos = [*map(read_image, images_under(given.data / "coco-val/images")[:PHOTOS])]
+    args = parser.parse_args()
+    photos = [*map(read_image, images_under(args.data / "coco-val/images")[:PHOTOS])]
     tiles = np.array([cv2.resize(photo, (400, 400)) for photo in photos])
     mosaic: Any = tiles.reshape(3, 3, 400, 400, 3).swapaxes(1, 2).reshape(1200, 1200, 3)
     for model, size, images in (
-        ("yolov4-tiny.cfg", None, photos[: given.photos]),
-        ("yolov8n.onnx", None, photos[: given.photos]),
+        ("yolov4-tiny.cfg", None, photos[: args.photos]),
+        ("yolov8n.onnx", None, photos[: args.photos]),
         # A crowded scene, with about as many boxes as YOLOv4 predicts at 608.
         ("yolov4-tiny.cfg", 1216, [mosaic]),
     ):
-        source = load_source(given.data / "models" / model, SourceOptions(size=size))
+        source = load_source(args.data / "models" / model, SourceOptions(size=size))
         heads = [source.heads(network_input([image], source.spec)) for image in images]
         print(f"{model} at {source.spec.width}, {source.spec.predictions:,} boxes:", flush=True)
         for confidence in CONFIDENCES:
-            repeats = given.repeats if confidence else 1
+            repeats = args.repeats if confidence else 1
             print(profile(source.spec, heads, confidence, repeats), flush=True)
 
 

@@ -19,6 +19,7 @@ SCORED_IMAGES, CALIBRATION_IMAGES = 32, 16
 
 
 def copy_data(source: Path, target: Path) -> None:
+    """Copy the models, and the first few COCO images with their labels."""
     labels = json.loads((source / "coco-val/annotations.json").read_text())
     labels["images"] = labels["images"][:SCORED_IMAGES]
     kept = {image["id"] for image in labels["images"]}
@@ -49,12 +50,12 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of test data")
     parser.add_argument("--python", default="3.12", help="the GPU machine's version of Python")
     parser.add_argument("--processor", default="x86_64", help="the GPU machine's `uname -m`")
-    given = parser.parse_args()
-    if not (given.data / "models").is_dir():
-        sys.exit(f"{given.data} does not hold the test data. Name its folder with DATA=.")
+    args = parser.parse_args()
+    if not (args.data / "models").is_dir():
+        sys.exit(f"{args.data} does not hold the test data. Name its folder with DATA=.")
     shutil.rmtree(KIT, ignore_errors=True)
-    copy_data(given.data, KIT / "data")
-    download_wheels(KIT / "wheels", given.python, given.processor)
+    copy_data(args.data, KIT / "data")
+    download_wheels(KIT / "wheels", args.python, args.processor)
     mib = sum(path.stat().st_size for path in KIT.rglob("*") if path.is_file()) / 2**20
     if mib > MAX_MIB:
         sys.exit(f"{KIT.name} takes {mib:.1f} MiB, and must stay within {MAX_MIB}.")

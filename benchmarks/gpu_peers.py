@@ -1,4 +1,7 @@
-"""Array to boxes on a GPU: ours and the usual pipeline around the same FP16 network, in turns."""
+"""Compare our time from array to boxes on a GPU with that of other pipelines.
+
+Each runs the same FP16 network. They are timed in alternation, so that all meet the same noise.
+"""
 
 import argparse
 import os
@@ -37,32 +40,33 @@ from yolo_deploy.io.images.synthetic import generated_scene
 
 Network = Callable[[Tensor], Sequence[Tensor]]
 Predict = Callable[[Tensor], tuple[Tensor, Tensor]]
-Predictor = Callable[[Image, float], Any]
-"""It returns one item for each box."""
+"""A function that takes a resized image, and returns every box and its scores before NMS."""
+Pipeline = Callable[[Image, float], Any]
+"""A function that takes an image and a confidence threshold, and returns an item for each box."""
 
-FRAMES, ROUNDS, TURN_SECONDS, STREAM_SECONDS = 4, 5, 0.06, 0.06
-MOST_CANDIDATES = 30_000  # As in Ultralytics.
+FRAMES, ROUNDS, ROUND_SECONDS, STREAM_SECONDS = 4, 5, 0.06, 0.06
+MAX_CANDIDATES = 30_000  # This is Ultralytics' limit.
 CASES = (((640, 480), 0.25), ((640, 480), 0.005), ((1920, 1080), 0.25), ((3840, 2160), 0.25))
 
 
-def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: bool) -> Predictor:
-    """OpenCV's resize, a decode in PyTorch and torchvision's NMS.
+def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: bool) -> Pipeline:
+    """Return a pipeline of OpenCV's resize, a decode in PyTorch and torchvision's NMS.
 
     With `as_graph` it is as an expert would tune it: the upload is from pinned memory, and one CUDA
     graph holds everything from there to the decoded boxes.
     """
     batched_nms, decode = import_module("torchvision.ops").batched_nms, _decoder(spec, device)
 
-    def predict(fitted: Tensor) -> tuple[Tensor, Tensor]:
-        pixels = fitted.to(device, non_blocking=as_graph).permute(2, 0, 1)[None]
+    def predict(resized: Tensor) -> tuple[Tensor, Tensor]:
+        pixels = resized.to(device, non_blocking=as_graph).permute(2, 0, 1)[None]
         return decode(network(pixels * spec.pixel_scale))
 
-    step = _recorded(predict, spec) if as_graph else predict
+    step = _as_cuda_graph(predict, spec) if as_graph else predict
 
     @torch.no_grad()
     def detect(image: Image, confidence: float) -> Any:
         boxes, scores = step(torch.from_numpy(network_bytes(image, spec)))
-        rows, classes = (scores > confidence).nonzero()[:MOST_CANDIDATES].T
+        rows, classes = (scores > confidence).nonzero()[:MAX_CANDIDATES].T
         kept = batched_nms(boxes[rows], scores[rows, classes], classes, spec.thresholds.iou)
         corners = boxes[rows[kept[: spec.rows]]].cpu().numpy()
         return LetterboxTransform.of(image, spec).to_source(corners)
@@ -71,15 +75,15 @@ def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: boo
 
 
 @torch.no_grad()
-def _recorded(predict: Predict, spec: ModelSpec) -> Predict:
+def _as_cuda_graph(predict: Predict, spec: ModelSpec) -> Predict:
     pinned = torch.zeros(spec.height, spec.width, spec.channels, dtype=torch.uint8).pin_memory()
     predict(pinned)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         results = predict(pinned)
 
-    # The graph reads the decoder's tables, which live only as long as `predict` does.
-    def replay(fitted: Tensor, _owner: Predict = predict) -> tuple[Tensor, Tensor]:
-        pinned.numpy()[...] = fitted.numpy()
+    # The graph reads the decoder's constants, which live only as long as `predict` does.
+    def replay(resized: Tensor, _owner: Predict = predict) -> tuple[Tensor, Tensor]:
+        pinned.numpy()[...] = resized.numpy()
         graph.replay()
         return results
 
@@ -87,16 +91,16 @@ def _recorded(predict: Predict, spec: ModelSpec) -> Predict:
 
 
 def _decoder(spec: ModelSpec, device: str) -> Callable[[Sequence[Tensor]], tuple[Tensor, Tensor]]:
-    """For `yolo` and `distances` heads, with every table made once."""
+    """Return a decode for `yolo` and `distances` heads, whose grids are computed only once."""
     first, classes = spec.heads[0], len(spec.labels)
-    slots = [
+    predictions = [
         (column, row, *anchor, spec.width / head.grid_width, head.scale_xy)
         for head in spec.heads
         for anchor in head.anchors
         for row in range(head.grid_height)
         for column in range(head.grid_width)
     ]
-    cells, anchors, stride, scale = torch.tensor(slots, device=device).split([2, 2, 1, 1], 1)
+    cells, anchors, stride, scale = torch.tensor(predictions, device=device).split([2, 2, 1, 1], 1)
     lengths = torch.arange(first.bins, dtype=torch.float32, device=device)
 
     def decode(raw: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -106,15 +110,15 @@ def _decoder(spec: ModelSpec, device: str) -> Callable[[Sequence[Tensor]], tuple
             sides = rows[:, :-classes].unflatten(1, (4, -1)).softmax(2) @ lengths
             corners = torch.cat([cells - sides[:, :2], cells + sides[:, 2:]], 1)
             return (corners + 0.5) * stride, rows[:, -classes:].sigmoid()
-        chances, half = rows.sigmoid(), rows[:, 2:4].exp() * anchors / 2
-        centres = (cells + (chances[:, :2] - 0.5) * scale + 0.5) * stride
-        return torch.cat([centres - half, centres + half], 1), chances[:, 4:5] * chances[:, 5:]
+        sigmoids, half = rows.sigmoid(), rows[:, 2:4].exp() * anchors / 2
+        centres = (cells + (sigmoids[:, :2] - 0.5) * scale + 0.5) * stride
+        return torch.cat([centres - half, centres + half], 1), sigmoids[:, 4:5] * sigmoids[:, 5:]
 
     return decode
 
 
-def bare_engine(artifact: Path) -> Network:
-    """The same network in TensorRT, to its raw heads, on PyTorch's tensors."""
+def raw_head_engine(artifact: Path) -> Network:
+    """Build a TensorRT engine that ends at the raw heads, and wrap it for PyTorch's tensors."""
     model, spec = load_artifact(artifact)
     remove_postprocess(model, spec)
     plan = compile_network(model, None, BuildOptions(), open_device(0), artifact)[0]
@@ -139,83 +143,90 @@ def bare_engine(artifact: Path) -> Network:
     return run
 
 
-def contenders(given: argparse.Namespace, folder: Path) -> tuple[yd.Detector, dict[str, Predictor]]:
-    if given.seeded:
-        given.weights = folder / "seeded.weights"
-        write_weights(given.weights, random_weights(BUILT_IN[given.model]()))
-    options, device = SourceOptions(given.weights, size=given.size), given.device
+def open_pipelines(
+    args: argparse.Namespace, folder: Path
+) -> tuple[yd.Detector, dict[str, Pipeline]]:
+    """Return our detector, and each pipeline that works on this machine by its name."""
+    if args.seeded:
+        args.weights = folder / "seeded.weights"
+        write_weights(args.weights, random_weights(BUILT_IN[args.model]()))
+    options, device = SourceOptions(args.weights, size=args.size), args.device
     network: Network
-    if given.backend == "tensorrt":
+    if args.backend == "tensorrt":
         onnx = folder / "model.onnx"
-        yd.export(
-            given.model, weights=given.weights, size=given.size, precision="fp16", output=onnx
-        )
+        yd.export(args.model, weights=args.weights, size=args.size, precision="fp16", output=onnx)
         ours, network = (
             yd.Detector(yd.build(onnx, output=folder / "ours.engine")),
-            bare_engine(onnx),
+            raw_head_engine(onnx),
         )
     else:
         ours = yd.Detector(
-            open_runner(given.model, RunOptions("torch", device, source=options, precision="fp16"))
+            open_runner(args.model, RunOptions("torch", device, source=options, precision="fp16"))
         )
-        source, half = load_source(given.model, options), torch.half if device != "cpu" else None
+        source, half = load_source(args.model, options), torch.half if device != "cpu" else None
         assert isinstance(source, TorchSource)
         module = source.module.to(device, half, memory_format=torch.channels_last)  # type: ignore[call-overload]
         network = lambda pixels: module(pixels.to(device, half))  # noqa: E731
-    runners: dict[str, Predictor] = {"ours": lambda image, c: ours(image, confidence=c)}
-    runners["usual"] = usual_pipeline(network, ours.spec, device, as_graph=False)
+    pipelines: dict[str, Pipeline] = {"ours": lambda image, c: ours(image, confidence=c)}
+    pipelines["usual"] = usual_pipeline(network, ours.spec, device, as_graph=False)
 
-    def ultralytics() -> Predictor:
-        model = import_module("ultralytics").YOLO(given.ultralytics, task="detect")
+    def ultralytics() -> Pipeline:
+        model = import_module("ultralytics").YOLO(args.ultralytics, task="detect")
         return lambda image, c: model(image, conf=c, device=device, verbose=False)[0].boxes.cpu()
 
-    def trtutils() -> Predictor:
+    def trtutils() -> Pipeline:
         # Its engines have one threshold, so it does less work than the others at 0.005.
         engine = yd.build(onnx, output=folder / "plain.engine", plugins=False)
-        fit = "linear" if ours.spec.fit == "stretch" else "letterbox"
-        detect: Predictor = (
-            import_module("trtutils.impls.yolo").YOLO(engine, resize_method=fit).end2end
+        resize = "linear" if ours.spec.fit == "stretch" else "letterbox"
+        detect: Pipeline = (
+            import_module("trtutils.impls.yolo").YOLO(engine, resize_method=resize).end2end
         )
         return detect
 
-    peers: dict[str, Callable[[], Predictor]] = {}
+    peers: dict[str, Callable[[], Pipeline]] = {}
     if device == "cuda":
         peers["tuned"] = partial(usual_pipeline, network, ours.spec, device, as_graph=True)
-    peers |= {"Ultralytics": ultralytics} if given.ultralytics else {}
-    peers |= {"trtutils": trtutils} if given.backend == "tensorrt" else {}
+    peers |= {"Ultralytics": ultralytics} if args.ultralytics else {}
+    peers |= {"trtutils": trtutils} if args.backend == "tensorrt" else {}
     for name, start in peers.items():
         try:
-            (runner := start())(generated_scene(), 0.25)
-            runners[name] = runner
+            (pipeline := start())(generated_scene(), 0.25)
+            pipelines[name] = pipeline
         except Exception as error:  # A peer that is absent or broken must not cost the others.
             print(f"{name} is left out: {error!r}")
-    return ours, runners
+    return ours, pipelines
 
 
-def race(runners: dict[str, Predictor], frames: list[Image], confidence: float) -> Iterator[str]:
-    turns, endless = {name: list[float]() for name in runners}, cycle(frames)
+def compare(
+    pipelines: dict[str, Pipeline], frames: list[Image], confidence: float
+) -> Iterator[str]:
+    """Time the pipelines in alternation, and yield a description of each one's result."""
+    rounds, endless = {name: list[float]() for name in pipelines}, cycle(frames)
 
-    def next_frame(runner: Predictor) -> None:
-        runner(next(endless), confidence)
+    def next_frame(pipeline: Pipeline) -> None:
+        pipeline(next(endless), confidence)
 
     for _ in range(ROUNDS):
-        for name, runner in runners.items():
-            turns[name].append(measure(partial(next_frame, runner), TURN_SECONDS).p50)
-    for name, times in turns.items():
-        ms, boxes = statistics.median(times), len(runners[name](frames[0], confidence))
-        yield f"{name} {ms:.3f} ms ({ms / statistics.median(turns['ours']):.2f}x, {boxes} boxes)"
+        for name, pipeline in pipelines.items():
+            rounds[name].append(measure(partial(next_frame, pipeline), ROUND_SECONDS).p50)
+    for name, times in rounds.items():
+        ms, boxes = statistics.median(times), len(pipelines[name](frames[0], confidence))
+        yield f"{name} {ms:.3f} ms ({ms / statistics.median(rounds['ours']):.2f}x, {boxes} boxes)"
 
 
-def around_the_network(ours: yd.Detector, frames: list[Image], confidence: float) -> str:
-    """An engine's network includes its decode and NMS."""
+def describe_overhead(ours: yd.Detector, frames: list[Image], confidence: float) -> str:
+    """Return a line that says how much time we spend outside the network.
+
+    An engine's network time includes its decode and NMS.
+    """
     detect, endless = partial(ours, confidence=confidence), cycle(frames)
     alone = ours.runner.stages(frames[:1]).network
     detect(frames[0])
-    turns = [
-        [measure(work, TURN_SECONDS).p50 for work in (alone, lambda: detect(next(endless)))]
+    rounds = [
+        [measure(work, ROUND_SECONDS).p50 for work in (alone, lambda: detect(next(endless)))]
         for _ in range(ROUNDS)
     ]
-    network, whole = np.median(turns, 0)
+    network, whole = np.median(rounds, 0)
     many = [*islice(endless, max(int(1000 * STREAM_SECONDS / whole), 2))]
     rates = [
         len(many) / measure(work, 0, warm_up=0).p50 * network
@@ -239,23 +250,23 @@ def main() -> None:
     parser.add_argument("--images", type=Path, help="[default: generated scenes]")
     parser.add_argument("--backend", choices=["torch", "tensorrt"], default="tensorrt")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    given = parser.parse_args()
+    args = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "0"}
-    photos = [*map(read_image, images_under(given.images)[-FRAMES:])] if given.images else []
+    photos = [*map(read_image, images_under(args.images)[-FRAMES:])] if args.images else []
     photos = photos or [generated_scene(seed=seed) for seed in range(FRAMES)]
     with TemporaryDirectory() as folder:
-        ours, runners = contenders(given, Path(folder))
+        ours, pipelines = open_pipelines(args, Path(folder))
         for size, confidence in CASES:
             frames: list[Any] = [cv2.resize(photo, size) for photo in photos]
-            if given.seeded:
+            if args.seeded:
                 scores = ours(frames[0], confidence=0.005).confidence
                 confidence = float(scores[: SEEDED_BOXES[confidence]][-1])
             print(
                 f"{size[0]}x{size[1]} at {confidence:.3f}:",
-                ", ".join(race(runners, frames, confidence)),
+                ", ".join(compare(pipelines, frames, confidence)),
             )
-            print(around_the_network(ours, frames, confidence))
+            print(describe_overhead(ours, frames, confidence))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The host's time to stage a frame in pinned memory, beside a plain copy of that frame."""
+"""Time the CPU's copy of a frame into pinned memory for upload, beside a plain copy of it."""
 
 from functools import partial
 from itertools import cycle
@@ -23,6 +23,7 @@ NETWORKS = (
 
 
 def compare(stream: Stream, spec: ModelSpec, width: int, height: int) -> str:
+    """Return a line with the times for BGR, RGB and BGRA frames of this size."""
     random, staging = np.random.default_rng(0), Staging(stream, spec, 1)
     bgr, bgra = (
         cycle(random.integers(0, 256, (FRAMES, height, width, channels), np.uint8))
@@ -37,11 +38,11 @@ def compare(stream: Stream, spec: ModelSpec, width: int, height: int) -> str:
     def stage(frames: Any, step: int = 1) -> None:
         staging.fill([as_image(next(frames))[..., ::step]])
 
-    works = [partial(copy, bgr), partial(stage, bgr), partial(stage, bgr, -1)]
-    works += [partial(copy, bgra), partial(stage, bgra)]
-    turns = [[measure(work, SECONDS).p50 for work in works] for _ in range(ROUNDS)]
-    three, as_bgr, as_rgb, four, as_bgra = 1000 * np.median(turns, 0)
-    cases = (("BGR", as_bgr, three), ("RGB", as_rgb, three), ("BGRA", as_bgra, four))
+    functions = [partial(copy, bgr), partial(stage, bgr), partial(stage, bgr, -1)]
+    functions += [partial(copy, bgra), partial(stage, bgra)]
+    rounds = [[measure(function, SECONDS).p50 for function in functions] for _ in range(ROUNDS)]
+    bgr_copy, as_bgr, as_rgb, bgra_copy, as_bgra = 1000 * np.median(rounds, 0)
+    cases = (("BGR", as_bgr, bgr_copy), ("RGB", as_rgb, bgr_copy), ("BGRA", as_bgra, bgra_copy))
     cells = (f"{name} {us:.0f} us ({us / plain:.2f} of a copy)" for name, us, plain in cases)
     return f"{width}x{height} for {spec.name}: {', '.join(cells)}"
 

@@ -1,4 +1,4 @@
-"""The time of each command, from start to exit, and of the work around the network."""
+"""Time each command from start to exit, and the work outside the network, for interfaces.md."""
 
 import argparse
 import statistics
@@ -14,8 +14,7 @@ from tempfile import TemporaryDirectory
 import cv2
 
 import yolo_deploy as yd
-from benchmarks.models import Model
-from yolo_deploy.benchmarking.accuracy import score
+from benchmarks.models import Model, evaluate
 from yolo_deploy.benchmarking.timing import describe_cpu
 from yolo_deploy.io.datasets import Dataset, load_dataset
 
@@ -33,7 +32,7 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 def commands(data: Path, files: Path) -> dict[str, tuple[object, ...]]:
     tiny, large = (Model(name, data, files) for name in ("yolov4-tiny", "yolov4"))
-    fp32, int8, openvino = tiny.ours("fp32"), tiny.ours("int8"), ("--backend", "openvino")
+    fp32, int8, openvino = tiny.exported("fp32"), tiny.exported("int8"), ("--backend", "openvino")
     photo, folder, labels = (
         data / n for n in ("media/dog.jpg", "coco-val/images", "coco-val/annotations.json")
     )
@@ -49,7 +48,7 @@ def commands(data: Path, files: Path) -> dict[str, tuple[object, ...]]:
         "`detect`, one image": (*detect, fp32, photo),
         "`detect`, one image, INT8": (*detect, int8, photo),
         "`detect`, one image, INT8 on OpenVINO": (*detect, int8, photo, *openvino),
-        "`detect`, one image, YOLOv4": (*detect, large.ours("fp32"), photo),
+        "`detect`, one image, YOLOv4": (*detect, large.exported("fp32"), photo),
         "`detect`, 500 images": (*detect, fp32, folder),
         "`detect`, 500 images, INT8": (*detect, int8, folder),
         "`detect`, 500 images, INT8 on OpenVINO": (*detect, int8, folder, *openvino),
@@ -61,7 +60,7 @@ def commands(data: Path, files: Path) -> dict[str, tuple[object, ...]]:
         "`export`": (*export, tiny.source),
         "`export`, YOLOv4-608": (*export, large.source, "--weights", large.weights),
         "`export --int8`, 64 images": (*export, tiny.source, *calib),
-        "`build`, FP16 with TensorRT-RTX": (*COMMAND, "build", tiny.ours("fp16")),
+        "`build`, FP16 with TensorRT-RTX": (*COMMAND, "build", tiny.exported("fp16")),
         "`bench`, with AP on 500 images": (
             *COMMAND,
             "bench",
@@ -90,10 +89,16 @@ def command_rows(data: Path, files: Path) -> Iterator[str]:
 
 
 def overhead_rows(tiny: Model, dataset: Dataset) -> Iterator[str]:
-    """Calls alternate with the network alone, so that both meet the same machine."""
+    """Yield a table of the time that a call spends outside the network.
+
+    Whole calls alternate with runs of the network alone, so that both meet the same noise.
+    """
     yield "| All but the network, yolov4-tiny, 640x480 | At 0.25 | At 0.005 |\n|---|---|---|"
     frames = [cv2.resize(sample.read(), (640, 480)) for sample in dataset.samples[-50:]]
-    for backend, path in (("onnxruntime", tiny.ours("fp32")), ("openvino", tiny.ours("int8"))):
+    for backend, path in (
+        ("onnxruntime", tiny.exported("fp32")),
+        ("openvino", tiny.exported("int8")),
+    ):
         detector = yd.Detector(path, backend=backend)
         network, cells = detector.runner.stages(frames[:1]).network, []  # type: ignore[arg-type]
         for confidence in (0.25, 0.005):
@@ -106,18 +111,19 @@ def overhead_rows(tiny: Model, dataset: Dataset) -> Iterator[str]:
 
 
 def frame_rows(models: list[Model], dataset: Dataset) -> Iterator[str]:
+    """Yield a table of AP and time on wide images, with a square input and with a wide one."""
     wide = [s for s in dataset.samples if s.size and s.size[0] >= 1.48 * s.size[1]]
     yield f"| `--frame 3x2`, on {len(wide)} wide images | Square | Wide |\n|---|---|---|"
     dataset, frame = replace(dataset, samples=tuple(wide)), wide[0].read()
     for model in models:
         with TemporaryDirectory() as folder:
-            cut = yd.export(model.source, frame="3x2", output=Path(folder, "wide.onnx"))
-            both = [yd.Detector(model.ours("fp32")), yd.Detector(cut)]
-        turns = [[seconds_of(partial(detector, frame)) for detector in both] for _ in range(60)]
+            wide_onnx = yd.export(model.source, frame="3x2", output=Path(folder, "wide.onnx"))
+            both = [yd.Detector(model.exported("fp32")), yd.Detector(wide_onnx)]
+        rounds = [[seconds_of(partial(detector, frame)) for detector in both] for _ in range(60)]
         cells = (
-            f"{d.spec.width}x{d.spec.height}: {score(d, dataset).ap:.1f} AP, "
+            f"{d.spec.width}x{d.spec.height}: {evaluate(d, dataset)['ap']:.1f} AP, "
             f"{1000 * statistics.median(times):.1f} ms"
-            for d, times in zip(both, zip(*turns, strict=True), strict=True)
+            for d, times in zip(both, zip(*rounds, strict=True), strict=True)
         )
         yield f"| {model.name} | {' | '.join(cells)} |"
 
@@ -125,7 +131,7 @@ def frame_rows(models: list[Model], dataset: Dataset) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("folder", type=Path, help="for the exported files")
+    parser.add_argument("folder", type=Path, help="where the exported files go")
     data, files = (path.absolute() for path in vars(parser.parse_args()).values())
     dataset = load_dataset(data / "coco-val/annotations.json")
     tiny, modern = (Model(name, data, files) for name in ("yolov4-tiny", "yolov8n"))

@@ -1,4 +1,4 @@
-"""The benchmarks' models, and each one's files. A file that the folder already has is kept."""
+"""Make the files that the benchmarks run, and reuse those that their folder already has."""
 
 import re
 import subprocess
@@ -10,17 +10,27 @@ from typing import Any
 import torch
 
 import yolo_deploy as yd
-from yolo_deploy.core.spec import Precision
+from yolo_deploy.core.spec import Precision, task_of
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.darknet.torch_network import inference_network
+from yolo_deploy.io.datasets import Dataset
 
 SIZES = {"yolov4-tiny": 416, "yolov4": 416, "yolo-fastest-1.1-xl": 320, "yolov8n": 640}
-# Seeded weights have no meaningful scores, so they run at whatever leaves this many boxes.
+# Seeded weights have no meaningful scores, so each of these confidence thresholds is replaced
+# by the one that leaves this many boxes.
 SEEDED_BOXES = {0.25: 10, 0.005: 200}
+
+
+def evaluate(detector: yd.Detector, dataset: Dataset) -> dict[str, Any]:
+    """Return a detector's scores on a dataset, under keys such as "ap" and "ap50"."""
+    spec, batch = detector.spec, detector.runner.batch
+    return task_of(spec).evaluate(detector.predict, batch, spec, dataset, lambda _: None)
 
 
 @dataclass(frozen=True)
 class Model:
+    """A model in the test data, `data`. The files that are made from it go into `folder`."""
+
     name: str
     data: Path
     folder: Path
@@ -47,7 +57,7 @@ class Model:
             subprocess.run([sys.executable, script, self.source, path], check=True)
         return path
 
-    def ours(self, precision: Precision) -> Path:
+    def exported(self, precision: Precision) -> Path:
         int8: dict[str, Any] = {}
         if precision == "int8":  # Seeded weights have no AP to keep.
             int8 = {
@@ -57,19 +67,20 @@ class Model:
         return self._export(self.source, f"{precision}.onnx", precision=precision, **int8)
 
     def without_mish(self) -> Path:
+        """Export the network with leaky ReLU in place of Mish, to show what Mish costs."""
         (cfg := self._file("leaky.cfg")).write_text(
             re.sub("mish", "leaky", self.source.read_text())
         )
         return self._export(cfg, "leaky.onnx")
 
     def cfg_for_opencv(self) -> Path:
-        """Its reader drops scores under 0.2 unless each head says otherwise."""
+        """Write a cfg with a low threshold, since OpenCV otherwise drops scores under 0.2."""
         text = self.source.read_text().replace("[yolo]", "[yolo]\nthresh=0.005")
         (cfg := self._file("opencv.cfg")).write_text(text)
         return cfg
 
-    def plain(self) -> Path:
-        """What its makers give, or what torch.onnx.export does with its defaults."""
+    def plain_onnx(self) -> Path:
+        """Return the makers' ONNX file, or one from torch.onnx.export with its defaults."""
         if not self.is_darknet:
             return self.source
         if not (path := self._file("plain.onnx")).exists():

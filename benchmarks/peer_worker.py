@@ -1,4 +1,8 @@
-"""One runner of peers.py, in its own process and environment. Each line of input is a request."""
+"""Run one pipeline for peers.py, in its own process and Python environment.
+
+The first argument is the job, in JSON. Each line of input is a JSON request, to detect objects in
+some images or to time the pipeline, and gets one line of JSON in reply.
+"""
 
 import json
 import sys
@@ -12,10 +16,10 @@ import cv2
 import numpy as np
 
 Job = dict[str, Any]
-Found = tuple[Any, Any, Any]
-"""Corners in the image's pixels, scores and classes."""
-Detect = Callable[[list[Any], float, float], list[Found]]
-MOST_BOXES = 300
+Boxes = tuple[Any, Any, Any]
+"""The boxes of one image: their corners in its pixels, their scores and their classes."""
+Detect = Callable[[list[Any], float, float], list[Boxes]]
+MAX_DET = 300
 
 
 def ours(job: Job, batch: int) -> tuple[str, Detect]:
@@ -23,8 +27,8 @@ def ours(job: Job, batch: int) -> tuple[str, Detect]:
 
     detector = yd.Detector(job["file"], backend=job["backend"], batch=batch)
 
-    def detect(images: list[Any], confidence: float, iou: float) -> list[Found]:
-        found = detector(images, confidence=confidence, iou=iou, max_det=MOST_BOXES)
+    def detect(images: list[Any], confidence: float, iou: float) -> list[Boxes]:
+        found = detector(images, confidence=confidence, iou=iou, max_det=MAX_DET)
         return [(one.xyxy, one.confidence, one.class_id) for one in found]
 
     return detector.runner.version, detect
@@ -34,7 +38,7 @@ def onnxruntime(job: Job) -> tuple[str, Detect]:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(job["file"])
-    network = _around(job, lambda blob: session.run(None, {"images": blob}))
+    network = _usual_pipeline(job, lambda blob: session.run(None, {"images": blob}))
     return f"ONNX Runtime {onnxruntime.__version__}", network
 
 
@@ -43,7 +47,7 @@ def openvino(job: Job) -> tuple[str, Detect]:
     import openvino
 
     compiled = openvino.Core().compile_model(job["file"], "CPU")
-    network = _around(job, lambda blob: compiled(blob).to_tuple())
+    network = _usual_pipeline(job, lambda blob: compiled(blob).to_tuple())
     return f"OpenVINO {openvino.__version__.partition('-')[0]}", network
 
 
@@ -56,15 +60,15 @@ def opencv(job: Job) -> tuple[str, Detect]:
             net.setInput(blob)
             return [net.forward()]
 
-        return version, _around(job, forward)
+        return version, _usual_pipeline(job, forward)
     model = cv2.dnn.DetectionModel(job["weights"], job["cfg"])
     model.setInputParams(1 / 255, (job["size"], job["size"]), swapRB=True)
 
-    def one(image: Any, confidence: float, iou: float) -> Found:
+    def detect_one(image: Any, confidence: float, iou: float) -> Boxes:
         classes, scores, boxes = model.detect(image, confidence, iou)
         return _corners(np.reshape(boxes, (-1, 4))), scores, classes
 
-    return version, lambda images, *thresholds: [one(image, *thresholds) for image in images]
+    return version, lambda images, *thresholds: [detect_one(image, *thresholds) for image in images]
 
 
 def ultralytics(job: Job) -> tuple[str, Detect]:
@@ -72,55 +76,58 @@ def ultralytics(job: Job) -> tuple[str, Detect]:
 
     model = ultralytics.YOLO(job["file"], task="detect")
 
-    def one(image: Any, confidence: float, iou: float) -> Found:
+    def detect_one(image: Any, confidence: float, iou: float) -> Boxes:
         boxes = model(image, conf=confidence, iou=iou, verbose=False)[0].boxes
         return boxes.xyxy.numpy(), boxes.conf.numpy(), boxes.cls.numpy()
 
     version = f"Ultralytics {ultralytics.__version__}"
-    return version, lambda images, *thresholds: [one(image, *thresholds) for image in images]
+    return version, lambda images, *thresholds: [detect_one(image, *thresholds) for image in images]
 
 
-def _around(job: Job, network: Callable[[Any], Any]) -> Detect:
-    """OpenCV's resize, a NumPy decode that thresholds first, and OpenCV's NMS."""
+def _usual_pipeline(job: Job, network: Callable[[Any], Any]) -> Detect:
+    """Wrap a network in OpenCV's resize and NMS, and a NumPy decode that thresholds first."""
     size = job["size"]
 
-    def one(image: Any, confidence: float, iou: float) -> Found:
+    def detect_one(image: Any, confidence: float, iou: float) -> Boxes:
         scale, corner = np.array(image.shape[1::-1]) / size, np.zeros(2, int)
         if not job["heads"]:
             scale[:] = scale.max()
             image = cv2.resize(image, (image.shape[1::-1] / scale).round().astype(int).tolist())
-            spare = size - np.array(image.shape[1::-1])
-            (left, top), (right, bottom) = (corner := spare // 2), spare - corner
+            padding = size - np.array(image.shape[1::-1])
+            (left, top), (right, bottom) = (corner := padding // 2), padding - corner
             image = cv2.copyMakeBorder(image, top, bottom, left, right, 0, value=[114] * 3)
         outputs = network(cv2.dnn.blobFromImage(image, 1 / 255, (size, size), swapRB=True))
         found = [
-            _anchors(*pair, size, confidence) for pair in zip(outputs, job["heads"], strict=False)
+            _decode_darknet_head(*pair, size, confidence)
+            for pair in zip(outputs, job["heads"], strict=False)
         ]
-        columns = zip(*found or [_decoded(outputs[0][0], confidence)], strict=True)
+        columns = zip(*found or [_read_yolov8_output(outputs[0][0], confidence)], strict=True)
         joined: list[Any] = [*map(np.concatenate, columns)]
         boxes, scores, classes = joined
         boxes = (boxes - [*corner, 0, 0]) * np.tile(scale, 2)
-        kept = [*cv2.dnn.NMSBoxesBatched(boxes, scores, classes, confidence, iou)][:MOST_BOXES]
+        kept = [*cv2.dnn.NMSBoxesBatched(boxes, scores, classes, confidence, iou)][:MAX_DET]
         return _corners(boxes[kept]), scores[kept], classes[kept]
 
-    return lambda images, *thresholds: [one(image, *thresholds) for image in images]
+    return lambda images, *thresholds: [detect_one(image, *thresholds) for image in images]
 
 
-def _anchors(raw: Any, head: dict[str, Any], size: int, confidence: float) -> Found:
+def _decode_darknet_head(raw: Any, head: dict[str, Any], size: int, confidence: float) -> Boxes:
+    """Decode a Darknet head into boxes as left, top, width and height."""
     planes = raw.reshape(len(head["anchors"]), -1, *raw.shape[2:])
     anchor, row, column = np.nonzero(planes[:, 4] > np.log(confidence / (1 - confidence)))
     values = planes[anchor, :, row, column]
-    chances, scale = 1 / (1 + np.exp(-values)), head["scale_xy"]
-    cell = np.stack([column, row], 1) + chances[:, :2] * scale - (scale - 1) / 2
+    sigmoids, scale = 1 / (1 + np.exp(-values)), head["scale_xy"]
+    cell = np.stack([column, row], 1) + sigmoids[:, :2] * scale - (scale - 1) / 2
     sides = np.exp(values[:, 2:4]) * np.array(head["anchors"])[anchor]
     boxes = np.hstack([cell * size / head["grid_width"] - sides / 2, sides])
-    scores = chances[:, 4:5] * chances[:, 5:]
+    scores = sigmoids[:, 4:5] * sigmoids[:, 5:]
     box, class_id = np.nonzero(scores > confidence)
     return boxes[box], scores[box, class_id], class_id
 
 
-def _decoded(table: Any, confidence: float) -> Found:
-    rows = table[:, table[4:].max(0) > confidence].T
+def _read_yolov8_output(output: Any, confidence: float) -> Boxes:
+    """Read YOLOv8's output, which is already decoded, as left, top, width and height."""
+    rows = output[:, output[4:].max(0) > confidence].T
     boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]])
     return boxes, rows[:, 4:].max(1), rows[:, 4:].argmax(1)
 
@@ -131,14 +138,14 @@ def _corners(boxes: Any) -> Any:
 
 def main() -> None:
     job, answers = json.loads(sys.argv[1]), sys.stdout
-    sys.stdout = sys.stderr  # Some peers print.
+    sys.stdout = sys.stderr  # Some peers print, which would corrupt the replies.
     peers = {peer.__name__: peer for peer in (onnxruntime, openvino, opencv, ultralytics)}
 
     @cache
     def opened(batch: int) -> tuple[str, Detect]:
-        if job["runner"] == "ours":
+        if job["pipeline"] == "ours":
             return ours(job, batch)
-        return opened(1) if batch > 1 else peers[job["runner"]](job)
+        return opened(1) if batch > 1 else peers[job["pipeline"]](job)
 
     @cache
     def frames(width: int, height: int, batch: int) -> Any:
@@ -155,7 +162,7 @@ def main() -> None:
         answer: dict[str, Any] = {"version": version}
         if "images" in request:
             found = (detect([cv2.imread(path)], *thresholds)[0] for path in request["images"])
-            answer["found"] = [[np.asarray(part).tolist() for part in one] for one in found]
+            answer["detections"] = [[np.asarray(part).tolist() for part in one] for one in found]
         else:
             batches = frames(*request["frame"], request["batch"])
             times = answer["times"] = []

@@ -1,4 +1,7 @@
-"""Array to boxes on the CPU: ours and the peers take turns in one run, on the same images."""
+"""Compare our time from array to boxes on the CPU, and our AP, with those of other tools.
+
+Each pipeline runs in a process of its own. They are timed in alternation, on the same images.
+"""
 
 import argparse
 import json
@@ -26,11 +29,13 @@ from yolo_deploy.io.datasets.classes import match_classes
 
 WORKER = Path(__file__).with_name("peer_worker.py")
 FRAMES = 8
-TURN_SECONDS, MOST_ROUNDS = 0.15, 30
-SETTLE_SECONDS = 0.06  # Lets one runner's idle threads stop spinning before the next is timed.
+ROUND_SECONDS, MAX_ROUNDS = 0.15, 30
+SETTLE_SECONDS = 0.06  # One pipeline's idle threads must stop spinning before the next is timed.
 
 
 class Worker:
+    """A process that runs peer_worker.py, and answers requests in JSON."""
+
     def __init__(self, python: str, job: dict[str, Any], stack: ExitStack) -> None:
         command = [python, str(WORKER), json.dumps(job, default=str)]
         # Ultralytics would report its use, and install what it lacks.
@@ -47,36 +52,37 @@ class Worker:
         return answer
 
 
-def runners(model: Model) -> dict[str, dict[str, Any]]:
+def worker_jobs(model: Model) -> dict[str, dict[str, Any]]:
+    """Return the settings of each worker for a model, by the name of its pipeline."""
     jobs: dict[str, dict[str, Any]] = {}
     for backend in ("onnxruntime", "openvino"):
-        ours = {"runner": "ours", "backend": backend}
+        ours = {"pipeline": "ours", "backend": backend}
         for precision in get_args(Precision):
-            if (backend, precision) != ("onnxruntime", "fp16"):  # Which runs as FP32 does.
-                jobs[f"ours, {backend}, {precision}"] = ours | {"file": model.ours(precision)}
+            if (backend, precision) != ("onnxruntime", "fp16"):  # That would run as FP32 does.
+                jobs[f"ours, {backend}, {precision}"] = ours | {"file": model.exported(precision)}
         if model.name == "yolov4":
-            jobs[f"floor, {backend}"] = ours | {"file": model.without_mish()}
+            jobs[f"without Mish, {backend}"] = ours | {"file": model.without_mish()}
     peers = ["onnxruntime", "openvino", "opencv", *([] if model.is_darknet else ["ultralytics"])]
-    return jobs | {peer: {"runner": peer, "file": model.plain()} for peer in peers}
+    return jobs | {peer: {"pipeline": peer, "file": model.plain_onnx()} for peer in peers}
 
 
-def race(
+def time_workers(
     workers: dict[str, Worker], case: Case, thresholds: Any, seconds: float
 ) -> dict[str, float]:
-    """Milliseconds an image: the median of each runner's best turn, as noise only adds time."""
+    """Return each pipeline's milliseconds an image in its best round, as noise only adds time."""
     request = {"frame": case.frame, "batch": case.batch, "thresholds": thresholds}
     times, deadline = {name: list[float]() for name in workers}, time.monotonic() + seconds
-    for finished in range(MOST_ROUNDS):
+    for finished in range(MAX_ROUNDS):
         if finished >= 1 + (case.batch == 1) and time.monotonic() > deadline:
             break
         for name, worker in workers.items():
             time.sleep(SETTLE_SECONDS)
-            turn = worker.ask(**request, seconds=TURN_SECONDS)["times"]
-            times[name].append(statistics.median(turn))
+            round_times = worker.ask(**request, seconds=ROUND_SECONDS)["times"]
+            times[name].append(statistics.median(round_times))
     return {name: 1000 * min(own) / case.batch for name, own in times.items()}
 
 
-def ap_of(worker: Worker, spec: ModelSpec, dataset: Dataset) -> float:
+def measure_ap(worker: Worker, spec: ModelSpec, dataset: Dataset) -> float:
     thresholds = (spec.scoring_thresholds.confidence, spec.scoring_thresholds.iou)
     answer = worker.ask(images=[s.path for s in dataset.samples], thresholds=thresholds)
     found = [
@@ -85,14 +91,15 @@ def ap_of(worker: Worker, spec: ModelSpec, dataset: Dataset) -> float:
             np.array(scores),
             np.array(ids, np.int32),
         )
-        for sample, (boxes, scores, ids) in zip(dataset.samples, answer["found"], strict=True)
+        for sample, (boxes, scores, ids) in zip(dataset.samples, answer["detections"], strict=True)
     ]
-    truths = [sample.objects for sample in dataset.samples]
-    return average_precision(found, truths, match_classes(spec, dataset)).ap
+    annotations = [sample.objects for sample in dataset.samples]
+    return average_precision(found, annotations, match_classes(spec, dataset)).ap
 
 
-def measure(model: Model, dataset: Dataset, given: argparse.Namespace) -> list[dict[str, Any]]:
-    spec, jobs = OnnxMetadata(model.ours("fp32")).spec, runners(model)
+def measure(model: Model, dataset: Dataset, args: argparse.Namespace) -> list[dict[str, Any]]:
+    """Return a row for each pipeline, with its time in each case and its AP."""
+    spec, jobs = OnnxMetadata(model.exported("fp32")).spec, worker_jobs(model)
     frames = [sample.path for sample in dataset.samples[-FRAMES:]]
     common = {
         "size": SIZES[model.name],
@@ -102,9 +109,9 @@ def measure(model: Model, dataset: Dataset, given: argparse.Namespace) -> list[d
     heads = [asdict(head) for head in spec.heads] if model.is_darknet else []
     confidences = {confidence: confidence for confidence in SEEDED_BOXES}
     if not model.is_trained:
-        scores = yd.Detector(model.ours("fp32"), confidence=0.005)(frames[0]).confidence
+        scores = yd.Detector(model.exported("fp32"), confidence=0.005)(frames[0]).confidence
         confidences = {usual: float(scores[:n][-1]) for usual, n in SEEDED_BOXES.items()}
-    pythons = {"opencv": given.opencv_python, "ultralytics": given.ultralytics_python}
+    pythons = {"opencv": args.opencv_python, "ultralytics": args.ultralytics_python}
     with ExitStack() as stack:
         workers = {
             name: Worker(
@@ -115,33 +122,35 @@ def measure(model: Model, dataset: Dataset, given: argparse.Namespace) -> list[d
             for name, job in jobs.items()
         }
         rows: dict[str, dict[str, Any]] = {
-            name: {"model": model.name, "runner": name, "ms": {}}
+            name: {"model": model.name, "pipeline": name, "ms": {}}
             | {"version": worker.ask(images=frames[:2], thresholds=(0.9, 0.45))["version"]}
             for name, worker in workers.items()
         }
         for case in CASES:
             print(f"{model.name}: {case.title}", file=sys.stderr)
             thresholds = (confidences[case.confidence], spec.thresholds.iou)
-            seconds = given.seconds * (3 if case is CASES[0] else 1)
-            for name, ms in race(workers, case, thresholds, seconds).items():
+            seconds = args.seconds * (3 if case is CASES[0] else 1)
+            for name, ms in time_workers(workers, case, thresholds, seconds).items():
                 rows[name]["ms"][case.title] = round(ms, 2)
         for name, worker in workers.items():
-            rows[name]["ap"] = round(ap_of(worker, spec, dataset), 2) if model.is_trained else None
+            rows[name]["ap"] = (
+                round(measure_ap(worker, spec, dataset), 2) if model.is_trained else None
+            )
     return list(rows.values())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("folder", type=Path, help="for the exported files")
+    parser.add_argument("folder", type=Path, help="where the exported files go")
     parser.add_argument("--models", nargs="+", default=list(SIZES), choices=SIZES)
-    parser.add_argument("--seconds", type=float, default=10, help="for each case")
+    parser.add_argument("--seconds", type=float, default=10, help="how long to time each case")
     parser.add_argument("--opencv-python", required=True, help="a Python that has OpenCV 4")
     parser.add_argument("--ultralytics-python", required=True)
-    given = parser.parse_args()
-    dataset = load_dataset(given.data / "coco-val/annotations.json")
-    models = [Model(name, given.data, given.folder) for name in given.models]
-    rows = [row for model in models for row in measure(model, dataset, given)]
+    args = parser.parse_args()
+    dataset = load_dataset(args.data / "coco-val/annotations.json")
+    models = [Model(name, args.data, args.folder) for name in args.models]
+    rows = [row for model in models for row in measure(model, dataset, args)]
     write_report(rows, describe_cpu())
     print(RESULTS.read_text())
 

@@ -1,4 +1,4 @@
-"""The cases of peers.py, and its results as a table and a chart."""
+"""Define the cases that peers.py times, and write its results as a table and a chart."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ PEERS = {
     "opencv": ("OpenCV DNN", "X"),
     "ultralytics": ("Ultralytics", "P"),
 }
-Row = dict[str, Any]
+Result = dict[str, Any]
 
 
 class Case(NamedTuple):
@@ -33,8 +33,8 @@ CASES = (
 )
 
 
-def write_report(rows: list[Row], machine: str) -> None:
-    header = ["Model", "Predictor", "AP", *(case.title for case in CASES)]
+def write_report(rows: list[Result], machine: str) -> None:
+    header = ["Model", "Pipeline", "AP", *(case.title for case in CASES)]
     lines = [
         "# Beside the peers, on a CPU",
         "",
@@ -55,20 +55,20 @@ def write_report(rows: list[Row], machine: str) -> None:
         _chart(scored, machine).savefig(RESULTS.with_suffix(".png"), dpi=90)
 
 
-def _title(row: Row) -> str:
-    kind, *details = row["runner"].split(", ")
+def _title(row: Result) -> str:
+    kind, *details = row["pipeline"].split(", ")
     if kind == "ours":
         return f"**Ours, {details[1].upper()}**, on {row['version']}"
     return f"Ours with leaky ReLU for Mish, on {row['version']}" if details else str(row["version"])
 
 
-def _chart(rows: list[Row], machine: str) -> Figure:
+def _chart(rows: list[Result], machine: str) -> Figure:
     figure = Figure(figsize=(10, 4.8), layout="constrained")
     axes, colours = figure.add_subplot(), {"fp32": "#1f77b4", "fp16": "#2ca02c", "int8": "#d62728"}
-    look: dict[str, Any]
+    style: dict[str, Any]
     handles, leftmost = {}, dict[str, tuple[float, float]]()
     for row in rows:
-        kind, *details = row["runner"].split(", ")
+        kind, *details = row["pipeline"].split(", ")
         point = (1000 / row["ms"][CASES[0].title], row["ap"])
         leftmost[row["model"]] = min(point, leftmost.get(row["model"], point))
         if details:
@@ -76,15 +76,15 @@ def _chart(rows: list[Row], machine: str) -> Figure:
                 f"Ours, {details[1].upper()}, on {PEERS[details[0]][0]}",
                 colours[details[1]],
             )
-            look = {
+            style = {
                 "marker": "o",
                 "color": colour,
                 "mfc": colour if details[0] == "openvino" else "none",
             }
         else:
-            label, look = PEERS[kind][0], {"marker": PEERS[kind][1], "color": "#888"}
+            label, style = PEERS[kind][0], {"marker": PEERS[kind][1], "color": "#888"}
         (handles[label],) = axes.plot(
-            *point, linestyle="", markersize=8, zorder=2 + len(details), **look
+            *point, linestyle="", markersize=8, zorder=2 + len(details), **style
         )
     for model, point in leftmost.items():
         axes.annotate(model, point, (-4, 11), textcoords="offset points")

@@ -1,4 +1,7 @@
-"""Each command's time and peak memory at a usual size of input, and at ten times that."""
+"""Measure each command's time and peak memory at a usual size of input, and at ten times that.
+
+The functions that write a command's input do so in the current folder.
+"""
 
 import math
 import os
@@ -14,7 +17,8 @@ Command = tuple[object, ...]
 _DISTINCT_SCENES = 50
 
 
-def scenes(count: int) -> None:
+def write_scenes(count: int) -> None:
+    """Write a labelled dataset of `count` images, which are links to a few distinct scenes."""
     from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 
     write_dataset(Path(), unseen_seeds(0, _DISTINCT_SCENES), [])
@@ -28,7 +32,7 @@ def scenes(count: int) -> None:
     )
 
 
-def clip(frames: int) -> None:
+def write_clip(frames: int) -> None:
     from yolo_deploy.io.video.recording import VideoWriter
     from yolo_deploy.sample.scenes import labelled_scene
 
@@ -38,7 +42,8 @@ def clip(frames: int) -> None:
             video.write(images[number // 10 % len(images)])
 
 
-def network(layers: int, classes: int) -> None:
+def write_network(layers: int, classes: int) -> None:
+    """Write a residual Darknet model with random weights."""
     from yolo_deploy.importers.darknet.cfg import read_cfg
     from yolo_deploy.importers.darknet.random_weights import random_weights
     from yolo_deploy.importers.darknet.weights import write_weights
@@ -57,8 +62,8 @@ def network(layers: int, classes: int) -> None:
     write_weights(cfg.with_suffix(".weights"), random_weights(read_cfg(cfg)))
 
 
-def crowded_image(objects: int) -> None:
-    """The image and the network's input grow too, so that half of their cells hold an object."""
+def write_crowded_image(objects: int) -> None:
+    """Write an image and a model for it, sized so that half of their cells hold an object."""
     from benchmarks.crowds import write_cell_finder, write_crowd
 
     cells = math.ceil(math.sqrt(2 * objects))
@@ -66,44 +71,49 @@ def crowded_image(objects: int) -> None:
     run(("export", write_cell_finder(Path(), cells), "-o", "m.onnx"))
 
 
-def deep_network(layers: int) -> None:
-    network(layers, 80)
+def write_deep_network(layers: int) -> None:
+    write_network(layers, 80)
 
 
-def wide_network(classes: int) -> None:
-    network(20, classes)
+def write_wide_network(classes: int) -> None:
+    write_network(20, classes)
 
 
 def cases(model: Path, source: Path) -> dict[str, tuple[Callable[[int], None], int, Command]]:
+    """Return each case's input writer, its usual size and its command, by the case's title."""
     bench = ("bench", model, "--data", "data.yaml", "--backend", "onnxruntime", "--seconds", 0)
     train = ("train", source, "--data", "data.yaml", "--epochs", 1, "-o", "run")
     return {
-        "`detect --save`, images": (scenes, 500, ("detect", model, "val", "--json", "--save", "o")),
+        "`detect --save`, images": (
+            write_scenes,
+            500,
+            ("detect", model, "val", "--json", "--save", "o"),
+        ),
         "`detect --save`, frames": (
-            clip,
+            write_clip,
             1000,
             ("detect", model, "clip.mp4", "--json", "--save", "o"),
         ),
-        "`verify`, images": (scenes, 100, ("verify", source, model, "val")),
-        "`bench`, images": (scenes, 500, bench),
+        "`verify`, images": (write_scenes, 100, ("verify", source, model, "val")),
+        "`bench`, images": (write_scenes, 500, bench),
         "`detect`, objects in one image": (
-            crowded_image,
+            write_crowded_image,
             2000,
             ("detect", "m.onnx", "crowd.png", "--json"),
         ),
         "`bench`, objects in one image": (
-            crowded_image,
+            write_crowded_image,
             2000,
             ("bench", "m.onnx", "--data", "crowd.json", *bench[4:]),
         ),
-        "`train`, images": (scenes, 200, train),
-        "`export`, layers": (deep_network, 200, ("export", "m.cfg")),
-        "`export`, classes": (wide_network, 1000, ("export", "m.cfg")),
+        "`train`, images": (write_scenes, 200, train),
+        "`export`, layers": (write_deep_network, 200, ("export", "m.cfg")),
+        "`export`, classes": (write_wide_network, 1000, ("export", "m.cfg")),
     }
 
 
 def run(command: Command) -> tuple[float, float]:
-    """Seconds and megabytes, starting Python included."""
+    """Run a command, and return its seconds, with Python's start-up, and its peak megabytes."""
     start, words = time.monotonic(), [sys.executable, "-m", "yolo_deploy", *map(str, command)]
     with Path("log").open("w") as log:
         child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=log)
@@ -116,7 +126,7 @@ def run(command: Command) -> tuple[float, float]:
 def measure(prepare: Callable[[int], None], size: int, command: Command) -> tuple[float, float]:
     with TemporaryDirectory() as folder:
         os.chdir(folder)
-        # Elsewhere, since a child's peak memory starts at its parent's.
+        # Another process writes the input, since a child's peak memory starts at its parent's.
         with get_context("fork").Pool(1) as pool:
             pool.apply(prepare, (size,))
         return run(command)

@@ -1,7 +1,7 @@
-"""Our boxes against the Ultralytics predictor's, from its .pt files and from its ONNX files.
+"""Compare our boxes with the Ultralytics predictor's, for its .pt files and its ONNX files.
 
-It needs that package, so `make check-ultralytics` gives it an environment of its own. The models
-are made from the package's own architectures, with seeded weights.
+This script needs that package, so `make check-ultralytics` gives it an environment of its own. The
+models are made from the package's own architectures, with seeded weights.
 """
 
 import os
@@ -22,7 +22,7 @@ from yolo_deploy.io.images.reading import Image, read_image
 from yolo_deploy.verification.comparison import Matches
 
 SIZE = 320
-# The architecture, and the options of its ONNX export. None exports the .pt file in one step.
+# Each case is an architecture and the options of its ONNX export. With None we read the .pt file.
 CASES: list[tuple[str, dict[str, Any] | None]] = [
     *((name, None) for name in ("yolov8n", "yolov10n", "yolo11n", "yolo26n")),
     *((name, {}) for name in ("yolov8n", "yolo11n", "yolo26n")),
@@ -35,7 +35,10 @@ CASES: list[tuple[str, dict[str, Any] | None]] = [
 
 
 def seeded_checkpoint(yolo: Any, name: str, images: list[Image], folder: Path) -> Path:
-    """Batch norm takes its statistics from the images, so that scores depend on the picture."""
+    """Save a model with seeded weights, and return its path.
+
+    Batch norm takes its statistics from the images, so that the scores depend on the image.
+    """
     path = folder / f"seeded-{name}.pt"
     if not path.exists():
         torch.manual_seed(0)

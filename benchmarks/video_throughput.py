@@ -1,4 +1,4 @@
-"""A stream's throughput beside decoding alone and inference alone, and its memory."""
+"""Measure a video stream's FPS, beside decoding alone and inference alone, and its memory."""
 
 import resource
 import statistics
@@ -11,7 +11,7 @@ from pathlib import Path
 import yolo_deploy as yd
 from yolo_deploy.io.video.sources import as_video
 
-TURNS = 5
+ROUNDS = 5
 
 
 def resident_megabytes() -> float:
@@ -20,6 +20,7 @@ def resident_megabytes() -> float:
 
 
 def report(artifact: str, video: str, repeats: int) -> None:
+    """Print one model's row of the table."""
     images = [image for image, _ in as_video(video).frames()]
     with yd.Detector(artifact) as detector:
         work: dict[str, Callable[[], object]] = {
@@ -28,7 +29,7 @@ def report(artifact: str, video: str, repeats: int) -> None:
             "stream": lambda: deque(detector.stream(video), 0),
         }
         times: dict[str, list[float]] = {name: [] for name in work}
-        for _ in range(TURNS):
+        for _ in range(ROUNDS):
             for name, run in work.items():
                 start = time.perf_counter()
                 run()
@@ -49,8 +50,8 @@ if __name__ == "__main__":
     parser.add_argument("video")
     parser.add_argument("artifacts", nargs="+")
     parser.add_argument("--repeats", type=int, default=10)
-    given = parser.parse_args()
+    args = parser.parse_args()
     print("| Model | Decoding, FPS | Inference | Stream | Share of the bound | Memory |")
     print("|---|---|---|---|---|---|")
-    for path in given.artifacts:
-        report(path, given.video, given.repeats)
+    for path in args.artifacts:
+        report(path, args.video, args.repeats)

@@ -1,4 +1,4 @@
-# The YOLOv3 and YOLOv4 curves of the YOLOv4 paper's speed-against-AP chart.
+# This plan measures the YOLOv3 and YOLOv4 curves of the YOLOv4 paper's speed-against-AP chart.
 # Put yolov3.weights and yolov4.weights in one folder, then:
 #   yolo-deploy bench --plan yolov4-paper --weights FOLDER --data instances_val2017.json --report paper.html
 models: [yolov3, yolov4]

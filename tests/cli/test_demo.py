@@ -1,3 +1,5 @@
+"""Test the `demo` command."""
+
 import json
 from pathlib import Path
 
