@@ -21,6 +21,8 @@ class HeadDecoder:
     """Whether each side of a box is a distribution over several lengths."""
     has_uncertainty = False
     """Whether each of the box's four values is followed by its uncertainty."""
+    has_bounded_size = False
+    """Whether a box's size is (2 * sigmoid)² times its anchor's, and not an exponential."""
     anchors_in_cells = False
     """Whether a Darknet cfg gives its anchors in cells, and not in pixels."""
     is_activated = False

@@ -6,6 +6,7 @@ from yolo_deploy.graph.ops import Op, Value, columns
 
 class Yolov5(HeadDecoder):
     name, kernel_id = "yolov5", 5
+    has_bounded_size = True
     default_scale_xy = 2.0
 
     def size(self, op: Op, rows: Value) -> Value:
