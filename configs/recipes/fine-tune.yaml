@@ -8,18 +8,18 @@ pretrained_rate: 0.5    # The share of it for layers that start trained.
 known_rate: 0.01        # That share where the weights already know every class.
 final_rate: 0.02        # The share of the peak at which the cosine decay ends.
 warm_up: 0.1            # The share of the run in which the rate rises from zero.
-weight_decay: 0.01      # On kernels alone.
+weight_decay: 0.01      # Applied to kernels, and not to biases or batch norm.
 ema: 0.999              # The decay of the averaged weights, which are scored and saved. 0 is off.
 precision: auto         # fp32, or mixed with bf16 or fp16. auto mixes where the hardware can.
 patience: 20            # Stop after this many epochs with no new best. 0 is off.
 freeze: 0               # Leave this many of the first layers unchanged.
 batch_norm: batch       # batch; cross (CmBN); or frozen, which keeps trained layers' statistics.
 
-mosaic: 0.5             # The share of pictures made from four images.
-plain_finish: 0.2       # The share of the run, at its end, with no Mosaic.
+mosaic: 0.5             # The share of training images that are a Mosaic of four.
+plain_finish: 0.2       # The share of the run, at its end, with no Mosaic and no multi-scale.
 flip: 0.5               # The share of images mirrored. Set 0 where left and right matter.
 scale: 0.25             # Images are drawn up to 1 + this times larger, or as much smaller.
-shift: 0.1              # How far they may slide past an edge, as a share of the picture.
+shift: 0.1              # How far they may slide past an edge, as a share of the image.
 hue: 0.015              # The largest turn of the colour wheel.
 saturation: 0.4         # The largest change, as a share.
 brightness: 0.3

@@ -18,7 +18,7 @@ from tests.support.models import KINDS, conv, small_cfg, write_model
 from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
 from yolo_deploy.benchmarking.accuracy import score
-from yolo_deploy.compression import error_estimator as damage
+from yolo_deploy.compression import error_estimator
 from yolo_deploy.compression.equalization import equalize
 from yolo_deploy.compression.error_estimator import ErrorEstimator
 from yolo_deploy.compression.report import REPORT_KEY, QuantizationReport
@@ -52,7 +52,7 @@ def heads(model, spec):
     return np.concatenate([output.ravel() for output in outputs])
 
 
-def evidence(path):
+def report_of(path):
     return json.loads(ir.load(path).metadata_props[REPORT_KEY])
 
 
@@ -98,21 +98,21 @@ def test_the_file_has_unsigned_levels_and_no_fp16(small):
     assert {int(zero) for value in zeros for zero in topology.array_of(value).flat} == {128}
 
 
-def test_the_evidence_is_measured_on_the_graph_that_is_written(scenes, tmp_path, monkeypatch):
-    judged, runnable = {}, ErrorEstimator.runnable
+def test_the_report_is_measured_on_the_graph_that_is_written(scenes, tmp_path, monkeypatch):
+    measured, quantized_model = {}, ErrorEstimator.quantized_model
 
-    def remember(judge, layers, form):
-        model = runnable(judge, layers, form)
+    def remember(estimator, layers, form):
+        model = quantized_model(estimator, layers, form)
         if layers:
-            judged[form] = model.clone()
+            measured[form] = model.clone()
         return model
 
-    monkeypatch.setattr(ErrorEstimator, "runnable", remember)
+    monkeypatch.setattr(ErrorEstimator, "quantized_model", remember)
     options = {"precision": "int8", "calib": scenes, "max_ap_drop": 100}
     path = yd.export(write_model(tmp_path, mobile_cfg()), output=tmp_path / "a.onnx", **options)
     for form, prepare in (("TensorRT", to_fp32), ("CPU", tune_for_cpu)):
         written, spec = network(path, prepare)
-        np.testing.assert_array_equal(heads(written, spec), heads(judged[form], spec))
+        np.testing.assert_array_equal(heads(written, spec), heads(measured[form], spec))
 
 
 def test_the_cpu_form_has_signed_weights_once_it_is_loaded(small, tmp_path):
@@ -206,12 +206,12 @@ def test_a_tighter_budget_leaves_more_layers_in_float(uneven, scenes, tmp_path):
         options = {"precision": "int8", "calib": scenes, "max_ap_drop": budget}
         return yd.export(uneven.with_suffix(".cfg"), output=tmp_path / name, **options)
 
-    loose = evidence(path := export("loose.onnx", 100))
+    loose = report_of(path := export("loose.onnx", 100))
     assert loose["left_out"] == ["layers.10"]
     error = heads(*network(path, tune_for_cpu)) - heads(*network(uneven))
     assert np.sqrt(np.mean(error**2)) < 0.03
     budget = max(loose["ap_drop"].values())
-    tight = evidence(export("tight.onnx", budget))
+    tight = report_of(export("tight.onnx", budget))
     assert 1 < len(tight["left_out"]) < tight["convolutions"]
     assert max(tight["ap_drop"].values()) <= budget / 2
     with pytest.raises(yd.YoloDeployError, match="INT8 is not worth it"):
@@ -219,7 +219,7 @@ def test_a_tighter_budget_leaves_more_layers_in_float(uneven, scenes, tmp_path):
     assert not (tmp_path / "none.onnx").exists()
 
 
-def test_the_evidence_says_when_int8_is_not_worth_it():
+def test_the_report_says_when_int8_is_not_worth_it():
     recall = {"CPU": {0.25: 0.9, 0.5: None}}
     text = "\n".join(
         QuantizationReport(9, ["a"], 0.3, 64, 99, 0.5, {"CPU": 0.1}, recall, 1.0).lines()
@@ -229,7 +229,7 @@ def test_the_evidence_says_when_int8_is_not_worth_it():
     assert text.count("not worth it") == 2
 
 
-def test_images_in_which_the_model_finds_nothing_are_no_evidence(scenes, tmp_path):
+def test_images_in_which_the_model_finds_nothing_are_refused(scenes, tmp_path):
     cfg = write_model(tmp_path, mobile_cfg())
     weights = load_darknet(cfg).weights
     weights[10]["bias"][4::7] = -30
@@ -260,12 +260,12 @@ def test_a_large_folder_is_sampled_evenly_and_a_small_one_refused(tmp_path):
     assert (len(images), images[1].name, images[-1].name) == (128, "z0003.jpg", "z1263.jpg")
 
 
-def test_a_classifier_is_judged_by_top_1(small):
+def test_a_classifier_is_measured_by_top_1(small):
     found, expected = (
         yd.Classifier(small("classifier", precision))(SCENES[0]) for precision in ("int8", "fp32")
     )
     assert 0 < np.abs(found.probabilities - expected.probabilities).max() < 0.02
-    facts = evidence(small("classifier", "int8"))
+    facts = report_of(small("classifier", "int8"))
     assert facts["recall"]["CPU"]["0.25"] == 1
     assert "estimated top-1 drop 0.0" in "".join(QuantizationReport(**facts).lines())
 
@@ -276,7 +276,7 @@ def test_a_classifier_is_judged_by_top_1(small):
 def test_a_trained_model_keeps_its_ap(name, fp32_ap, share, data, tmp_path, tensorrt):
     options = {"precision": "int8", "calib": data / "coco-train", "output": tmp_path / "a.onnx"}
     path = yd.export(data / f"models/{name}.cfg", **options)
-    facts, dataset = evidence(path), load_dataset(data / "coco-val/annotations.json")
+    facts, dataset = report_of(path), load_dataset(data / "coco-val/annotations.json")
     assert 1 - len(facts["left_out"]) / facts["convolutions"] >= share
     assert min(recall for form in facts["recall"].values() for recall in form.values()) > 0.9
     assert score(yd.Detector(path), dataset).ap >= fp32_ap - 0.5
@@ -315,7 +315,7 @@ def test_int8_scores_that_sink_in_the_same_order_are_refused_or_reported(
             bias[4::8] = 0
             topology.set_array(head.inputs[2], bias)
 
-    monkeypatch.setattr(damage, "insert_qdq", halve_scores)
+    monkeypatch.setattr(error_estimator, "insert_qdq", halve_scores)
     command = ("export", cfg, "--int8", "--calib", scenes)
     assert "no layer can take it" in run(*command).err
     printed = run(*command, "--max-ap-drop", 100).err

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from tests.support.datasets import write_every_format
+from yolo_deploy.training.recipe import parse_settings, read_recipe
 
 COLOURS = {"red": (30, 30, 230), "green": (30, 220, 30), "blue": (230, 60, 30)}
 PLAIN = ("mosaic=0", "flip=0", "scale=0", "shift=0", "hue=0", "saturation=0", "brightness=0")
@@ -11,6 +12,10 @@ PLAIN = ("mosaic=0", "flip=0", "scale=0", "shift=0", "hue=0", "saturation=0", "b
 
 def settings(*changes):
     return [word for change in changes for word in ("--set", change)]
+
+
+def recipe_with(*changes, names=()):
+    return read_recipe(names, parse_settings(changes))
 
 
 def write_blocks(root, count=8, width=96, height=64):

@@ -7,9 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from yolo_deploy.training.mish import CpuMish
-from yolo_deploy.training.normalization import CrossBatchNorm
-from yolo_deploy.training.regularizers import ADVERSARIAL_STEP, DropBlock, adversarial
+from yolo_deploy.training.layers import CpuMish, CrossBatchNorm, DropBlock
+from yolo_deploy.training.trainer import ADVERSARIAL_STEP, adversarial_images
 
 
 def test_cross_mini_batch_statistics_are_those_of_the_joined_batch():
@@ -34,7 +33,7 @@ def test_cross_mini_batch_statistics_are_those_of_the_joined_batch():
 def test_dropblock_drops_whole_squares_and_keeps_the_mean():
     torch.manual_seed(0)
     block, x = DropBlock(), torch.ones(8, 16, 20, 26)
-    block.share = 0.1
+    block.drop_rate = 0.1
     dropped = (block(x) == 0).float()
     assert dropped.mean().item() == pytest.approx(0.1, abs=0.015)
     whole_squares = 1 - nn.functional.max_pool2d(1 - dropped, 5, 1)
@@ -51,7 +50,7 @@ def test_the_adversarial_pass_alters_the_image_and_nothing_else():
     def loss(x):
         return model(x).square().sum()
 
-    altered = adversarial(model, images, loss)
+    altered = adversarial_images(model, images, loss)
     assert model.training and all(parameter.grad is None for parameter in model.parameters())
     torch.testing.assert_close(model.state_dict(), before)
     assert (altered - images).abs().max().item() == pytest.approx(ADVERSARIAL_STEP, abs=1e-6)

@@ -8,25 +8,29 @@ import pytest
 import torch
 
 from tests.support.heads import make_spec, random_heads
+from tests.support.training import recipe_with
 from yolo_deploy.core.spec import Head, ModelSpec
 from yolo_deploy.graph.postprocess.standalone import decode_every_box
-from yolo_deploy.training.assignment import assign
-from yolo_deploy.training.batches import Batch, Objects
-from yolo_deploy.training.examples import IGNORED
-from yolo_deploy.training.iou import overlap
-from yolo_deploy.training.loss_v1 import v1_losses
-from yolo_deploy.training.losses import anchor_losses, logistic_loss, softmax_loss
-from yolo_deploy.training.predictions import predictions
-from yolo_deploy.training.recipe import read_recipe
+from yolo_deploy.training.anchors import assign
+from yolo_deploy.training.batches import Targets, TrainingBatch
+from yolo_deploy.training.decoding import decode_heads
+from yolo_deploy.training.losses import (
+    anchor_losses,
+    box_iou,
+    logistic_loss,
+    softmax_loss,
+    yolov1_losses,
+)
+from yolo_deploy.training.samples import IGNORED
 
 LN2 = math.log(2)
 
 
 def batch_of(spec, *objects):
-    """One picture, with rows of class and corners."""
+    """Return a batch of one image, from rows of a class and four corners."""
     rows = np.array(objects, np.float32).reshape(-1, 5)
-    found = Objects(np.zeros(len(rows), int), rows[:, 0].astype(int), rows[:, 1:])
-    return Batch(torch.zeros(1, 3, spec.height, spec.width), found, torch.zeros(0))
+    found = Targets(np.zeros(len(rows), int), rows[:, 0].astype(int), rows[:, 1:])
+    return TrainingBatch(torch.zeros(1, 3, spec.height, spec.width), found, torch.zeros(0))
 
 
 def numbers(losses):
@@ -35,7 +39,7 @@ def numbers(losses):
 
 def test_the_box_measures():
     # A 4x2 box and a 3x4 one share 2x1, in a hull of 5x5. Their centres are (1.5, 2) apart.
-    box, truth = torch.tensor([0.0, 0, 4, 2]), torch.tensor([2.0, 1, 5, 5])
+    box, true_box = torch.tensor([0.0, 0, 4, 2]), torch.tensor([2.0, 1, 5, 5])
     iou, distance = 2 / 18, 6.25 / 50
     v = 4 / math.pi**2 * (math.atan(3 / 4) - math.atan(4 / 2)) ** 2
     expected = {
@@ -45,14 +49,14 @@ def test_the_box_measures():
         "ciou": iou - distance - v / (1 - iou + v) * v,
     }
     for kind, value in expected.items():
-        assert overlap(box, truth, kind).item() == pytest.approx(value, abs=1e-6)
-        assert overlap(truth, truth, kind).item() == pytest.approx(1)
+        assert box_iou(box, true_box, kind).item() == pytest.approx(value, abs=1e-6)
+        assert box_iou(true_box, true_box, kind).item() == pytest.approx(1)
 
 
 @pytest.mark.parametrize("kind", ["iou", "giou", "diou", "ciou"])
 def test_all_but_iou_pull_a_distant_box_and_none_fails_on_an_empty_one(kind):
     boxes = torch.tensor([[0.0, 0, 2, 2], [5, 5, 5, 5]], requires_grad=True)
-    overlap(boxes, torch.tensor([8.0, 0, 10, 2]), kind).sum().backward()
+    box_iou(boxes, torch.tensor([8.0, 0, 10, 2]), kind).sum().backward()
     assert boxes.grad.isfinite().all()
     assert (boxes.grad[0, [0, 2]].sum() > 0) == (kind != "iou")
 
@@ -71,7 +75,7 @@ GRID = ModelSpec("grid", 64, 64, ("a", "b"), (Head("yolo", 2, 2, ((32.0, 32.0),)
 
 
 def grid_losses(*objects, changes=(), spec=GRID):
-    recipe = read_recipe([], ["box_loss=iou", "box_weight=2", "objectness=one", *changes])
+    recipe = recipe_with("box_loss=iou", "box_weight=2", "objectness=one", *changes)
     raw = torch.zeros(1, spec.heads[0].values_per_box(2), 2, 2)
     return numbers(anchor_losses([raw], batch_of(spec, *objects), spec, recipe))
 
@@ -107,7 +111,7 @@ def test_the_loss_of_yolov1():
     boxes[1] = torch.tensor([[0.1, 0.1, 0.1, 0.1], [0.5, 0.4, 0.5, 0.4]])
     raw = torch.cat([part.flatten() for part in (classes, confidences, boxes)])[None, :, None, None]
     # 36x16 about (75, 25), in cell 1. That cell's second box is 25x16 about (75, 20).
-    found = numbers(v1_losses(raw, batch_of(spec, (1, 57, 17, 93, 33)), spec))
+    found = numbers(yolov1_losses([raw], batch_of(spec, (1, 57, 17, 93, 33)), spec))
     iou = 25 * 11 / (36 * 16 + 25 * 16 - 25 * 11)
     expected = {
         "box": 5 * ((0.5 - 0.4) ** 2 + (0.6 - 0.5) ** 2),
@@ -125,9 +129,9 @@ def test_training_decodes_as_the_exported_file_does(kind):
         for head in random_heads(make_spec(kind.replace("new_coords", "yolo")))
     ]
     exported = [(head.sigmoid() if kind == "new_coords" else head).numpy() for head in raw]
-    (boxes, scores), found = decode_every_box(exported, spec), predictions(raw, spec)
+    (boxes, scores), found = decode_every_box(exported, spec), decode_heads(raw, spec)
     np.testing.assert_allclose(found.boxes, boxes, 1e-4, 1e-3)
-    np.testing.assert_allclose(found.scores(kind), scores, 0, 1e-5)
+    np.testing.assert_allclose(found.scores(spec.heads[0].decoder), scores, 0, 1e-5)
 
 
 def test_an_object_goes_to_its_best_anchor_and_cell_on_a_wide_grid():
@@ -135,12 +139,12 @@ def test_an_object_goes_to_its_best_anchor_and_cell_on_a_wide_grid():
     spec = ModelSpec("wide", 128, 64, ("a",), (fine, coarse))
     boxes = np.array([[112, 56, 128, 64], [20, 25, 60, 55], [113, 55, 127, 63]], np.float32)
     pairs = assign(np.zeros(3, int), boxes, spec, anchor_iou=1)
-    # The large one's centre is near its cell's left and top, so those neighbours answer too.
-    # The last wants the first's slot, and suits its anchor less.
-    assert sorted(zip(pairs.objects, pairs.slots, strict=True)) == [
+    # The large one's centre is near its cell's left and top, so those neighbours are assigned too.
+    # The last wants the first's prediction, and suits its anchor less.
+    assert sorted(zip(pairs.objects, pairs.predictions, strict=True)) == [
         (0, 32 + 31),
         (1, 64 + 1),
         (1, 64 + 4),
         (1, 64 + 5),
     ]
-    assert 31 in assign(np.zeros(3, int), boxes, spec, anchor_iou=0.4).slots
+    assert 31 in assign(np.zeros(3, int), boxes, spec, anchor_iou=0.4).predictions

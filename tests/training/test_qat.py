@@ -10,6 +10,7 @@ from tests.support.models import small_cfg, write_model
 from tests.support.training import settings
 from yolo_deploy.compression import ranges
 from yolo_deploy.compression.calibration import calibrate, quantizable_layers
+from yolo_deploy.compression.error_estimator import ErrorEstimator
 from yolo_deploy.compression.inputs import Inputs
 from yolo_deploy.compression.report import REPORT_KEY
 from yolo_deploy.graph.artifact import load_artifact
@@ -22,6 +23,7 @@ from yolo_deploy.io.images.synthetic import probe_input
 from yolo_deploy.sample import CHECKPOINT
 from yolo_deploy.sample.scenes import unseen_seeds, write_dataset
 from yolo_deploy.training.fake_quantization import FakeQuantizedModel
+from yolo_deploy.training.train import train
 
 
 @pytest.mark.parametrize("kind", ["yolo", "region", "detection", "classifier", "dilated"])
@@ -38,12 +40,12 @@ def test_training_rounds_where_both_exported_forms_do(kind, scenes, tmp_path):
     exact = source.heads(pixels)[0]
     insert_qdq(network, layers, student.calibration())
     # The CPU's kernels also round the bias, which tips a few other roundings.
-    for form, share in (("TensorRT", 0.05), ("CPU", 0.5)):
-        if form == "CPU":
+    for runtime, share in (("TensorRT", 0.05), ("CPU", 0.5)):
+        if runtime == "CPU":
             tune_for_cpu(network)
         exported = open_session(network).run(None, {"images": pixels})[0]
-        simulated = student.run(torch.from_numpy(pixels), form)[0].detach().numpy()
-        assert abs(simulated - exported).mean() < abs(exact - exported).mean() * share, form
+        simulated = student.run(torch.from_numpy(pixels), runtime)[0].detach().numpy()
+        assert abs(simulated - exported).mean() < abs(exact - exported).mean() * share, runtime
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def test_it_needs_no_labels_and_export_takes_what_it_learnt(device, run, tmp_pat
         return json.loads(load_artifact(path)[0].metadata_props[REPORT_KEY])["ap_drop"]
 
     calibrated, tuned = drops(CHECKPOINT, size=128), drops("qat/best.pt")
-    assert all(tuned[form] < 0.8 * calibrated[form] for form in tuned), result.err
+    assert all(tuned[runtime] < 0.8 * calibrated[runtime] for runtime in tuned), result.err
     assert f"TensorRT {tuned['TensorRT']:.2f}, CPU {tuned['CPU']:.2f}." in result.err
     assert str(tmp_path).encode() not in (tmp_path / "qat/best.pt").read_bytes()
     other_size = run("export", "qat/best.pt", "--int8", "--calib", "train", "--size", 160)
@@ -99,3 +101,32 @@ def test_layers_that_are_left_out_of_training_stay_in_float(run, tmp_path):
     assert 0 < trained < 26
     exported = run("export", "qat/best.pt", "--int8", "--calib", "train", "--max-ap-drop", 100)
     assert f"INT8: {trained} of 28 convolutions" in exported.err
+
+
+def test_the_fp32_results_are_computed_once_and_deleted_afterwards(tmp_path, monkeypatch):
+    write_dataset(tmp_path, unseen_seeds(0, 10), [])
+    folders, make = [], ErrorEstimator.__init__
+
+    def record(self, network, spec, calibration, inputs):
+        folders.append(inputs.folder)
+        make(self, network, spec, calibration, inputs)
+
+    monkeypatch.setattr(ErrorEstimator, "__init__", record)
+    images, changes = tmp_path / "train", {"int8_budget": 100, "learning_rate": 0.03}
+    result = train(
+        CHECKPOINT,
+        images,
+        tmp_path / "qat",
+        val=images,
+        qat=True,
+        size=96,
+        epochs=2,
+        settings=changes,
+    )
+    assert len(folders) == 2  # One holds the training images, and one the validation images.
+    assert not any(folder.exists() for folder in folders)
+    assert len({epoch.scores["CPU"] for epoch in result.history}) == 3
+    # Runs of every earlier version store their parameters under these names.
+    stored = torch.load(tmp_path / "qat/last.pt")["training"]["state"]["model"]
+    names = ["log_widening", "kernels.0.levels", "kernels.0.log_scale", "kernels.0.bias"]
+    assert [*stored][:4] == names

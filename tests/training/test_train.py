@@ -1,4 +1,4 @@
-"""`train`, as users run it."""
+"""The `train` command, run as users run it."""
 
 import csv
 import json
@@ -17,21 +17,16 @@ import torch
 
 import yolo_deploy as yd
 from tests.support.models import small_cfg, write_model
-from tests.support.training import COLOURS, PLAIN, settings, write_blocks, write_class_folders
+from tests.support.training import COLOURS, PLAIN, settings, write_class_folders
 from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.loading import load_source
 from yolo_deploy.io.datasets import load_dataset
 from yolo_deploy.io.datasets.classes import match_classes
-from yolo_deploy.training import trainer as optimizing
+from yolo_deploy.training import trainer
 
 BY_HEART = settings(*PLAIN, "batch=8", "learning_rate=0.02", "precision=fp32", "weight_decay=0")
 EVERYTHING = ["--recipe", "yolov4", *settings("batch=4", "accumulate=2", "adversarial=0.5")]
-
-
-@pytest.fixture(scope="session")
-def blocks(tmp_path_factory):
-    return write_blocks(tmp_path_factory.mktemp("blocks"))
 
 
 @pytest.fixture
@@ -101,10 +96,10 @@ def test_a_classifier_learns_a_few_images(form, train, run):
     ]
 
 
-def test_a_run_leaves_its_pictures_and_files_for_darknet(train):
+def test_a_run_leaves_its_plots_and_files_for_darknet(train):
     train(*EVERYTHING)
-    for picture in ("progress.png", "batch.jpg"):
-        assert cv2.imread(f"run/{picture}").std() > 10
+    for plot in ("progress.png", "batch.jpg"):
+        assert cv2.imread(f"run/{plot}").std() > 10
     darknet, ours = load_darknet("run/best.cfg"), load_source("run/best.pt")
     arrays = [array.ravel() for layer in darknet.weights for array in layer.values()]
     np.testing.assert_array_equal(np.concatenate(arrays), weights("run/best.pt"))
@@ -139,7 +134,7 @@ def test_a_killed_run_resumes_to_the_same_result(train, run, blocks):
         process.kill()
     assert len(history("killed")) < 8
     changed = train(*options, "--seed", 1, "--resume", "-o", "killed", status=1)
-    assert "a change in --seed" in changed.err
+    assert "a change in seed" in changed.err
     assert "Resuming after epoch" in run("train", "--resume", "-o", "killed").err
     train(*options)
     assert history("killed") == history()
@@ -197,7 +192,7 @@ def test_the_saved_weights_are_the_average(train):
 
 
 def test_divergence_is_an_error_that_spoils_no_file(train, monkeypatch):
-    monkeypatch.setattr(optimizing, "rate_share", lambda step, *_: 1.0 if step < 2 else 1e38)
+    monkeypatch.setattr(trainer, "learning_rate_factor", lambda step, *_: 1.0 if step < 2 else 1e38)
     assert "training diverged" in train("--epochs", 9, "--batch", 4, status=1).err
     assert weights("run/last.pt").isfinite().all() and weights("run/best.pt").isfinite().all()
 
@@ -256,7 +251,7 @@ def test_only_finished_weights_that_name_every_class_learn_slowly(train):
 def test_a_run_resumes_in_another_precision_but_not_on_other_data(train, blocks, monkeypatch):
     shutil.copytree(blocks["voc"], "mine")
     options = ["--val", "mine/data.yaml", "--epochs", 2, "--batch", 4]
-    step = optimizing.Trainer.step
+    step = trainer.Trainer.step
 
     def interrupted(self, number, batches):
         if number == 2:
@@ -264,12 +259,12 @@ def test_a_run_resumes_in_another_precision_but_not_on_other_data(train, blocks,
         return step(self, number, batches)
 
     with monkeypatch.context() as patch:
-        patch.setattr(optimizing, "arithmetic", lambda *_: "bf16")
-        patch.setattr(optimizing.Trainer, "step", interrupted)
-        assert "train --resume -o run" in train(*options, status=130).err
+        patch.setattr(trainer, "training_precision", lambda *_: "bf16")
+        patch.setattr(trainer.Trainer, "step", interrupted)
+        assert "train --resume --output run" in train(*options, status=130).err
     for precision in ("fp32", "fp16"):
         shutil.copytree("run", precision)
-        monkeypatch.setattr(optimizing, "arithmetic", lambda *_, now=precision: now)
+        monkeypatch.setattr(trainer, "training_precision", lambda *_, now=precision: now)
         train(*options, "--resume", "-o", precision)
     moments = torch.load("fp32/last.pt")["training"]["state"]["optimizer"]["state"].values()
     assert all(moment["exp_avg"].is_contiguous() for moment in moments)
@@ -313,7 +308,7 @@ def test_a_second_run_is_refused_while_the_first_is_under_way_or_interrupted(tra
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(optimizing.Trainer, "step", start_others_and_stop)
+        patch.setattr(trainer.Trainer, "step", start_others_and_stop)
         train(status=130)
     assert "last.pt exists" in refusals[0]
     assert "another run of `train` is using run" in refusals[1]
@@ -374,7 +369,7 @@ def test_a_checkpoint_from_a_later_version_or_a_damaged_one_is_refused(train, ru
     train()
     content = torch.load("run/best.pt")
     for change, message in (
-        ({"yolo_deploy": 2}, "Upgrade yolo-deploy"),
+        ({"yolo_deploy": 99}, "Upgrade yolo-deploy"),
         ({"weights": content["weights"][:-1]}, "is damaged"),
     ):
         torch.save(content | change, "changed.pt")

@@ -1,19 +1,17 @@
-"""yolo-deploy train"""
+"""The `train` command, which prints the result of `yd.train`."""
 
-from contextlib import closing, nullcontext
+import os
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
 from yolo_deploy.cli.output import note, suggest
-from yolo_deploy.core.errors import YoloDeployError
 
 if TYPE_CHECKING:
-    from yolo_deploy.training.loop import Run
-
-EPOCHS = 30
+    from yolo_deploy.training.history import TrainingResult
 
 
 def train(
@@ -30,7 +28,7 @@ def train(
         Option(metavar="DATA", help="What to score on. [default: the dataset's own, or a fifth]"),
     ] = None,
     epochs: Annotated[
-        int | None, Option(min=1, max=100_000, metavar="N", help=f"[default: {EPOCHS}]")
+        int | None, Option(min=1, max=100_000, metavar="N", help="[default: 30]")
     ] = None,
     weights: Annotated[
         Path | None, Option(metavar="FILE", help="Start from these: whole, or a backbone's.")
@@ -46,18 +44,18 @@ def train(
         ),
     ] = None,
     classes: Annotated[
-        str | None, Option(metavar="A,B,...", help="Train these alone. [default: the dataset's]")
+        str | None, Option(metavar="A,B,...", help="Train only these. [default: the dataset's]")
     ] = None,
     size: options.Size = None,
     recipe: Annotated[
         str | None, Option(metavar="F|NAME", help="A YAML file of settings, or yolov4.")
     ] = None,
-    changes: Annotated[
+    settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one of the settings.")
     ] = None,
     batch: Annotated[int | None, Option(metavar="N", help="Short for --set batch=N.")] = None,
     qat: Annotated[
-        bool, Option("--qat", help="Teach the model to keep its own results in INT8.")
+        bool, Option("--qat", help="Train the model to keep its FP32 results in INT8.")
     ] = False,
     seed: Annotated[int, Option(min=0, max=2**32, metavar="N")] = 0,
     resume: Annotated[bool, Option("--resume", help="Carry on with the run in DIR.")] = False,
@@ -68,50 +66,46 @@ def train(
     ] = None,
 ) -> None:
     """Train or fine-tune a Darknet network, into a checkpoint that export takes."""
-    given = {"val": val, "weights": weights, "names": names, "size": size, "classes": classes}
-    settings = (*(changes or ()), *([] if batch is None else [f"batch={batch}"]))
-    has_options = any(
-        [model, data, epochs, pretrained is not None, recipe, settings, qat, seed, *given.values()]
+    from yolo_deploy.training.recipe import parse_settings
+    from yolo_deploy.training.train import train as train_model
+
+    result = train_model(
+        model,
+        data,
+        output,
+        epochs=epochs,
+        val=val,
+        weights=weights,
+        names=names,
+        pretrained=pretrained,
+        classes=classes,
+        size=size,
+        recipe=recipe,
+        settings=parse_settings(settings or ()),
+        batch=batch,
+        qat=qat,
+        seed=seed,
+        resume=resume,
+        device=device,
+        workers=workers,
     )
-    if not (model and data) and (has_options or not resume):
-        raise YoloDeployError("train needs MODEL and --data, or else --resume and -o alone.")
-    from yolo_deploy.core.extras import require
+    from yolo_deploy.training.distributed import is_distributed, is_main_process
 
-    for package in ("torch", "hotcoco", "matplotlib"):
-        require(package, "train")
-    from yolo_deploy.core.progress import LogReporter, reporting_to
-    from yolo_deploy.training.distributed import joined
-    from yolo_deploy.training.job import Job
-    from yolo_deploy.training.loop import Run
-    from yolo_deploy.training.run_folder import RunFolder
-
-    job = None
-    if model and data:
-        start: dict[str, Any] = given | {"pretrained": pretrained, "recipe": recipe}
-        job = Job(model, data, epochs or EPOCHS, changes=settings, qat=qat, seed=seed, **start)
-    with (
-        joined(device) as processes,
-        closing(RunFolder(output)) as folder,
-        reporting_to(LogReporter()) if processes.rank else nullcontext(),
-    ):
-        run = Run(job, folder, resume, processes)
-        try:
-            run.train(workers)
-        except KeyboardInterrupt:
-            if run.history.epochs and not processes.rank:
-                note("Interrupted. To carry on from the last finished epoch:")
-                suggest("train", "--resume", "-o", output)
-            raise
-    if not processes.rank:
-        _summarize(run, output)
-    processes.leave()
+    if is_main_process():
+        _print_result(result)
+    if is_distributed():
+        # Python's own exit aborts if a gloo thread still wants the GIL to free its last tensors.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
 
-def _summarize(run: "Run", folder: Path) -> None:
-    history = run.history
-    print(best := folder / "best.pt")
-    note(f"The best was epoch {history.best}: {history.epochs[history.best].summary()}.")
-    if history.merit(0) > history.merit(history.best):
-        note(f"The starting weights did better: {history.epochs[0].summary()}.")
+def _print_result(result: "TrainingResult") -> None:
+    print(result.checkpoint)
+    note(f"The best was epoch {result.best_epoch}: {result.history[result.best_epoch].summary()}.")
+    if result.is_worse_than_start:
+        note(f"The starting weights did better: {result.history[0].summary()}.")
+    folder = result.checkpoint.parent
     note(f"See {folder / 'progress.png'} and {folder / 'batch.jpg'}. Next:")
-    suggest("export", best, *(("--int8", "--calib", run.job.data) if run.job.qat else ("--fp16",)))
+    flags = ("--int8", "--calib", result.data) if result.qat else ("--fp16",)
+    suggest("export", result.checkpoint, *flags)

@@ -1,1 +1,1 @@
-"""INT8 that keeps its accuracy: calibrate, recover, and leave out the layers that hurt."""
+"""INT8 quantization within an accuracy budget. quantize.py is the entry point."""

@@ -1,4 +1,4 @@
-"""The calibration images as the network sees them, kept on disk so that memory stays flat."""
+"""Keep preprocessed calibration images on disk, so that memory does not grow with their number."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,17 +17,19 @@ from yolo_deploy.io.images.reading import read_image
 MAX_IMAGES = 128
 
 
-def spread(total: int, count: int) -> list[int]:
-    """At most `count` positions, evenly apart: a sorted folder often starts with one scene."""
+def evenly_spaced(total: int, count: int) -> list[int]:
+    """Return at most `count` evenly spaced indices below `total`."""
     return [index * total // min(count, total) for index in range(min(count, total))]
 
 
 def even_sample(images: Sequence[Path]) -> tuple[Path, ...]:
-    return tuple(images[index] for index in spread(len(images), MAX_IMAGES))
+    """Return at most MAX_IMAGES from the whole list, since its start often shows one scene."""
+    return tuple(images[index] for index in evenly_spaced(len(images), MAX_IMAGES))
 
 
 @contextmanager
 def inputs_on_disk(images: Sequence[Path], spec: ModelSpec) -> Iterator["Inputs"]:
+    """Preprocess the images into a temporary folder, which lasts for the `with` block."""
     try:
         with TemporaryDirectory() as folder:
             yield Inputs(images, spec, Path(folder))
@@ -41,6 +43,8 @@ def inputs_on_disk(images: Sequence[Path], spec: ModelSpec) -> Iterator["Inputs"
 
 
 class Inputs:
+    """Preprocesses each image into a file in `folder`, and loads it when it is needed."""
+
     def __init__(self, images: Sequence[Path], spec: ModelSpec, folder: Path) -> None:
         self.folder, self._count = folder, len(images)
         for index, path in enumerate(images):
@@ -50,6 +54,7 @@ class Inputs:
         return self._count
 
     def one(self, index: int) -> Array:
+        """Return one image as the network's input, with a batch of 1."""
         pixels: Array = np.load(self.folder / f"input{index}.npy")
         return pixels
 

@@ -1,4 +1,4 @@
-"""What the user asks of INT8, checked before any slow work."""
+"""Check the user's INT8 arguments and find the calibration images, before any slow work."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,24 +18,27 @@ class Int8Options:
     images: tuple[Path, ...]
     max_ap_drop: float
     summary: str
-    """The folder that the images are in, and their counts."""
+    """A line for the user that says where the images are, and how many."""
 
 
 def int8_options(
-    wanted: bool, calib: PathLike | None, max_ap_drop: float | None
+    is_int8: bool, calib: PathLike | None, max_ap_drop: float | None
 ) -> Int8Options | None:
-    if not wanted:
+    """Return the checked options, or None if the export is not INT8."""
+    if not is_int8:
         if calib is not None or max_ap_drop is not None:
-            raise YoloDeployError("--calib and --max-ap-drop are for INT8. Add --int8.")
+            raise YoloDeployError(
+                "`calib=` and `max_ap_drop=` are for INT8. Add `precision='int8'`."
+            )
         return None
     if calib is None:
         raise YoloDeployError(
-            "INT8 needs --calib: a folder of images like those it will see. They need no labels."
+            "INT8 needs `calib=`: a folder of images like those it will see. They need no labels."
         )
     budget = DEFAULT_AP_DROP if max_ap_drop is None else max_ap_drop
     if not 0 < budget <= 100:
         raise YoloDeployError(
-            f"--max-ap-drop is in points of AP, above 0 and to 100, not {budget}."
+            f"`max_ap_drop=` is in points of AP, above 0 and up to 100, not {budget}."
         )
     dataset = calibration_set(calib)
     images = [sample.path for sample in dataset.samples]

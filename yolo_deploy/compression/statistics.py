@@ -1,4 +1,4 @@
-"""What a network's tensors hold on the calibration images, gathered one image at a time."""
+"""Gather statistics of a network's activations on the calibration images, one at a time."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -19,12 +19,13 @@ from yolo_deploy.graph.sessions import open_session
 from yolo_deploy.graph.topology import name_of
 
 BINS = 2048
-PATCHES = 256  # From each image, for each convolution.
-MAX_TAPS = 1200  # A covariance grows with its square, and wide layers average their errors anyway.
+PATCHES_PER_IMAGE = 256
+# A covariance grows with the square of a filter's inputs, and wide layers average their errors.
+MAX_FAN_IN = 1200
 
 
 @dataclass
-class Channels:
+class ChannelStatistics:
     low: Array
     high: Array
     mean: Array
@@ -41,7 +42,7 @@ class Histogram:
 
 
 def observed_tensors(model: ir.Model) -> list[str]:
-    """Every tensor that either form of INT8 may have to round."""
+    """Return the name of every tensor that TensorRT or the CPU may have to quantize."""
     values = []
     for node in model.graph:
         if topology.is_convolution(node):
@@ -51,25 +52,26 @@ def observed_tensors(model: ir.Model) -> list[str]:
     return list(dict.fromkeys(map(name_of, values)))
 
 
-def channel_statistics(model: ir.Model, inputs: Iterable[Array]) -> dict[str, Channels]:
-    found: dict[str, Channels] = {}
-    for seen, tensors in enumerate(_run(model, inputs), 1):
+def channel_statistics(model: ir.Model, inputs: Iterable[Array]) -> dict[str, ChannelStatistics]:
+    """Return the minimum, maximum and mean of each channel of each observed tensor."""
+    statistics: dict[str, ChannelStatistics] = {}
+    for seen, tensors in enumerate(_activations(model, inputs), 1):
         for name, rows in tensors.items():
-            if name not in found:
-                found[name] = Channels(*np.zeros((3, len(rows))))
-            channels = found[name]
+            if name not in statistics:
+                statistics[name] = ChannelStatistics(*np.zeros((3, len(rows))))
+            channels = statistics[name]
             channels.low = np.minimum(channels.low, rows.min(1))
             channels.high = np.maximum(channels.high, rows.max(1))
             channels.mean += (rows.mean(1) - channels.mean) / seen
-    if not all(np.isfinite(channels.peak).all() for channels in found.values()):
+    if not all(np.isfinite(channels.peak).all() for channels in statistics.values()):
         raise YoloDeployError("the network overflows on these images, so it cannot be calibrated.")
-    return found
+    return statistics
 
 
 def distributions(
-    model: ir.Model, inputs: Iterable[Array], channels: dict[str, Channels]
+    model: ir.Model, inputs: Iterable[Array], channels: dict[str, ChannelStatistics]
 ) -> tuple[dict[str, Histogram], dict[str, Array]]:
-    """Each tensor's histogram, and the covariance of what each smaller convolution reads."""
+    """Return each tensor's histogram, and the covariance of each small convolution's inputs."""
     spans = {
         name: (float(c.low.min()) * 1.001 - 1e-9, float(c.high.max()) * 1.001 + 1e-9)
         for name, c in channels.items()
@@ -78,11 +80,11 @@ def distributions(
     convs = {
         name: conv
         for name, conv in topology.convolutions(model).items()
-        if math.prod(topology.sides_of(conv.inputs[1])) <= MAX_TAPS
+        if math.prod(topology.sides_of(conv.inputs[1])) <= MAX_FAN_IN
     }
     covariances: dict[str, Any] = dict.fromkeys(convs, 0)
     random = np.random.default_rng(0)
-    for tensors in _run(model, inputs):
+    for tensors in _activations(model, inputs):
         for name, rows in tensors.items():
             counts[name] += cv2.calcHist([rows], [0], None, [BINS], spans[name]).ravel()
         for name, conv in convs.items():
@@ -98,22 +100,22 @@ def distributions(
 
 
 def _random_patches(conv: ir.Node, rows: Array, means: Array, random: np.random.Generator) -> Array:
-    """[group, tap, patch], less the mean."""
+    """Return random input patches of a convolution, less their mean, as [group, input, patch]."""
     _, height, width = topology.sides_of(conv.inputs[0])
-    taps = np.indices(topology.sides_of(conv.inputs[1])[1:]).reshape(2, -1, 1)
-    dy, dx = taps * np.reshape(conv.attributes.get_ints("dilations", (1, 1)), (2, 1, 1))
-    y, x = np.divmod(random.permutation(height * width)[:PATCHES], width)
+    offsets = np.indices(topology.sides_of(conv.inputs[1])[1:]).reshape(2, -1, 1)
+    dy, dx = offsets * np.reshape(conv.attributes.get_ints("dilations", (1, 1)), (2, 1, 1))
+    y, x = np.divmod(random.permutation(height * width)[:PATCHES_PER_IMAGE], width)
     positions = np.minimum(y + dy, height - 1) * width + np.minimum(x + dx, width - 1)
     patches: Array = rows.take(positions, axis=1) - means.astype(np.float32)[:, None, None]
     return patches.reshape(conv.attributes.get_int("group", 1), -1, len(y))
 
 
-def _run(model: ir.Model, inputs: Iterable[Array]) -> Iterator[dict[str, Array]]:
-    """Each observed tensor as [channels, positions]."""
+def _activations(model: ir.Model, inputs: Iterable[Array]) -> Iterator[dict[str, Array]]:
+    """Yield each image's observed tensors, as [channels, positions]."""
     names = [name for name in observed_tensors(model) if name != INPUT]
-    cut_at(probe := model.clone(), names)
-    algebraic_mish(probe)
-    session = open_session(probe)
+    cut_at(cut_model := model.clone(), names)
+    algebraic_mish(cut_model)
+    session = open_session(cut_model)
     for pixels in inputs:
         tensors = zip([INPUT, *names], [pixels, *session.run(None, {INPUT: pixels})], strict=True)
         yield {name: tensor.reshape(tensor.shape[1], -1) for name, tensor in tensors}

@@ -1,4 +1,4 @@
-"""Weights as INT8, rounded so that their errors cancel on real inputs."""
+"""Quantize a convolution's weights to INT8, so that their rounding errors cancel on real inputs."""
 
 import numpy as np
 import onnx_ir as ir
@@ -8,35 +8,39 @@ from yolo_deploy.graph.passes.qdq import QuantizedWeights, scale_for
 from yolo_deploy.graph.topology import array_of
 
 MAX_BIAS_STEPS = 2**29
-DAMPING = 0.01  # Keeps the inverse sound where inputs are constant, or the sample is small.
+DAMPING = 0.01  # This keeps the inverse stable if inputs are constant or images are few.
 
 
-def round_kernel(
+def quantize_weights(
     conv: ir.Node, input_means: Array, input_step: float, covariance: Array | None
 ) -> QuantizedWeights:
+    """Return the integers, a scale for each filter, and the corrected bias.
+
+    With no covariance of the inputs, each weight is simply rounded to the nearest integer.
+    """
     weights, groups = array_of(conv.inputs[1]), conv.attributes.get_int("group", 1)
     # Integer kernels count the bias in steps of both scales, and a dead filter's would overflow.
     least = 127 * np.abs(array_of(conv.inputs[2])) / (input_step * MAX_BIAS_STEPS)
     scale = scale_for(np.maximum(np.abs(weights).max((1, 2, 3)), least))
     exact = (weights / scale[:, None, None, None]).reshape(groups, len(weights) // groups, -1)
-    integers = np.rint(exact) if covariance is None else _round_in_turn(exact, covariance)
-    # What error is left shifts each output's mean, which the bias can take back.
-    tap_means = np.repeat(input_means, weights[0, 0].size).reshape(groups, -1, 1)
-    shift = ((integers - exact) @ tap_means).ravel() * scale
+    integers = np.rint(exact) if covariance is None else _round_with_gptq(exact, covariance)
+    # The remaining error shifts each output's mean, and the bias corrects that.
+    means = np.repeat(input_means, weights[0, 0].size).reshape(groups, -1, 1)
+    shift = ((integers - exact) @ means).ravel() * scale
     bias = (array_of(conv.inputs[2]) - shift).astype(np.float32)
     return QuantizedWeights(integers.reshape(weights.shape).astype(np.int8), scale, bias)
 
 
-def _round_in_turn(exact: Array, covariance: Array) -> Array:
-    """Each weight's error goes to the weights after it whose inputs move with its own (GPTQ)."""
-    taps = exact.shape[2]
+def _round_with_gptq(exact: Array, covariance: Array) -> Array:
+    """Round one weight at a time, and pass its error on to weights with correlated inputs."""
+    fan_in = exact.shape[2]
     variance = covariance.diagonal(axis1=1, axis2=2).mean(1)[:, None, None]
-    damped = covariance + (DAMPING * variance + 1e-12) * np.eye(taps)
-    spread = np.linalg.cholesky(np.linalg.inv(damped))
+    damped = covariance + (DAMPING * variance + 1e-12) * np.eye(fan_in)
+    cholesky = np.linalg.cholesky(np.linalg.inv(damped))
     pending = exact.astype(np.float64)
-    for tap in range(taps):
-        rounded = np.clip(np.rint(pending[:, :, tap]), -127, 127)
-        error = (pending[:, :, tap] - rounded) / spread[:, tap, tap, None]
-        pending[:, :, tap + 1 :] -= error[:, :, None] * spread[:, None, tap + 1 :, tap]
-        pending[:, :, tap] = rounded
+    for index in range(fan_in):
+        rounded = np.clip(np.rint(pending[:, :, index]), -127, 127)
+        error = (pending[:, :, index] - rounded) / cholesky[:, index, index, None]
+        pending[:, :, index + 1 :] -= error[:, :, None] * cholesky[:, None, index + 1 :, index]
+        pending[:, :, index] = rounded
     return pending

@@ -1,1 +1,1 @@
-"""Training and fine-tuning. Nothing imports it but the command line."""
+"""Train and fine-tune Darknet networks. train.py is the entry point."""

@@ -1,4 +1,8 @@
-"""The mini-batches of a run. Each depends on the seed and its number alone, so a run can resume."""
+"""Shuffle, augment and batch the training images.
+
+Every random choice depends only on the seed and on a position in the run, so a resumed run sees the
+same batches as an unbroken one.
+"""
 
 import math
 from collections import deque
@@ -12,101 +16,114 @@ import torch
 from torch import Tensor
 
 from yolo_deploy.core.results import Array
-from yolo_deploy.core.spec import ModelSpec
+from yolo_deploy.core.spec import ModelSpec, task_of
 from yolo_deploy.io.images.preprocessing import network_input
-from yolo_deploy.training.augment import Picture, compose
-from yolo_deploy.training.examples import IGNORED, Example
+from yolo_deploy.training.augmentation import AugmentedImage, augment
 from yolo_deploy.training.recipe import Recipe
+from yolo_deploy.training.samples import IGNORED, TrainingSample
 
 # Each purpose has its own random stream.
-_ORDER, _SIZE, _PICTURE = range(3)
+_ORDER, _SIZE, _IMAGE = range(3)
 
 
 @dataclass(frozen=True)
-class Objects:
-    images: Array
-    """Each one's picture, by its place in the batch."""
+class Targets:
+    """The labelled objects in a batch, with their corners in input pixels."""
+
+    image_indices: Array
+    """The image that each object is in, as an index into the batch."""
     classes: Array
     boxes: Array
 
-    def without_ignored(self) -> "Objects":
+    def without_ignored(self) -> "Targets":
         kept = self.classes != IGNORED
-        return Objects(self.images[kept], self.classes[kept], self.boxes[kept])
+        return Targets(self.image_indices[kept], self.classes[kept], self.boxes[kept])
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     images: Tensor
-    objects: Objects
+    targets: Targets
     classes: Tensor
-    """For a classifier: each picture's."""
+    """The class of each image. It is empty unless the model is a classifier."""
 
 
 @dataclass(frozen=True, eq=False)
-class Batches:
-    examples: Sequence[Example]
+class BatchLoader:
+    """Produces the mini-batches of every epoch of a run."""
+
+    samples: Sequence[TrainingSample]
     spec: ModelSpec
     recipe: Recipe
     epochs: int
     seed: int
-    stride: int
-    """Sizes that differ by this suit the network. 0 if it takes one size alone."""
+    size_step: int
+    """The input's size can change by multiples of this. It is 0 if the size is fixed."""
 
     @property
-    def steps(self) -> int:
-        """In an epoch. The last is filled from the start of the order."""
-        return math.ceil(len(self.examples) / self.recipe.batch)
+    def steps_per_epoch(self) -> int:
+        """The optimiser steps in an epoch. The last batch is filled from the epoch's start."""
+        return math.ceil(len(self.samples) / self.recipe.batch)
 
     def entries(self, epoch: int) -> Array:
-        """For an epoch counted from 0: each picture's number in the run, and its main example."""
-        order = self._random(_ORDER, epoch).permutation(len(self.examples))
-        places = np.arange(self.steps * self.recipe.batch)
-        return np.stack([places + epoch * len(places), np.resize(order, len(places))], 1)
+        """Return a row for each image of an epoch: its number in the run, and its sample's index.
 
-    def of_epoch(self, epoch: int, rank: int, processes: int, workers: int) -> Iterator[Batch]:
-        """One process's mini-batches."""
-        shape = (self.steps * self.recipe.accumulate, processes, -1, 2)
-        own = self.entries(epoch).reshape(shape)[:, rank]
+        Epochs are counted from 0.
+        """
+        order = self._random(_ORDER, epoch).permutation(len(self.samples))
+        positions = np.arange(self.steps_per_epoch * self.recipe.batch)
+        return np.stack([positions + epoch * len(positions), np.resize(order, len(positions))], 1)
+
+    def batches(
+        self, epoch: int, rank: int, world_size: int, workers: int
+    ) -> Iterator[TrainingBatch]:
+        """Yield one process's mini-batches for an epoch, prepared by `workers` threads."""
+        shape = (self.steps_per_epoch * self.recipe.accumulate, world_size, -1, 2)
+        mini_batches = self.entries(epoch).reshape(shape)[:, rank]
         if not workers:
-            yield from map(self.batch, own)
+            yield from map(self.batch, mini_batches)
             return
-        # Threads, since processes would need shared memory, and their own copies of the images.
+        # Worker processes would need shared memory and their own image caches, so use threads.
         with ThreadPoolExecutor(workers) as pool:
-            ahead = deque[Future[Batch]]()
-            for entries in own:
-                ahead.append(pool.submit(self.batch, entries))
-                if len(ahead) > workers:
-                    yield ahead.popleft().result()
-            yield from (future.result() for future in ahead)
+            pending = deque[Future[TrainingBatch]]()
+            for entries in mini_batches:
+                pending.append(pool.submit(self.batch, entries))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
 
-    def batch(self, entries: Array) -> Batch:
-        pictures = [self.picture(number, index) for number, index in entries.tolist()]
-        height, width = pictures[0].image.shape[:2]
+    def batch(self, entries: Array) -> TrainingBatch:
+        """Return the batch for some rows of `entries`."""
+        augmented = [self.augmented_image(number, index) for number, index in entries.tolist()]
+        height, width = augmented[0].image.shape[:2]
         spec = replace(self.spec, width=width, height=height)
-        objects = Objects(
-            np.repeat(np.arange(len(pictures)), [len(picture.boxes) for picture in pictures]),
-            np.concatenate([picture.classes for picture in pictures]),
-            np.concatenate([picture.boxes for picture in pictures], dtype=np.float32),
+        targets = Targets(
+            np.repeat(np.arange(len(augmented)), [len(item.boxes) for item in augmented]),
+            np.concatenate([item.classes for item in augmented]),
+            np.concatenate([item.boxes for item in augmented], dtype=np.float32),
         )
-        classes = [] if spec.heads else [self.examples[i].classes[:1] for i in entries[:, 1]]
-        pixels = network_input([picture.image for picture in pictures], spec)
-        return Batch(torch.from_numpy(pixels), objects, torch.tensor(np.ravel(classes)))
+        has_boxes = task_of(spec).has_boxes
+        classes = [] if has_boxes else [self.samples[i].classes[:1] for i in entries[:, 1]]
+        pixels = network_input([item.image for item in augmented], spec)
+        return TrainingBatch(torch.from_numpy(pixels), targets, torch.tensor(np.ravel(classes)))
 
-    def picture(self, number: int, index: int) -> Picture:
-        recipe, random = self.recipe, self._random(_PICTURE, number)
-        step, chosen = number // recipe.batch, [index]
-        is_finishing = step >= (1 - recipe.plain_finish) * self.epochs * self.steps
-        if self.spec.heads and not is_finishing and random.random() < recipe.mosaic:
-            chosen = random.permutation([index, *random.choice(len(self.examples), 3)]).tolist()
-        spec = self.spec if is_finishing else self._resized(step)
+    def augmented_image(self, number: int, index: int) -> AugmentedImage:
+        """Return the image with this number in the run, made from the sample at `index`."""
+        recipe, random = self.recipe, self._random(_IMAGE, number)
+        step, indices = number // recipe.batch, [index]
+        is_plain_finish = step >= (1 - recipe.plain_finish) * self.epochs * self.steps_per_epoch
+        if task_of(self.spec).has_boxes and not is_plain_finish and random.random() < recipe.mosaic:
+            indices = random.permutation([index, *random.choice(len(self.samples), 3)]).tolist()
+        spec = self.spec if is_plain_finish else self._spec_for_step(step)
         zoom = math.sqrt(spec.width * spec.height / (self.spec.width * self.spec.height))
-        return compose([self.examples[i] for i in chosen], zoom, spec, recipe, random)
+        return augment([self.samples[i] for i in indices], zoom, spec, recipe, random)
 
-    def _resized(self, step: int) -> ModelSpec:
-        if not (self.stride and self.recipe.multi_scale):
+    def _spec_for_step(self, step: int) -> ModelSpec:
+        """Return the spec at the input size that multi-scale training chooses for a step."""
+        if not (self.size_step and self.recipe.multi_scale):
             return self.spec
         change = self.recipe.multi_scale * self._random(_SIZE, step).uniform(-1, 1)
         width, height = (
-            side + round(side * change / self.stride) * self.stride
+            side + round(side * change / self.size_step) * self.size_step
             for side in (self.spec.width, self.spec.height)
         )
         return replace(self.spec, width=width, height=height)

@@ -1,186 +1,168 @@
-"""A run from start to finish: train an epoch, score it, save it."""
+"""The training loop: train an epoch, validate it, and save it."""
 
-import hashlib
 import time
-import zlib
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import asdict
 from itertools import islice
 from typing import Any
-
-import torch
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.cpu import allowed_cores
 from yolo_deploy.core.errors import YoloDeployError, some_of
-from yolo_deploy.importers.darknet.cfg_writer import cfg_text
-from yolo_deploy.io.datasets.dataset import Sample
 from yolo_deploy.io.drawing import Annotator
 from yolo_deploy.io.files import write_atomically
 from yolo_deploy.training.distributed import DistributedContext
-from yolo_deploy.training.history import Epoch, History
-from yolo_deploy.training.job import Job
+from yolo_deploy.training.fingerprint import changed_parts, fingerprint
+from yolo_deploy.training.history import Epoch, History, TrainingResult
 from yolo_deploy.training.objective import Objective
+from yolo_deploy.training.options import TrainingOptions
 from yolo_deploy.training.plots import contact_sheet
 from yolo_deploy.training.recipe import read_recipe
 from yolo_deploy.training.run_folder import RunFolder
-from yolo_deploy.training.start import load_start
+from yolo_deploy.training.starting_model import load_starting_model
 from yolo_deploy.training.supervised import Supervised
-from yolo_deploy.training.trainer import Trainer, arithmetic
+from yolo_deploy.training.trainer import Trainer, training_precision
 
-_SHOWN_PICTURES = 16
-_MOST_WORKERS = 4
+_PLOTTED_IMAGES = 16
+_MAX_WORKERS = 4
 
 
-class Run:
-    """Checks all that it can when it is made. To resume, `job` may be None."""
+class TrainingRun:
+    """Loads and checks everything when it is made, so that mistakes show before training starts.
+
+    To resume, `options` may be None, and those stored in last.pt are used.
+    """
 
     def __init__(
         self,
-        job: Job | None,
+        options: TrainingOptions | None,
         folder: RunFolder,
         resume: bool,
-        processes: DistributedContext,
+        context: DistributedContext,
     ) -> None:
-        self._folder, self._processes = folder, processes
-        saved = processes.from_first(folder.reopen) if resume else None
-        if not (job := job or (Job.from_json(saved["job"]) if saved else None)):
+        self._folder, self._context = folder, context
+        saved = context.run_on_main(folder.reopen) if resume else None
+        if not (options := options or (TrainingOptions.from_json(saved["job"]) if saved else None)):
             raise YoloDeployError(f"{folder.path} has no last.pt, so there is nothing to resume.")
         if not saved:
-            processes.from_first(folder.require_unused)
-        self.job, self._lesson = job, _lesson(job, processes)
-        self._optimizing = Trainer(self._lesson, processes)
-        self._settings = self._describe()
-        self.history = History([], self._lesson.lower_is_better)
+            context.run_on_main(folder.require_unused)
+        self.options, self._objective = options, _make_objective(options, context)
+        self._trainer = Trainer(self._objective, context)
+        self._fingerprint = fingerprint(self._objective, options.qat)
+        self.history = History([], self._objective.lower_is_better)
         if saved:
             self._restore(saved)
-        else:  # Only now, so that a mistake in the job leaves no folder behind.
-            processes.from_first(folder.claim)
+        else:  # The folder is made last, so that a mistake in the options leaves none behind.
+            context.run_on_main(folder.claim)
 
     def train(self, workers: int | None) -> None:
-        batches, history, device = self._lesson.batches, self.history, self._processes.device
-        if workers is None:  # On a CPU they would only take cores from the network.
-            cores = allowed_cores() // self._processes.count
-            workers = 0 if device.type == "cpu" else min(cores, _MOST_WORKERS)
-        spec = batches.spec
+        """Train until the last epoch, or until the recipe's patience runs out."""
+        loader, history, device = self._objective.loader, self.history, self._context.device
+        if workers is None:  # On a CPU, workers would only take cores from the network.
+            cores = allowed_cores() // self._context.world_size
+            workers = 0 if device.type == "cpu" else min(cores, _MAX_WORKERS)
+        spec = loader.spec
         progress.note(
-            f"Training {spec.name} at {spec.width}x{spec.height} on {len(batches.examples):,} "
-            f"images, in {arithmetic(batches.recipe, device)} on {device}."
+            f"Training {spec.name} at {spec.width}x{spec.height} on {len(loader.samples):,} "
+            f"images, in {training_precision(loader.recipe, device)} on {device}."
         )
         if not history.epochs:
             self._finish_epoch({})
             progress.note(f"At the start: {history.epochs[0].summary()}")
-        self._processes.from_first(self._show_batch)
-        while history.done < batches.epochs:
-            if 0 < batches.recipe.patience <= history.done - history.best:
+        self._context.run_on_main(self._plot_first_batch)
+        while history.completed < loader.epochs:
+            if 0 < loader.recipe.patience <= history.completed - history.best:
                 progress.note(f"Stopping early: no gain since epoch {history.best}.")
                 break
             started = time.monotonic()
-            self._finish_epoch(losses := self._train_epoch(history.done, workers))
+            self._finish_epoch(losses := self._train_epoch(history.completed, workers))
             progress.note(
-                f"Epoch {history.done}/{batches.epochs}: loss {sum(losses.values()):.4g}, "
+                f"Epoch {history.completed}/{loader.epochs}: loss {sum(losses.values()):.4g}, "
                 f"{history.epochs[-1].summary()}, {time.monotonic() - started:.0f} s"
             )
 
+    def result(self) -> TrainingResult:
+        history = self.history
+        return TrainingResult(
+            checkpoint=self._folder / "best.pt",
+            best_epoch=history.best,
+            history=tuple(history.epochs),
+            is_worse_than_start=history.fitness(0) > history.fitness(history.best),
+            data=self.options.data,
+            qat=self.options.qat,
+        )
+
+    def close(self) -> None:
+        self._objective.close()
+
     def _train_epoch(self, epoch: int, workers: int) -> dict[str, float]:
-        batches, processes, totals = self._lesson.batches, self._processes, Counter[str]()
-        mini_batches = batches.of_epoch(epoch, processes.rank, processes.count, workers)
-        with progress.step(f"epoch {epoch + 1}/{batches.epochs}", batches.steps) as advance:
-            for step in range(epoch * batches.steps, (epoch + 1) * batches.steps):
-                own = list(islice(mini_batches, batches.recipe.accumulate))
-                totals.update(self._optimizing.step(step, own))
+        loader, context, totals = self._objective.loader, self._context, Counter[str]()
+        mini_batches = loader.batches(epoch, context.rank, context.world_size, workers)
+        with progress.step(f"epoch {epoch + 1}/{loader.epochs}", loader.steps_per_epoch) as advance:
+            for step in range(epoch * loader.steps_per_epoch, (epoch + 1) * loader.steps_per_epoch):
+                accumulated = list(islice(mini_batches, loader.recipe.accumulate))
+                totals.update(self._trainer.step(step, accumulated))
                 advance(1)
-        return {name: total / batches.steps for name, total in totals.items()}
+        return {name: total / loader.steps_per_epoch for name, total in totals.items()}
 
     def _finish_epoch(self, losses: dict[str, float]) -> None:
-        history, lesson = self.history, self._lesson
-        trained = lesson.result(self._optimizing.averaged)
+        """Validate the averaged weights, add the epoch to the history, and save the run."""
+        history, objective = self.history, self._objective
+        checkpoint = objective.checkpoint(self._trainer.averaged)
 
         def score() -> dict[str, float]:
-            with progress.step("scoring", len(lesson.scored)) as advance:
-                return lesson.scores(trained, advance)
+            with progress.step("scoring", len(objective.val_samples)) as advance:
+                return objective.scores(checkpoint, advance)
 
         def save() -> None:
-            if history.done:
-                if history.best == history.done:
-                    self._folder.save_best(trained)
+            if history.completed:
+                if history.best == history.completed:
+                    self._folder.save_best(checkpoint)
                 self._folder.save_history(history)
-            run = {"job": self.job.to_json(), "settings": self._settings}
-            state = {"history": [*map(tuple, history.epochs)], "state": self._optimizing.state()}
-            self._folder.save_last(trained, run | state)
+            run = {"job": self.options.to_json(), "settings": self._fingerprint}
+            state = {"history": [*map(tuple, history.epochs)], "state": self._trainer.state()}
+            self._folder.save_last(checkpoint, run | state)
 
-        history.epochs.append(Epoch(losses, self._processes.from_first(score)))
-        self._processes.from_first(save)
+        history.epochs.append(Epoch(losses, self._context.run_on_main(score)))
+        self._context.run_on_main(save)
 
-    def _show_batch(self) -> None:
-        batches = self._lesson.batches
-        count = min(batches.recipe.batch, _SHOWN_PICTURES)
-        pictures = [batches.picture(*entry) for entry in batches.entries(0)[:count].tolist()]
-        annotate = Annotator(batches.spec.labels)
-        write_atomically(self._folder / "batch.jpg", contact_sheet(pictures, annotate))
-
-    def _describe(self) -> dict[str, Any]:
-        """All that a resumed run must share with the first, to end as it would have."""
-        batches, model = self._lesson.batches, self._lesson.result(self._lesson.model).model
-        teacher = [array for layer in model.weights for array in layer.values() if self.job.qat]
-        return asdict(batches.recipe) | {
-            "--epochs": batches.epochs,
-            "--seed": batches.seed,
-            "--qat": self.job.qat,
-            "the network": cfg_text(model.architecture),
-            "the classes": model.spec.labels,
-            "the training data": _digest(example.sample for example in batches.examples),
-            "the validation data": _digest(self._lesson.scored),
-            "the images": _checksum([*(e.sample for e in batches.examples), *self._lesson.scored]),
-            "the teacher": [zlib.crc32(array.tobytes()) for array in teacher],
-        }
+    def _plot_first_batch(self) -> None:
+        loader = self._objective.loader
+        count = min(loader.recipe.batch, _PLOTTED_IMAGES)
+        augmented = [loader.augmented_image(*entry) for entry in loader.entries(0)[:count].tolist()]
+        annotate = Annotator(loader.spec.labels)
+        write_atomically(self._folder / "batch.jpg", contact_sheet(augmented, annotate))
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        if changed := [key for key, was in saved["settings"].items() if was != self._settings[key]]:
+        if changed := changed_parts(saved["settings"], self._fingerprint, self._objective):
             raise YoloDeployError(
                 f"the run in {self._folder.path} cannot go on with a change in {some_of(changed)}. "
                 f"Undo that, or start a new run with {self._folder / 'last.pt'} as the model."
             )
-        self._optimizing.restore(saved["state"])
+        self._trainer.restore(saved["state"])
         self.history.epochs.extend(Epoch(*epoch) for epoch in saved["history"])
-        progress.note(f"Resuming after epoch {self.history.done}.")
+        progress.note(f"Resuming after epoch {self.history.completed}.")
 
 
-def _digest(samples: Iterable[Sample]) -> str:
-    """Without folders or dates, so that a dataset may move."""
-    facts = [(sample.path.name, sample.path.stat().st_size, sample.objects) for sample in samples]
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
-
-
-def _checksum(samples: Iterable[Sample]) -> int:
-    """Return a checksum of the image files, which can change and keep their names and lengths."""
-    checksum = 0
-    for sample in samples:
-        checksum = zlib.crc32(sample.path.read_bytes(), checksum)
-    return checksum
-
-
-def _lesson(job: Job, processes: DistributedContext) -> Objective:
-    torch.manual_seed(job.seed)
-    start = load_start(job)
-    recipes = ["qat"] if job.qat else [] if start.weights else ["scratch"]
-    recipe = read_recipe([*recipes, *filter(None, [job.recipe])], job.changes)
-    if recipe.batch % (recipe.accumulate * processes.count):
+def _make_objective(options: TrainingOptions, context: DistributedContext) -> Objective:
+    context.seed(options.seed)
+    start = load_starting_model(options)
+    recipes = ["qat"] if options.qat else [] if start.weights else ["scratch"]
+    recipe = read_recipe([*recipes, *filter(None, [options.recipe])], options.settings)
+    if recipe.batch % (recipe.accumulate * context.world_size):
         raise YoloDeployError(
             f"a batch of {recipe.batch} does not divide into {recipe.accumulate} mini-batches on "
-            f"{processes.count} processes. Set batch to a multiple of "
-            f"{recipe.accumulate * processes.count}."
+            f"{context.world_size} processes. Set batch to a multiple of "
+            f"{recipe.accumulate * context.world_size}."
         )
-    if job.qat:
+    if options.qat:
         from yolo_deploy.training.qat import QuantizationAware
 
-        return QuantizationAware(job, start, recipe, processes)
+        return QuantizationAware(options, start, recipe, context)
     if not start.weights:
         progress.note(
-            "Starting from scratch, which takes thousands of images. With fewer, give --weights "
-            "or, for a built-in, --pretrained."
+            "Starting from scratch, which takes thousands of images. With fewer, give `weights=` "
+            "or, for a built-in network, `pretrained=True`."
         )
-    elif not start.is_whole:
+    elif not start.has_head_weights:
         progress.note(f"The first {len(start.weights)} layers start from the backbone's weights.")
-    return Supervised(job, start, recipe, processes)
+    return Supervised(options, start, recipe, context)

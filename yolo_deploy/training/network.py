@@ -1,8 +1,9 @@
-"""The network that export uses, with the changes that training needs. Its weights are the same."""
+"""Build the network that is trained: the exported one, with a few layers replaced."""
 
 from collections.abc import Collection
 from typing import Any, cast
 
+import torch
 from torch import nn
 
 from yolo_deploy.core.errors import YoloDeployError
@@ -12,10 +13,8 @@ from yolo_deploy.importers.darknet.torch_layers import Convolution
 from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
 from yolo_deploy.importers.darknet.weights import Weights
 from yolo_deploy.training.distributed import DistributedContext
-from yolo_deploy.training.mish import CpuMish
-from yolo_deploy.training.normalization import CrossBatchNorm, FrozenBatchNorm
+from yolo_deploy.training.layers import CpuMish, CrossBatchNorm, DropBlock, FrozenBatchNorm
 from yolo_deploy.training.recipe import Recipe
-from yolo_deploy.training.regularizers import DropBlock
 
 
 def training_network(
@@ -23,56 +22,82 @@ def training_network(
     weights: Weights,
     trained: Collection[int],
     recipe: Recipe,
-    processes: DistributedContext,
+    context: DistributedContext,
 ) -> DarknetNetwork:
-    """It ends in logits. `trained` has the layers whose weights are not random."""
+    """Return the network with these weights, ending in logits.
+
+    `trained` holds the indices of the layers whose weights are not random.
+    """
+    _check_freeze(recipe.freeze, trained, len(weights))
     network, strides = DarknetNetwork(architecture), layer_strides(architecture)
-    device, shapes = processes.device, layer_shapes(architecture)
-    is_alone = recipe.batch == recipe.accumulate * processes.count
-    if any(index not in trained for index, _ in enumerate(weights[: recipe.freeze])):
-        raise YoloDeployError(
-            f"freeze={recipe.freeze} would hold layers that have not been trained. "
-            f"The most that it can be here is {min({*range(len(weights) + 1)} - {*trained})}."
-        )
     for index, (layer, block) in enumerate(zip(architecture.layers, network.layers, strict=True)):
         if isinstance(layer, dn.Softmax):
             network.layers[index] = nn.Flatten()
         elif isinstance(layer, dn.Dropout) and index not in network.results:
             network.layers[index] = nn.Dropout(recipe.dropout)
-        elif isinstance(layer, dn.DetectionHead) and layer.kind == "new_coords":
-            _without_sigmoid(network, architecture, index)
+        elif isinstance(layer, dn.DetectionHead):
+            _remove_sigmoid(network, architecture, index)
         elif isinstance(layer, dn.Convolution) and isinstance(block, Convolution):
-            if layer.activation == "mish" and device.type == "cpu":
-                block.activation = CpuMish()
-            if not block.norm:
-                continue
-            block.norm = _norm(block.norm, index, index in trained, recipe)
-            if is_alone and type(block.norm) is nn.BatchNorm2d and shapes[index][1][1:] == (1, 1):
-                raise YoloDeployError(
-                    f"{architecture.locate(index)}: batch norm would see one value at a time. "
-                    "Give it a larger --batch."
-                )
-            if layer.size > 1 and 2 * strides[index] >= max(strides):
-                block.activation = nn.Sequential(cast(Any, block.activation), DropBlock())
+            is_coarse = 2 * strides[index] >= max(strides)
+            _replace_activation(block, layer, is_coarse, context.device)
+            block.norm = block.norm and _batch_norm(block.norm, index, index in trained, recipe)
+    if recipe.batch == recipe.accumulate * context.world_size:
+        _check_batch_of_one(network, architecture)
     network.load_weights(weights)
     network.layers[: recipe.freeze].requires_grad_(False)
-    return network.to(device)
+    return network.to(context.device)
 
 
 def size_step(architecture: dn.Architecture) -> int:
-    """What its size can change by, or 0 if a dense layer fixes it."""
+    """Return the step by which the input's size can change, or 0 if a dense layer fixes it."""
     return 0 if architecture.has_dense_layers else max(layer_strides(architecture))
 
 
-def _norm(usual: nn.BatchNorm2d, index: int, is_trained: bool, recipe: Recipe) -> nn.BatchNorm2d:
+def _check_freeze(freeze: int, trained: Collection[int], layer_count: int) -> None:
+    first_untrained = min({*range(layer_count + 1)} - {*trained})
+    if first_untrained < min(freeze, layer_count):
+        raise YoloDeployError(
+            f"freeze={freeze} would freeze layers that have not been trained. "
+            f"The most that it can be here is {first_untrained}."
+        )
+
+
+def _check_batch_of_one(network: DarknetNetwork, architecture: dn.Architecture) -> None:
+    """Refuse batch norm on a 1x1 feature map, which has no variance in a single image."""
+    for index, (_, shape) in enumerate(layer_shapes(architecture)):
+        norm = getattr(network.layers[index], "norm", None)
+        if type(norm) is nn.BatchNorm2d and shape[1:] == (1, 1):
+            raise YoloDeployError(
+                f"{architecture.locate(index)}: batch norm would see one value at a time. "
+                "Give it a larger `batch=`."
+            )
+
+
+def _replace_activation(
+    block: Convolution, layer: dn.Convolution, is_coarse: bool, device: torch.device
+) -> None:
+    """Use the faster Mish on a CPU, and add DropBlock at the two coarsest scales."""
+    if layer.activation == "mish" and device.type == "cpu":
+        block.activation = CpuMish()
+    if block.norm and layer.size > 1 and is_coarse:
+        block.activation = nn.Sequential(cast(Any, block.activation), DropBlock())
+
+
+def _batch_norm(
+    norm: nn.BatchNorm2d, index: int, is_trained: bool, recipe: Recipe
+) -> nn.BatchNorm2d:
     if index < recipe.freeze or (recipe.batch_norm == "frozen" and is_trained):
-        return FrozenBatchNorm(usual.num_features, usual.eps)
+        return FrozenBatchNorm(norm.num_features, norm.eps)
     if recipe.batch_norm == "cross":
-        return CrossBatchNorm(usual.num_features, usual.eps, recipe.accumulate)
-    return usual
+        return CrossBatchNorm(norm.num_features, norm.eps, recipe.accumulate)
+    return norm
 
 
-def _without_sigmoid(network: DarknetNetwork, architecture: dn.Architecture, head: int) -> None:
+def _remove_sigmoid(network: DarknetNetwork, architecture: dn.Architecture, head: int) -> None:
+    """Remove the sigmoid before a head that takes probabilities, since the loss needs logits."""
+    decoder = architecture.heads[head].decoder
+    if not (decoder.is_activated and decoder.has_anchors):
+        return
     if getattr(architecture.layers[head - 1], "activation", None) != "logistic":
         raise YoloDeployError(
             f"{architecture.locate(head)}: new_coords=1 needs activation=logistic in the layer "

@@ -1,4 +1,4 @@
-"""What a run shows of itself: its curves, and what the network is fed."""
+"""Draw a run's progress.png and batch.jpg."""
 
 import io
 import math
@@ -11,18 +11,19 @@ from matplotlib.ticker import MaxNLocator
 
 from yolo_deploy.core.results import Detections
 from yolo_deploy.io.drawing import Annotator
-from yolo_deploy.training.augment import Picture
-from yolo_deploy.training.examples import IGNORED
+from yolo_deploy.training.augmentation import AugmentedImage
 from yolo_deploy.training.history import History
+from yolo_deploy.training.samples import IGNORED
 
 _TILE_WIDTH, _COLUMNS, _GAP = 416, 4, 4
 
 
 def progress_plot(history: History) -> bytes:
+    """Return a PNG of each epoch's losses and scores."""
     figure = Figure(figsize=(10, 4), layout="constrained")
-    titles = ("Training loss, for one image", "Validation")
-    tables = zip(*history.epochs, strict=True)
-    for axes, title, rows in zip(figure.subplots(1, 2), titles, tables, strict=True):
+    titles = ("Training loss, per image", "Validation")
+    series = zip(*history.epochs, strict=True)
+    for axes, title, rows in zip(figure.subplots(1, 2), titles, series, strict=True):
         for name in rows[-1]:
             axes.plot([row.get(name, math.nan) for row in rows], marker=".", label=name)
         axes.axvline(history.best, color="#999", linestyle=":", label="best.pt")
@@ -35,17 +36,21 @@ def progress_plot(history: History) -> bytes:
     return content.getvalue()
 
 
-def contact_sheet(pictures: Sequence[Picture], annotate: Annotator) -> bytes:
-    """A JPEG, with the boxes that the loss will ask for."""
-    height, width = pictures[0].image.shape[:2]
+def contact_sheet(augmented: Sequence[AugmentedImage], annotate: Annotator) -> bytes:
+    """Return a JPEG of the images in a grid, with the boxes that they are trained on."""
+    height, width = augmented[0].image.shape[:2]
     scale = _TILE_WIDTH / max(width, height)
     size = (max(round(width * scale), 1), max(round(height * scale), 1))
-    columns = min(len(pictures), _COLUMNS)
+    columns = min(len(augmented), _COLUMNS)
     steps = (size[1] + _GAP, size[0] + _GAP)
-    sheet = np.full((math.ceil(len(pictures) / columns), steps[0], columns, steps[1], 3), 255, "u1")
-    for index, (image, boxes, classes) in enumerate(pictures):
+    sheet = np.full(
+        (math.ceil(len(augmented) / columns), steps[0], columns, steps[1], 3), 255, "u1"
+    )
+    for index, (image, boxes, classes) in enumerate(augmented):
         shown = classes != IGNORED
-        found = Detections(boxes[shown] * scale, np.ones(shown.sum(), np.float32), classes[shown])
-        tile = annotate(np.asarray(cv2.resize(image, size), np.uint8), found, scores=False)
+        detections = Detections(
+            boxes[shown] * scale, np.ones(shown.sum(), np.float32), classes[shown]
+        )
+        tile = annotate(np.asarray(cv2.resize(image, size), np.uint8), detections, scores=False)
         sheet[index // columns, : size[1], index % columns, : size[0]] = tile
     return cv2.imencode(".jpg", sheet.reshape(-1, columns * steps[1], 3))[1].tobytes()

@@ -1,4 +1,7 @@
-"""A run's files. Each is replaced whole, and last.pt last, so a kill costs one epoch at most."""
+"""Lock a run's output folder, and write its checkpoints and history.
+
+Each file is replaced atomically, and last.pt is written last, so a kill loses at most one epoch.
+"""
 
 import csv
 import io
@@ -32,6 +35,7 @@ class RunFolder:
         return self.path / name
 
     def saved_run(self) -> dict[str, Any] | None:
+        """Return what last.pt stores for resuming, or None if there is no last.pt."""
         if not (last := self / "last.pt").exists():
             return None
         if not (is_trained(content := read_checkpoint(last)) and "training" in content):
@@ -43,25 +47,25 @@ class RunFolder:
     def require_unused(self) -> None:
         """Refuse a folder in which a new run would replace any file."""
         if self.path.exists() and not self.path.is_dir():
-            raise YoloDeployError(f"{self.path} is a file, and -o needs a folder.")
+            raise YoloDeployError(f"{self.path} is a file, and `output=` needs a folder.")
         if taken := [name for name in _FILES if os.path.lexists(self / name)]:
-            resume = ", or add --resume to carry on with that run" if self.saved_run() else ""
+            resume = ", or add `resume=True` to carry on with that run" if self.saved_run() else ""
             raise YoloDeployError(f"{self / taken[0]} exists. Choose another folder{resume}.")
 
     def claim(self) -> None:
-        """Take the folder for a new run."""
-        self._take()
+        """Lock the folder for a new run."""
+        self._lock_folder()
         self.require_unused()
 
     def reopen(self) -> dict[str, Any] | None:
-        """Take the folder to resume its run, and return that run's state if there is one."""
+        """Lock the folder to resume its run, and return that run's state if there is one."""
         if (self / "last.pt").exists():
-            self._take()
+            self._lock_folder()
         return self.saved_run()
 
-    def _take(self) -> None:
+    def _lock_folder(self) -> None:
         """Keep other runs out until `close`. The system drops the lock of a killed process."""
-        writable_folder(self.path, "Give -o another folder.")
+        writable_folder(self.path, "Give `output=` another folder.")
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
@@ -72,10 +76,10 @@ class RunFolder:
     def close(self) -> None:
         self._lock.release(force=True)
 
-    def save_best(self, trained: Checkpoint) -> None:
-        files = {"best.pt": checkpoint_bytes(trained.content())}
-        if not trained.qat_state:  # Darknet has no INT8 to take it.
-            model = trained.model
+    def save_best(self, checkpoint: Checkpoint) -> None:
+        files = {"best.pt": checkpoint_bytes(checkpoint.content())}
+        if not checkpoint.qat_state:  # Darknet's formats cannot hold INT8 weights.
+            model = checkpoint.model
             names = "".join(f"{' '.join(label.split()) or '-'}\n" for label in model.spec.labels)
             files |= {
                 "best.cfg": cfg_text(model.architecture).encode(),
@@ -84,8 +88,10 @@ class RunFolder:
             }
         write_together({self / name: content for name, content in files.items()})
 
-    def save_last(self, trained: Checkpoint, run: dict[str, Any]) -> None:
-        write_atomically(self / "last.pt", checkpoint_bytes(trained.content() | {"training": run}))
+    def save_last(self, checkpoint: Checkpoint, run: dict[str, Any]) -> None:
+        write_atomically(
+            self / "last.pt", checkpoint_bytes(checkpoint.content() | {"training": run})
+        )
 
     def save_history(self, history: History) -> None:
         rows = [{"epoch": n, **e.losses, **e.scores} for n, e in enumerate(history.epochs)]

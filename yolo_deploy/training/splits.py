@@ -1,4 +1,4 @@
-"""The images to train on, those to score on, and the classes."""
+"""Load the training and validation sets, and choose the classes to train."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, some_of, suggestion
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.io.datasets import Dataset, has_both_splits, load_dataset
+from yolo_deploy.io.datasets import Dataset, has_both_splits
 from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, max_det_for, max_det_note
 from yolo_deploy.io.datasets.classes import (
     classes_are_indices,
@@ -20,18 +20,20 @@ from yolo_deploy.io.datasets.classes import (
 )
 from yolo_deploy.io.datasets.dataset import Sample
 from yolo_deploy.io.datasets.summary import summarize
-from yolo_deploy.training.job import Job
+from yolo_deploy.tasks.base import Task
+from yolo_deploy.training.options import TrainingOptions
 
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 1000
+HELD_OUT_SHARE, MAX_HELD_OUT = 0.2, 1000
 
 
-def load_splits(job: Job, has_boxes: bool) -> tuple[Dataset, Dataset]:
-    train = load_dataset(job.data, "train", has_boxes=has_boxes)
+def load_splits(options: TrainingOptions, task: Task) -> tuple[Dataset, Dataset]:
+    """Return the training and validation sets, holding out images if there is only one set."""
+    train = task.load_dataset(options.data, "train")
     progress.note(summarize(train, "Training data"))
-    if not (job.val or has_both_splits(job.data, has_boxes)):
-        kept, held_out = hold_out(train.samples, job.data)
+    if not (options.val or has_both_splits(options.data, task.has_boxes)):
+        kept, held_out = hold_out(train.samples, options.data)
         return replace(train, samples=kept), replace(train, samples=held_out)
-    val = load_dataset(job.val or job.data, "val", has_boxes=has_boxes)
+    val = task.load_dataset(options.val or options.data, "val")
     progress.note(summarize(val, "Validation data"))
     note_overlap(train.samples, val.samples)
     return train, val
@@ -40,33 +42,36 @@ def load_splits(job: Job, has_boxes: bool) -> tuple[Dataset, Dataset]:
 def note_overlap(train: Sequence[Sample], val: Sequence[Sample]) -> None:
     trained_on = {sample.path.resolve() for sample in train}
     if shared := sum(sample.path.resolve() in trained_on for sample in val):
-        progress.note(f"{shared} validation images are also trained on, which flatters the score.")
+        progress.note(f"{shared} validation images are also trained on, which inflates the score.")
 
 
 def hold_out(
     samples: Sequence[Sample], source: Path
 ) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
-    """The same whatever the seed, so that runs can be compared."""
-    if not (count := min(int(len(samples) * HELD_OUT_SHARE), MOST_HELD_OUT)):
+    """Return the samples to train on and those to validate on.
+
+    The split does not depend on the run's seed, so that runs can be compared.
+    """
+    if not (count := min(int(len(samples) * HELD_OUT_SHARE), MAX_HELD_OUT)):
         raise YoloDeployError(
-            f"{source} has {len(samples)} images, too few to score on some of them. Give --val."
+            f"{source} has {len(samples)} images, too few to score on some of them. Give `val=`."
         )
-    progress.note(f"With no --val, {count} of the {len(samples)} images are held out for scoring.")
+    progress.note(f"With no `val=`, {count} of the {len(samples)} images are held out to score.")
     order = np.random.default_rng(0).permutation(len(samples))
     held_out, kept = (tuple(samples[i] for i in sorted(part)) for part in np.split(order, [count]))
     return kept, held_out
 
 
-def named(dataset: Dataset, names: tuple[str, ...]) -> Dataset:
+def with_class_names(dataset: Dataset, names: tuple[str, ...]) -> Dataset:
     """Give a dataset whose classes are only indices the user's names for them."""
     if not classes_are_indices(dataset, names):
         return dataset
     return replace(dataset, classes=names, has_names=True)
 
 
-def in_classes(val: Dataset, train: Dataset, spec: ModelSpec) -> Dataset:
+def with_model_classes(val: Dataset, train: Dataset, spec: ModelSpec) -> Dataset:
     """Return the validation set with the model's classes, and without the objects of any other."""
-    # With no names on one side, the two splits share their order, whatever --classes takes of it.
+    # If either split has no names, both list all of the dataset's classes in the same order.
     classes = tuple(train.classes[index] for index in train.leaf_classes)
     is_comparable = val.classes_are_ordered and len(val.classes) == len(classes)
     if classes_are_indices(val, classes) or (is_comparable and not train.has_names):
@@ -79,11 +84,15 @@ def in_classes(val: Dataset, train: Dataset, spec: ModelSpec) -> Dataset:
             f"The model lacks {len(lacking)} of the validation set's labelled classes, which are "
             f"left out of its score: {some_of(lacking)}"
         )
-    own = {theirs: ours for ours, theirs in matches.items()}
+    to_model = {val_id: model_id for model_id, val_id in matches.items()}
     samples = [
         replace(
             s,
-            objects=[replace(t, class_id=own[t.class_id]) for t in s.objects if t.class_id in own],
+            objects=[
+                replace(a, class_id=to_model[a.class_id])
+                for a in s.objects
+                if a.class_id in to_model
+            ],
         )
         for s in val.samples
     ]
@@ -95,20 +104,24 @@ def in_classes(val: Dataset, train: Dataset, spec: ModelSpec) -> Dataset:
     return Dataset(val.source, labels, kept, has_names=train.has_names, has_boxes=val.has_boxes)
 
 
-def chosen_classes(dataset: Dataset, wanted: str | None, names: Sequence[str]) -> list[int]:
-    """The dataset's classes that the model is to have, in the model's order."""
+def select_classes(
+    dataset: Dataset, wanted: Sequence[str] | None, names: Sequence[str]
+) -> list[int]:
+    """Return the indices of the dataset's classes that the model will have, in its order.
+
+    `wanted` is the user's choice, or None for all. `names` are the starting model's classes.
+    """
     if wanted is None:
-        real = dataset.leaf_classes
+        leaves = dataset.leaf_classes
         if dataset.classes_are_ordered:
-            return real
-        # Where the format has no order, a trained model's classes keep theirs.
-        real.sort(
+            return leaves
+        # The format has no order, so the starting model's classes come first, in its order.
+        leaves.sort(
             key=lambda index: re.sub(r"\d+", lambda n: n[0].zfill(20), dataset.classes[index])
         )
-        return list(dict.fromkeys([*match_names(names, dataset).values(), *real]))
-    words = [word.strip() for word in wanted.split(",") if word.strip()] or [wanted]
-    found = match_names(words, dataset)
-    for word in (word for index, word in enumerate(words) if index not in found):
-        hint = suggestion(word, dataset.classes) or f" It has {some_of(dataset.classes)}."
-        raise YoloDeployError(f"{dataset.source} has no class {word!r}.{hint}")
+        return list(dict.fromkeys([*match_names(names, dataset).values(), *leaves]))
+    found = match_names(wanted, dataset)
+    for name in (name for index, name in enumerate(wanted) if index not in found):
+        hint = suggestion(name, dataset.classes) or f" It has {some_of(dataset.classes)}."
+        raise YoloDeployError(f"{dataset.source} has no class {name!r}.{hint}")
     return list(dict.fromkeys(found.values()))

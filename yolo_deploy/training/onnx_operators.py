@@ -1,4 +1,7 @@
-"""The ONNX operators that a Darknet network exports to, in PyTorch, so that gradients can flow."""
+"""Run the ONNX operators of an exported Darknet network in PyTorch, so that they have gradients.
+
+Each function in OPERATORS takes the node's attributes, and then its inputs.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,38 +26,38 @@ def _pad(attributes: Attributes, x: Tensor, pads: Tensor, *_: Any) -> Tensor:
     return functional.pad(x, [left, right, top, bottom], mode)
 
 
-def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _without_attributes(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda _, *operands: function(*operands)
 
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {
-    "Add": _plain(torch.add),
-    "Clip": _plain(torch.clamp),
+    "Add": _without_attributes(torch.add),
+    "Clip": _without_attributes(torch.clamp),
     "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
     "Conv": lambda a, x, kernel, bias: functional.conv2d(
         x, kernel, bias, a["strides"], a["pads"][:2], a["dilations"], a["group"]
     ),
-    "Gemm": _plain(functional.linear),
-    "HardSwish": _plain(functional.hardswish),
+    "Gemm": _without_attributes(functional.linear),
+    "HardSwish": _without_attributes(functional.hardswish),
     "Identity": lambda _, x: x,
     "LeakyRelu": lambda a, x: functional.leaky_relu(x, a["alpha"]),
-    "MatMul": _plain(torch.matmul),
+    "MatMul": _without_attributes(torch.matmul),
     "MaxPool": lambda a, x: functional.max_pool2d(
         x, a["kernel_shape"], a["strides"], a["pads"][:2]
     ),
-    "Mul": _plain(torch.mul),
+    "Mul": _without_attributes(torch.mul),
     "Pad": _pad,
     "ReduceMean": lambda _, x, axes: x.mean(axes.tolist(), keepdim=True),
-    "Relu": _plain(torch.relu),
+    "Relu": _without_attributes(torch.relu),
     "Reshape": lambda _, x, shape: x.reshape(shape.tolist()),
     "Resize": lambda _, x, __, scales: functional.interpolate(x, None, scales.tolist()[2:]),
     "Shape": lambda a, x: torch.tensor(x.shape[a.get("start") : a.get("end")], device=x.device),
-    "Sigmoid": _plain(torch.sigmoid),
+    "Sigmoid": _without_attributes(torch.sigmoid),
     "Slice": _slice,
     "Softmax": lambda a, x: x.softmax(a["axis"]),
-    "Softplus": _plain(functional.softplus),
-    "Squeeze": _plain(torch.squeeze),
-    "Tanh": _plain(torch.tanh),
+    "Softplus": _without_attributes(functional.softplus),
+    "Squeeze": _without_attributes(torch.squeeze),
+    "Tanh": _without_attributes(torch.tanh),
     "Transpose": lambda a, x: x.permute(a["perm"]),
     "Unsqueeze": lambda _, x, axes: x.unsqueeze(axes.item()),
 }
