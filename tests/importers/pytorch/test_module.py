@@ -310,7 +310,7 @@ def test_the_examples(tmp_path, name, make, size):
     module = trained(make, size=(size, size))
     torch.save(module.state_dict(), tmp_path / "last.pt")
     done = subprocess.run(
-        [sys.execuvalues_by_cell, script, "last.pt"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, script, "last.pt"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     detector = yd.Detector(tmp_path / done.stdout.strip(), confidence=0.01)
