@@ -71,13 +71,11 @@ def anchor_losses(
         predicted.objectness[images, indices], true_objectness, reduction="sum"
     )
     logits = predicted.classes[images, indices]
+    class_loss = softmax_loss if decoder.uses_softmax else logistic_loss
     losses = {
         "box": recipe.box_weight * (1 - box_iou(boxes, true_boxes, recipe.box_loss)).sum(),
         "objectness": object_loss + (background_loss * is_background).sum(),
-        "class": recipe.class_weight
-        * (softmax_loss if decoder.uses_softmax else logistic_loss)(
-            logits, classes, recipe.label_smoothing
-        ),
+        "class": recipe.class_weight * class_loss(logits, classes, recipe.label_smoothing),
     }
     if decoder.has_uncertainty:
         deviations, strides = predicted.uncertainties[images, indices].sigmoid(), pairs.strides
