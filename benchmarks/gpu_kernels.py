@@ -27,9 +27,9 @@ Launch = tuple[Any, ...]
 """The arguments of one call of `Stream.launch`, starting with the kernel's name."""
 
 
-def put(stream: Stream, array: Array) -> int:
+def upload(stream: Stream, array: Array) -> int:
     """Upload an array, and return its address on the GPU."""
-    mirror = stream.mirror(array.nbytes)
+    mirror = stream.allocate_host_device(array.nbytes)
     mirror.host[:] = array.ravel().view(np.uint8)
     stream.upload(mirror, array.nbytes)
     return mirror.device
@@ -63,18 +63,18 @@ class RecordedBatch:
         self, stream: Stream, spec: ModelSpec, heads: list[Array], confidence: float
     ) -> None:
         size, self.launches = len(heads[0]), list[Launch]()
-        inputs = [(put(stream, head.astype(np.float16)), True) for head in heads]
+        inputs = [(upload(stream, head.astype(np.float16)), True) for head in heads]
         values = (confidence, spec.thresholds.iou, 0)
         confidence_input, *nms_inputs = (
-            put(stream, np.full(size, value, np.float32)) for value in values
+            upload(stream, np.full(size, value, np.float32)) for value in values
         )
         workspace = stream.allocate(kernels.decode_workspace_bytes(size))
-        counts, rows = stream.mirror(4 * size), kernels.candidate_rows(spec)
+        counts, rows = stream.allocate_host_device(4 * size), kernels.candidate_rows(spec)
         candidates = [
             counts.device,
-            *map(stream.allocate, kernels.box_table_bytes(size, rows)[1:]),
+            *map(stream.allocate, kernels.output_bytes(size, rows)[1:]),
         ]
-        kept = [*map(stream.allocate, kernels.box_table_bytes(size, spec.rows))]
+        kept = [*map(stream.allocate, kernels.output_bytes(size, spec.rows))]
 
         def record(*launch: Any) -> None:
             self.launches.append(launch)

@@ -29,7 +29,7 @@ def compare(stream: Stream, spec: ModelSpec, width: int, height: int) -> str:
         cycle(random.integers(0, 256, (FRAMES, height, width, channels), np.uint8))
         for channels in (3, 4)
     )
-    pinned = stream.mirror(height * width * 4).host
+    pinned = stream.allocate_host_device(height * width * 4).host
 
     def copy(frames: Any) -> None:
         frame = next(frames).reshape(-1)

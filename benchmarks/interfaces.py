@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import cv2
 
 import yolo_deploy as yd
-from benchmarks.models import Model, evaluate
+from benchmarks.models import Model
 from yolo_deploy.benchmarking.timing import describe_cpu
 from yolo_deploy.io.datasets import Dataset, load_dataset
 
@@ -121,7 +121,7 @@ def frame_rows(models: list[Model], dataset: Dataset) -> Iterator[str]:
             both = [yd.Detector(model.exported("fp32")), yd.Detector(wide_onnx)]
         rounds = [[seconds_of(partial(detector, frame)) for detector in both] for _ in range(60)]
         cells = (
-            f"{d.spec.width}x{d.spec.height}: {evaluate(d, dataset)['ap']:.1f} AP, "
+            f"{d.spec.width}x{d.spec.height}: {d.evaluate(dataset)['ap']:.1f} AP, "
             f"{1000 * statistics.median(times):.1f} ms"
             for d, times in zip(both, zip(*rounds, strict=True), strict=True)
         )

@@ -10,21 +10,14 @@ from typing import Any
 import torch
 
 import yolo_deploy as yd
-from yolo_deploy.core.spec import Precision, task_of
+from yolo_deploy.core.spec import Precision
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.darknet.torch_network import inference_network
-from yolo_deploy.io.datasets import Dataset
 
 SIZES = {"yolov4-tiny": 416, "yolov4": 416, "yolo-fastest-1.1-xl": 320, "yolov8n": 640}
 # Seeded weights have no meaningful scores, so each of these confidence thresholds is replaced
 # by the one that leaves this many boxes.
 SEEDED_BOXES = {0.25: 10, 0.005: 200}
-
-
-def evaluate(detector: yd.Detector, dataset: Dataset) -> dict[str, Any]:
-    """Return a detector's scores on a dataset, under keys such as "ap" and "ap50"."""
-    spec, batch = detector.spec, detector.runner.batch
-    return task_of(spec).evaluate(detector.predict, batch, spec, dataset, lambda _: None)
 
 
 @dataclass(frozen=True)

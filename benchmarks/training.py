@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import yolo_deploy as yd
-from benchmarks.models import evaluate
 from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.compression.report import REPORT_KEY
 from yolo_deploy.graph.artifact import load_artifact
@@ -50,7 +49,7 @@ def fine_tuning(data: Path, classes: list[str], folder: Path) -> None:
     train(cfg, "--names", names, "--data", first, "--epochs", 6, "-o", folder / "run")
     for title, model, own_names in (("COCO", cfg, names), ("tuned", folder / "run/best.pt", None)):
         artifact = yd.export(model, names=own_names, output=folder / f"{title}.onnx")
-        scores = evaluate(yd.Detector(artifact), last)
+        scores = yd.Detector(artifact).evaluate(last)
         print(f"{title}: AP {scores['ap']:.2f}, AP50 {scores['ap50']:.2f}")
 
 
@@ -58,7 +57,7 @@ def quantization(data: Path, epochs: int, folder: Path) -> None:
     """Print the AP that INT8 costs after calibration alone, and after QAT."""
     cfg, images = data / "models/yolo-fastest-1.1-xl.cfg", data / "coco-train/images"
     labelled = load_dataset(data / "coco-val/annotations.json")
-    fp32 = evaluate(yd.Detector(yd.export(cfg, output=folder / "fp32.onnx")), labelled)["ap"]
+    fp32 = yd.Detector(yd.export(cfg, output=folder / "fp32.onnx")).evaluate(labelled)["ap"]
     for budget, settings in ((0.5, ()), (100, ("--set", "int8_budget=100"))):
         run = folder / f"qat{budget}"
         train(cfg, "--qat", "--data", images, "--epochs", epochs, *settings, "-o", run)
@@ -67,7 +66,7 @@ def quantization(data: Path, epochs: int, folder: Path) -> None:
             yd.export(model, precision="int8", calib=images, max_ap_drop=budget, output=path)
             report = json.loads(load_artifact(path)[0].metadata_props[REPORT_KEY])
             cpu, gpu = (
-                fp32 - evaluate(yd.Detector(f), labelled)["ap"]
+                fp32 - yd.Detector(f).evaluate(labelled)["ap"]
                 for f in (path, reference_runner(path))
             )
             print(

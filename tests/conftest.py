@@ -133,8 +133,8 @@ def small(tmp_path_factory, scenes):
 
 
 @pytest.fixture(scope="session")
-def adopted(tmp_path_factory, scenes):
-    """adopted(family, precision) gives the artifact of a small model of that family."""
+def third_party(tmp_path_factory, scenes):
+    """third_party(family, precision) gives the artifact of a small model of that family."""
 
     @cache
     def export(name, precision):

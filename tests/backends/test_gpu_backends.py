@@ -30,7 +30,7 @@ from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.cuda.device import call, open_device
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.spec import Output, task_of
-from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
+from yolo_deploy.graph.artifact import attach_spec, load_artifact, remove_postprocess, serialize
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.darknet.weights import write_weights
@@ -44,9 +44,9 @@ def test_every_kind_of_head(start, small, kind):
 
 @pytest.mark.parametrize("start", [ONNXRUNTIME, PLUGINS, NO_PLUGINS], indirect=True)
 @pytest.mark.parametrize("family", ["yolov5", "yolox", "yolov8", "yolo26"])
-def test_every_family(start, adopted, family):
+def test_every_family(start, third_party, family):
     # Images that leave little padding, whose equal scores could rank either way.
-    onnx, images = adopted(family, "fp32"), [IMAGES[0], IMAGES[2]]
+    onnx, images = third_party(family, "fp32"), [IMAGES[0], IMAGES[2]]
     with start(onnx, batch=2) as detector:
         assert_as_on_the_cpu(onnx, images, detector(images))
 
@@ -125,7 +125,7 @@ def test_a_model_without_nms(start, small, tmp_path):
     model, spec = load_artifact(small())
     remove_postprocess(model, spec)
     append_dynamic_postprocess(model, spec := replace(spec, nms=False))
-    stamp(model, spec)
+    attach_spec(model, spec)
     for source in small().parent.iterdir():
         (tmp_path / source.name).write_bytes(source.read_bytes())
     (onnx := tmp_path / small().name).write_bytes(serialize(model))

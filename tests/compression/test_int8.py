@@ -11,18 +11,17 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support import reference
-from tests.support.boxes import assert_same_boxes, table_rows
+from tests.support.boxes import assert_same_boxes, output_rows
 from tests.support.datasets import write_scenes
 from tests.support.marks import long
 from tests.support.models import KINDS, conv, small_cfg, write_model
 from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.tensorrt.postprocess import prepare_for_tensorrt
-from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.compression import error_estimator
 from yolo_deploy.compression.equalization import equalize
 from yolo_deploy.compression.error_estimator import ErrorEstimator
+from yolo_deploy.compression.options import int8_options
 from yolo_deploy.compression.report import REPORT_KEY, QuantizationReport
-from yolo_deploy.compression.request import int8_options
 from yolo_deploy.compression.statistics import channel_statistics
 from yolo_deploy.core.spec import Thresholds
 from yolo_deploy.graph import sessions, topology
@@ -279,8 +278,8 @@ def test_a_trained_model_keeps_its_ap(name, fp32_ap, share, data, tmp_path, tens
     facts, dataset = report_of(path), load_dataset(data / "coco-val/annotations.json")
     assert 1 - len(facts["left_out"]) / facts["convolutions"] >= share
     assert min(recall for form in facts["recall"].values() for recall in form.values()) > 0.9
-    assert score(yd.Detector(path), dataset).ap >= fp32_ap - 0.5
-    assert score(yd.Detector(reference_runner(path)), dataset).ap >= fp32_ap - 0.5
+    assert yd.Detector(path).evaluate(dataset)["ap"] >= fp32_ap - 0.5
+    assert yd.Detector(reference_runner(path)).evaluate(dataset)["ap"] >= fp32_ap - 0.5
     assert b"YoloDecode" in yd.build(path, output=tmp_path / "a.engine").read_bytes()
 
 
@@ -291,7 +290,9 @@ def test_an_int8_file_decodes_its_heads_without_rounding(small):
     model, spec = load_artifact(small("yolo", "int8"))
     to_fp32(model)
     feeds = {"images": network_input([SCENE], spec)}
-    (found,) = table_rows(open_session(model).run(None, feeds | {"confidence": np.float32([0.09])}))
+    (found,) = output_rows(
+        open_session(model).run(None, feeds | {"confidence": np.float32([0.09])})
+    )
     remove_postprocess(model, spec)
     heads = [head[0] for head in open_session(model).run(None, feeds)]
     assert len(found)

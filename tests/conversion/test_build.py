@@ -14,8 +14,8 @@ import pytest
 
 import yolo_deploy as yd
 from tests.backends.tensorrt.test_plugin_adapters import contents
-from tests.support import tails
-from tests.support.boxes import assert_same_boxes, table_rows
+from tests.support import postprocess
+from tests.support.boxes import assert_same_boxes, output_rows
 from tests.support.heads import make_spec
 from tests.support.models import KINDS, small_cfg, write_model
 from yolo_deploy.backends.cuda import kernels
@@ -66,15 +66,18 @@ def test_the_graph_without_plugins_gives_the_artifacts_boxes_and_labels(small, f
     spec = replace(spec, labels=labels, thresholds=Thresholds(0.11), max_detections=300)
     images = np.random.default_rng(0).random((3, 3, spec.height, spec.width), np.float32)
     feeds = {"images": images, "confidence": np.float32([0.11])}
-    expected = table_rows(open_session(model).run(None, feeds | {"max_det": np.float32([300])}))
+    expected = output_rows(open_session(model).run(None, feeds | {"max_det": np.float32([300])}))
     prepare_for_tensorrt(model, spec, use_plugins=False, fixed_thresholds=fixed)
-    feeds = {"images": images, **({} if fixed else tails.threshold_columns(spec.thresholds, 3))}
+    feeds = {
+        "images": images,
+        **({} if fixed else postprocess.threshold_columns(spec.thresholds, 3)),
+    }
     session = open_session(model)
     assert [tensor.name for tensor in session.get_inputs()] == list(feeds)
     *tables, labels = session.run([*BOX_OUTPUTS, "labels"], feeds)
     assert unpack_labels(labels[2].tobytes()) == spec.labels
     assert len(expected[0])
-    for found, rows in zip(table_rows(tables), expected, strict=True):
+    for found, rows in zip(output_rows(tables), expected, strict=True):
         assert_same_boxes(found, rows)
 
 
@@ -141,7 +144,7 @@ def test_a_jetson_is_sent_to_jetpack_and_not_to_pip(monkeypatch, tmp_path, insta
 def test_the_description_comes_back_whole():
     description = EngineDescription.that_fits(make_spec(), plugins=True)
     assert EngineDescription.from_name(description.to_name(), "a.engine") == description
-    with pytest.raises(yd.YoloDeployError, match="Make it with `yolo-deploy build`"):
+    with pytest.raises(yd.YoloDeployError, match=r"Make it with `yd\.build\(\)`"):
         EngineDescription.from_name("Unnamed Network 0", "a.engine")
 
 
@@ -188,8 +191,8 @@ def test_fields_are_also_read_by_address_as_old_bindings_need(tensorrt, monkeypa
     assert fields.from_fields(tensorrt.api, type(settings), stored) == settings
 
 
-def test_int8_convolutions_state_their_kernel_shapes(adopted):
-    model, _ = load_artifact(adopted("yolov8", "int8"))
+def test_int8_convolutions_state_their_kernel_shapes(third_party):
+    model, _ = load_artifact(third_party("yolov8", "int8"))
     convs = [node for node in model.graph if node.op_type == "Conv"]
     assert {len(conv.attributes.get_ints("kernel_shape", ())) for conv in convs} == {2}
 
@@ -253,5 +256,5 @@ print("torch" in sys.modules)
 
 
 def test_an_engine_that_carries_a_library_is_refused_before_tensorrt_sees_it():
-    with pytest.raises(yd.YoloDeployError, match="add --trust-engine"):
+    with pytest.raises(yd.YoloDeployError, match="`trust_engine=True`"):
         deserialize(b"plan \x7fELF getCreators", Path("a.engine"))

@@ -10,7 +10,7 @@ import torch
 
 import yolo_deploy as yd
 from tests.support import reference
-from tests.support.boxes import assert_same_boxes, table_rows
+from tests.support.boxes import assert_same_boxes, output_rows
 from tests.support.models import KINDS, small_cfg, write_model
 from yolo_deploy.core.spec import Thresholds
 from yolo_deploy.graph import IR_VERSION, OPSET
@@ -23,7 +23,7 @@ from yolo_deploy.graph.sessions import open_session
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.darknet.shapes import Shape
-from yolo_deploy.importers.darknet.torch_layers import MaxPool
+from yolo_deploy.importers.darknet.torch_layers import MaxPoolModule
 from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
 from yolo_deploy.importers.darknet.weights import write_weights
 from yolo_deploy.sample import CHECKPOINT
@@ -56,7 +56,7 @@ def test_stock_onnxruntime_gives_the_boxes_of_the_source(small, kind):
         ({}, Thresholds()),
         ({"confidence": np.float32([0.03])}, Thresholds(0.03)),
     ):
-        for index, rows in enumerate(table_rows(session.run(None, {"images": images, **feeds}))):
+        for index, rows in enumerate(output_rows(session.run(None, {"images": images, **feeds}))):
             expected = reference.detect([head[index] for head in heads], spec, thresholds)
             assert_same_boxes(rows, expected)
     assert len(expected)
@@ -115,7 +115,9 @@ def test_maxpool_pads_as_darknet_does(size, stride, height, width):
     x = -np.random.default_rng(0).random((height, width), np.float32)
     padded = np.pad(x, ((size - 1) // 2, size // 2), constant_values=-np.inf)
     windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size))[::stride, ::stride]
-    found = MaxPool(dn.MaxPool(size, stride), Shape(1, height, width))(torch.tensor(x[None, None]))
+    found = MaxPoolModule(dn.MaxPool(size, stride), Shape(1, height, width))(
+        torch.tensor(x[None, None])
+    )
     np.testing.assert_array_equal(found[0, 0], windows.max((2, 3)))
 
 
@@ -125,7 +127,7 @@ def test_one_channel_at_another_size_under_the_default_name(tmp_path, monkeypatc
     assert path == Path("small-64x160-fp32.onnx")
     gray = np.random.default_rng(0).integers(0, 256, (160, 64), np.uint8)
     feeds = {"images": gray[None, None] / np.float32(255), "confidence": np.float32([0.05])}
-    (expected,) = table_rows(onnxruntime.InferenceSession(path).run(None, feeds))
+    (expected,) = output_rows(onnxruntime.InferenceSession(path).run(None, feeds))
     found = yd.Detector(path, confidence=0.05)(gray)
     assert len(found)
     np.testing.assert_allclose(found.confidence, expected[:, 4], atol=1e-5)

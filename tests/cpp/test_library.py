@@ -37,9 +37,9 @@ from tests.support.cpp import (
 from tests.support.heads import make_spec
 from tests.support.stored import SCENE, STORED
 from yolo_deploy.backends.cuda.kernels import DecodeSettings, NmsSettings
-from yolo_deploy.cli.output import printable
 from yolo_deploy.core import spec as limits
-from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
+from yolo_deploy.core.terminal import printable
+from yolo_deploy.graph.artifact import attach_spec, load_artifact, remove_postprocess, serialize
 from yolo_deploy.graph.metadata import CPU_FORM_KEY, SPEC_KEY, checksum
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 from yolo_deploy.io.images.preprocessing import network_input
@@ -126,7 +126,7 @@ def test_a_model_without_nms_keeps_its_best_scores_and_refuses_an_iou(small, run
     model, spec = load_artifact(small())
     remove_postprocess(model, spec)
     append_dynamic_postprocess(model, spec := replace(spec, nms=False))
-    stamp(model, spec)
+    attach_spec(model, spec)
     (path := Path("without-nms.onnx")).write_bytes(serialize(model))
     arguments = (photos, "--conf", 0.1)
     lines, _ = detect(path, *arguments)
@@ -168,8 +168,8 @@ def test_the_boxes_of_python(small, run, photos, precision, fit, options):
 
 
 @pytest.mark.parametrize("family", ["yolov8", "yolox"])
-def test_modern_families_with_and_without_candidates(adopted, run, photos, family):
-    arguments = (adopted(family, "fp32"), photos, "--conf")
+def test_modern_families_with_and_without_candidates(third_party, run, photos, family):
+    arguments = (third_party(family, "fp32"), photos, "--conf")
     assert_same_lines(detect(*arguments, 0.3)[0], python_lines(run, *arguments, 0.3), 0.3)
     assert [line["detections"] for line in detect(*arguments, 1)[0]] == [[]] * 3
 

@@ -10,8 +10,8 @@ import pytest
 
 import yolo_deploy as yd
 from benchmarks.crowds import crowd, write_cell_finder, write_crowd
-from tests.support import reference, tails
-from tests.support.boxes import assert_same_boxes, table_rows
+from tests.support import postprocess, reference
+from tests.support.boxes import assert_same_boxes, output_rows
 from tests.support.heads import blank_head, make_spec, planes, random_heads
 from tests.support.marks import on_gpu
 from tests.support.stored import STORED
@@ -59,7 +59,7 @@ def test_the_files_outputs_grow_to_the_most_crowded_image_of_a_batch(finder):
     session = pytest.importorskip("onnxruntime").InferenceSession(finder())
     pixels = np.float32([SPARSE, IMAGE, 0 * IMAGE]).transpose(0, 3, 1, 2) / 255
     tables = session.run(None, {"images": pixels})
-    assert [len(rows) for rows in table_rows(tables)] == [7, 2000, 0]
+    assert [len(rows) for rows in output_rows(tables)] == [7, 2000, 0]
     assert tables[1].shape == (3, 2000, 4)
     count, boxes, *_ = session.run(None, {"images": pixels, "max_det": np.float32([5])})
     assert (count.ravel().tolist(), boxes.shape) == ([5, 5, 0], (3, 1000, 4))
@@ -91,7 +91,7 @@ def test_a_file_with_a_limit_has_fixed_outputs_which_a_detector_can_enlarge(find
 @pytest.mark.parametrize("max_det", [0, -1, 2.5, 65_537, "9"])
 def test_a_limit_out_of_range_is_refused(finder, max_det):
     for use in (partial(yd.Detector, finder()), finder):
-        with pytest.raises(yd.YoloDeployError, match="max_det must be a whole number from 1 to 65"):
+        with pytest.raises(yd.YoloDeployError, match="`max_det=` must be a whole number from 1"):
             use(max_det=max_det)
 
 
@@ -150,7 +150,7 @@ def test_nms_is_exact_in_stock_openvino(cells):
     core, exact = openvino().Core(), {"INFERENCE_PRECISION_HINT": "f32"}
     network = core.read_model(serialize(postprocess_model(spec)))
     network.reshape([-1, *head.shape[1:]])
-    (found,) = table_rows(core.compile_model(network, "CPU", exact)(head).to_tuple())
+    (found,) = output_rows(core.compile_model(network, "CPU", exact)(head).to_tuple())
     assert found[:, 0].round().tolist() == list(range(-8, 8 * cells - 8, 16))
 
 
@@ -163,7 +163,7 @@ def objects_seen_by_many_anchors(side, anchors, **changes):
 
 
 def run_kernels(*arguments):
-    return tails.run_kernels(Stream(open_device(0)), *arguments)
+    return postprocess.run_kernels(Stream(open_device(0)), *arguments)
 
 
 @pytest.mark.gpu
@@ -174,12 +174,15 @@ def test_the_kernels_have_room_for_ten_candidates_for_each_of_900_objects():
 
 
 @pytest.mark.parametrize(
-    "tail, kept",
-    [(tails.run_fixed, 1024 // 32), pytest.param(run_kernels, 4096 // 32, marks=on_gpu("kernel"))],
+    "form, kept",
+    [
+        (postprocess.run_static, 1024 // 32),
+        pytest.param(run_kernels, 4096 // 32, marks=on_gpu("kernel")),
+    ],
 )
-def test_an_engine_flags_candidates_that_it_had_no_room_for(tail, kept):
+def test_an_engine_flags_candidates_that_it_had_no_room_for(form, kept):
     heads, spec = objects_seen_by_many_anchors(12, 16, max_detections=200, labels=("a", "b"))
-    count, _, _, classes = tail(heads, spec, Thresholds(agnostic=True))
+    count, _, _, classes = form(heads, spec, Thresholds(agnostic=True))
     assert (count.item(), classes[0, -1]) == (kept, MORE_CANDIDATES)
 
 
@@ -189,7 +192,7 @@ def test_the_search_for_neighbours_misses_no_overlap(kind, iou):
     """The boxes are of every size, and some are inside out or lie past the edges."""
     spec = make_spec(kind, 2, grids=[(16, 12)], size=(128, 96))
     heads, thresholds = random_heads(spec, batch=1, seed=3), Thresholds(0.1, iou)
-    (found,) = table_rows(tails.run_sparse(heads, spec, thresholds))
+    (found,) = output_rows(postprocess.run_dynamic(heads, spec, thresholds))
     assert_same_boxes(found, reference.detect([heads[0][0]], spec, thresholds))
 
 

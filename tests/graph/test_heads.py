@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import tails
+from tests.support import postprocess
 from tests.support.heads import make_spec, random_heads
 from yolo_deploy.core.spec import DECODERS
 from yolo_deploy.graph.heads.base import HeadDecoder
@@ -23,7 +23,7 @@ def test_kernel_ids_are_those_that_stored_engines_and_the_kernels_use():
     assert ids == {re.sub("(?<=.)([A-Z])", r"_\1", c).lower(): n for n, c in enumerate(cases)}
 
 
-@pytest.mark.parametrize("run_form", [tails.run_sparse, tails.run_fixed])
+@pytest.mark.parametrize("run_form", [postprocess.run_dynamic, postprocess.run_static])
 def test_a_new_decoder_needs_only_its_own_formula(run_form, monkeypatch):
     class Squares(HeadDecoder):
         name, kernel_id = "squares", -1

@@ -10,7 +10,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from yolo_deploy.verification.matching import Matches
 
 import yolo_deploy as yd
 from tests.support import squares, stock, stored
@@ -25,6 +24,8 @@ from yolo_deploy.io.images.reading import read_image
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.sample import CHECKPOINT
 from yolo_deploy.sample.scenes import labelled_scene, unseen_seeds, write_dataset
+from yolo_deploy.tasks.box_matching import match_boxes
+from yolo_deploy.verification.comparison import Matches
 
 ROOT = Path(__file__).parents[2]
 OLDEST = ROOT / "build/oldest/bin/python"
@@ -188,6 +189,8 @@ def test_a_real_model(run_stock, trained, name, precision, runtime):
         outputs, precision = run_stock(runtime, path, spec, images)
         matches, confidence = Matches(TOLERANCES[precision]), spec.thresholds.confidence
         for image, found in zip(images, detections(outputs, spec), strict=True):
-            matches.add_boxes(detector(image), found, confidence, (0, confidence))
+            matches.add(
+                match_boxes(detector(image), found, matches.tolerance, confidence, (False, True))
+            )
     assert matches.matched > 20
     assert matches.agree, (matches.matched, matches.unmatched)

@@ -15,6 +15,10 @@ TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text("utf-8"))
     for path in PACKAGE.rglob("*.py")
 }
+# Three kinds of head are named after the cfg sections that declare them.
+PARSES_DARKNET_SECTIONS = "importers/darknet/cfg.py"
+# These have a key of format-1 checkpoints, and a flag of another project's script.
+OTHER_FLAGS = ("training/fingerprint.py", "importers/pytorch/ultralytics.py")
 PYTHON_ONLY = ("io/drawing.py", "io/video/recording.py")
 
 
@@ -48,7 +52,7 @@ def test_only_its_own_file_branches_on_a_name(registry, folder):
         f"{path}:{line} ({name})"
         for name in registry.names()
         for path, tree in TREES.items()
-        if not path.startswith(f"{folder}/{name}")
+        if not path.startswith(f"{folder}/{name}") and path != PARSES_DARKNET_SECTIONS
         for line in branches_on(tree, name)
     ]
     assert not found
@@ -81,7 +85,7 @@ def test_the_library_names_no_flag():
     found = [
         f"{path}:{node.lineno} {node.value!r}"
         for path, tree in TREES.items()
-        if not path.startswith("cli/")
+        if not path.startswith(("cli/", *OTHER_FLAGS))
         for node in messages(tree)
         if flags.search(node.value)
     ]

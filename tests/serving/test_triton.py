@@ -13,7 +13,7 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support import triton
-from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from tests.support.boxes import assert_same_boxes, output_rows, rows_of
 from tests.support.packages import AWKWARD, shapes_of, with_spec
 from yolo_deploy.backends.tensorrt.description import pack_labels
 from yolo_deploy.core.spec import BOX_OUTPUTS
@@ -82,7 +82,7 @@ def test_a_real_server(port, artifact, without_nms, photos, run):
 def check_a_model_without_nms(port, artifact, photo):
     status, outputs = triton.infer(port, "no_nms", [photo.read_bytes()], confidence=[0.1875])
     assert status == 200, outputs
-    (rows,) = table_rows([outputs[name] for name in BOX_OUTPUTS])
+    (rows,) = output_rows([outputs[name] for name in BOX_OUTPUTS])
     expected = rows_of(yd.Detector(artifact)(photo, confidence=0.1875))
     assert len(expected)
     assert_same_boxes(rows, expected, score=1e-4)
@@ -106,7 +106,7 @@ def check_eight_clients(port, model, detector, photos):
                 assert status == 400 and "image 0 of the request is damaged" in error
             status, outputs = triton.infer(port, model, [image], **given)
             assert status == 200, outputs
-            (rows,) = table_rows([outputs[name] for name in BOX_OUTPUTS])
+            (rows,) = output_rows([outputs[name] for name in BOX_OUTPUTS])
             assert_same_boxes(rows, expected[index], score=1e-4)
 
     with ThreadPoolExecutor(8) as pool:
@@ -118,7 +118,7 @@ def check_eight_clients(port, model, detector, photos):
 def check_a_request_of_several(port, model, detector, photos):
     images, confidences = [path.read_bytes() for path in photos[:3]], [0.25, 1.0, 0.1875]
     _, outputs = triton.infer(port, model, images, confidence=confidences)
-    for index, rows in enumerate(table_rows([outputs[name] for name in BOX_OUTPUTS])):
+    for index, rows in enumerate(output_rows([outputs[name] for name in BOX_OUTPUTS])):
         found = detector(photos[index], confidence=confidences[index])
         assert_same_boxes(rows, rows_of(found), score=1e-4)
         labels = outputs["det_labels"][index, : len(rows)]

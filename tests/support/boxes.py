@@ -5,7 +5,7 @@ import numpy as np
 from yolo_deploy.core.spec import MORE_CANDIDATES
 
 
-def table_rows(tables):
+def output_rows(tables):
     """Each image's rows from the four outputs, whose padding must be zero."""
     images = []
     for (count,), *parts in zip(*tables, strict=True):

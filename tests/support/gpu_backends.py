@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import yolo_deploy as yd
-from benchmarks.gpu_kernels import put
+from benchmarks.gpu_kernels import upload
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.marks import on_gpu
 from yolo_deploy.io.images.synthetic import generated_scene
@@ -35,7 +35,7 @@ class OnDevice:
 
     def __init__(self, stream, whole, view):
         with stream.current():
-            address = put(stream, whole) + view.ctypes.data - whole.ctypes.data
+            address = upload(stream, whole) + view.ctypes.data - whole.ctypes.data
         self.__cuda_array_interface__ = view.__array_interface__ | {
             "data": (address, False),
             "stream": stream.handle,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
+from yolo_deploy.graph.artifact import attach_spec, load_artifact, remove_postprocess, serialize
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 
 # This name would break a shell script, a config or a template that took it unquoted.
@@ -17,7 +17,7 @@ def with_spec(artifact, path, **changes):
     if changed.nms != spec.nms:
         remove_postprocess(model, spec)
         append_dynamic_postprocess(model, changed)
-    stamp(model, changed)
+    attach_spec(model, changed)
     Path(path).write_bytes(serialize(model))
     return Path(path)
 

@@ -7,14 +7,14 @@ import onnx_ir as ir
 import pytest
 
 import yolo_deploy as yd
-from tests.support import reference, tails
+from tests.support import postprocess, reference
 from tests.support.heads import make_spec, random_heads
 from tests.support.marks import on_gpu
 from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.backends.registry import open_runner
 from yolo_deploy.core.spec import TASKS, Output, Thresholds
-from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
+from yolo_deploy.graph.artifact import attach_spec, load_artifact, remove_postprocess, serialize
 from yolo_deploy.graph.ops import constant, take_rows
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 from yolo_deploy.io.images.preprocessing import network_input
@@ -63,7 +63,7 @@ def assert_indices_name_the_boxes(outputs, heads, spec):
         assert not indices[count:].any()
 
 
-@pytest.mark.parametrize("run_form", [tails.run_sparse, tails.run_fixed])
+@pytest.mark.parametrize("run_form", [postprocess.run_dynamic, postprocess.run_static])
 @pytest.mark.parametrize("grids", [((5, 3), (10, 6)), ((20, 12), (40, 24))])
 @pytest.mark.parametrize("nms", [True, False])
 def test_both_onnx_forms_give_the_indices(run_form, grids, nms):
@@ -79,7 +79,7 @@ def artifact(small, tmp_path):
     remove_postprocess(model, spec)
     spec = replace(spec, task="objectness", task_options={"scale": 2}, thresholds=Thresholds(0.08))
     append_dynamic_postprocess(model, spec)
-    stamp(model, spec)
+    attach_spec(model, spec)
     (path := tmp_path / "objectness.onnx").write_bytes(serialize(model))
     return path
 

@@ -11,7 +11,7 @@ from tests.support.training import settings
 from yolo_deploy.compression import ranges
 from yolo_deploy.compression.calibration import calibrate, quantizable_layers
 from yolo_deploy.compression.error_estimator import ErrorEstimator
-from yolo_deploy.compression.inputs import Inputs
+from yolo_deploy.compression.inputs import CalibrationInputs
 from yolo_deploy.compression.report import REPORT_KEY
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.passes.cpu import tune_for_cpu
@@ -31,7 +31,10 @@ def test_training_rounds_where_both_exported_forms_do(kind, scenes, tmp_path):
     dilated = small_cfg().replace("activation=relu6", "activation=h_swish\ndilation=2")
     source = load_source(write_model(tmp_path, dilated if kind == "dilated" else small_cfg(kind)))
     standardize(network := source.network(), source.spec)
-    layers, inputs = quantizable_layers(network), Inputs([*scenes.iterdir()], source.spec, tmp_path)
+    layers, inputs = (
+        quantizable_layers(network),
+        CalibrationInputs([*scenes.iterdir()], source.spec, tmp_path),
+    )
     student = FakeQuantizedModel(network, calibrate(network, layers, inputs))
     # So coarse that one missed rounding would show.
     with torch.no_grad():

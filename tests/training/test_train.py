@@ -18,7 +18,6 @@ import torch
 import yolo_deploy as yd
 from tests.support.models import small_cfg, write_model
 from tests.support.training import COLOURS, PLAIN, settings, write_class_folders
-from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.loading import load_source
 from yolo_deploy.io.datasets import load_dataset
@@ -76,10 +75,10 @@ def test_each_kind_of_head_learns_a_few_images_and_keeps_them_in_export(kind, tr
     assert result.out == f"{Path('run/best.pt')}\n"
     exported = run("export", "run/best.pt").out.strip()
     assert exported == "run-best-96x64-fp32.onnx"
-    scores = score(detector := yd.Detector(exported), load_dataset(blocks["coco"]))
+    scores = (detector := yd.Detector(exported)).evaluate(load_dataset(blocks["coco"]))
     assert detector.labels == tuple(COLOURS)
-    assert scores.overall["ap50"] > 95
-    assert scores.ap == pytest.approx(max(float(row["AP"]) for row in history()), abs=0.01)
+    assert scores["ap50"] > 95
+    assert scores["ap"] == pytest.approx(max(float(row["AP"]) for row in history()), abs=0.01)
 
 
 @pytest.mark.parametrize("form", ["folders", "csv"])
@@ -226,8 +225,8 @@ def test_classes_that_are_numbers_can_be_chosen_and_reordered(train, blocks):
     Path("n.yaml").write_text(f"val: {blocks['voc'] / 'images'}\nnc: 3\n")
     train(*data, "--classes", "0", "-o", "one")
     train(*data, "--classes", "2,0,1", "--epochs", 6, *BY_HEART, "--batch", 2)
-    scores = score(detector := yd.Detector(yd.export("run/best.pt")), load_dataset("n.yaml"))
-    assert scores.ap == pytest.approx(max(float(row["AP"]) for row in history()[1:]), abs=0.01)
+    scores = (detector := yd.Detector(yd.export("run/best.pt"))).evaluate(load_dataset("n.yaml"))
+    assert scores["ap"] == pytest.approx(max(float(row["AP"]) for row in history()[1:]), abs=0.01)
     assert match_classes(detector.spec, load_dataset("n.yaml")) == {0: 2, 1: 0, 2: 1}
 
 

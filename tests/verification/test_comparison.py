@@ -14,7 +14,7 @@ from yolo_deploy.backends.tensorrt.layer_probe import build_probe
 from yolo_deploy.core.spec import TASKS
 from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.graph import topology
-from yolo_deploy.graph.artifact import load_artifact, remove_postprocess, serialize, stamp
+from yolo_deploy.graph.artifact import attach_spec, load_artifact, remove_postprocess, serialize
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 from yolo_deploy.verification import comparison
 
@@ -27,16 +27,16 @@ def with_wrong_anchor(spec):
 def wrong_anchor(model, spec):
     remove_postprocess(model, spec)
     append_dynamic_postprocess(model, wrong := with_wrong_anchor(spec))
-    stamp(model, wrong)
+    attach_spec(model, wrong)
 
 
 def wrong_anchor_in_the_postprocessing_alone(model, spec):
     wrong_anchor(model, spec)
-    stamp(model, spec)
+    attach_spec(model, spec)
 
 
 def bgr_in_the_spec(model, spec):
-    stamp(model, replace(spec, color="bgr"))
+    attach_spec(model, replace(spec, color="bgr"))
 
 
 def bgr_in_the_weights(model, _):
@@ -166,7 +166,7 @@ def test_a_model_without_nms_against_one_with_it(verify, planted, run, scenes):
     def drop_nms(model, spec):
         remove_postprocess(model, spec)
         append_dynamic_postprocess(model, spec := replace(spec, nms=False))
-        stamp(model, spec)
+        attach_spec(model, spec)
 
     source, onnx = planted(drop_nms)
     assert verify(onnx, onnx)["agree"]
@@ -207,7 +207,7 @@ def test_an_engine_agrees_with_its_onnx_file(verify, small, tensorrt, tmp_path, 
     # A fault in the post-processing alone, and gross enough to stand out from INT8's noise.
     heads = tuple(replace(head, anchors=((90.0, 5.0),) * 2) for head in spec.heads)
     append_dynamic_postprocess(model, replace(spec, heads=heads))
-    stamp(model, spec)
+    attach_spec(model, spec)
     (tmp_path / "bad.onnx").write_bytes(serialize(model))
     report = verify("bad.onnx", "m.engine", "--conf", 0.01)
     assert (report["layers_compared"], report["first_diverging_layer"]) == (7, None)

@@ -71,7 +71,18 @@ BACKENDS = _BackendRegistry("`backend=`", "yolo_deploy.backends", "BACKEND")
 
 
 def register_backend(backend: Backend) -> None:
-    """Add a back end to this process. A package adds one to every process by an entry point."""
+    """Add a back end to this process. A package adds one to every process by an entry point.
+
+    Args:
+        backend: An instance of a subclass of `yolo_deploy.backends.base.Backend`.
+
+    Raises:
+        YoloDeployError: Another back end has its name.
+
+    Example:
+        >>> yd.register_backend(MyBackend())
+        >>> yd.Detector("my.onnx", backend="mine")
+    """
     BACKENDS.register(backend)
 
 

@@ -15,7 +15,7 @@ from yolo_deploy.core.validation import validate
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
 from yolo_deploy.importers.loading import SourceOptions, options_for, own_options
 from yolo_deploy.importers.options import Description
-from yolo_deploy.io.files import beside, portable, shipped_or_own
+from yolo_deploy.io.files import shipped_or_user_yaml, sibling_file, with_forward_slashes
 from yolo_deploy.io.yaml_files import read_yaml
 
 MAX_SECONDS = 3600
@@ -66,7 +66,7 @@ class BenchmarkPlan:
         weights = self.weights
         if weights and weights.is_dir():
             expected = weights / f"{Path(model).stem}.weights"
-            weights = beside(expected, ".weights") or expected
+            weights = sibling_file(expected, ".weights") or expected
         given = SourceOptions(weights, self.names, size, self.spec, self.family)
         return own_options(model, self.models, given)
 
@@ -100,18 +100,19 @@ def read_plan(name: str) -> dict[str, Any]:
 
     The paths in the file are relative to its own folder.
     """
-    path = shipped_or_own(name, "configs", "plan")
+    path = shipped_or_user_yaml(name, "configs", "plan")
     content = {
         key: [value] if key in _LIST_KEYS and isinstance(value, str) else value
         for key, value in read_yaml(path).items()
     }
     settings: dict[str, Any] = {
-        key: value if key in _LIST_KEYS else path.parent / portable(value)
+        key: value if key in _LIST_KEYS else path.parent / with_forward_slashes(value)
         for key, value in asdict(validate(content, _PlanFile, path)).items()
         if value is not None
     }
     if models := settings.get("models"):
         settings["models"] = [
-            model if model in BUILT_IN else str(path.parent / portable(model)) for model in models
+            model if model in BUILT_IN else str(path.parent / with_forward_slashes(model))
+            for model in models
         ]
     return settings

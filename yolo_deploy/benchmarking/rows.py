@@ -97,10 +97,10 @@ def measure_row(
     predictor: Predictor, dataset: Dataset | None, seconds: float, advance: Advance
 ) -> BenchmarkRow:
     """Time a model, and score it if there is a dataset."""
-    row, spec = _time(predictor, dataset, seconds), predictor.spec
+    row = _time(predictor, dataset, seconds)
     if not (dataset and can_be_scored(predictor)):
         return row
-    scores = task_of(spec).evaluate(predictor.predict, row.batch, spec, dataset, advance)
+    scores = predictor.evaluate(dataset, advance)
     known = {each.name: scores.pop(each.name) for each in fields(row) if each.name in scores}
     return replace(row, **known, other_scores=scores)
 

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from rich.cells import cell_len
-
 from yolo_deploy.benchmarking.rows import BenchmarkRow
 from yolo_deploy.core.spec import TASKS
+from yolo_deploy.core.terminal import table
 from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, METRICS, max_det_note
 
 TEXT_COLUMNS = 5
@@ -15,15 +14,7 @@ TEXT_COLUMNS = 5
 
 def as_text(rows: Sequence[BenchmarkRow]) -> str:
     """Return the table, with its columns aligned, and then the sentences about the method."""
-    header, lines = table_cells(rows)
-    widths = [max(map(cell_len, column)) for column in zip(header, *lines, strict=True)]
-
-    def pad(column: int, cell: str) -> str:
-        space = " " * (widths[column] - cell_len(cell))
-        return cell + space if column < TEXT_COLUMNS else space + cell
-
-    table = ["  ".join(map(pad, range(len(line)), line)).rstrip() for line in (header, *lines)]
-    return "\n".join([*table, "", *describe_method(rows)])
+    return "\n".join([table(*table_cells(rows), TEXT_COLUMNS), "", *describe_method(rows)])
 
 
 def table_cells(rows: Sequence[BenchmarkRow]) -> tuple[list[str], list[list[str]]]:

@@ -17,13 +17,13 @@ from yolo_deploy.benchmarking.resume import MeasuredRow, ResumeCache, file_state
 from yolo_deploy.benchmarking.rows import BenchmarkRow, can_be_scored, measure_row
 from yolo_deploy.benchmarking.timing import describe_cpu
 from yolo_deploy.benchmarking.variants import ModelVariant, SourceLoader
-from yolo_deploy.compression.request import int8_options
+from yolo_deploy.compression.options import int8_options
 from yolo_deploy.conversion.export import artifact_name
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import Int8RefusedError, UnavailableError, YoloDeployError, some_of
 from yolo_deploy.core.spec import ModelSpec, Size, task_of
 from yolo_deploy.graph.artifact import load_artifact
-from yolo_deploy.graph.metadata import PRODUCER, SPEC_KEY, OnnxMetadata
+from yolo_deploy.graph.metadata import OnnxMetadata
 from yolo_deploy.importers.loading import load_source
 from yolo_deploy.inference.predictor import Predictor
 from yolo_deploy.io.datasets import Dataset
@@ -221,7 +221,7 @@ def _read_artifacts(plan: BenchmarkPlan) -> dict[str, ModelSpec | None]:
 def _exported_spec(onnx: Path) -> ModelSpec | None:
     """Return an exported file's spec, or None for a third-party file, which is a source model."""
     stored = OnnxMetadata(onnx)
-    if SPEC_KEY not in stored.metadata and stored.producer != PRODUCER:
+    if not stored.is_exported:
         return None
     spec = stored.spec
     # A file that another tool has changed gets a full parse, which finds what cannot be undone.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yolo_deploy.backends.base import Backend, Runner, RunOptions
 from yolo_deploy.backends.registry import choose_backend, is_engine, open_runner, require_backend
-from yolo_deploy.compression.request import Int8Options
+from yolo_deploy.compression.options import Int8Options
 from yolo_deploy.conversion.export import export_model
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError
 from yolo_deploy.core.spec import Precision

@@ -27,7 +27,8 @@ from yolo_deploy.cli import (
 from yolo_deploy.cli.output import note
 from yolo_deploy.core import progress
 from yolo_deploy.core.cpu import default_threads
-from yolo_deploy.core.errors import YoloDeployError, public_name, without_secrets
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.redaction import public_name, without_secrets
 
 app = typer.Typer(
     help="Take a trained YOLO to ONNX and TensorRT, with the source model's boxes.",

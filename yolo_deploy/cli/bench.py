@@ -9,6 +9,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from yolo_deploy.cli import options, output
+from yolo_deploy.core.terminal import printable
 
 if TYPE_CHECKING:
     from yolo_deploy.benchmarking.benchmark import BenchmarkResult
@@ -115,11 +116,11 @@ def bench(
         raise
     print_rows(result, as_json)
     if result.recommendation:
-        (output.note if as_json else print)(output.printable(result.recommendation))
+        (output.note if as_json else print)(printable(result.recommendation))
 
 
 def print_rows(result: "BenchmarkResult", as_json: bool = False) -> None:
     """Print a benchmark's rows, and say where its report is."""
-    print(result.to_json() if as_json else output.printable(result.table()))
+    print(result.to_json() if as_json else printable(result.table()))
     if result.report:
         output.note(f"The report is {result.report}, with PNG, JSON and CSV beside it.")

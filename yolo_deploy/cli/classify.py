@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import results_only, table
+from yolo_deploy.cli.output import results_only
 from yolo_deploy.cli.running import Artifact, BitDepth, exit_on_failures, image_title, report_images
+from yolo_deploy.core.terminal import table
 
 if TYPE_CHECKING:
     from yolo_deploy.core.results import Classification

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, printable, results_only, table
+from yolo_deploy.cli.output import note, results_only
 from yolo_deploy.cli.running import Artifact, BitDepth, exit_on_failures, image_title, report_images
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.terminal import printable, table
 
 if TYPE_CHECKING:
     from yolo_deploy.core.results import Detections

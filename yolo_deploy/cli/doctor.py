@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from yolo_deploy.cli.output import printable
 from yolo_deploy.cli.wording import in_cli_words
+from yolo_deploy.core.terminal import printable
 
 
 def doctor(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False) -> None:

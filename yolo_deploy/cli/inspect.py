@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from yolo_deploy.cli.output import printable
 from yolo_deploy.core.errors import some_of
 from yolo_deploy.core.spec import Head, ModelSpec, Thresholds, task_of
+from yolo_deploy.core.terminal import printable
 
 if TYPE_CHECKING:
     from yolo_deploy.backends.base import TensorInfo

@@ -1,10 +1,9 @@
 """Printing for the commands. Results go to standard output, and the rest to standard error."""
 
 import logging
-import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from yolo_deploy.cli.wording import in_cli_words
 from yolo_deploy.core.errors import shell_quoted
 from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.spec import ModelSpec, task_of
+from yolo_deploy.core.terminal import printable
 
 _LOG_SECONDS = 10
 
@@ -41,28 +41,6 @@ class WarningHandler(logging.Handler):
 def results_only() -> AbstractContextManager[object]:
     """Send other prints to standard error, since a model's own code may print."""
     return redirect_stdout(sys.stderr)
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that labels and file names cannot steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """Return a table that is never wrapped or cut, whatever the terminal's width.
-
-    The first `text_columns` are aligned to the left, and the numbers after them to the right.
-    """
-    from rich.cells import cell_len
-
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def pad(index: int, cell: str) -> str:
-        space = " " * (widths[index] - cell_len(cell))
-        return cell + space if index < text_columns else space + cell
-
-    return "\n".join("  ".join(map(pad, range(len(line)), line)).rstrip() for line in lines)
 
 
 @contextmanager

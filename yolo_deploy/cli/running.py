@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from yolo_deploy.cli import output
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.terminal import printable
 
 if TYPE_CHECKING:
     from yolo_deploy.inference.files import FileResult
@@ -58,7 +59,7 @@ def image_title(item: "FileResult") -> str:
     """Return the line above an image's table, such as "scan.tif, frame 1 (640x480)"."""
     frame = f", frame {item.frame}" if item.page.total > 1 else ""
     height, width = item.image.shape[:2]
-    return output.printable(f"{item.path}{frame} ({width}x{height})")
+    return printable(f"{item.path}{frame} ({width}x{height})")
 
 
 def exit_on_failures(failures: int, total: int, noun: str) -> None:

@@ -10,6 +10,7 @@ from yolo_deploy.cli import options, output
 from yolo_deploy.cli.running import exit_on_failures
 from yolo_deploy.cli.wording import in_cli_words
 from yolo_deploy.core.spec import TASKS
+from yolo_deploy.core.terminal import printable
 
 if TYPE_CHECKING:
     from yolo_deploy.verification.comparison import VerificationReport
@@ -57,7 +58,7 @@ def verify(
         )
     notes, unread = ([*map(in_cli_words, texts)] for texts in (report.notes, report.unread))
     report = replace(report, notes=notes, unread=unread)
-    print(output.printable(json.dumps(asdict(report), indent=2) if as_json else _format(report)))
+    print(printable(json.dumps(asdict(report), indent=2) if as_json else _format(report)))
     for problem in unread:
         output.note(f"error: {problem}")
     exit_on_failures(len(unread), report.images + len(unread), "images")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from yolo_deploy.compression.equalization import equalize
-from yolo_deploy.compression.inputs import Inputs
+from yolo_deploy.compression.inputs import CalibrationInputs
 from yolo_deploy.compression.ranges import choose_ranges
 from yolo_deploy.compression.statistics import channel_statistics, distributions
 from yolo_deploy.compression.weights import quantize_weights
@@ -23,7 +23,7 @@ def quantizable_layers(model: ir.Model) -> dict[str, int]:
     return {name: multiplications(c) for name, c in convolutions(model).items() if c not in heads}
 
 
-def calibrate(model: ir.Model, layers: Collection[str], inputs: Inputs) -> Calibration:
+def calibrate(model: ir.Model, layers: Collection[str], inputs: CalibrationInputs) -> Calibration:
     """Return the ranges and the INT8 weights for these layers, from two passes over the images.
 
     This also equalizes the model in place, which does not change its FP32 results.

@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from yolo_deploy.compression.inputs import Inputs
+from yolo_deploy.compression.inputs import CalibrationInputs
 from yolo_deploy.core.errors import Int8RefusedError
 from yolo_deploy.core.results import Array, pairwise_iou
 from yolo_deploy.core.spec import INPUT, ModelSpec, task_of
@@ -44,7 +44,11 @@ class ErrorEstimator:
     """
 
     def __init__(
-        self, network: ir.Model, spec: ModelSpec, calibration: Calibration, inputs: Inputs
+        self,
+        network: ir.Model,
+        spec: ModelSpec,
+        calibration: Calibration,
+        inputs: CalibrationInputs,
     ) -> None:
         self._network, self._spec = network, spec
         self._calibration, self._inputs = calibration, inputs
@@ -125,7 +129,7 @@ class ErrorEstimator:
         return model
 
     def _mirrored_input(self, index: int) -> dict[str, Array]:
-        return {INPUT: np.ascontiguousarray(self._inputs.one(index)[..., ::-1])}
+        return {INPUT: np.ascontiguousarray(self._inputs.load(index)[..., ::-1])}
 
     def _decode(
         self, layers: Collection[str], runtime: Runtime, images: Iterable[int]

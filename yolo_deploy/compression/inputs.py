@@ -28,11 +28,11 @@ def even_sample(images: Sequence[Path]) -> tuple[Path, ...]:
 
 
 @contextmanager
-def inputs_on_disk(images: Sequence[Path], spec: ModelSpec) -> Iterator["Inputs"]:
+def inputs_on_disk(images: Sequence[Path], spec: ModelSpec) -> Iterator["CalibrationInputs"]:
     """Preprocess the images into a temporary folder, which lasts for the `with` block."""
     try:
         with TemporaryDirectory() as folder:
-            yield Inputs(images, spec, Path(folder))
+            yield CalibrationInputs(images, spec, Path(folder))
     except OSError as error:
         if error.filename and not Path(error.filename).is_relative_to(gettempdir()):
             raise
@@ -42,7 +42,7 @@ def inputs_on_disk(images: Sequence[Path], spec: ModelSpec) -> Iterator["Inputs"
         ) from error
 
 
-class Inputs:
+class CalibrationInputs:
     """Preprocesses each image into a file in `folder`, and loads it when it is needed."""
 
     def __init__(self, images: Sequence[Path], spec: ModelSpec, folder: Path) -> None:
@@ -53,12 +53,12 @@ class Inputs:
     def __len__(self) -> int:
         return self._count
 
-    def one(self, index: int) -> Array:
+    def load(self, index: int) -> Array:
         """Return one image as the network's input, with a batch of 1."""
         pixels: Array = np.load(self.folder / f"input{index}.npy")
         return pixels
 
     def read(self, advance: Advance) -> Iterator[Array]:
         for index in range(len(self)):
-            yield self.one(index)
+            yield self.load(index)
             advance(1)

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from yolo_deploy.compression.calibration import calibrate, quantizable_layers
 from yolo_deploy.compression.error_estimator import RUNTIMES, ErrorEstimator
-from yolo_deploy.compression.inputs import Inputs, inputs_on_disk
+from yolo_deploy.compression.inputs import CalibrationInputs, inputs_on_disk
+from yolo_deploy.compression.options import Int8Options
 from yolo_deploy.compression.report import QuantizationReport
-from yolo_deploy.compression.request import Int8Options
 from yolo_deploy.compression.search import NO_BUDGET, choose_layers
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import Int8RefusedError
@@ -66,10 +66,10 @@ def quantize(
     return report
 
 
-def _cpu_speedup(estimator: ErrorEstimator, chosen: list[str], inputs: Inputs) -> float:
+def _cpu_speedup(estimator: ErrorEstimator, chosen: list[str], inputs: CalibrationInputs) -> float:
     """Return how many times as fast as FP32 the INT8 network runs on this CPU."""
     sessions = [open_session(estimator.quantized_model(layers, "CPU")) for layers in ((), chosen)]
-    feeds = {INPUT: inputs.one(0)}
+    feeds = {INPUT: inputs.load(0)}
     # Each takes its best time, because other programs on the machine can only add to it.
     timings = [
         [min(timeit.repeat(partial(s.run, None, feeds), number=1, repeat=3)) for s in sessions]

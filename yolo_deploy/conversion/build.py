@@ -125,7 +125,7 @@ def _convert_to_fp16(model: ir.Model, spec: ModelSpec, onnx: Path) -> ModelSpec:
     """Convert the network as an FP16 export does, with the same check for overflow."""
     remove_postprocess(model, spec)
     to_fp16(model, keep_fp32=spec.output_names)
-    ExportCheck(ArtifactSource(onnx, spec)).rounded(model, "fp16")
+    ExportCheck(ArtifactSource(onnx, spec)).check_fp16(model, "fp16")
     return replace(spec, precision="fp16")
 
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import onnx
 import onnx_ir as ir
 
+from yolo_deploy.compression.options import Int8Options, int8_options
 from yolo_deploy.compression.quantize import quantize
 from yolo_deploy.compression.report import REPORT_KEY
-from yolo_deploy.compression.request import Int8Options, int8_options
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import ModelSpec, Precision, Size, check_max_det
-from yolo_deploy.graph.artifact import serialize, stamp
+from yolo_deploy.graph.artifact import attach_spec, serialize
 from yolo_deploy.graph.metadata import SPEC_KEY, OnnxMetadata
 from yolo_deploy.graph.passes.cpu import store_cpu_form
 from yolo_deploy.graph.passes.fp16 import to_fp16
@@ -107,26 +107,26 @@ def export_model(
             model = _qat_network(qat_state, spec)
         else:
             standardize(model := source.network(), spec)
-    check = ExportCheck(source)
+    checker = ExportCheck(source)
     if precision != "fp32":
-        check.in_fp32(model)
+        checker.check_fp32(model)
     if int8:
         report = quantize(model, spec, int8, qat_state.calibration if qat_state else None)
         model.metadata_props[REPORT_KEY] = json.dumps(asdict(report))
         progress.note("\n".join(report.lines()))
         # On a GPU its float layers will run in FP16, so an overflow there is looked for now.
         tune_for_gpu(on_a_gpu := model.clone(), spec)
-        check.rounded(on_a_gpu, precision)
+        checker.check_fp16(on_a_gpu, precision)
     if precision == "fp16":
         to_fp16(model, keep_fp32=spec.output_names)
     append_dynamic_postprocess(model, spec)
-    stamp(model, spec)
+    attach_spec(model, spec)
     if not output:
         model.metadata_props[_ORIGIN_KEY] = origin
     if precision == "fp32":
-        check.in_fp32(model)
+        checker.check_fp32(model)
     elif precision == "fp16":
-        check.rounded(model, precision)
+        checker.check_fp16(model, precision)
     store_cpu_form(model)
     write_atomically(path, serialize(model))
     return path

@@ -40,9 +40,6 @@ BOX_OUTPUTS = ("num_dets", "det_boxes", "det_scores", "det_classes")
 TASKS = Registry["Task"]("task", "yolo_deploy.tasks", "TASK")
 DECODERS = Registry["HeadDecoder"]("a head's kind", "yolo_deploy.graph.heads", "DECODER")
 
-HeadKind = Literal[
-    "yolo", "new_coords", "gaussian", "region", "detection", "yolov5", "yolox", "distances"
-]
 Fit = Literal["stretch", "letterbox", "rounded-letterbox", "corner", "crop"]
 Color = Literal["rgb", "bgr", "gray"]
 Precision = Literal["fp32", "fp16", "int8"]
@@ -126,10 +123,6 @@ def box_outputs(rows: int) -> tuple[Output, ...]:
         Output(scores, "float32", (rows,), per_box=True),
         Output(classes, "int32", (rows,), per_box=True),
     )
-
-
-def detection_layouts(rows: int) -> list[tuple[str, tuple[int, ...]]]:
-    return [(output.dtype, output.shape) for output in box_outputs(rows)]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def serialize(model: ir.Model) -> bytes:
     return bytes(ir.to_proto(model).SerializeToString())
 
 
-def strip(model: ir.Model) -> None:
+def strip_doc_strings(model: ir.Model) -> None:
     """Clear the exporter's stack traces, which hold the user's paths."""
     common.ClearMetadataAndDocStringPass()(model)
     model.doc_string = None
@@ -35,9 +35,9 @@ def strip(model: ir.Model) -> None:
         value.metadata_props.clear()
 
 
-def stamp(model: ir.Model, spec: ModelSpec) -> None:
+def attach_spec(model: ir.Model, spec: ModelSpec) -> None:
     """Store the spec in the model's metadata, and mark the model as ours."""
-    strip(model)
+    strip_doc_strings(model)
     model.producer_name, model.producer_version = PRODUCER, None
     model.metadata_props[SPEC_KEY] = spec.to_json()
 

@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from yolo_deploy.core.errors import YoloDeployError, example
 from yolo_deploy.core.spec import INPUT, ModelSpec, task_of
-from yolo_deploy.io.files import existing_file, refuse_impostor
+from yolo_deploy.io.files import existing_file, refuse_failed_download
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 PRODUCER = "yolo-deploy"
@@ -50,6 +50,7 @@ class OnnxMetadata:
             raise not_onnx(path)
         self.metadata = {entry.key: entry.value for entry in self._proto.metadata_props}
         self.producer: str = self._proto.producer_name
+        self.is_exported = SPEC_KEY in self.metadata or self.producer == PRODUCER
 
     @cached_property
     def spec(self) -> ModelSpec:
@@ -94,8 +95,7 @@ class OnnxMetadata:
 
 def is_exported(path: Path) -> bool:
     """Return whether an ONNX file is one of ours, and not a model that is yet to be exported."""
-    stored = OnnxMetadata(path)
-    return SPEC_KEY in stored.metadata or stored.producer == PRODUCER
+    return OnnxMetadata(path).is_exported
 
 
 def checksum(nodes: Iterable[Any]) -> int:
@@ -153,7 +153,7 @@ def require_onnx_file(path: Path) -> None:
             raise YoloDeployError(f"{path} is {what}, not an ONNX file. {_export_it(path)}")
     if re.fullmatch(r"(yolov|(cs)?darknet)\d[\w-]*", str(path)) and not path.exists():
         raise YoloDeployError(f"{path} names a network, not an ONNX file. {_export_it(path)}")
-    refuse_impostor(existing_file(path))
+    refuse_failed_download(existing_file(path))
     with path.open("rb") as file:
         if file.read(4) == b"PK\x03\x04":
             raise YoloDeployError(

@@ -94,6 +94,7 @@ FAMILIES = {
     "yolov9": replace(ULTRALYTICS, title="YOLOv9", thresholds=Thresholds(0.25, 0.45)),
 }
 
+_IMPORTED_TASKS = {"detect"}
 _OTHER_TASKS = {
     "segment": "a segmentation model",
     "pose": "a pose model",
@@ -135,7 +136,7 @@ def require_color_or_gray(channels: int, model: object) -> None:
 
 def require_detection(stated_task: str, model: object) -> None:
     """Refuse a third-party model whose file states, in Ultralytics' words, another task."""
-    if stated_task != "detect":
+    if stated_task not in _IMPORTED_TASKS:
         what = _OTHER_TASKS.get(stated_task, f"a {stated_task[:40]} model")
         raise YoloDeployError(f"{model} is {what}, which yolo-deploy does not export yet.")
 

@@ -68,14 +68,22 @@ class ArtifactSource(Source):
     def _model(self) -> ir.Model:
         return self.network()
 
+    @cached_property
+    def _head_probe(self) -> Probe:
+        return Probe(self._model, self.spec.network_outputs)
+
+    @cached_property
+    def _layer_probe(self) -> Probe:
+        return layer_probe(self._model)
+
     def network(self) -> ir.Model:
         return load_fp32_network(self.files[0])[0]
 
     def heads(self, pixels: Array) -> list[Array]:
-        return [*Probe(self._model, self.spec.network_outputs)(pixels).values()]
+        return [*self._head_probe(pixels).values()]
 
     def layers(self, pixels: Array) -> dict[str, Array]:
-        return layer_probe(self._model)(pixels)
+        return self._layer_probe(pixels)
 
 
 class TorchSource(Source):

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from yolo_deploy.backends.base import Runner, RunOptions, gpu_ordinal
 from yolo_deploy.backends.registry import BACKENDS
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.spec import TASKS, Thresholds, task_of
 from yolo_deploy.inference.files import FileResult, OnError, predict_pages
 from yolo_deploy.inference.handles import RunnerHandle
@@ -15,6 +16,9 @@ from yolo_deploy.io.files import PathLike
 from yolo_deploy.io.finding import find_images
 from yolo_deploy.io.images.inputs import prepare_input, split_batch
 from yolo_deploy.io.images.reading import ImageSource
+
+if TYPE_CHECKING:
+    from yolo_deploy.io.datasets import Dataset
 
 ImageList = list[Any] | tuple[ImageSource, ...]
 Self = TypeVar("Self", bound="Predictor")
@@ -97,6 +101,10 @@ class Predictor:
                 results += wait_for_previous()
             wait_for_previous = wait
         return results + wait_for_previous() if wait_for_previous else results
+
+    def evaluate(self, dataset: "Dataset", advance: Advance = lambda _: None) -> dict[str, Any]:
+        """Return the task's measures of accuracy, by the keys that a benchmark's rows have."""
+        return self._task.evaluate(self.predict, self.runner.batch, self.spec, dataset, advance)
 
     def predict_files(
         self,

@@ -10,7 +10,8 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import unquote
 
-from yolo_deploy.core.errors import YoloDeployError, public_name
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.redaction import public_name
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +35,7 @@ def shipped_folder(name: str) -> Path:
     return package / name if (package / name).is_dir() else package.parent / name
 
 
-def shipped_or_own(name: str, folder: str, kind: str) -> Path:
+def shipped_or_user_yaml(name: str, folder: str, kind: str) -> Path:
     """Return the YAML file called `name` in a shipped folder, or else the user's file."""
     shipped = {path.stem: path for path in sorted(shipped_folder(folder).glob("*.yaml"))}
     if not (path := shipped.get(name, Path(name))).exists():
@@ -69,13 +70,13 @@ def existing_file(path: PathLike) -> Path:
     return path
 
 
-def beside(path: Path, suffix: str) -> Path | None:
+def sibling_file(path: Path, suffix: str) -> Path | None:
     """Return the file with the same stem and this suffix in any usual case, if there is one."""
     spellings = (suffix, suffix.upper(), suffix.title())
     return next(filter(Path.is_file, map(path.with_suffix, spellings)), None)
 
 
-def portable(written: object) -> str:
+def with_forward_slashes(written: object) -> str:
     """Return a path from inside a file with forward slashes, in case it was written on Windows."""
     return str(written).strip().replace("\\", "/")
 
@@ -102,7 +103,7 @@ def create_new(path: Path) -> Path:
             return candidate
 
 
-def refuse_impostor(weights: Path) -> None:
+def refuse_failed_download(weights: Path) -> None:
     """Raise an error if a model file is really a Git LFS pointer or a downloaded error page."""
     with weights.open("rb") as file:
         start = file.read(256).lstrip().lower()
@@ -132,7 +133,7 @@ def writable_folder(folder: Path, remedy: str) -> None:
         raise YoloDeployError(f"{folder} cannot be written to. {remedy}")
 
 
-def partial_in(folder: Path) -> Path:
+def temporary_path_in(folder: Path) -> Path:
     """Return a hidden temporary path in a folder. Its name matches PARTIAL_NAME."""
     return folder / f".{uuid.uuid4().hex}.partial"
 
@@ -148,7 +149,7 @@ def write_together(contents: Mapping[Path, bytes | memoryview], overwrite: bool 
     A full disk therefore cannot leave a mix of old files and new ones. Without `overwrite`, a
     name that is taken gets a number, so no file is replaced.
     """
-    partials = {path: partial_in(path.parent) for path in contents}
+    partials = {path: temporary_path_in(path.parent) for path in contents}
     try:
         for path, content in contents.items():
             partials[path].write_bytes(content)

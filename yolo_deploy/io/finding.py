@@ -8,7 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import YoloDeployError, is_address, public_name, shell_quoted, some_of
+from yolo_deploy.core.errors import YoloDeployError, shell_quoted, some_of
+from yolo_deploy.core.redaction import is_address, public_name
 from yolo_deploy.io.files import local_path
 
 # An annotated image can be saved in these formats, with its source's suffix.

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import cv2
 
-from yolo_deploy.core.errors import YoloDeployError, is_address, public_name
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.redaction import is_address, public_name
 from yolo_deploy.io.files import numbered_paths, writable_folder, write_atomically
 from yolo_deploy.io.finding import COLOR_SUFFIXES
 from yolo_deploy.io.images.reading import Image, Page

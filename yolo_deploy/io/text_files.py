@@ -8,7 +8,7 @@ from yolo_deploy.io.files import PathLike, existing_file
 MAX_BYTES = 4 << 20
 
 
-def small_file(path: PathLike) -> Path:
+def small_text_file(path: PathLike) -> Path:
     """Return the path of a file of settings or names, unless it is too large to be one."""
     if (path := existing_file(path)).stat().st_size > MAX_BYTES:
         raise YoloDeployError(
@@ -37,16 +37,6 @@ def read_lines(path: PathLike) -> list[str]:
 
 def read_names(path: PathLike) -> tuple[str, ...]:
     """Return the class names in a file that has one on each line."""
-    if not (names := tuple(read_lines(small_file(path)))):
+    if not (names := tuple(read_lines(small_text_file(path)))):
         raise YoloDeployError(f"{path} is empty. It needs one class name on each line.")
-    return names
-
-
-def read_labels(path: PathLike, classes: int, model: object) -> tuple[str, ...]:
-    """Return the class names in a file, and check that `model` has that many classes."""
-    if len(names := read_names(path)) != classes:
-        raise YoloDeployError(
-            f"{path} has {len(names)} names but {model} has {classes} classes. "
-            "Use the file that it was trained with, one name on each line."
-        )
     return names

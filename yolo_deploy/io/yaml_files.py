@@ -8,7 +8,7 @@ from yaml.constructor import ConstructorError
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.files import PathLike
-from yolo_deploy.io.text_files import read_text, small_file
+from yolo_deploy.io.text_files import read_text, small_text_file
 
 MAX_ALIASES = 16  # Nested aliases multiply, so a few lines can expand to gigabytes.
 
@@ -43,7 +43,7 @@ class _Loader(yaml.BaseLoader):
 def read_yaml(path: PathLike) -> dict[str, Any]:
     """Return the mapping in a YAML file, with every scalar as a string."""
     # Text that is pasted from a web page may hold non-breaking spaces.
-    text = read_text(small_file(path)).replace("\xa0", " ")
+    text = read_text(small_text_file(path)).replace("\xa0", " ")
     # YAML forbids tabs nearly everywhere, and editors insert them.
     if len({*"".join(re.findall(r"^[ \t]+(?=[^\s#])", text, re.MULTILINE))}) > 1:
         raise YoloDeployError(f"{path} is indented with both tabs and spaces. Use spaces alone.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.io.files import PARTIAL_NAME, partial_in
+from yolo_deploy.io.files import PARTIAL_NAME, temporary_path_in
 
 Files = dict[str, str | bytes]
 """The content of each file, by its relative path. A path that ends in / is an empty folder."""
@@ -59,7 +59,7 @@ def require_new_or_empty(folder: Path) -> None:
 def write_folder(folder: Path, files: Files) -> None:
     """Write the files to a hidden temporary folder, and then move them into place."""
     # An empty folder may be a mount point or the current one, so it is filled and not replaced.
-    partial = partial_in(folder if folder.is_dir() else folder.parent)
+    partial = temporary_path_in(folder if folder.is_dir() else folder.parent)
     try:
         for name, content in files.items():
             _write_file(partial, name, content)

@@ -9,7 +9,7 @@ from torch import nn
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.shapes import layer_shapes, layer_strides
-from yolo_deploy.importers.darknet.torch_layers import Convolution
+from yolo_deploy.importers.darknet.torch_layers import ConvolutionModule
 from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
 from yolo_deploy.importers.darknet.weights import Weights
 from yolo_deploy.training.distributed import DistributedContext
@@ -37,7 +37,7 @@ def training_network(
             network.layers[index] = nn.Dropout(recipe.dropout)
         elif isinstance(layer, dn.DetectionHead):
             _remove_sigmoid(network, architecture, index)
-        elif isinstance(layer, dn.Convolution) and isinstance(block, Convolution):
+        elif isinstance(layer, dn.Convolution) and isinstance(block, ConvolutionModule):
             is_coarse = 2 * strides[index] >= max(strides)
             _replace_activation(block, layer, is_coarse, context.device)
             block.norm = block.norm and _batch_norm(block.norm, index, index in trained, recipe)
@@ -74,7 +74,7 @@ def _check_batch_of_one(network: DarknetNetwork, architecture: dn.Architecture) 
 
 
 def _replace_activation(
-    block: Convolution, layer: dn.Convolution, is_coarse: bool, device: torch.device
+    block: ConvolutionModule, layer: dn.Convolution, is_coarse: bool, device: torch.device
 ) -> None:
     """Use the faster Mish on a CPU, and add DropBlock at the two coarsest scales."""
     if layer.activation == "mish" and device.type == "cpu":

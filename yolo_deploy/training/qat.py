@@ -26,7 +26,7 @@ from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.spec import task_of
-from yolo_deploy.graph.artifact import serialize, strip
+from yolo_deploy.graph.artifact import serialize, strip_doc_strings
 from yolo_deploy.graph.passes.qdq import Calibration, QatState
 from yolo_deploy.graph.passes.standardize import standardize
 from yolo_deploy.importers.checkpoint import Checkpoint
@@ -98,7 +98,7 @@ class QuantizationAware(Objective):
         )
         kernels = {name: kernel for name, kernel in calibration.kernels.items() if name in chosen}
         calibration, device = replace(calibration, kernels=kernels), context.device
-        strip(network)
+        strip_doc_strings(network)
         self._serialized_network = serialize(network)
         self._teacher_module = source.module.to(device)
         self.model = FakeQuantizedModel(network, calibration).to(device)

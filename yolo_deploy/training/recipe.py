@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.validation import validate
-from yolo_deploy.io.files import shipped_or_own
+from yolo_deploy.io.files import shipped_or_user_yaml
 from yolo_deploy.io.yaml_files import read_yaml
 
 BASE = "fine-tune"
@@ -68,7 +68,7 @@ class Recipe:
 
 def read_recipe(names: Sequence[str], settings: Mapping[str, object] | None = None) -> Recipe:
     """Return the base recipe, changed by each named recipe or file and then by `settings`."""
-    paths = (shipped_or_own(name, "configs/recipes", "recipe") for name in (BASE, *names))
+    paths = (shipped_or_user_yaml(name, "configs/recipes", "recipe") for name in (BASE, *names))
     layers: list[tuple[object, Mapping[str, Any]]] = [(path, read_yaml(path)) for path in paths]
     layers.append(("`settings=`", settings or {}))
     values: dict[str, Any] = {}

@@ -124,7 +124,7 @@ def _load_sample(
 def _resized_size(image: Image, spec: ModelSpec) -> tuple[int, int]:
     transform = LetterboxTransform.of(image, spec)
     if spec.fit != "crop":
-        return transform.fitted_width, transform.fitted_height
+        return transform.resized_width, transform.resized_height
     scale = max(spec.width / transform.width, spec.height / transform.height)
     return round(transform.width * scale), round(transform.height * scale)
 

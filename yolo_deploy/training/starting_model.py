@@ -27,7 +27,7 @@ from yolo_deploy.importers.darknet.weights import (
 )
 from yolo_deploy.importers.options import SourceOptions
 from yolo_deploy.importers.pytorch.unpickling import read_checkpoint
-from yolo_deploy.io.files import beside
+from yolo_deploy.io.files import sibling_file
 from yolo_deploy.io.text_files import read_names
 from yolo_deploy.training.options import TrainingOptions
 
@@ -75,8 +75,10 @@ def load_starting_model(options: TrainingOptions) -> StartingModel:
         architecture = read_cfg(cfg)
         for note in architecture.notes:
             progress.note(note)
-        weights = weights or (None if options.pretrained is False else beside(cfg, ".weights"))
-        if not names and (file := beside(cfg, ".names")):
+        weights = weights or (
+            None if options.pretrained is False else sibling_file(cfg, ".weights")
+        )
+        if not names and (file := sibling_file(cfg, ".names")):
             names = read_names(file)
         if options.pretrained and not weights:
             raise YoloDeployError(f"there is no {cfg.stem}.weights beside {cfg}. Give `weights=`.")

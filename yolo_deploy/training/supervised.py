@@ -141,8 +141,7 @@ class Supervised(Objective):
             return [head.contiguous().numpy(force=True) for head in results]
 
         runner = ReferenceRunner(heads, self._spec, batch=1 if self._device.type == "cpu" else 8)
-        task, predict = task_of(self._spec), Predictor(runner).predict
-        metrics = task.evaluate(predict, runner.batch, self._spec, self._val, advance)
+        task, metrics = task_of(self._spec), Predictor(runner).evaluate(self._val, advance)
         names = {task.metric_key: task.metric, **_SECONDARY_METRICS}
         return {name: metrics[key] or 0.0 for key, name in names.items() if key in metrics}
 

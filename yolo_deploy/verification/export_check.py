@@ -34,7 +34,7 @@ class ExportCheck:
                 "its weights are damaged."
             )
 
-    def in_fp32(self, model: ir.Model) -> None:
+    def check_fp32(self, model: ir.Model) -> None:
         """Raise an error unless the FP32 network agrees with the source.
 
         Every export takes this check first, because a lower precision's tolerance can hide a fault.
@@ -57,7 +57,7 @@ class ExportCheck:
                 )
         progress.note(f"It agrees with {title}: outputs differ by {error:.2g} of their range.")
 
-    def rounded(self, model: ir.Model, precision: Precision) -> None:
+    def check_fp16(self, model: ir.Model, precision: Precision) -> None:
         """Raise an error if an FP16 or INT8 network overflows, or is too far from the source.
 
         FP16 is emulated on the CPU, so that what would overflow on a GPU does so here.

@@ -6,8 +6,8 @@ import ctypes
 import numpy as np
 import pytest
 
-from benchmarks.gpu_kernels import put
-from tests.support import reference, tails
+from benchmarks.gpu_kernels import upload
+from tests.support import postprocess, reference
 from tests.support.heads import make_spec, planes, random_heads
 from tests.support.simulation import compile_cpp
 from yolo_deploy.backends.cuda import kernels, parameters
@@ -49,7 +49,7 @@ def test_python_has_the_constants_and_layouts_of_the_header(tmp_path):
     }
     for structure in ctypes.Structure.__subclasses__():
         if structure.__module__ == parameters.__name__:
-            struct = {"Frame": "ResizeSource"}.get(structure.__name__, structure.__name__)
+            struct = structure.__name__
             facts[f"sizeof({struct})"] = ctypes.sizeof(structure)
             for name, _ in structure._fields_:
                 facts[f"offsetof({struct}, {name})"] = getattr(structure, name).offset
@@ -92,8 +92,10 @@ def test_decode_selects_exactly_the_best_candidates(stream, count, levels):
     planes(head, spec)[:, :, 4] = 1
     planes(head, spec)[:, :, 5:] = random.permutation(scores).reshape(1, 4, 400, 5, 9)
     with stream.current():
-        mirrors = tails.run_decode(stream, [head], spec, Thresholds())
-        found, boxes, found_scores, classes = (t[0] for t in tails.get_tables(stream, mirrors, 1))
+        mirrors = postprocess.run_decode(stream, [head], spec, Thresholds())
+        found, boxes, found_scores, classes = (
+            t[0] for t in postprocess.get_outputs(stream, mirrors, 1)
+        )
     expected = reference.candidates([head[0]], spec, 0.25)[: kernels.candidate_rows(spec)]
     kept = len(expected)
     assert found[0] == kept == min(count, 4800)
@@ -113,8 +115,8 @@ def test_an_overflow_of_keys_keeps_the_best_wherever_they_lie(stream, rows, limi
     head[:, 4, :rows] = 1
     head[:, 5:] = np.random.default_rng(0).uniform(0.3, 1, head[:, 5:].shape)
     with stream.current():
-        mirrors = tails.run_decode(stream, [head], spec, Thresholds())
-        scores = tails.get_tables(stream, mirrors, 1)[2][0]
+        mirrors = postprocess.run_decode(stream, [head], spec, Thresholds())
+        scores = postprocess.get_outputs(stream, mirrors, 1)[2][0]
     best = np.sort(head[:, 5:, :rows], axis=None)[::-1][: kernels.candidate_rows(spec)]
     np.testing.assert_array_equal(scores, best)
 
@@ -124,15 +126,18 @@ def run_with_indices(stream, heads, spec, thresholds):
     batch, rows = len(heads[0]), kernels.candidate_rows(spec)
     with stream.current():
         confidence, *others = (
-            put(stream, np.full(batch, value, np.float32))
+            upload(stream, np.full(batch, value, np.float32))
             for value in (thresholds.confidence, thresholds.iou, thresholds.agnostic)
         )
         found, kept = (
-            [stream.mirror(size) for size in kernels.box_table_bytes(batch, count, indices=True)]
+            [
+                stream.allocate_host_device(size)
+                for size in kernels.output_bytes(batch, count, indices=True)
+            ]
             for count in (rows, spec.rows)
         )
         candidates = [mirror.device for mirror in found]
-        inputs = [(put(stream, head), False) for head in heads]
+        inputs = [(upload(stream, head), False) for head in heads]
         workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
         decode, nms = kernels.DecodeSettings.of(spec, True), kernels.NmsSettings.of(spec, True)
         kernels.enqueue_decode(
@@ -194,10 +199,10 @@ def test_the_survivors_indices_need_those_of_the_candidates():
 @pytest.mark.kernel
 def test_the_kernels_also_run_in_a_context_that_a_host_has_made(stream):
     spec = make_spec()
-    expected = tails.run_kernels(stream, heads := random_heads(spec), spec, Thresholds())
+    expected = postprocess.run_kernels(stream, heads := random_heads(spec), spec, Thresholds())
     other = copy.copy(stream.device)
     other._context = Context(call("cuCtxCreate", *[None] * (driver().CUDA_VERSION >= 13000), 0, 0))
     call("cuCtxPopCurrent")
-    found = tails.run_kernels(Stream(other), heads, spec, Thresholds())
+    found = postprocess.run_kernels(Stream(other), heads, spec, Thresholds())
     assert found[0].all()
     np.testing.assert_equal(found, expected)

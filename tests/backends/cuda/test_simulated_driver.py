@@ -26,7 +26,7 @@ def refused(status):
 
 
 def test_nothing_runs_until_something_waits_for_it(stream):
-    mirror, other = stream.mirror(4), Stream(stream.device)
+    mirror, other = stream.allocate_host_device(4), Stream(stream.device)
     other.fill(mirror.device, 1, 1)
     stream.download(mirror, 4)
     stream.synchronize()
@@ -42,7 +42,7 @@ def test_nothing_runs_until_something_waits_for_it(stream):
 
 
 def test_copies_must_stay_inside_live_memory_of_the_right_kind(stream):
-    mirror, pageable = stream.mirror(16), np.zeros(16, np.uint8)
+    mirror, pageable = stream.allocate_host_device(16), np.zeros(16, np.uint8)
     for device, host, size in (
         (mirror.device, mirror.host_address, 17),
         (mirror.host_address, mirror.device, 16),

@@ -4,11 +4,11 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.support import tails
+from tests.support import postprocess
 from tests.support.heads import make_spec
 from tests.support.marks import on_gpu
 from yolo_deploy.backends.cuda import kernels, staging
-from yolo_deploy.backends.cuda.parameters import Frame
+from yolo_deploy.backends.cuda.parameters import ResizeSource
 from yolo_deploy.backends.cuda.staging import Staging
 from yolo_deploy.io.images.preprocessing import network_input
 
@@ -23,13 +23,15 @@ def resized(stream, spec, images, change=lambda frame: None):
     """Return the network's input, and the bytes that were uploaded for it."""
     with stream.current():
         size = (staged := Staging(stream, spec, len(images))).fill(images)
-        change(Frame.from_address(staged.buffer.host_address))
+        change(ResizeSource.from_address(staged.buffer.host_address))
         stream.upload(staged.buffer, size)
-        result = stream.mirror(4 * len(images) * spec.channels * spec.height * spec.width)
+        result = stream.allocate_host_device(
+            4 * len(images) * spec.channels * spec.height * spec.width
+        )
         kernels.enqueue_resize(
             stream.launch, spec, len(images), staged.buffer.device, result.device
         )
-        pixels = tails.get(stream, result, np.float32)
+        pixels = postprocess.get(stream, result, np.float32)
     return pixels.reshape(len(images), -1, spec.height, spec.width), size
 
 
@@ -83,7 +85,7 @@ def test_the_last_row_of_a_bgra_frame_is_not_read_past_its_end(stream):
     """On the simulated GPU, an unreadable page follows this memory."""
     spec = make_spec(size=(32, 32))
     with stream.current():
-        frame = stream.mirror(72 * 48 * 4).host.reshape(72, 48, 4)
+        frame = stream.allocate_host_device(72 * 48 * 4).host.reshape(72, 48, 4)
     frame[...] = noise(72, 48, 4)
     view = frame[..., 1:]
     np.testing.assert_array_equal(resized(stream, spec, [view])[0], network_input([view], spec))
@@ -106,7 +108,7 @@ def test_resize_converts_nv12_as_opencv_does(stream):
     bgr = cv2.cvtColor(padded[:, :110].copy(), cv2.COLOR_YUV2BGR_NV12)
 
     def read_nv12_instead(frame):
-        frame.pixels = tails.put(stream, padded)
+        frame.pixels = postprocess.put(stream, padded)
         frame.chroma = frame.pixels + 80 * 128
         frame.row_step, frame.column_step, frame.channel_step = 128, 1, 0
 

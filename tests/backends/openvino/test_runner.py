@@ -131,11 +131,11 @@ SCENES = [generated_scene(90 + 25 * seed, 130 - 9 * seed, seed) for seed in rang
 
 
 @pytest.mark.parametrize("model", [*KINDS, "letterbox", "yolov8", "yolox", "yolov5"])
-def test_openvino_gives_the_boxes_of_onnxruntime(model, small, adopted):
+def test_openvino_gives_the_boxes_of_onnxruntime(model, small, third_party):
     if model == "letterbox":
         path = small(net="letter_box=1")
     else:
-        path = small(model) if model in KINDS else adopted(model, "fp32")
+        path = small(model) if model in KINDS else third_party(model, "fp32")
     found, expected = (
         yd.Detector(path, backend=backend, confidence=0.05, iou=1)(SCENES[1])[:100]
         for backend in ("openvino", "onnxruntime")

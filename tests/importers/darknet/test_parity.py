@@ -19,11 +19,10 @@ import onnxruntime
 import pytest
 
 import yolo_deploy as yd
-from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from tests.support.boxes import assert_same_boxes, output_rows, rows_of
 from tests.support.marks import long
 from tests.support.seeded_weights import seeded_image, write_seeded_weights
 from tests.support.stored import STORED
-from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
 from yolo_deploy.graph.passes.cpu import tune_for_cpu
 from yolo_deploy.graph.sessions import open_session
@@ -75,7 +74,7 @@ def assert_heads_match(model, image, reference):
 
 
 def assert_detections_match(session, feeds, darknet_rows):
-    (found,) = table_rows(session.run(None, feeds))
+    (found,) = output_rows(session.run(None, feeds))
     height, width = feeds["images"].shape[2:]
     centre, size, score_and_class = np.split(darknet_rows, 3, axis=1)
     corners = np.hstack([centre - size / 2, centre + size / 2]) * ([width, height] * 2)
@@ -155,7 +154,7 @@ def test_ap(name, precision, darknet_ap, tolerance, data, trained):
     pytest.importorskip("hotcoco")
     dataset = load_dataset(data / "coco-val/annotations.json")
     with yd.Detector(trained(name, precision)) as detector:
-        assert score(detector, dataset).ap == pytest.approx(darknet_ap, abs=tolerance)
+        assert detector.evaluate(dataset)["ap"] == pytest.approx(darknet_ap, abs=tolerance)
 
 
 def test_a_built_in_loads_the_official_weights(data, tmp_path):

@@ -16,7 +16,6 @@ from tests.support.families import FAMILIES, NAMES, Anchored, AnchorFree, Yolox,
 from tests.support.heads import make_spec
 from tests.support.marks import long
 from tests.support.modules import ANCHORS
-from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.passes.fp16 import to_fp16
 from yolo_deploy.io.datasets import load_dataset
@@ -64,8 +63,8 @@ def test_each_family_gives_its_own_boxes_in_a_batch(tmp_path, name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_each_family_builds_engines(adopted, tensorrt, tmp_path, name, precision):
-    path = adopted(name, precision)
+def test_each_family_builds_engines(third_party, tensorrt, tmp_path, name, precision):
+    path = third_party(name, precision)
     for plugins in (True, False):
         engine = yd.build(path, batch=2, plugins=plugins, output=tmp_path / "m.engine").read_bytes()
         assert (b"YoloDecode" in engine) == plugins
@@ -73,14 +72,16 @@ def test_each_family_builds_engines(adopted, tensorrt, tmp_path, name, precision
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_int8_stays_close(adopted, name):
-    found, expected = (yd.Detector(adopted(name, p), iou=1)(SCENES[0]) for p in ("int8", "fp16"))
+def test_int8_stays_close(third_party, name):
+    found, expected = (
+        yd.Detector(third_party(name, p), iou=1)(SCENES[0]) for p in ("int8", "fp16")
+    )
     assert 0 < np.abs(found.confidence[:20] - expected.confidence[:20]).max() < 0.05
 
 
-def test_each_family_has_its_own_defaults(adopted):
+def test_each_family_has_its_own_defaults(third_party):
     def facts(name):
-        spec = load_artifact(adopted(name, "fp16"))[1]
+        spec = load_artifact(third_party(name, "fp16"))[1]
         levels = (spec.thresholds, spec.scoring_thresholds)
         pad = round(spec.pad_value / spec.pixel_scale)
         return spec.color, spec.fit, pad, *((t.confidence, t.iou, t.agnostic) for t in levels)
@@ -91,7 +92,7 @@ def test_each_family_has_its_own_defaults(adopted):
     assert facts("yolov7") == (*usual, (0.25, 0.45, False), (0.001, 0.65, False))
     assert facts("yolo26") == (*usual, (0.25, 1, False), (0.001, 1, False))
     assert facts("yolox") == ("bgr", "corner", 114, (0.3, 0.45, True), (0.01, 0.65, False))
-    heads = load_artifact(adopted("yolov5", "fp16"))[1].heads
+    heads = load_artifact(third_party("yolov5", "fp16"))[1].heads
     assert [np.array(head.anchors).tolist() for head in heads] == list(ANCHORS.values())
 
 
@@ -208,4 +209,4 @@ def test_bench_takes_a_third_party_file_beside_a_cfg(run, small, tmp_path):
 def test_trained_models_keep_their_ap(data, tmp_path, name, family, ap):
     path = yd.export(data / f"models/{name}.onnx", family=family, output=tmp_path / "m.onnx")
     dataset = load_dataset(data / "coco-val/annotations.json")
-    assert score(yd.Detector(path), dataset).ap == pytest.approx(ap, abs=0.1)
+    assert yd.Detector(path).evaluate(dataset)["ap"] == pytest.approx(ap, abs=0.1)

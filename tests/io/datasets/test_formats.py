@@ -9,7 +9,6 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support.datasets import spec_with, write_every_format, write_scenes
-from yolo_deploy.benchmarking.accuracy import score
 from yolo_deploy.io.datasets import calibration_set, load_dataset
 from yolo_deploy.io.datasets.classes import match_classes
 
@@ -70,7 +69,10 @@ def test_every_format_gives_the_same_ap(data, tmp_path):
         models / "yolo-fastest-1.1-xl.cfg", names=models / "coco.names", output=tmp_path / "a.onnx"
     )
     with yd.Detector(onnx) as detector:
-        expected, *others = (score(detector, load_dataset(path)).overall for path in files.values())
+        expected, *others = (
+            {k: v for k, v in detector.evaluate(load_dataset(path)).items() if k != "ap_by_class"}
+            for path in files.values()
+        )
     assert expected["ap"] > 10
     assert others == [pytest.approx(expected, abs=1e-6)] * 3
 

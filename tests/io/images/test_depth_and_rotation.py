@@ -9,8 +9,7 @@ import pytest
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.datasets import write_every_format
-from yolo_deploy.benchmarking.accuracy import score
-from yolo_deploy.compression.inputs import Inputs
+from yolo_deploy.compression.inputs import CalibrationInputs
 from yolo_deploy.io.datasets import load_dataset
 from yolo_deploy.io.images.preprocessing import network_input
 from yolo_deploy.io.images.synthetic import generated_scene
@@ -62,7 +61,7 @@ def test_detection_sees_a_file_upright_in_8_bits(detector, photo):
 
 def test_calibration_sees_a_file_upright_in_8_bits(detector, photo, tmp_path):
     path, plain = photo
-    seen = Inputs([path], detector.spec, tmp_path).one(0)
+    seen = CalibrationInputs([path], detector.spec, tmp_path).one(0)
     np.testing.assert_array_equal(seen, network_input([plain], detector.spec))
 
 
@@ -74,4 +73,4 @@ def test_evaluation_sees_a_file_upright_in_8_bits(detector, photo, tmp_path):
     pytest.importorskip("hotcoco")
     path, plain = photo
     labels = write_every_format(tmp_path, [path], [objects_in(detector(plain))], detector.labels)
-    assert score(detector, load_dataset(labels["yaml"])).ap == pytest.approx(100)
+    assert detector.evaluate(load_dataset(labels["yaml"]))["ap"] == pytest.approx(100)

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import yolo_deploy as yd
-from tests.support.boxes import assert_same_boxes, rows_of, table_rows
+from tests.support.boxes import assert_same_boxes, output_rows, rows_of
 from tests.support.heads import make_spec
 from yolo_deploy.io.images.preprocessing import fits_in_bytes, network_bytes, network_input
 from yolo_deploy.io.images.synthetic import generated_scene
@@ -22,7 +22,7 @@ def test_a_1080p_frame_is_resized_as_letter_box_says_and_its_boxes_clipped(small
     pixels = np.full((1, 3, 64, 96), 0.5, np.float32)
     pixels[0, :, top : top + rows] = cv2.resize(frame, (96, rows)).transpose(2, 0, 1)[::-1] / 255
     feeds = {"images": pixels, "confidence": np.float32([0.05])}
-    (expected,) = table_rows(onnxruntime.InferenceSession(small(**options)).run(None, feeds))
+    (expected,) = output_rows(onnxruntime.InferenceSession(small(**options)).run(None, feeds))
     assert ((expected[:, 1] < top + rows) & (expected[:, 3] > top + rows)).any()
     corners = (expected[:, :4] - [0, top] * 2) * ([1920 / 96, 1080 / rows] * 2)
     expected[:, :4] = np.clip(corners, 0, [1920, 1080] * 2)

@@ -17,7 +17,7 @@ import pytest
 import yolo_deploy as yd
 from tests.support import videos
 from tests.support.videos import camera, file_server, number_of, write_video
-from yolo_deploy.core.errors import public_name
+from yolo_deploy.core.redaction import public_name
 
 
 @pytest.fixture(autouse=True)

@@ -44,7 +44,7 @@ def output_layouts(rows: int, indices: bool = False) -> list[tuple[str, tuple[in
     return [*layouts, ("int32", (rows,))] if indices else [*layouts]
 
 
-def box_table_bytes(batch: int, rows: int, indices: bool = False) -> list[int]:
+def output_bytes(batch: int, rows: int, indices: bool = False) -> list[int]:
     """Return the size in bytes of each output of decode or NMS."""
     return [4 * batch * prod(shape) for _, shape in output_layouts(rows, indices)]
 

@@ -52,7 +52,7 @@ class NmsParameters(Structure):
     )
 
 
-class Frame(Structure):
+class ResizeSource(Structure):
     """The header's `ResizeSource`: a source image, and its place in the network's input."""
 
     _fields_ = (

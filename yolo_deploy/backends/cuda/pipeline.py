@@ -91,7 +91,11 @@ class Pipeline(Runner):
             addresses = (first_output + offset for offset in self._output_offsets)
             self.addresses |= zip(spec.output_names, addresses, strict=True)
             self._buffers = [
-                _Buffers(Staging(stream, spec, batch), stream.mirror(size, first_output), event)
+                _Buffers(
+                    Staging(stream, spec, batch),
+                    stream.allocate_host_device(size, first_output),
+                    event,
+                )
                 for event in (stream.create_event(), stream.create_event())
             ]
         self._next_buffers = cycle(self._buffers)
@@ -313,7 +317,7 @@ class RawHeadPipeline(Pipeline):
             return
         with stream.current():
             self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
-            sizes = kernels.box_table_bytes(batch, self._decode.candidates[0])
+            sizes = kernels.output_bytes(batch, self._decode.candidates[0])
             self._candidates = [*map(stream.allocate, sizes)]
 
     @abstractmethod

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from yolo_deploy.backends.cuda.parameters import Frame
+from yolo_deploy.backends.cuda.parameters import ResizeSource
 from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.io.images.device import DeviceImage
@@ -36,8 +36,8 @@ class Staging:
 
     def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
         self._stream, self._spec = stream, spec
-        self._frames_bytes = _aligned(ctypes.sizeof(Frame) * batch)
-        self.buffer = stream.mirror(self._frames_bytes)
+        self._frames_bytes = _aligned(ctypes.sizeof(ResizeSource) * batch)
+        self.buffer = stream.allocate_host_device(self._frames_bytes)
 
     def fill(self, images: Sequence[Image | DeviceImage]) -> int:
         """Pack the images, and return the number of bytes to upload.
@@ -51,9 +51,9 @@ class Staging:
         if size > len(self.buffer.host):
             # The new buffer comes first, so that running out of memory leaves a working pipeline.
             # It has room to spare, so that a slightly larger image does not make it grow again.
-            old, self.buffer = self.buffer, self._stream.mirror(size + size // 4)
+            old, self.buffer = self.buffer, self._stream.allocate_host_device(size + size // 4)
             self._stream.free(old)
-        frames = (Frame * len(images)).from_address(self.buffer.host_address)
+        frames = (ResizeSource * len(images)).from_address(self.buffer.host_address)
         offset = self._frames_bytes
         for index, packed in enumerate(packed_images):
             frames[index] = packed.write(self.buffer.host[offset:], self.buffer.device + offset)
@@ -66,8 +66,8 @@ class _PackedImage:
 
     def __init__(self, image: Image | DeviceImage, spec: ModelSpec) -> None:
         self._transform = transform = LetterboxTransform.of(image, spec)
-        self._columns = axis_taps(transform.width, transform.fitted_width, is_x=True)
-        self._rows = axis_taps(transform.height, transform.fitted_height, is_x=False)
+        self._columns = axis_taps(transform.width, transform.resized_width, is_x=True)
+        self._rows = axis_taps(transform.height, transform.resized_height, is_x=False)
         self._pixels_offset = _aligned(len(self._columns.taps) + len(self._rows.taps))
         self._source = (
             image
@@ -78,7 +78,7 @@ class _PackedImage:
             _aligned(self._source.size) if isinstance(self._source, _HostPixels) else 0
         )
 
-    def write(self, target: Bytes, device: int) -> Frame:
+    def write(self, target: Bytes, device: int) -> ResizeSource:
         """Write the taps and pixels to `target`, which will be uploaded to the address `device`."""
         source, rows = self._source, self._rows.taps
         if isinstance(source, DeviceImage):
@@ -89,7 +89,7 @@ class _PackedImage:
             rows = rows if source.selected_rows is None else self._rows.packed_taps
         taps = self._columns.taps + rows
         target.data[: len(taps)] = taps
-        return Frame(pixels, None, device, *source.strides, *self._transform[2:])
+        return ResizeSource(pixels, None, device, *source.strides, *self._transform[2:])
 
 
 class _HostPixels:

@@ -53,7 +53,7 @@ class Stream:
     def allocate(self, size: int) -> int:
         return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
 
-    def mirror(self, size: int, device: int | None = None) -> HostDeviceBuffer:
+    def allocate_host_device(self, size: int, device: int | None = None) -> HostDeviceBuffer:
         """Allocate pinned memory, and device memory too unless its address is given."""
         address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
         host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))

@@ -54,7 +54,7 @@ def engine_layers(
         for name in (INPUT, *tensors.values()):
             shape = tuple(context.get_tensor_shape(name))
             dtype = np.dtype(library.api.nptype(engine.get_tensor_dtype(name)))
-            buffers[name] = stream.mirror(math.prod(shape) * dtype.itemsize)
+            buffers[name] = stream.allocate_host_device(math.prod(shape) * dtype.itemsize)
             arrays[name] = buffers[name].host.view(dtype).reshape(shape)
             context.set_tensor_address(name, buffers[name].device)
         arrays[INPUT][...] = pixels

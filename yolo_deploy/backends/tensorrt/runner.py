@@ -87,7 +87,9 @@ class TensorRtRunner(Pipeline):
             self._contexts = ExecutionContexts(self._library, engine, serialized, stream)
             if LABELS_OUTPUT in self._tensor_names:
                 label_bytes = 4 * engine.get_tensor_shape(LABELS_OUTPUT)[1]
-                labels = stream.mirror(label_bytes, stream.allocate(label_bytes * self.batch))
+                labels = stream.allocate_host_device(
+                    label_bytes, stream.allocate(label_bytes * self.batch)
+                )
                 self.addresses[LABELS_OUTPUT] = labels.device
             self.warm_up()
             self._contexts.save_kernels()

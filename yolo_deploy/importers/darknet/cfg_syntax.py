@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError, suggestion
-from yolo_deploy.io.text_files import small_file
+from yolo_deploy.io.text_files import small_text_file
 
 
 @dataclass
@@ -84,7 +84,7 @@ class Section:
 
 def read_cfg_text(path: Path) -> str:
     # Only comments can hold more than ASCII, so their encoding does not matter.
-    return small_file(path).read_text(encoding="utf-8-sig", errors="replace")
+    return small_text_file(path).read_text(encoding="utf-8-sig", errors="replace")
 
 
 def parse_sections(text: str, path: Path) -> list[Section]:

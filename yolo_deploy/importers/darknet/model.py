@@ -15,7 +15,7 @@ from yolo_deploy.importers.darknet.shapes import Shape, layer_shapes
 from yolo_deploy.importers.darknet.weights import Weights, array_shapes, read_weights
 from yolo_deploy.importers.options import NamesFile
 from yolo_deploy.importers.source import Source, TorchSource
-from yolo_deploy.io.files import PathLike, beside
+from yolo_deploy.io.files import PathLike, sibling_file
 
 if TYPE_CHECKING:
     from torch import nn
@@ -76,14 +76,14 @@ def load_darknet(
         architecture = read_cfg(cfg)
         for note in architecture.notes:
             progress.note(note)
-        weights = weights or beside(cfg, ".weights")
+        weights = weights or sibling_file(cfg, ".weights")
     else:
         make = BUILT_IN[str(model)]
         architecture = make(len(names.labels)) if names else make()
     if size is not None:
         architecture = resized(architecture, size)
     spec = describe(architecture)
-    if cfg and not names and (file := beside(cfg, ".names")):
+    if cfg and not names and (file := sibling_file(cfg, ".names")):
         names = NamesFile.read(file)
         spec = names.apply(spec, architecture.name)
     if not weights:

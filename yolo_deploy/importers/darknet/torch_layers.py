@@ -32,7 +32,7 @@ def _activation(name: dn.Activation) -> Callable[[Tensor], Tensor]:
     return _ACTIVATIONS[name]()
 
 
-class Convolution(nn.Module):
+class ConvolutionModule(nn.Module):
     def __init__(self, layer: dn.Convolution, x: Shape) -> None:
         super().__init__()
         self.conv = nn.Conv2d(
@@ -109,7 +109,7 @@ class LocalModule(nn.Module):
         return {"bias": self.bias, "kernel": self.kernel.transpose(1, 2)}
 
 
-class MaxPool(nn.Module):
+class MaxPoolModule(nn.Module):
     """Pools as Darknet does, with half of the padding before each axis and the rest after it."""
 
     def __init__(self, layer: dn.MaxPool, x: Shape) -> None:
@@ -191,13 +191,13 @@ def make_module(layer: dn.Layer, x: Shape, y: Shape) -> nn.Module:
     """Return the module for a layer whose input has the shape `x` and whose output has `y`."""
     match layer:
         case dn.Convolution():
-            return Convolution(layer, x)
+            return ConvolutionModule(layer, x)
         case dn.Connected():
             return ConnectedModule(layer, x)
         case dn.Local():
             return LocalModule(layer, x, y)
         case dn.MaxPool():
-            return MaxPool(layer, x)
+            return MaxPoolModule(layer, x)
         case dn.GlobalAveragePool():
             return nn.AdaptiveAvgPool2d(1)
         case dn.Upsample():

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.shapes import layer_shapes
-from yolo_deploy.importers.darknet.torch_layers import Convolution, make_module
+from yolo_deploy.importers.darknet.torch_layers import ConvolutionModule, make_module
 from yolo_deploy.importers.darknet.weights import Weights
 
 
@@ -57,6 +57,6 @@ def inference_network(architecture: dn.Architecture, weights: Weights) -> Darkne
         network = DarknetNetwork(architecture)
     network.to_empty(device="cpu").eval().load_weights(weights)
     for layer in network.layers:
-        if isinstance(layer, Convolution):
+        if isinstance(layer, ConvolutionModule):
             layer.fold_batch_norm()
     return network.requires_grad_(False)

@@ -15,7 +15,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.classes import with_classes
 from yolo_deploy.importers.darknet.shapes import head_values, layer_shapes
-from yolo_deploy.io.files import existing_file, refuse_impostor, write_atomically
+from yolo_deploy.io.files import existing_file, refuse_failed_download, write_atomically
 
 BATCH_NORM_EPSILON = 1e-5
 MAX_PARAMETERS = 500_000_000  # In FP32 this nearly fills the 2 GiB of an ONNX file.
@@ -136,7 +136,7 @@ def _layer_sizes(architecture: dn.Architecture) -> list[int]:
 
 
 def _file_layout(path: Path) -> _FileLayout:
-    refuse_impostor(existing_file(path))
+    refuse_failed_download(existing_file(path))
     with path.open("rb") as file:
         start = file.read(20)
     if start.startswith(b"PK\x03\x04"):

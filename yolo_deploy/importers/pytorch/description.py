@@ -36,7 +36,7 @@ from yolo_deploy.importers.darknet.cfg import GREEDY_NMS_EXPONENT
 from yolo_deploy.importers.families import CERTAIN_LOGIT, FAMILIES
 from yolo_deploy.importers.options import NamesFile, ParsedOptions
 from yolo_deploy.importers.pytorch.adapter import ModuleFormat
-from yolo_deploy.io.files import portable
+from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.text_files import read_names
 from yolo_deploy.io.yaml_files import read_yaml
 
@@ -260,7 +260,7 @@ def _with_classes(
 def _read_labels(written: Any, folder: Path, source: str) -> tuple[str, ...]:
     """Return the class names in a list, in a mapping by index, or in the file that is named."""
     if isinstance(written, str):
-        return read_names(folder / portable(written))
+        return read_names(folder / with_forward_slashes(written))
     if isinstance(written, Mapping):
         written = [written.get(index, written.get(str(index))) for index in range(len(written))]
     if isinstance(written, list | tuple) and written and all(map(_is_name, written)):

@@ -19,7 +19,7 @@ from yolo_deploy.importers.pytorch.description import ModuleDescription, read_de
 from yolo_deploy.importers.pytorch.running import first_convolution_input
 from yolo_deploy.importers.pytorch.state_dict import load_weights
 from yolo_deploy.importers.source import Source, TorchSource
-from yolo_deploy.io.files import beside, existing_file
+from yolo_deploy.io.files import existing_file, sibling_file
 
 
 class ModuleSource(TorchSource):
@@ -50,7 +50,7 @@ def from_file(path: Path, name: str, options: ParsedOptions) -> TorchSource:
     """Run a Python file, and import the module that its function or class `name` builds."""
     existing_file(path)
     if options.spec is None:
-        if not (spec := beside(path, ".yaml") or beside(path, ".yml")):
+        if not (spec := sibling_file(path, ".yaml") or sibling_file(path, ".yml")):
             raise YoloDeployError(
                 f"there is no {path.stem}.yaml beside {path}. Describe the model's size, classes "
                 "and heads in that file, or give another with `spec=`."

@@ -20,7 +20,7 @@ from torch import nn
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.importers.pytorch.legacy_checkpoint import read_legacy_checkpoint
-from yolo_deploy.io.files import existing_file, refuse_impostor
+from yolo_deploy.io.files import existing_file, refuse_failed_download
 
 
 class Stub:
@@ -71,7 +71,7 @@ def _only_stubs_allowed(path: Path) -> Iterator[None]:
 
 def read_checkpoint(path: Path) -> Any:
     """Return the content of a torch.save or safetensors file, with a Stub for each object."""
-    refuse_impostor(existing_file(path))
+    refuse_failed_download(existing_file(path))
     with path.open("rb") as file:
         start = file.read(9)
     try:

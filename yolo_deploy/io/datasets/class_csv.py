@@ -10,7 +10,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import index_labels
 from yolo_deploy.io.datasets.dataset import Dataset, Sample
 from yolo_deploy.io.datasets.paths import find_named_images, working_folder_if_above
-from yolo_deploy.io.files import portable
+from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.finding import SUFFIXES
 from yolo_deploy.io.text_files import read_text
 
@@ -43,7 +43,7 @@ def read_class_csv(path: Path) -> Dataset:
                 f"{', '.join(cells)[:80]!r}. With more columns, a header must call one `label`."
             )
         name = normalize("NFC", others[0])
-        if class_of_image.setdefault(portable(images[0]), name) != name:
+        if class_of_image.setdefault(with_forward_slashes(images[0]), name) != name:
             raise YoloDeployError(f"{path}, line {line}: {images[0]} already has another class.")
     classes = tuple(sorted(set(class_of_image.values())))
     if are_indices := all(name.isdecimal() and str(int(name[:4])) == name for name in classes):

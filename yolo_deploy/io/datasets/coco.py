@@ -9,7 +9,7 @@ from typing import Any
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample
 from yolo_deploy.io.datasets.paths import find_named_images
-from yolo_deploy.io.files import portable
+from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.text_files import read_text
 
 _SECTIONS = ("images", "annotations", "categories")
@@ -41,7 +41,9 @@ def _build_dataset(path: Path, images: Any, annotations: Any, categories: Any) -
     names = _by_id(path, categories, "categories")
     class_ids = {category: index for index, category in enumerate(names)}
     images = _by_id(path, images, "images")
-    files = _image_files(path, [portable(image["file_name"]) for image in images.values()])
+    files = _image_files(
+        path, [with_forward_slashes(image["file_name"]) for image in images.values()]
+    )
     samples = {
         image_id: Sample(file, [], _stated_size(image))
         for (image_id, image), file in zip(images.items(), files, strict=True)

@@ -7,8 +7,8 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Dataset, Split
 from yolo_deploy.io.datasets.paths import read_image_list, resolve_path, working_folder_if_above
 from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
-from yolo_deploy.io.files import portable
-from yolo_deploy.io.text_files import read_lines, read_names, small_file
+from yolo_deploy.io.files import with_forward_slashes
+from yolo_deploy.io.text_files import read_lines, read_names, small_text_file
 
 
 def darknet_has_both_splits(path: Path) -> bool:
@@ -17,7 +17,7 @@ def darknet_has_both_splits(path: Path) -> bool:
 
 def _read_settings(path: Path) -> dict[str, str]:
     settings: dict[str, str] = {}
-    for line in read_lines(small_file(path)):
+    for line in read_lines(small_text_file(path)):
         # A # before a digit starts no comment, since "Batch #2" may be the name of a folder.
         key, _, value = re.sub(r"(^|\s)[#;](?!\d).*", "", line).partition("=")
         if value.strip():
@@ -34,7 +34,7 @@ def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
     # Darknet's paths start from where it was run, which is usually the folder above this file.
     here = path.absolute().parent
     fallback_bases = [here.parent, *working_folder_if_above(path)]
-    names_path = PurePosixPath(portable(settings["names"]))
+    names_path = PurePosixPath(with_forward_slashes(settings["names"]))
     paths_start_here = not Path(names_path).is_absolute() and (here / names_path).exists()
     # The names are kept beside this file, so their path tells what its folder used to be called.
     former_names = [names_path.parent.name]

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Split
-from yolo_deploy.io.files import portable
+from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.text_files import read_lines
 
 _SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test")}
@@ -97,7 +97,7 @@ def resolve_path(
         former_names: What the dataset's folder is known to have been called before it moved.
         splits: The paths of all the dataset's splits, as they are written in its file.
     """
-    path, what = PurePosixPath(portable(written)), f"{written}, which {named_in} names,"
+    path, what = PurePosixPath(with_forward_slashes(written)), f"{written}, which {named_in} names,"
     if found := unique_existing((base / path for base in bases), what):
         return found
     # A folder keeps its parent's name too, or valid/images could match another split's images.
@@ -113,7 +113,7 @@ def resolve_path(
 
 def path_not_found_error(written: object, named_in: Path, base: Path) -> YoloDeployError:
     """Return the error for a missing path, with a suggestion if it looks like a typo."""
-    corrected = _correct_typo(base / portable(written))
+    corrected = _correct_typo(base / with_forward_slashes(written))
     advice = f"Did you mean {corrected}?" if corrected else "Correct that path."
     return YoloDeployError(f"cannot find {written}, which {named_in} names. {advice}")
 
@@ -145,7 +145,8 @@ def relocated_paths(
             if corrected := _correct_typo(folder.joinpath(*parts[start - 1 :])):
                 corrections.add(corrected.resolve())
             if any(
-                PurePosixPath(portable(split)).parts[:start] != parts[:start] for split in splits
+                PurePosixPath(with_forward_slashes(split)).parts[:start] != parts[:start]
+                for split in splits
             ):
                 break
             if is_inside and (parts[start - 1] not in own_names or (folder / parts[0]).exists()):
@@ -203,7 +204,7 @@ def read_image_list(
 
     Every line is resolved as the first one is, so that none can match another folder's image.
     """
-    lines = [portable(line.strip('"')) for line in read_lines(list_file)]
+    lines = [with_forward_slashes(line.strip('"')) for line in read_lines(list_file)]
     if not lines:
         raise YoloDeployError(f"{list_file} lists no images.")
     # Ultralytics defines ./ as the list's own folder.

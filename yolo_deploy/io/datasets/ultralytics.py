@@ -17,7 +17,7 @@ from yolo_deploy.io.datasets.paths import (
     working_folder_if_above,
 )
 from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
-from yolo_deploy.io.files import portable
+from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.finding import images_under
 from yolo_deploy.io.yaml_files import read_yaml
 
@@ -43,7 +43,7 @@ def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
     all_entries = [
         e for key in ("train", "val", "valid", "test") for e in _split_paths(content, key)
     ]
-    root = _find_root(path, portable(content.get("path") or "."), all_entries)
+    root = _find_root(path, with_forward_slashes(content.get("path") or "."), all_entries)
     splits = [entry for key in ("train", "val", "valid") for entry in _split_paths(content, key)]
     if _has_extra_parent_prefix(path, root, all_entries):
         entries, splits = ([e.removeprefix("../") for e in some] for some in (entries, splits))
@@ -60,7 +60,7 @@ def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
 def _split_paths(content: dict[str, Any], key: str) -> list[str]:
     """Return the folders and list files under a key such as `train`, which may hold several."""
     value = content.get(key) or []
-    return [*map(portable, value if isinstance(value, list) else [value])]
+    return [*map(with_forward_slashes, value if isinstance(value, list) else [value])]
 
 
 def _find_root(path: Path, written: str, entries: list[str]) -> Path:

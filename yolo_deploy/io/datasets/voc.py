@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample, missing_labels_note
 from yolo_deploy.io.datasets.paths import fold_case, match_case
-from yolo_deploy.io.files import portable
+from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.finding import files_under, has_files_under, images_under
 from yolo_deploy.io.text_files import read_lines
 
@@ -112,7 +112,7 @@ def _file_for_line(line: str, by_stem: dict[str, list[Path]], list_file: Path) -
 
     The name may hold spaces. In the list for a single class, it is followed by -1, 0 or 1.
     """
-    for stem in (line, re.sub(r"\s+(-1|0|1)$", "", line), Path(portable(line)).stem):
+    for stem in (line, re.sub(r"\s+(-1|0|1)$", "", line), Path(with_forward_slashes(line)).stem):
         found = by_stem.get(fold_case(stem), [])
         found = [file for file in found if file.parent.name.lower() == "annotations"] or found
         found = [file for file in found if file.stem == stem] or found
@@ -157,7 +157,7 @@ def _read_sample(path: Path, images: dict[str, list[Path]], classes: dict[str, i
             pass
         raise YoloDeployError(f"{path}: {tag} must be a number, not {text!r}.")
 
-    image = _find_image(path, Path(portable(root.findtext("filename") or "")), images)
+    image = _find_image(path, Path(with_forward_slashes(root.findtext("filename") or "")), images)
     objects = []
     for element in root.findall("object"):
         corners = ("xmin", "ymin", "xmax", "ymax")

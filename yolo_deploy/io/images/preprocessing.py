@@ -21,8 +21,8 @@ class LetterboxTransform(NamedTuple):
     height: int
     left: int
     top: int
-    fitted_width: int
-    fitted_height: int
+    resized_width: int
+    resized_height: int
 
     @classmethod
     def of(cls, image: Image | DeviceImage, spec: ModelSpec) -> "LetterboxTransform":
@@ -46,7 +46,7 @@ class LetterboxTransform(NamedTuple):
 
     def to_source(self, xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
         """Map boxes from the network's input to the source image, and clip them to it."""
-        scale = (self.width / self.fitted_width, self.height / self.fitted_height)
+        scale = (self.width / self.resized_width, self.height / self.resized_height)
         corners = (xyxy.reshape(-1, 2) - (self.left, self.top)) * scale
         clipped = np.minimum(np.maximum(corners, 0), (self.width, self.height))
         return np.asarray(clipped.reshape(-1, 4), np.float32)
@@ -71,8 +71,8 @@ def network_input(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float3
         planes = cv2.split(resized)[:: -1 if spec.color == "rgb" else 1]
         if resized.shape[:2] != canvas.shape[1:]:
             canvas.fill(spec.pad_value)
-        rows = slice(transform.top, transform.top + transform.fitted_height)
-        columns = slice(transform.left, transform.left + transform.fitted_width)
+        rows = slice(transform.top, transform.top + transform.resized_height)
+        columns = slice(transform.left, transform.left + transform.resized_width)
         for plane, target in zip(planes, canvas[:, rows, columns], strict=True):
             np.multiply(plane, np.float32(spec.pixel_scale), out=target)
     return batch
@@ -94,8 +94,8 @@ def network_bytes(image: Image, spec: ModelSpec) -> NDArray[Any]:
     transform, resized = _resize(image, spec)
     if spec.color == "rgb":
         cv2.cvtColor(resized, cv2.COLOR_BGR2RGB, resized)
-    below = spec.height - transform.top - transform.fitted_height
-    right = spec.width - transform.left - transform.fitted_width
+    below = spec.height - transform.top - transform.resized_height
+    right = spec.width - transform.left - transform.resized_width
     if any(margins := (transform.top, below, transform.left, right)):
         pad_color = [round(spec.pad_value / spec.pixel_scale)] * 3
         resized = cv2.copyMakeBorder(resized, *margins, cv2.BORDER_CONSTANT, value=pad_color)
@@ -104,5 +104,5 @@ def network_bytes(image: Image, spec: ModelSpec) -> NDArray[Any]:
 
 def _resize(source: Image, spec: ModelSpec) -> tuple[LetterboxTransform, NDArray[Any]]:
     transform = LetterboxTransform.of(image := visible_part(source, spec), spec)
-    resized = cv2.resize(image, (transform.fitted_width, transform.fitted_height))
+    resized = cv2.resize(image, (transform.resized_width, transform.resized_height))
     return transform, cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY) if spec.color == "gray" else resized

@@ -12,7 +12,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_deploy.core.errors import YoloDeployError, is_address, public_name
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.redaction import is_address, public_name
 from yolo_deploy.io.files import PathLike, existing_file, local_path
 from yolo_deploy.io.finding import VIDEO_SUFFIXES
 from yolo_deploy.io.images.headers import Header, read_headers

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolo_deploy.core.cpu import default_threads
-from yolo_deploy.core.errors import YoloDeployError, public_name
+from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.extras import require
+from yolo_deploy.core.redaction import public_name
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.io.video import ffmpeg
 from yolo_deploy.io.video.base import TimedFrame, Timeline, Video

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
 
-from yolo_deploy.core.errors import YoloDeployError, host_of, public_name
+from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.extras import require
+from yolo_deploy.core.redaction import host_of, public_name
 
 Log = list[tuple[int, str, str]]
 """The level, origin and text of each message. The text may hold a whole address."""

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from benchmarks.gpu_kernels import put
+from benchmarks.gpu_kernels import upload
 from yolo_deploy.backends.cuda import kernels
 from yolo_deploy.graph import IR_VERSION, OPSET
 from yolo_deploy.graph.builder import FLOAT, append_postprocess, extend
@@ -22,12 +22,12 @@ def threshold_columns(thresholds, batch):
     return {name: np.full((batch, 1), v, np.float32) for name, v in thresholds.as_inputs().items()}
 
 
-def run_sparse(heads, spec, thresholds):
+def run_dynamic(heads, spec, thresholds):
     feeds = _head_feeds(heads, spec) | threshold_feeds(thresholds, spec)
     return open_session(postprocess_model(spec), threads=1).run(None, feeds)
 
 
-def run_fixed(heads, spec, thresholds):
+def run_static(heads, spec, thresholds):
     feeds = _head_feeds(heads, spec)
     inputs = [ir.val(name, FLOAT, ["batch", *head.shape[1:]]) for name, head in feeds.items()]
     graph = ir.Graph(inputs, inputs, nodes=[], opset_imports={"": OPSET}, name="tail")
@@ -47,7 +47,7 @@ def get(stream, mirror, dtype):
     return mirror.host.view(dtype).copy()
 
 
-def get_tables(stream, mirrors, batch):
+def get_outputs(stream, mirrors, batch):
     types, shapes = "iffi", [(-1,), (-1, 4), (-1,), (-1,)]
     parts = zip(mirrors, types, shapes, strict=True)
     return [get(stream, mirror, dtype).reshape(batch, *shape) for mirror, dtype, shape in parts]
@@ -56,11 +56,12 @@ def get_tables(stream, mirrors, batch):
 def run_decode(stream, heads, spec, thresholds):
     """The mirrors that hold YoloDecode's outputs."""
     batch = len(heads[0])
-    confidence = put(stream, threshold_columns(thresholds, batch)["confidence"])
-    inputs = [(put(stream, head), head.dtype == np.float16) for head in heads]
+    confidence = upload(stream, threshold_columns(thresholds, batch)["confidence"])
+    inputs = [(upload(stream, head), head.dtype == np.float16) for head in heads]
     workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
     found = [
-        stream.mirror(size) for size in kernels.box_table_bytes(batch, kernels.candidate_rows(spec))
+        stream.allocate_host_device(size)
+        for size in kernels.output_bytes(batch, kernels.candidate_rows(spec))
     ]
     settings, outputs = kernels.DecodeSettings.of(spec), [mirror.device for mirror in found]
     kernels.enqueue_decode(stream.launch, settings, batch, inputs, confidence, workspace, outputs)
@@ -71,8 +72,10 @@ def run_kernels(stream, heads, spec, thresholds):
     batch = len(heads[0])
     with stream.current():
         inputs = [mirror.device for mirror in run_decode(stream, heads, spec, thresholds)]
-        inputs += [put(stream, c) for c in list(threshold_columns(thresholds, batch).values())[1:]]
-        tables = [stream.mirror(n) for n in kernels.box_table_bytes(batch, spec.rows)]
+        inputs += [
+            upload(stream, c) for c in list(threshold_columns(thresholds, batch).values())[1:]
+        ]
+        tables = [stream.allocate_host_device(n) for n in kernels.output_bytes(batch, spec.rows)]
         outputs = [table.device for table in tables]
         kernels.enqueue_nms(
             stream.launch,
@@ -82,4 +85,4 @@ def run_kernels(stream, heads, spec, thresholds):
             inputs,
             outputs,
         )
-        return get_tables(stream, tables, batch)
+        return get_outputs(stream, tables, batch)
