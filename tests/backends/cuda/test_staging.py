@@ -96,11 +96,22 @@ def test_the_last_row_of_a_bgra_frame_is_not_read_past_its_end(stream):
     [((2160, 3840), "stretch", 2 * 608), ((1824, 1824), "letterbox", 608)],
     ids=["4K", "a scale of 3"],
 )
-def test_only_the_rows_that_the_resize_reads_are_uploaded(stream, frame, fit, rows):
+def test_only_the_rows_that_the_resize_reads_are_uploaded(stream, frame, fit, rows, monkeypatch):
+    monkeypatch.setattr(staging, "_RESIZE_COST", 100)
     spec, image = make_spec(size=(608, 608), fit=fit), noise(*frame, 3)
     pixels, size = resized(stream, spec, [image])
     np.testing.assert_array_equal(pixels, network_input([image], spec))
     assert size == pytest.approx(rows * image[0].size, rel=0.01)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "letterbox", "rounded-letterbox", "corner", "crop"])
+@pytest.mark.parametrize("color", ["rgb", "gray"])
+def test_a_large_frame_is_resized_before_its_upload_to_the_same_pixels(stream, fit, color):
+    spec, frame = make_spec(size=(224, 256), fit=fit, color=color), noise(4000, 4300, 3)
+    for view in (frame, frame[..., ::-1], frame[7:, 11:-5]):
+        pixels, size = resized(stream, spec, [view])
+        np.testing.assert_array_equal(pixels, network_input([view], spec))
+        assert size < 1.1 * 3 * 224 * 256
 
 
 def test_resize_converts_nv12_as_opencv_does(stream):
@@ -108,7 +119,7 @@ def test_resize_converts_nv12_as_opencv_does(stream):
     bgr = cv2.cvtColor(padded[:, :110].copy(), cv2.COLOR_YUV2BGR_NV12)
 
     def read_nv12_instead(frame):
-        frame.pixels = postprocess.put(stream, padded)
+        frame.pixels = postprocess.upload(stream, padded)
         frame.chroma = frame.pixels + 80 * 128
         frame.row_step, frame.column_step, frame.channel_step = 128, 1, 0
 

@@ -7,8 +7,9 @@ interpolated from, with their weights.
 import ctypes
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import cv2
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
@@ -23,6 +24,10 @@ from yolo_deploy.io.images.reading import Image
 _ALIGNMENT = 64
 # A view whose gaps make it this many times its own size is made contiguous before it is copied.
 _MAX_SIZE_WITH_GAPS = 4
+# Resizing to one byte takes a thread about as long as copying and uploading this many.
+_RESIZE_COST = 12
+_USEFUL_THREADS = 4
+_SMALLEST_HOST_RESIZE = 2_500_000  # Below this many bytes, waking OpenCV's threads takes longer.
 
 Bytes = NDArray[np.uint8]
 
@@ -65,7 +70,11 @@ class _PackedImage:
     """One image's part of the buffer. Its bytes keep their order: the kernel takes any strides."""
 
     def __init__(self, image: Image | DeviceImage, spec: ModelSpec) -> None:
-        self._transform = transform = LetterboxTransform.of(image, spec)
+        transform = LetterboxTransform.of(image, spec)
+        if not isinstance(image, DeviceImage) and _is_faster_on_the_host(image, transform):
+            image = _resize_on_the_host(image, transform)
+            transform = transform._replace(width=image.shape[1], height=image.shape[0])
+        self._transform = transform
         self._columns = axis_taps(transform.width, transform.resized_width, is_x=True)
         self._rows = axis_taps(transform.height, transform.resized_height, is_x=False)
         self._pixels_offset = _aligned(len(self._columns.taps) + len(self._rows.taps))
@@ -90,6 +99,30 @@ class _PackedImage:
         taps = self._columns.taps + rows
         target.data[: len(taps)] = taps
         return ResizeSource(pixels, None, device, *source.strides, *self._transform[2:])
+
+
+def _is_faster_on_the_host(image: Image, transform: LetterboxTransform) -> bool:
+    """Return whether OpenCV would resize the image in less time than it takes to copy it.
+
+    One thread copies, and OpenCV uses several, so this holds for a frame that is much larger than
+    the network's input. Either way the network gets the same pixels.
+    """
+    rows = axis_taps(transform.height, transform.resized_height, is_x=False).used_positions
+    copied = 3 * transform.width * len(rows)
+    resized = 3 * transform.resized_width * transform.resized_height
+    if copied < _SMALLEST_HOST_RESIZE:
+        return False
+    # OpenCV would first copy an image of any other layout.
+    is_packed = image.strides[0] > 0 and image.strides[1:] in ((3, 1), (3, -1))
+    threads = min(cv2.getNumThreads(), _USEFUL_THREADS)
+    return is_packed and copied * threads > _RESIZE_COST * resized
+
+
+def _resize_on_the_host(image: Image, transform: LetterboxTransform) -> Image:
+    """Resize a BGR image, or a BGR view of an RGB one, and keep its order of bytes."""
+    step = image.strides[2]
+    size = (transform.resized_width, transform.resized_height)
+    return cast(Image, cv2.resize(image[..., ::step], size)[..., ::step])
 
 
 class _HostPixels:
