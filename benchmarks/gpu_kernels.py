@@ -16,7 +16,7 @@ from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.importers.loading import SourceOptions, load_source
 from yolo_deploy.io.finding import images_under
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import read_image
 
 PHOTOS = 9
@@ -132,7 +132,7 @@ def main() -> None:
         ("yolov4-tiny.cfg", 1216, [mosaic]),
     ):
         source = load_source(args.data / "models" / model, SourceOptions(size=size))
-        heads = [source.heads(network_input([image], source.spec)) for image in images]
+        heads = [source.heads(preprocess([image], source.spec)) for image in images]
         print(f"{model} at {source.spec.width}, {source.spec.predictions:,} boxes:", flush=True)
         for confidence in CONFIDENCES:
             repeats = args.repeats if confidence else 1

@@ -34,7 +34,7 @@ from yolo_deploy.importers.darknet.random_weights import random_weights
 from yolo_deploy.importers.darknet.weights import write_weights
 from yolo_deploy.importers.loading import SourceOptions, TorchSource, load_source
 from yolo_deploy.io.finding import images_under
-from yolo_deploy.io.images.preprocessing import LetterboxTransform, network_bytes
+from yolo_deploy.io.images.preprocessing import LetterboxTransform, preprocess_uint8
 from yolo_deploy.io.images.reading import Image, read_image
 from yolo_deploy.io.images.synthetic import generated_scene
 
@@ -65,7 +65,7 @@ def usual_pipeline(network: Network, spec: ModelSpec, device: str, as_graph: boo
 
     @torch.no_grad()
     def detect(image: Image, confidence: float) -> Any:
-        boxes, scores = step(torch.from_numpy(network_bytes(image, spec)))
+        boxes, scores = step(torch.from_numpy(preprocess_uint8(image, spec)))
         rows, classes = (scores > confidence).nonzero()[:MAX_CANDIDATES].T
         kept = batched_nms(boxes[rows], scores[rows, classes], classes, spec.thresholds.iou)
         corners = boxes[rows[kept[: spec.rows]]].cpu().numpy()

@@ -32,7 +32,7 @@ class ToyBackend(Backend):
             self.calls += 1
             return [head + self.error for head in session.run(None, {"images": pixels})]
 
-        spec = spec.with_room_for(options.max_det)
+        spec = spec.with_capacity(options.max_det)
         return ReferenceRunner(network, spec, options.batch or 1, self.name, "Toy 1.0")
 
 

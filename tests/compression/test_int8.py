@@ -33,7 +33,7 @@ from yolo_deploy.graph.sessions import open_session
 from yolo_deploy.importers.darknet.model import load_darknet
 from yolo_deploy.importers.darknet.weights import write_weights
 from yolo_deploy.io.datasets import load_dataset
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.synthetic import generated_scene
 
 SCENES = [generated_scene(120, 80, seed) for seed in (50, 51, 52)]
@@ -47,7 +47,7 @@ def network(path, prepare=to_fp32):
 
 
 def heads(model, spec):
-    outputs = open_session(model).run(None, {"images": network_input(SCENES, spec)})
+    outputs = open_session(model).run(None, {"images": preprocess(SCENES, spec)})
     return np.concatenate([output.ravel() for output in outputs])
 
 
@@ -188,7 +188,7 @@ def test_equalization_levels_the_channels_and_changes_no_result(uneven):
     depthwise = topology.name_of(list(topology.convolutions(model).values())[2].inputs[0])
 
     def measure():
-        return channel_statistics(model, (network_input([scene], spec) for scene in SCENES))
+        return channel_statistics(model, (preprocess([scene], spec) for scene in SCENES))
 
     statistics = measure()
     before = statistics[depthwise].peak
@@ -289,7 +289,7 @@ SCENE = generated_scene(120, 80)
 def test_an_int8_file_decodes_its_heads_without_rounding(small):
     model, spec = load_artifact(small("yolo", "int8"))
     to_fp32(model)
-    feeds = {"images": network_input([SCENE], spec)}
+    feeds = {"images": preprocess([SCENE], spec)}
     (found,) = output_rows(
         open_session(model).run(None, feeds | {"confidence": np.float32([0.09])})
     )

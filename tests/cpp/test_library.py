@@ -42,7 +42,7 @@ from yolo_deploy.core.terminal import printable
 from yolo_deploy.graph.artifact import attach_spec, load_artifact, remove_postprocess, serialize
 from yolo_deploy.graph.metadata import CPU_FORM_KEY, SPEC_KEY, checksum
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import MAX_PIXELS
 from yolo_deploy.io.images.synthetic import generated_scene
 
@@ -91,7 +91,7 @@ def assert_pixels_of_python(size, pixel="bgr", fit="stretch", color="rgb"):
         found = call(
             build / "tests/preprocess-image", *size, *numbers, input=given.tobytes()
         ).stdout
-        assert found == network_input([bgr], spec).tobytes(), size
+        assert found == preprocess([bgr], spec).tobytes(), size
 
 
 @pytest.mark.parametrize("max_det, count", [(None, 2000), (300, 300)])

@@ -11,7 +11,7 @@ from tests.support.boxes import assert_same_boxes
 from tests.support.heads import make_spec
 from yolo_deploy.backends.cuda.device import open_device
 from yolo_deploy.core.spec import Head, Thresholds
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 
 CPP, KERNELS = simulation.ROOT / "cpp", simulation.ROOT / "plugins"
 
@@ -40,7 +40,7 @@ def test_the_pipeline_passes_its_checks_and_gives_the_boxes_of_the_reference(tmp
     result = subprocess.run([program], input=image.tobytes(), capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     spec = make_spec(classes=1, size=(32, 32), heads=(Head("new_coords", 32, 16, ((3.0, 3.0),)),))
-    head = network_input([image], spec).reshape(6, 16, 32)
+    head = preprocess([image], spec).reshape(6, 16, 32)
     expected = reference.detect([head], spec, Thresholds(0.3, 0.45))
     found = np.array(result.stdout.split(), float).reshape(-1, 5)
     assert len(expected) > 20

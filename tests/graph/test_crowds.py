@@ -20,7 +20,7 @@ from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.backends.openvino.runner import openvino
 from yolo_deploy.core.spec import MORE_CANDIDATES, Head, Thresholds
 from yolo_deploy.graph.artifact import serialize
-from yolo_deploy.graph.builder import FLOAT, INT32, extend, model_of_heads
+from yolo_deploy.graph.builder import FLOAT, INT32, builder_for, identity_model
 from yolo_deploy.graph.postprocess import dynamic_nms as sparse_nms
 from yolo_deploy.graph.postprocess.standalone import postprocess_model
 from yolo_deploy.graph.sessions import open_session
@@ -198,7 +198,7 @@ def test_the_search_for_neighbours_misses_no_overlap(kind, iou):
 
 def test_the_pairs_that_nms_measures_grow_with_the_crowd_and_not_with_its_square():
     spec = make_spec(classes=1, size=(4096, 4096), grids=[(1, 1)])
-    op = extend(model := model_of_heads(spec))
+    op = builder_for(model := identity_model(spec))
     boxes, groups = (
         op.builder.input("boxes", FLOAT, ["n", 4]),
         op.builder.input("groups", INT32, ["n"]),

@@ -10,7 +10,7 @@ from tests.support import postprocess
 from tests.support.heads import make_spec, random_heads
 from yolo_deploy.core.spec import DECODERS
 from yolo_deploy.graph.heads.base import HeadDecoder
-from yolo_deploy.graph.ops import columns
+from yolo_deploy.graph.ops import slice_last_axis
 
 STORED_IN_ENGINES = "yolo new_coords gaussian region detection yolov5 yolox distances"
 
@@ -29,7 +29,7 @@ def test_a_new_decoder_needs_only_its_own_formula(run_form, monkeypatch):
         name, kernel_id = "squares", -1
 
         def size(self, op, rows):
-            return op.Add(op.Mul(columns(op, rows, 2, 4), 0.0), 0.5)
+            return op.Add(op.Mul(slice_last_axis(op, rows, 2, 4), 0.0), 0.5)
 
     monkeypatch.setattr(DECODERS, "_items", {})
     DECODERS.register(Squares())

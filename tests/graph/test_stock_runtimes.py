@@ -19,7 +19,7 @@ from yolo_deploy.core.tolerances import TOLERANCES, coarser
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
 from yolo_deploy.graph.passes.cpu import tune_for_cpu
 from yolo_deploy.graph.passes.gpu import tune_for_gpu
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import read_image
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.sample import CHECKPOINT
@@ -51,7 +51,7 @@ def run_stock(tmp_path):
             return dict(outputs)
 
     def run_stock(runtime, path, spec, images):
-        pixels = network_input(images, spec)
+        pixels = preprocess(images, spec)
         if runtime == "oldest onnxruntime":
             if not OLDEST.exists():
                 pytest.skip("needs `make oldest`")

@@ -11,7 +11,7 @@ import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.heads import make_spec
 from tests.support.videos import write_video
-from yolo_deploy.io.images.preprocessing import LetterboxTransform, network_input
+from yolo_deploy.io.images.preprocessing import LetterboxTransform, preprocess
 from yolo_deploy.io.images.reading import read_image
 from yolo_deploy.io.images.synthetic import generated_scene
 
@@ -123,7 +123,7 @@ def test_detections_are_indexed_like_arrays(detector):
 def test_letterbox_pads_with_grey_and_clips_a_box_that_ends_in_the_padding():
     spec, frame = make_spec(size=(416, 416), fit="letterbox"), np.zeros((1080, 1920, 3), np.uint8)
     frame[..., 2] = 255
-    (red, green, _), transform = network_input([frame], spec)[0], LetterboxTransform.of(frame, spec)
+    (red, green, _), transform = preprocess([frame], spec)[0], LetterboxTransform.of(frame, spec)
     assert red[:, 0].tolist() == [0.5] * 91 + [1] * 234 + [0.5] * 91
     assert not green[91:325].any()
     found = transform.to_source(np.float32([[104, 208, 208, 400], [-9, 20, 52, 130]]))

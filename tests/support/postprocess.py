@@ -8,7 +8,7 @@ import onnx_ir as ir
 from benchmarks.gpu_kernels import upload
 from yolo_deploy.backends.cuda import kernels
 from yolo_deploy.graph import IR_VERSION, OPSET
-from yolo_deploy.graph.builder import FLOAT, append_postprocess, extend
+from yolo_deploy.graph.builder import FLOAT, append_postprocess, builder_for
 from yolo_deploy.graph.postprocess import static
 from yolo_deploy.graph.postprocess.standalone import postprocess_model
 from yolo_deploy.graph.sessions import open_session, threshold_feeds
@@ -32,7 +32,7 @@ def run_static(heads, spec, thresholds):
     inputs = [ir.val(name, FLOAT, ["batch", *head.shape[1:]]) for name, head in feeds.items()]
     graph = ir.Graph(inputs, inputs, nodes=[], opset_imports={"": OPSET}, name="tail")
     model = ir.Model(graph, ir_version=IR_VERSION)
-    op = extend(model)
+    op = builder_for(model)
     columns = {name: op.builder.input(name, FLOAT, ["batch", 1]) for name in spec.threshold_inputs}
     form = partial(static.select_boxes, thresholds=columns)
     append_postprocess(op, model, spec.with_fixed_rows(), form)

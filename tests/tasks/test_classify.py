@@ -9,7 +9,7 @@ from torch import nn
 import yolo_deploy as yd
 from tests.support.heads import make_spec
 from yolo_deploy.io.datasets import load_classification_dataset
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.synthetic import generated_scene
 
 COLOURS = {"red": (0, 0, 255), "green": (0, 255, 0), "blue": (255, 0, 0)}
@@ -45,7 +45,7 @@ def test_classifier(by_colour):
 def test_the_crop_takes_the_centre(height, width):
     image, side = plain("red", (height, width)), min(height, width)
     image[(height - side) // 2 :, (width - side) // 2 :][:side, :side] = COLOURS["green"]
-    (pixels,) = network_input([image], make_spec(size=(16, 16), fit="crop"))
+    (pixels,) = preprocess([image], make_spec(size=(16, 16), fit="crop"))
     assert pixels.mean((1, 2)).tolist() == [0, 1, 0]
 
 

@@ -17,7 +17,7 @@ from yolo_deploy.core.spec import TASKS, Output, Thresholds
 from yolo_deploy.graph.artifact import attach_spec, load_artifact, remove_postprocess, serialize
 from yolo_deploy.graph.ops import constant, take_rows
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.tasks.detect import Detect
 
@@ -91,7 +91,7 @@ def test_back_ends_return_its_outputs_by_name(artifact, backend):
     images, runner = [generated_scene(200, 120)], open_runner(artifact, RunOptions(backend))
     outputs = runner.infer(images, runner.spec.thresholds)
     runner.close()
-    heads = reference_runner(artifact).network(network_input(images, runner.spec))
+    heads = reference_runner(artifact).network(preprocess(images, runner.spec))
     assert tuple(outputs) == runner.spec.output_names
     assert_indices_name_the_boxes(outputs.values(), heads, runner.spec)
 

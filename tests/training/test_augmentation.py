@@ -8,7 +8,7 @@ from tests.support.training import COLOURS, PLAIN, recipe_with, write_blocks
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
 from yolo_deploy.importers.darknet.model import describe
 from yolo_deploy.io.datasets import load_dataset
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.training.batches import BatchLoader
 from yolo_deploy.training.samples import IGNORED, load_samples
 
@@ -46,7 +46,7 @@ def test_boxes_stay_on_their_objects(mosaic, fit, tmp_path):
 
 def test_with_no_augmentation_training_sees_what_detection_sees(tmp_path):
     loader = loader_for(tmp_path)
-    expected = network_input([loader.samples[2].source.read()], loader.spec)
+    expected = preprocess([loader.samples[2].source.read()], loader.spec)
     np.testing.assert_array_equal(loader.batch(np.array([[0, 2]])).images, expected)
 
 

@@ -15,7 +15,7 @@ from yolo_deploy.benchmarking.chart import draw_chart, undrawable_names
 from yolo_deploy.benchmarking.rows import BenchmarkRow
 from yolo_deploy.benchmarking.selection import Requirement, pareto_front
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import YoloDeployError, some_of
+from yolo_deploy.core.errors import YoloDeployError, list_some
 from yolo_deploy.core.extras import require
 from yolo_deploy.core.spec import TASKS
 from yolo_deploy.io.files import output_file, write_together
@@ -44,7 +44,7 @@ def write_report(
     _refuse_to_replace_others(page)  # A sweep can take hours, and a file may have appeared since.
     write_together({page: html.encode(errors="replace"), **beside})
     if names := undrawable_names(rows):
-        progress.note(f"The PNG may lack the letters of {some_of(names)}. {INSTALL_A_FONT}.")
+        progress.note(f"The PNG may lack the letters of {list_some(names)}. {INSTALL_A_FONT}.")
 
 
 def _refuse_to_replace_others(page: Path) -> None:

@@ -20,7 +20,12 @@ from yolo_deploy.benchmarking.variants import ModelVariant, SourceLoader
 from yolo_deploy.compression.options import int8_options
 from yolo_deploy.conversion.export import artifact_name
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import Int8RefusedError, UnavailableError, YoloDeployError, some_of
+from yolo_deploy.core.errors import (
+    Int8RefusedError,
+    UnavailableError,
+    YoloDeployError,
+    list_some,
+)
 from yolo_deploy.core.spec import ModelSpec, Size, task_of
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.metadata import OnnxMetadata
@@ -181,14 +186,17 @@ class Sweep:
         if lacking and task.has_boxes:
             self._note(
                 f"{spec.name} lacks {len(lacking)} of the labelled classes, which are left out of "
-                f"its {task.metric}: {some_of(lacking)}"
+                f"its {task.metric}: {list_some(lacking)}"
             )
         elif lacking:
-            self._note(f"{len(lacking)} folders are not classes of {spec.name}: {some_of(lacking)}")
+            self._note(
+                f"{len(lacking)} folders are not classes of {spec.name}: {list_some(lacking)}"
+            )
         unused = [label for index, label in enumerate(spec.labels) if index not in matched]
         if unused and task.has_boxes:
             self._note(
-                f"{len(unused)} classes are not in the dataset or {task.metric}: {some_of(unused)}"
+                f"{len(unused)} classes are not in the dataset or {task.metric}: "
+                f"{list_some(unused)}"
             )
 
     def _note(self, text: str) -> None:

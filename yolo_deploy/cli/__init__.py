@@ -28,7 +28,7 @@ from yolo_deploy.cli.output import note
 from yolo_deploy.core import progress
 from yolo_deploy.core.cpu import default_threads
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.redaction import public_name, without_secrets
+from yolo_deploy.core.redaction import redact_urls, redacted_name
 
 app = typer.Typer(
     help="Take a trained YOLO to ONNX and TensorRT, with the source model's boxes.",
@@ -98,9 +98,9 @@ def _fail(message: str, status: int = 1) -> NoReturn:
     # An address may hold spaces, so only the arguments can tell where it ends in a message.
     for argument in sorted(sys.argv[1:], key=len, reverse=True):
         value = argument.partition("=")[2] if argument.startswith("--") else argument
-        if (name := public_name(value)) != value:
+        if (name := redacted_name(value)) != value:
             for spelling in (value, repr(value)[1:-1], str(Path(value))):
                 # Our own errors have already hidden the part before the first space.
-                message = message.replace(spelling, name).replace(without_secrets(spelling), name)
-    note(without_secrets(message))
+                message = message.replace(spelling, name).replace(redact_urls(spelling), name)
+    note(redact_urls(message))
     sys.exit(status)

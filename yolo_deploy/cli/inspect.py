@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from yolo_deploy.core.errors import some_of
+from yolo_deploy.core.errors import list_some
 from yolo_deploy.core.spec import Head, ModelSpec, Thresholds, task_of
 from yolo_deploy.core.terminal import printable
 
@@ -43,7 +43,7 @@ def _sections(found: "Inspection") -> dict[str, list[str]]:
             f"{spec.fit}{padding}"
         ],
         "classes": [
-            f"{len(spec.labels)}: {some_of(spec.labels) if spec.has_names else 'no names'}"
+            f"{len(spec.labels)}: {list_some(spec.labels) if spec.has_names else 'no names'}"
         ],
         "heads": [_describe_head(head) for head in spec.heads],
         "boxes": _describe_boxes(spec) if task.has_boxes else [],

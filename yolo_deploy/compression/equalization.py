@@ -13,7 +13,7 @@ import onnx_ir as ir
 from yolo_deploy.compression.statistics import ChannelStatistics
 from yolo_deploy.core.results import Array
 from yolo_deploy.graph import topology
-from yolo_deploy.graph.topology import array_of, name_of, sides_of
+from yolo_deploy.graph.topology import array_of, dims_of, name_of
 
 MAX_GAIN = 32  # A channel that is quiet on the calibration images may not be so on others.
 FIXED = 0  # This is the gain id of every channel that cannot be rescaled.
@@ -36,7 +36,7 @@ def equalize(model: ir.Model, statistics: dict[str, ChannelStatistics]) -> None:
         group_peaks[group_of(name)] = max(group_peaks[group_of(name)], statistics[name].peak.max())
     for conv in convs:
         name = name_of(conv.inputs[0])
-        feeds_depthwise[gain_ids[name]] |= sides_of(conv.inputs[1])[0] == 1
+        feeds_depthwise[gain_ids[name]] |= dims_of(conv.inputs[1])[0] == 1
         np.maximum.at(target_peak, gain_ids[name], group_peaks[group_of(name)])
         np.maximum.at(importance, gain_ids[name], _importance(conv, peak[gain_ids[name]]))
     # A channel's range and the weights that read it trade against each other, so they meet halfway.
@@ -94,14 +94,14 @@ def _assign_gain_ids(model: ir.Model) -> dict[str, Array]:
         links.extend((gain_id, FIXED) for value in values for gain_id in gain_ids[value].tolist())
 
     def fixed(value: ir.Value) -> Array:
-        sides = sides_of(value) if value.shape else []
+        sides = dims_of(value) if value.shape else []
         return np.full(sides[0] if sides else 1, FIXED)
 
     gain_ids[graph.inputs[0]] = fixed(graph.inputs[0])
     for node in graph:
-        operands, result = topology.computed_inputs(node), node.outputs[0]
+        operands, result = topology.non_constant_inputs(node), node.outputs[0]
         if topology.is_convolution(node):
-            gain_ids[result] = np.fromiter(numbers, int, sides_of(result)[0])
+            gain_ids[result] = np.fromiter(numbers, int, dims_of(result)[0])
         elif not topology.is_feature_map(result):
             fix(operands)
         elif (

@@ -11,7 +11,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import read_image
 
 MAX_IMAGES = 128
@@ -48,7 +48,7 @@ class CalibrationInputs:
     def __init__(self, images: Sequence[Path], spec: ModelSpec, folder: Path) -> None:
         self.folder, self._count = folder, len(images)
         for index, path in enumerate(images):
-            np.save(folder / f"input{index}.npy", network_input([read_image(path)], spec))
+            np.save(folder / f"input{index}.npy", preprocess([read_image(path)], spec))
 
     def __len__(self) -> int:
         return self._count

@@ -13,7 +13,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT
 from yolo_deploy.graph import topology
-from yolo_deploy.graph.passes.cutting import cut_at
+from yolo_deploy.graph.passes.cutting import set_graph_outputs
 from yolo_deploy.graph.passes.mish import algebraic_mish
 from yolo_deploy.graph.sessions import open_session
 from yolo_deploy.graph.topology import name_of
@@ -48,7 +48,7 @@ def observed_tensors(model: ir.Model) -> list[str]:
         if topology.is_convolution(node):
             values += [node.inputs[0], node.outputs[0]]
         elif topology.moves_values(node) or topology.is_residual(node):
-            values += [x for x in topology.computed_inputs(node) if topology.is_feature_map(x)]
+            values += [x for x in topology.non_constant_inputs(node) if topology.is_feature_map(x)]
     return list(dict.fromkeys(map(name_of, values)))
 
 
@@ -80,7 +80,7 @@ def distributions(
     convs = {
         name: conv
         for name, conv in topology.convolutions(model).items()
-        if math.prod(topology.sides_of(conv.inputs[1])) <= MAX_FAN_IN
+        if math.prod(topology.dims_of(conv.inputs[1])) <= MAX_FAN_IN
     }
     covariances: dict[str, Any] = dict.fromkeys(convs, 0)
     random = np.random.default_rng(0)
@@ -101,8 +101,8 @@ def distributions(
 
 def _random_patches(conv: ir.Node, rows: Array, means: Array, random: np.random.Generator) -> Array:
     """Return random input patches of a convolution, less their mean, as [group, input, patch]."""
-    _, height, width = topology.sides_of(conv.inputs[0])
-    offsets = np.indices(topology.sides_of(conv.inputs[1])[1:]).reshape(2, -1, 1)
+    _, height, width = topology.dims_of(conv.inputs[0])
+    offsets = np.indices(topology.dims_of(conv.inputs[1])[1:]).reshape(2, -1, 1)
     dy, dx = offsets * np.reshape(conv.attributes.get_ints("dilations", (1, 1)), (2, 1, 1))
     y, x = np.divmod(random.permutation(height * width)[:PATCHES_PER_IMAGE], width)
     positions = np.minimum(y + dy, height - 1) * width + np.minimum(x + dx, width - 1)
@@ -113,7 +113,7 @@ def _random_patches(conv: ir.Node, rows: Array, means: Array, random: np.random.
 def _activations(model: ir.Model, inputs: Iterable[Array]) -> Iterator[dict[str, Array]]:
     """Yield each image's observed tensors, as [channels, positions]."""
     names = [name for name in observed_tensors(model) if name != INPUT]
-    cut_at(cut_model := model.clone(), names)
+    set_graph_outputs(cut_model := model.clone(), names)
     algebraic_mish(cut_model)
     session = open_session(cut_model)
     for pixels in inputs:

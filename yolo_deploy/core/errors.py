@@ -12,14 +12,14 @@ from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
-from yolo_deploy.core.redaction import without_secrets
+from yolo_deploy.core.redaction import redact_urls
 
 
 class YoloDeployError(Exception):
     """A mistake in a file, an argument or the installation."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(without_secrets(message))
+        super().__init__(redact_urls(message))
 
 
 class UnavailableError(YoloDeployError):
@@ -58,7 +58,7 @@ def one_of(choices: Iterable[object]) -> str:
     return f"{', '.join(most)} or {last}" if most else last
 
 
-def some_of(items: Iterable[object], shown: int = 8) -> str:
+def list_some(items: Iterable[object], shown: int = 8) -> str:
     """Return the first items with commas between them, and a count of the rest."""
     words = [*map(str, items)]
     more = f" and {len(words) - shown:,} more" if len(words) > shown else ""

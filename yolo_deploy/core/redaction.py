@@ -15,7 +15,7 @@ _END_OF_A_LOGIN = re.compile(r"#.*@|@(\d+(\.\d+){3}|\[|[\w.-]+:\d|[a-z][\w.-]*/)
 _WEIGHTS_LINK = re.compile(r"https://[\w./-]+\.weights")
 
 
-def is_address(text: str) -> bool:
+def is_url(text: str) -> bool:
     """Tell whether the text starts as a network address does, even a mistyped one."""
     return bool(_ADDRESS_START.match(text))
 
@@ -35,7 +35,7 @@ def host_of(address: str) -> str | None:
     return host if _HOST.fullmatch(host) else None
 
 
-def public_name(source: object) -> str:
+def redacted_name(source: object) -> str:
     """Return a path as it is, and an address as its scheme, host and port alone.
 
     Everything else in an address can be secret: cameras take passwords in the login, the path and
@@ -49,8 +49,9 @@ def public_name(source: object) -> str:
     return prefix + ("***" if host is None else host)
 
 
-def without_secrets(text: str) -> str:
+def redact_urls(text: str) -> str:
     """Return the text with each address in it cut down to its scheme, host and port."""
     return _ADDRESS.sub(
-        lambda found: found[0] if _WEIGHTS_LINK.fullmatch(found[0]) else public_name(found[0]), text
+        lambda found: found[0] if _WEIGHTS_LINK.fullmatch(found[0]) else redacted_name(found[0]),
+        text,
     )

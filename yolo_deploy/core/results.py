@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_deploy.core.errors import some_of
+from yolo_deploy.core.errors import list_some
 from yolo_deploy.core.extras import require
 
 Array = NDArray[Any]
@@ -61,7 +61,7 @@ class Detections:
 
     def __repr__(self) -> str:
         counts = Counter(self.label.tolist()).most_common()
-        objects = some_of(f"{count} {label}" for label, count in counts) or "no objects"
+        objects = list_some(f"{count} {label}" for label, count in counts) or "no objects"
         return f"<Detections: {objects}{', truncated' if self.truncated else ''}>"
 
     def to_dict(self) -> dict[str, Any]:

@@ -270,7 +270,7 @@ class ModelSpec:
         """Return this spec as a GPU runs it, where outputs cannot grow."""
         return replace(self, max_detections=self.rows)
 
-    def with_room_for(self, max_det: int | None) -> "ModelSpec":
+    def with_capacity(self, max_det: int | None) -> "ModelSpec":
         """Return this spec with outputs that hold at least this many boxes on every back end."""
         return replace(self, max_detections=max_det) if (max_det or 0) > self.rows else self
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.core.results import Array
-from yolo_deploy.graph.topology import array_of, computed_inputs, is_convolution
+from yolo_deploy.graph.topology import array_of, is_convolution, non_constant_inputs
 
 # This limits the operators in a row, or each residual sum would be followed back to the first.
 _DEEPEST_ACTIVATION = 24
@@ -62,7 +62,7 @@ def _source(value: ir.Value, known: dict[ir.Value, ir.Value], depth: int) -> ir.
         if depth and node and node.op_type in _OPERATORS:
             constants = [x for x in node.inputs if x is None or x.const_value is not None]
             if all(x is not None and array_of(x).size == 1 for x in constants):
-                sources = {_source(x, known, depth - 1) for x in computed_inputs(node)}
+                sources = {_source(x, known, depth - 1) for x in non_constant_inputs(node)}
                 known[value] = sources.pop() if len(sources) == 1 else value
     return known[value]
 

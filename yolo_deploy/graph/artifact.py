@@ -9,6 +9,7 @@ from onnx_ir.passes import common
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph import IR_VERSION
+from yolo_deploy.graph.external_edits import irreversible_change, unshare_quantization_constants
 from yolo_deploy.graph.metadata import (
     CPU_FORM_KEY,
     PRODUCER,
@@ -17,8 +18,7 @@ from yolo_deploy.graph.metadata import (
     require_onnx_file,
     spec_in,
 )
-from yolo_deploy.graph.other_tools import irreversible_change, unshare_quantization_constants
-from yolo_deploy.graph.passes.cutting import cut_at
+from yolo_deploy.graph.passes.cutting import set_graph_outputs
 from yolo_deploy.graph.passes.fp16 import to_fp32
 
 
@@ -107,4 +107,4 @@ def remove_postprocess(model: ir.Model, spec: ModelSpec) -> None:
             f"{spec.name} has no tensor {missing[0]}: another tool has changed the file. "
             "Use the file that `yd.export()` wrote."
         )
-    cut_at(model, spec.network_outputs)
+    set_graph_outputs(model, spec.network_outputs)

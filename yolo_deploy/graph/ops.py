@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 Op = Any
-"""The builder. Each call adds a node, as in op.Add(x, 1.0)."""
+"""onnxscript's operator builder. Each call adds a node, as in op.Add(x, 1.0)."""
 Value: TypeAlias = "ir.Value"
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-class Survivors(NamedTuple):
-    """The boxes that NMS keeps, best first. Each image has as many rows, and unused ones are 0."""
+class NmsResult(NamedTuple):
+    """The boxes that NMS keeps, best first. All images are zero-padded to the same row count."""
 
     counts: Value
     """The number of rows that each image uses, as int32 [batch, 1]."""
@@ -27,13 +27,13 @@ class Survivors(NamedTuple):
     scores: Value
     classes: Value
     indices: "Value | None" = None
-    """Which prediction each row is, as int32. They count by head, anchor, row and column."""
+    """Each box's flat index among the predictions, in (head, anchor, y, x) order, as int32."""
 
 
 class SelectBoxes(Protocol):
     """Adds decode and NMS to a graph, in one of their forms: dynamic, static or as plugins."""
 
-    def __call__(self, with_indices: bool) -> Survivors: ...
+    def __call__(self, with_indices: bool) -> NmsResult: ...
 
 
 def constant(op: Op, values: Any, dtype: type[np.generic] = np.float32) -> Value:
@@ -43,12 +43,12 @@ def constant(op: Op, values: Any, dtype: type[np.generic] = np.float32) -> Value
     return op.initializer(ir.tensor(np.asarray(values, dtype)), name)
 
 
-def columns(op: Op, x: Value, start: int, stop: int, step: int = 1) -> Value:
+def slice_last_axis(op: Op, x: Value, start: int, stop: int, step: int = 1) -> Value:
     """Return x[..., start:stop:step]."""
     return op.Slice(x, [start], [stop], [-1], [step])
 
 
-def positions(op: Op, mask: Value) -> Value:
+def nonzero_indices(op: Op, mask: Value) -> Value:
     """Return the flat indices at which the mask is true."""
     return op.Squeeze(op.NonZero(op.Reshape(mask, [-1])), [0])
 
@@ -65,5 +65,5 @@ def is_finite(op: Op, x: Value) -> Value:
 def mean_of_four(op: Op, x: Value) -> Value:
     """Average the last axis. ReduceMean has the wrong shape for no rows in older ONNX Runtimes."""
     quarters = op.Mul(x, 0.25)
-    pairs = op.Add(columns(op, quarters, 0, 2), columns(op, quarters, 2, 4))
-    return op.Add(columns(op, pairs, 0, 1), columns(op, pairs, 1, 2))
+    pairs = op.Add(slice_last_axis(op, quarters, 0, 2), slice_last_axis(op, quarters, 2, 4))
+    return op.Add(slice_last_axis(op, pairs, 0, 1), slice_last_axis(op, pairs, 1, 2))

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT
-from yolo_deploy.graph.passes.cutting import cut_at
+from yolo_deploy.graph.passes.cutting import set_graph_outputs
 from yolo_deploy.graph.sessions import open_session, runtime_errors
 from yolo_deploy.graph.topology import convolutions
 
@@ -23,7 +23,7 @@ class Probe:
     def __init__(self, model: ir.Model, tensors: Sequence[str] | Mapping[str, str]) -> None:
         """The results are keyed by the tensors' names, or by the keys if `tensors` is a mapping."""
         self._keys, model = list(tensors), model.clone()
-        cut_at(model, tensors.values() if isinstance(tensors, Mapping) else tensors)
+        set_graph_outputs(model, tensors.values() if isinstance(tensors, Mapping) else tensors)
         batch = (model.graph.inputs[0].shape or [1])[0]
         self._copies = batch if isinstance(batch, int) else 1
         with runtime_errors():

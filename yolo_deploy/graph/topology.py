@@ -30,7 +30,7 @@ def set_array(value: ir.Value | None, array: Array) -> None:
     value.const_value = ir.tensor(array.astype(array_of(value).dtype), name=value.name)
 
 
-def sides_of(value: ir.Value | None) -> list[int]:
+def dims_of(value: ir.Value | None) -> list[int]:
     """Return a tensor's shape without its batch."""
     assert value is not None
     assert value.shape is not None
@@ -38,10 +38,10 @@ def sides_of(value: ir.Value | None) -> list[int]:
 
 
 def is_feature_map(value: ir.Value) -> bool:
-    return value.shape is not None and len(value.shape) == 4 and len(sides_of(value)) == 3
+    return value.shape is not None and len(value.shape) == 4 and len(dims_of(value)) == 3
 
 
-def computed_inputs(node: ir.Node) -> list[ir.Value]:
+def non_constant_inputs(node: ir.Node) -> list[ir.Value]:
     """Return the node's inputs that are not constants."""
     return [value for value in node.inputs if value is not None and value.const_value is None]
 
@@ -62,23 +62,23 @@ def convolutions(model: ir.Model) -> dict[str, ir.Node]:
 
 def moves_values(node: ir.Node) -> bool:
     """Return whether it only selects or rearranges values, and so commutes with quantization."""
-    if node.op_type != "Concat" and len(computed_inputs(node)) != 1:
+    if node.op_type != "Concat" and len(non_constant_inputs(node)) != 1:
         return False
     if node.op_type == "Resize":
         return node.attributes.get_string("mode", "nearest") == "nearest"
     if node.op_type == "Pad":
         return node.attributes.get_string("mode") == "edge"
     if node.op_type == "Concat":
-        return len(computed_inputs(node)) == len(node.inputs)
+        return len(non_constant_inputs(node)) == len(node.inputs)
     return node.op_type in ("Identity", "MaxPool", "Slice")
 
 
 def is_residual(node: ir.Node) -> bool:
     """Return whether the node adds two feature maps of the same shape."""
-    operands = computed_inputs(node)
+    operands = non_constant_inputs(node)
     if node.op_type != "Add" or len(operands) != 2 or not all(map(is_feature_map, operands)):
         return False
-    return sides_of(operands[0]) == sides_of(operands[1])
+    return dims_of(operands[0]) == dims_of(operands[1])
 
 
 def last_convolutions(values: Iterable[ir.Value]) -> list[ir.Node]:
@@ -93,7 +93,7 @@ def last_convolutions(values: Iterable[ir.Value]) -> list[ir.Node]:
         if is_convolution(node) and not _reads_softmax(node):
             found.append(node)
         else:
-            pending += computed_inputs(node)[::-1]
+            pending += non_constant_inputs(node)[::-1]
     return found
 
 
@@ -131,7 +131,7 @@ def scale_groups(model: ir.Model) -> Callable[[str], str]:
         (name_of(node.outputs[0]), name_of(operand))
         for node in model.graph
         if moves_values(node)
-        for operand in computed_inputs(node)
+        for operand in non_constant_inputs(node)
     )
 
 

@@ -30,10 +30,10 @@ class RunnerHandle:
         runner = model if isinstance(model, Runner) else open_runner(model, options)
         self._by_process = {os.getpid(): _OpenRunner(runner)}
         self._options, self._id = options, uuid.uuid4().hex
-        # A source model is code and several files, so one file's bytes cannot stand for it.
+        # A source model is code and several files, so it cannot be serialized as one file.
         self._path = None if model_format(model) == "source" else Path(model).absolute()
         self._file_version = self._path and _file_version(self._path)
-        self._pickled_bytes: bytes | None = None
+        self._model_bytes: bytes | None = None
 
     @property
     def runner(self) -> Runner:
@@ -48,7 +48,7 @@ class RunnerHandle:
             opened.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pickled_bytes": self._read_model()[1], "_by_process": {}}
+        return vars(self) | {"_model_bytes": self._read_model()[1], "_by_process": {}}
 
     def _reopen(self) -> "_OpenRunner":
         """Return a runner from the cache. A pool unpickles the handle anew for every task."""
@@ -72,8 +72,8 @@ class RunnerHandle:
                 "used after a fork. Make such a file with `yd.export()`, or open the model in "
                 "each process."
             )
-        if self._pickled_bytes is not None:
-            return self._path.name, self._pickled_bytes
+        if self._model_bytes is not None:
+            return self._path.name, self._model_bytes
         if _file_version(self._path) != self._file_version:
             raise YoloDeployError(
                 f"{self._path} has changed or gone since it was opened, so another process would "

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.redaction import public_name
+from yolo_deploy.core.redaction import redacted_name
 
 PathLike = str | os.PathLike[str]
 
@@ -66,7 +66,7 @@ def existing_file(path: PathLike) -> Path:
     if path.is_dir():
         raise YoloDeployError(f"{path} is a folder, and a file is needed here.")
     if not path.exists():
-        raise YoloDeployError(f"{public_name(path)} does not exist. Check the path.")
+        raise YoloDeployError(f"{redacted_name(path)} does not exist. Check the path.")
     return path
 
 

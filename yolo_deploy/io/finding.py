@@ -8,8 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import YoloDeployError, shell_quoted, some_of
-from yolo_deploy.core.redaction import is_address, public_name
+from yolo_deploy.core.errors import YoloDeployError, list_some, shell_quoted
+from yolo_deploy.core.redaction import is_url, redacted_name
 from yolo_deploy.io.files import local_path
 
 # An annotated image can be saved in these formats, with its source's suffix.
@@ -45,9 +45,9 @@ def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) ->
         skipped_note = _describe_skipped({*entries} - {*matches}, source, kinds)
         if not (matches or entries or path.is_dir()):
             raise YoloDeployError(
-                f"{public_name(source)} is an address, and only files can be read here. Check "
+                f"{redacted_name(source)} is an address, and only files can be read here. Check "
                 "its spelling: `detect` takes addresses such as rtsp://camera/main."
-                if is_address(source)
+                if is_url(source)
                 else f"{path} does not exist and matches no {kinds}. Check the path."
             )
         if not matches:
@@ -78,14 +78,14 @@ def _describe_skipped(skipped: Collection[Path], source: str, kinds: str) -> str
     if files:
         count = "1 file that is" if len(files) == 1 else f"{len(files):,} files that are"
         sentences.append(
-            f"Passed over {count} hidden or not named as {kinds}: {some_of(files, 3)}."
+            f"Passed over {count} hidden or not named as {kinds}: {list_some(files, 3)}."
         )
     if folders and "**" not in source:
         count = "1 subfolder" if len(folders) == 1 else f"{len(folders):,} subfolders"
         path = local_path(source)
         recursive_glob = Path(glob.escape(str(path)) if path.is_dir() else source, "**")
         sentences.append(
-            f"Passed over {count}: {some_of(folders, 3)}. To search subfolders, give "
+            f"Passed over {count}: {list_some(folders, 3)}. To search subfolders, give "
             f"{shell_quoted(recursive_glob)}."
         )
     return " ".join(sentences)

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.redaction import is_address, public_name
+from yolo_deploy.core.redaction import is_url, redacted_name
 from yolo_deploy.io.files import numbered_paths, writable_folder, write_atomically
 from yolo_deploy.io.finding import COLOR_SUFFIXES
 from yolo_deploy.io.images.reading import Image, Page
@@ -30,9 +30,9 @@ class ResultFolder:
     def __init__(
         self, folder: Path, roots: Sequence[Path], sources: Sequence[Path], overwrite: bool
     ) -> None:
-        if is_address(str(folder)) or (folder.exists() and not folder.is_dir()):
+        if is_url(str(folder)) or (folder.exists() and not folder.is_dir()):
             kind = "a file" if folder.exists() else "an address"
-            raise YoloDeployError(f"{public_name(folder)} is {kind}. Give `save=` a folder.")
+            raise YoloDeployError(f"{redacted_name(folder)} is {kind}. Give `save=` a folder.")
         writable_folder(folder, _REMEDY)
         self.folder, self.overwrite = folder, overwrite
         levels = map(set, zip(*map(_path_parts, roots), strict=False))

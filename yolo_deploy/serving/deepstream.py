@@ -5,7 +5,7 @@ DeepStream preprocesses the frames itself, so the package also warns where that 
 
 import re
 
-from yolo_deploy.core.errors import some_of
+from yolo_deploy.core.errors import list_some
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.serving.engine_source import PARSER_LIBRARY, EngineSource
 from yolo_deploy.serving.folder import Files, PackageContents, fill_template
@@ -54,7 +54,7 @@ def deepstream_contents(engine: EngineSource) -> PackageContents:
     if changed := [f"{own!r} to {line!r}" for own, line in pairs if line != own]:
         warnings.append(
             f"A DeepStream label is 1 to {_MAX_LABEL_BYTES} bytes with no semicolon or control "
-            f"character, so labels.txt has changed {some_of(changed)}."
+            f"character, so labels.txt has changed {list_some(changed)}."
         )
     return PackageContents(files, _NEXT_STEPS, warnings)
 

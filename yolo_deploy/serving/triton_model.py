@@ -19,7 +19,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Detections, stack_padded
 from yolo_deploy.core.spec import BOX_OUTPUTS, INPUT, ModelSpec, Thresholds
 from yolo_deploy.inference.detector import Detector
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import Image, decode_image
 from yolo_deploy.serving.triton import (
     ENGINE_PARAMETER,
@@ -43,7 +43,7 @@ class TritonEngineRunner(Runner):
         self._threshold_inputs, self._output_names = spec.threshold_inputs, spec.output_names
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
-        inputs, values = {INPUT: network_input(images, self.spec)}, thresholds.as_inputs()
+        inputs, values = {INPUT: preprocess(images, self.spec)}, thresholds.as_inputs()
         for name in self._threshold_inputs:
             inputs[name] = np.full((len(images), 1), values[name], np.float32)
         response = triton.InferenceRequest(

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec, task_of
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.training.augmentation import AugmentedImage, augment
 from yolo_deploy.training.recipe import Recipe
 from yolo_deploy.training.samples import IGNORED, TrainingSample
@@ -103,7 +103,7 @@ class BatchLoader:
         )
         has_boxes = task_of(spec).has_boxes
         classes = [] if has_boxes else [self.samples[i].classes[:1] for i in entries[:, 1]]
-        pixels = network_input([item.image for item in augmented], spec)
+        pixels = preprocess([item.image for item in augmented], spec)
         return TrainingBatch(torch.from_numpy(pixels), targets, torch.tensor(np.ravel(classes)))
 
     def augmented_image(self, number: int, index: int) -> AugmentedImage:

@@ -89,7 +89,7 @@ class FakeQuantizedModel(nn.Module):
         # The CPU also quantizes the output of each INT8 layer, and both inputs of a residual sum.
         self._residual_inputs: set[tuple[str, str]] = set()
         for node in filter(topology.is_residual, network.graph):
-            convs = map(activations.activated_convolution, topology.computed_inputs(node))
+            convs = map(activations.activated_convolution, topology.non_constant_inputs(node))
             if any(conv and name_of(conv.outputs[0]) in initial.kernels for conv in convs):
                 self._residual_inputs |= {
                     (name_of(node.outputs[0]), name_of(x)) for x in node.inputs

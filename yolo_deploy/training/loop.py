@@ -7,7 +7,7 @@ from typing import Any
 
 from yolo_deploy.core import progress
 from yolo_deploy.core.cpu import allowed_cores
-from yolo_deploy.core.errors import YoloDeployError, some_of
+from yolo_deploy.core.errors import YoloDeployError, list_some
 from yolo_deploy.io.drawing import Annotator
 from yolo_deploy.io.files import write_atomically
 from yolo_deploy.training.distributed import DistributedContext
@@ -135,7 +135,8 @@ class TrainingRun:
     def _restore(self, saved: dict[str, Any]) -> None:
         if changed := changed_parts(saved["settings"], self._fingerprint, self._objective):
             raise YoloDeployError(
-                f"the run in {self._folder.path} cannot go on with a change in {some_of(changed)}. "
+                f"the run in {self._folder.path} cannot go on with a change in "
+                f"{list_some(changed)}. "
                 f"Undo that, or start a new run with {self._folder / 'last.pt'} as the model."
             )
         self._trainer.restore(saved["state"])

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import YoloDeployError, listed_problems, some_of
+from yolo_deploy.core.errors import YoloDeployError, list_some, listed_problems
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.io.datasets.dataset import Sample
@@ -85,7 +85,7 @@ def _note_empty_boxes(samples: Sequence[TrainingSample], classes: Mapping[int, i
         labelled = sum(annotation.class_id in classes for annotation in sample.source.objects)
         empty += [sample.source.path.name] * (labelled - len(sample.boxes))
     if empty:
-        progress.note(f"{len(empty)} boxes have no area and are left out, in {some_of(empty)}.")
+        progress.note(f"{len(empty)} boxes have no area and are left out, in {list_some(empty)}.")
 
 
 def box_sizes(samples: Sequence[TrainingSample]) -> Array:

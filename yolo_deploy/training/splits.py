@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import YoloDeployError, some_of, suggestion
+from yolo_deploy.core.errors import YoloDeployError, list_some, suggestion
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.io.datasets import Dataset, has_both_splits
 from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, max_det_for, max_det_note
@@ -82,7 +82,7 @@ def with_model_classes(val: Dataset, train: Dataset, spec: ModelSpec) -> Dataset
     if lacking := unmatched_classes(val, matches):
         progress.note(
             f"The model lacks {len(lacking)} of the validation set's labelled classes, which are "
-            f"left out of its score: {some_of(lacking)}"
+            f"left out of its score: {list_some(lacking)}"
         )
     to_model = {val_id: model_id for model_id, val_id in matches.items()}
     samples = [
@@ -97,7 +97,7 @@ def with_model_classes(val: Dataset, train: Dataset, spec: ModelSpec) -> Dataset
         for s in val.samples
     ]
     if not any(sample.objects for sample in samples):
-        raise YoloDeployError(f"the validation images of {val.source} have no {some_of(labels)}.")
+        raise YoloDeployError(f"the validation images of {val.source} have no {list_some(labels)}.")
     if (max_det := max_det_for(sample.objects for sample in samples)) > COCO_MAX_DET:
         progress.note(max_det_note(max_det))
     kept = tuple(sample for sample in samples if sample.objects or val.has_boxes)
@@ -122,6 +122,6 @@ def select_classes(
         return list(dict.fromkeys([*match_names(names, dataset).values(), *leaves]))
     found = match_names(wanted, dataset)
     for name in (name for index, name in enumerate(wanted) if index not in found):
-        hint = suggestion(name, dataset.classes) or f" It has {some_of(dataset.classes)}."
+        hint = suggestion(name, dataset.classes) or f" It has {list_some(dataset.classes)}."
         raise YoloDeployError(f"{dataset.source} has no class {name!r}.{hint}")
     return list(dict.fromkeys(found.values()))

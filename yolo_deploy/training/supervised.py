@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from yolo_deploy.backends.common.reference import ReferenceRunner
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import YoloDeployError, some_of
+from yolo_deploy.core.errors import YoloDeployError, list_some
 from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import task_of
@@ -78,10 +78,10 @@ class Supervised(Objective):
         samples, self.val_samples = load_samples(usable, classes, spec, self._val.samples)
         if not len(sizes := box_sizes(samples) if samples else ()):
             raise YoloDeployError(
-                f"{train.source} has no objects of {some_of(labels)} to train on."
+                f"{train.source} has no objects of {list_some(labels)} to train on."
             )
         if unseen := [train.classes[i] for i in selected if i not in train.present_classes]:
-            progress.note(f"{len(unseen)} classes are in no training image: {some_of(unseen)}.")
+            progress.note(f"{len(unseen)} classes are in no training image: {list_some(unseen)}.")
         wants_new_anchors = (
             not start.has_head_weights if recipe.anchors == "auto" else recipe.anchors == "fit"
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import YoloDeployError, some_of
+from yolo_deploy.core.errors import YoloDeployError, list_some
 from yolo_deploy.core.spec import Precision, Size, Thresholds, task_of
 from yolo_deploy.core.tolerances import TOLERANCES, Tolerance, coarser
 from yolo_deploy.importers.options import Description, SourceOptions
@@ -189,7 +189,7 @@ def _compare(
     elif matches.unmatched and total < _FEW_RESULTS and not diagnosis.causes:
         notes.append("So few results are weak evidence either way. Give more images.")
     if renamed := renamed_classes(first.spec, second.spec):
-        notes.append(f"These classes have other names: {some_of(renamed, 4)}.")
+        notes.append(f"These classes have other names: {list_some(renamed, 4)}.")
     return VerificationReport(
         agree=matches.agree and not diagnosis.causes,
         task=first.spec.task,

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolo_deploy.core.errors import some_of
+from yolo_deploy.core.errors import list_some
 from yolo_deploy.core.results import Array, pairwise_iou
 from yolo_deploy.core.spec import Head, ModelSpec, Precision, Thresholds, task_of
 from yolo_deploy.core.tolerances import TOLERANCES, coarser, head_error
 from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor, decode_every_box
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.verification.layers import Divergence, first_divergence
 from yolo_deploy.verification.models import ComparedModel
@@ -54,7 +54,7 @@ def diagnose(
     compared, divergence, head_causes = 0, None, list[str]()
     if _input_shape(first.spec) == _input_shape(second.spec):
         # Both networks get the same pixels, so that any difference is in the networks themselves.
-        pixels = network_input([image], first.spec)
+        pixels = preprocess([image], first.spec)
         is_slow = first.probes.layers_are_slow or second.probes.layers_are_slow
         if not (results_agree and is_slow):
             compared, divergence, is_swapped = _compare_layers(first, second, pixels, precision)
@@ -167,7 +167,7 @@ def _decode_faults(model: ComparedModel, image: Image, thresholds: Thresholds) -
     spec, task = model.spec, task_of(model.spec)
     if not (model.probes.heads and task.has_boxes) or spec.precision == "int8":
         return []
-    heads = model.probes.heads(network_input([image], spec))
+    heads = model.probes.heads(preprocess([image], spec))
     reference = CpuPostprocessor(spec)(heads, thresholds)
     expected = task.objects({name: values[0] for name, values in reference.items()})[0]
     found = task.objects(model.infer(image, thresholds))[0]
@@ -181,7 +181,7 @@ def _decode_faults(model: ComparedModel, image: Image, thresholds: Thresholds) -
     )
     anchors = [_describe_anchor(prediction, spec.heads) for prediction in predictions]
     by_count = sorted(set(anchors), key=lambda anchor: (-anchors.count(anchor), anchor))
-    return [f"the decode in {model.name} does not follow its own spec, at {some_of(by_count, 3)}"]
+    return [f"the decode in {model.name} does not follow its own spec, at {list_some(by_count, 3)}"]
 
 
 def _describe_anchor(prediction: int, heads: tuple[Head, ...]) -> str:

@@ -10,7 +10,7 @@ from tests.support.marks import on_gpu
 from yolo_deploy.backends.cuda import kernels, staging
 from yolo_deploy.backends.cuda.parameters import ResizeSource
 from yolo_deploy.backends.cuda.staging import Staging
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 
 pytestmark = on_gpu("kernel")
 
@@ -41,7 +41,7 @@ def test_resize_gives_the_pixels_of_the_cpu(stream, fit, color):
     spec = make_spec(size=(100, 60), fit=fit, color=color)
     sizes = [(60, 100), (120, 200), (1080, 1920), (333, 127), (17, 23), (1, 1), (2, 900), (59, 99)]
     images = [noise(*size, 3) for size in (*sizes, (180, 300), (900, 1))]
-    np.testing.assert_array_equal(resized(stream, spec, images)[0], network_input(images, spec))
+    np.testing.assert_array_equal(resized(stream, spec, images)[0], preprocess(images, spec))
 
 
 WHOLE = noise(400, 300, 4)
@@ -71,7 +71,7 @@ VIEWS = {
 def test_views_with_any_strides(stream, name, height):
     spec, view = make_spec(size=(64, height)), VIEWS[name]
     pixels, size = resized(stream, spec, [view])
-    np.testing.assert_array_equal(pixels, network_input([view.copy()], spec))
+    np.testing.assert_array_equal(pixels, preprocess([view.copy()], spec))
     assert size <= 4 * view.size + 8192
 
 
@@ -88,7 +88,7 @@ def test_the_last_row_of_a_bgra_frame_is_not_read_past_its_end(stream):
         frame = stream.allocate_host_device(72 * 48 * 4).host.reshape(72, 48, 4)
     frame[...] = noise(72, 48, 4)
     view = frame[..., 1:]
-    np.testing.assert_array_equal(resized(stream, spec, [view])[0], network_input([view], spec))
+    np.testing.assert_array_equal(resized(stream, spec, [view])[0], preprocess([view], spec))
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_only_the_rows_that_the_resize_reads_are_uploaded(stream, frame, fit, ro
     monkeypatch.setattr(staging, "_RESIZE_COST", 100)
     spec, image = make_spec(size=(608, 608), fit=fit), noise(*frame, 3)
     pixels, size = resized(stream, spec, [image])
-    np.testing.assert_array_equal(pixels, network_input([image], spec))
+    np.testing.assert_array_equal(pixels, preprocess([image], spec))
     assert size == pytest.approx(rows * image[0].size, rel=0.01)
 
 
@@ -110,7 +110,7 @@ def test_a_large_frame_is_resized_before_its_upload_to_the_same_pixels(stream, f
     spec, frame = make_spec(size=(224, 256), fit=fit, color=color), noise(4000, 4300, 3)
     for view in (frame, frame[..., ::-1], frame[7:, 11:-5]):
         pixels, size = resized(stream, spec, [view])
-        np.testing.assert_array_equal(pixels, network_input([view], spec))
+        np.testing.assert_array_equal(pixels, preprocess([view], spec))
         assert size < 1.1 * 3 * 224 * 256
 
 
@@ -124,4 +124,4 @@ def test_resize_converts_nv12_as_opencv_does(stream):
         frame.row_step, frame.column_step, frame.channel_step = 128, 1, 0
 
     pixels, _ = resized(stream, spec, [bgr], read_nv12_instead)
-    np.testing.assert_array_equal(pixels, network_input([bgr], spec))
+    np.testing.assert_array_equal(pixels, preprocess([bgr], spec))

@@ -44,8 +44,10 @@ def processor(monkeypatch):
 
 
 def test_bf16_is_kept_where_it_passes_and_is_checked_only_once(processor, monkeypatch):
-    processor.error, checks, check = 0.01, [], openvino.require_cpu_results
-    monkeypatch.setattr(openvino, "require_cpu_results", lambda *args: checks.append(check(*args)))
+    processor.error, checks, check = 0.01, [], openvino.require_match_with_cpu
+    monkeypatch.setattr(
+        openvino, "require_match_with_cpu", lambda *args: checks.append(check(*args))
+    )
     for _ in range(2):
         assert yd.Detector(ARTIFACT, backend="openvino").runner.version.endswith("(bf16)")
     (verdict,) = checks

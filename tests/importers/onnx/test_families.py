@@ -19,7 +19,7 @@ from tests.support.modules import ANCHORS
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.graph.passes.fp16 import to_fp16
 from yolo_deploy.io.datasets import load_dataset
-from yolo_deploy.io.images.preprocessing import LetterboxTransform, network_input
+from yolo_deploy.io.images.preprocessing import LetterboxTransform, preprocess
 from yolo_deploy.io.images.synthetic import generated_scene
 
 SCENES = [
@@ -30,7 +30,7 @@ SCENES = [
 def own_boxes(module, image, spec):
     """Return the boxes from the module's own decode, with its family's choice of class and NMS."""
     with torch.no_grad():
-        decoded = module(torch.from_numpy(network_input([image], spec)))[0].numpy()
+        decoded = module(torch.from_numpy(preprocess([image], spec)))[0].numpy()
     if not getattr(module, "keep", 0):
         decoded = decoded.T if isinstance(module, AnchorFree) else decoded
         scores = (

@@ -16,7 +16,7 @@ from tests.support.heads import make_spec
 from tests.support.modules import SPEC, Yolo, block, trained
 from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.importers.loading import SourceOptions, load_source
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.synthetic import generated_scene
 
 SCENE = generated_scene(120, 80)
@@ -28,7 +28,7 @@ def decoded_by(module, color="rgb", white=1, fit="rounded-letterbox"):
     scale = white / 255
     spec = make_spec(size=(96, 64), fit=fit, color=color, pixel_scale=scale, pad_value=114 * scale)
     with torch.no_grad():
-        return module(torch.from_numpy(network_input([SCENE], spec)))[0].numpy()
+        return module(torch.from_numpy(preprocess([SCENE], spec)))[0].numpy()
 
 
 def assert_best_scores(path, scores, tolerance=1e-4, **options):
@@ -49,7 +49,7 @@ def test_a_one_class_yolov7_is_scored_by_objectness(tmp_path, scenes, precision,
 def test_a_one_class_module_is_scored_by_its_familys_rule(decode):
     module, spec = trained(Yolo, classes=1), SPEC | {"names": ["a"], "decode": decode}
     source = load_source(module, SourceOptions(spec=spec))
-    pixels = network_input([SCENE], source.spec)
+    pixels = preprocess([SCENE], source.spec)
     with torch.no_grad():
         raw = [head.reshape(2, 6, -1).sigmoid() for head in module(torch.from_numpy(pixels))]
     expected = [(x[:, 4] * (x[:, 5] if decode == "yolov5" else 1)).ravel() for x in raw]

@@ -11,7 +11,7 @@ from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.importers.loading import SourceOptions, load_source
 from yolo_deploy.importers.options import ParsedOptions
 from yolo_deploy.importers.pytorch.description import read_description
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.synthetic import generated_scene, probe_input
 
 
@@ -121,7 +121,7 @@ def test_a_model_without_nms_keeps_every_box_above_the_threshold(tmp_path):
     path = yd.export(module, SPEC | {"nms": "none"}, output=tmp_path / "m.onnx")
     detector = yd.Detector(path)
     source = load_source(module, SourceOptions(spec=SPEC))
-    _, scores = decode_every_box(source.heads(network_input([scene], source.spec)), source.spec)
+    _, scores = decode_every_box(source.heads(preprocess([scene], source.spec)), source.spec)
     expected = np.sort(scores[scores > 0.25])[::-1]
     assert len(expected) > 50
     np.testing.assert_allclose(detector(scene).confidence, expected, atol=1e-5)

@@ -25,7 +25,7 @@ from yolo_deploy.graph.artifact import load_artifact, load_fp32_network, remove_
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
 from yolo_deploy.importers.darknet.model import describe
 from yolo_deploy.importers.loading import SourceOptions, load_source
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.synthetic import generated_scene
 
 SCENE = generated_scene(96, 64)  # At the network's size, so that boxes need no scaling.
@@ -44,7 +44,7 @@ def expected_boxes(heads, spec):
 
 
 def pixels(spec):
-    return torch.from_numpy(network_input([SCENE], spec))
+    return torch.from_numpy(preprocess([SCENE], spec))
 
 
 def operators(path):

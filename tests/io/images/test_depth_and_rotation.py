@@ -11,7 +11,7 @@ from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.datasets import write_every_format
 from yolo_deploy.compression.inputs import CalibrationInputs
 from yolo_deploy.io.datasets import load_dataset
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.synthetic import generated_scene
 
 SCENE = generated_scene(120, 80)
@@ -62,7 +62,7 @@ def test_detection_sees_a_file_upright_in_8_bits(detector, photo):
 def test_calibration_sees_a_file_upright_in_8_bits(detector, photo, tmp_path):
     path, plain = photo
     seen = CalibrationInputs([path], detector.spec, tmp_path).one(0)
-    np.testing.assert_array_equal(seen, network_input([plain], detector.spec))
+    np.testing.assert_array_equal(seen, preprocess([plain], detector.spec))
 
 
 def objects_in(found):

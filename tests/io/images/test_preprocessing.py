@@ -10,7 +10,7 @@ import pytest
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, output_rows, rows_of
 from tests.support.heads import make_spec
-from yolo_deploy.io.images.preprocessing import fits_in_bytes, network_bytes, network_input
+from yolo_deploy.io.images.preprocessing import accepts_uint8_input, preprocess, preprocess_uint8
 from yolo_deploy.io.images.synthetic import generated_scene
 
 SCENE = generated_scene(120, 80)
@@ -37,8 +37,10 @@ SCENES = [generated_scene(90 + 25 * seed, 130 - 9 * seed, seed) for seed in rang
 @pytest.mark.parametrize("fit", ["stretch", "rounded-letterbox", "corner", "crop"])
 def test_bytes_are_the_input_before_scaling(fit, color):
     spec = make_spec(fit=fit, color=color, pad_value=114 / 255)
-    assert fits_in_bytes(spec) and not fits_in_bytes(replace(spec, fit="letterbox", pad_value=0.5))
+    assert accepts_uint8_input(spec) and not accepts_uint8_input(
+        replace(spec, fit="letterbox", pad_value=0.5)
+    )
     for image in (SCENES[0], SCENES[6], generated_scene(160, 96)):
-        before, scaled = image.copy(), network_bytes(image, spec).transpose(2, 0, 1) / 255
-        np.testing.assert_allclose(scaled, network_input([image], spec)[0], 0, 1e-6)
+        before, scaled = image.copy(), preprocess_uint8(image, spec).transpose(2, 0, 1) / 255
+        np.testing.assert_allclose(scaled, preprocess([image], spec)[0], 0, 1e-6)
         np.testing.assert_array_equal(image, before)

@@ -17,7 +17,7 @@ import pytest
 import yolo_deploy as yd
 from tests.support import videos
 from tests.support.videos import camera, file_server, number_of, write_video
-from yolo_deploy.core.redaction import public_name
+from yolo_deploy.core.redaction import redacted_name
 
 
 @pytest.fixture(autouse=True)
@@ -182,4 +182,4 @@ def test_a_playlist_is_live_until_it_ends(detector, tmp_path, kind):
     ],
 )
 def test_what_is_shown_of_an_address_that_is_hard_to_tell(address, shown):
-    assert public_name(address) == shown
+    assert redacted_name(address) == shown

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yolo_deploy.backends.base import Runner
-from yolo_deploy.backends.common.self_check import require_cpu_results
+from yolo_deploy.backends.common.self_check import require_match_with_cpu
 from yolo_deploy.core.extras import require
 from yolo_deploy.io.images.reading import Image
 
@@ -25,7 +25,7 @@ class SampleModel(NamedTuple):
 def compare_with_cpu(runner: Runner, sample: SampleModel) -> str:
     """Run the sample, close the runner, and return its version and how well it agreed."""
     with closing(runner):
-        return f"{runner.version}. {require_cpu_results(runner, sample.onnx, sample.images)}"
+        return f"{runner.version}. {require_match_with_cpu(runner, sample.onnx, sample.images)}"
 
 
 def package_versions(extra: str, *modules: str) -> str:

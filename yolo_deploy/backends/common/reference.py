@@ -11,7 +11,7 @@ from yolo_deploy.graph.artifact import load_fp32_network
 from yolo_deploy.graph.passes.mish import algebraic_mish
 from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor
 from yolo_deploy.graph.sessions import open_session
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import Image
 
 Network = Callable[[Array], list[Array]]
@@ -37,10 +37,10 @@ class ReferenceRunner(Runner):
         self._postprocess = CpuPostprocessor(spec)
 
     def infer(self, images: Sequence[Image], thresholds: Thresholds) -> Outputs:
-        return self._postprocess(self.network(network_input(images, self.spec)), thresholds)
+        return self._postprocess(self.network(preprocess(images, self.spec)), thresholds)
 
     def stages(self, images: Sequence[Image]) -> Stages:
-        prepare = partial(network_input, images, self.spec)
+        prepare = partial(preprocess, images, self.spec)
         network = partial(self.network, prepare())
         postprocess = partial(self._postprocess, network(), self.spec.thresholds)
         return Stages(prepare, network, postprocess if self.spec.has_postprocess else None)

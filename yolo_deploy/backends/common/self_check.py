@@ -9,11 +9,11 @@ from yolo_deploy.backends.common.reference import reference_runner
 from yolo_deploy.core.errors import WrongResultError
 from yolo_deploy.core.spec import Thresholds, task_of
 from yolo_deploy.core.tolerances import TOLERANCES
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import Image
 
 
-def require_cpu_results(
+def require_match_with_cpu(
     runner: Runner, onnx: Path, images: Sequence[Image], remedy: str | None = None
 ) -> str:
     """Return a sentence on what was compared, or raise WrongResultError.
@@ -27,7 +27,7 @@ def require_cpu_results(
         batch = [*[images[0]] * (runner.batch - 1 if index else 0), image]
         run, expected = (
             partial(_outputs_of_last_image, runner, batch),
-            network(network_input([image], spec)),
+            network(preprocess([image], spec)),
         )
         faults += task.check_outputs(run, expected, spec, runner.fixed_thresholds)
     wrong, noun = [*filter(None, faults)], "boxes" if task.has_boxes else "results"

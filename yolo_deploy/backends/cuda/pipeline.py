@@ -25,7 +25,7 @@ from yolo_deploy.backends.cuda import kernels
 from yolo_deploy.backends.cuda.device import call
 from yolo_deploy.backends.cuda.staging import Staging
 from yolo_deploy.backends.cuda.stream import Graph, HostDeviceBuffer, Stream
-from yolo_deploy.core.errors import UnavailableError, YoloDeployError, some_of
+from yolo_deploy.core.errors import UnavailableError, YoloDeployError, list_some
 from yolo_deploy.core.spec import (
     BOX_OUTPUTS,
     INPUT,
@@ -354,6 +354,6 @@ def _require_only_boxes(spec: ModelSpec, backend: str) -> None:
     if spec.has_postprocess and not (reads_only_heads and spec.output_names == BOX_OUTPUTS):
         raise UnavailableError(
             f"on a GPU, {backend} can only decode boxes and run NMS, and {spec.name} needs more to "
-            f"give {some_of(spec.output_names)}. Run it with `device='cpu'`, or as an engine from "
-            "`yd.build()`."
+            f"give {list_some(spec.output_names)}. Run it with `device='cpu'`, or as an engine "
+            "from `yd.build()`."
         )

@@ -17,7 +17,7 @@ from yolo_deploy.graph.sessions import (
     runtime_errors,
     threshold_feeds,
 )
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import Image
 
 
@@ -30,7 +30,7 @@ class OnnxCpuRunner(Runner):
         self._path, self.batch, self._threads = path, batch, threads
         self.spec = (stored := OnnxMetadata(path)).spec
         if needs_more_rows := (max_det or 0) > self.spec.most_boxes:
-            self.spec = self.spec.with_room_for(max_det)
+            self.spec = self.spec.with_capacity(max_det)
         content = (not needs_more_rows and stored.cpu_form()) or _optimized_graph(path, self.spec)
         del stored  # The runtime is about to make two more copies of the weights.
 
@@ -47,7 +47,7 @@ class OnnxCpuRunner(Runner):
         feeds, names = threshold_feeds(thresholds, self.spec), self._output_names
 
         def infer_one(session: Any, image: Image) -> Outputs:
-            pixels = {INPUT: network_input([image], self.spec)}
+            pixels = {INPUT: preprocess([image], self.spec)}
             return dict(zip(names, session.run(names, feeds | pixels), strict=True))
 
         return self._streams.run(infer_one, images)
@@ -65,7 +65,7 @@ class OnnxCpuRunner(Runner):
         postprocess = spec.has_postprocess and CpuPostprocessor(spec)
         return self._streams.stages(
             images,
-            lambda image: network_input([image], spec),
+            lambda image: preprocess([image], spec),
             lambda pixels: session.run(None, {INPUT: pixels}),
             partial(postprocess, thresholds=spec.thresholds) if postprocess else None,
         )

@@ -53,7 +53,7 @@ class OnnxCudaRunner(RawHeadPipeline):
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
         self._path = path
         model, spec = load_artifact(path)
-        super().__init__(stream, spec.with_room_for(options.max_det), batch)
+        super().__init__(stream, spec.with_capacity(options.max_det), batch)
         remove_postprocess(model, spec)
         tune_for_gpu(model, spec)
         self._dtype = np.dtype(np.float16 if self.heads_are_fp16 else np.float32)

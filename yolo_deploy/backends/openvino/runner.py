@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from yolo_deploy.backends.base import Outputs, Probes, Runner, RunOptions, Stages
 from yolo_deploy.backends.common.cpu_streams import CpuStreams
-from yolo_deploy.backends.common.self_check import require_cpu_results
+from yolo_deploy.backends.common.self_check import require_match_with_cpu
 from yolo_deploy.core import progress
 from yolo_deploy.core.cpu import default_threads
 from yolo_deploy.core.errors import WrongResultError, YoloDeployError
@@ -19,13 +19,18 @@ from yolo_deploy.core.extras import require
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec, Thresholds
 from yolo_deploy.graph.artifact import load_fp32_network, serialize
-from yolo_deploy.graph.passes.cutting import cut_at
-from yolo_deploy.graph.passes.qdq import SIGNED, UNSIGNED, remove_caps, set_integer_types
+from yolo_deploy.graph.passes.cutting import set_graph_outputs
+from yolo_deploy.graph.passes.qdq import (
+    SIGNED,
+    UNSIGNED,
+    remove_openvino_workaround,
+    set_integer_types,
+)
 from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor
 from yolo_deploy.graph.probing import layer_tensors
 from yolo_deploy.graph.sessions import int8_products_saturate
 from yolo_deploy.io.cache import cached
-from yolo_deploy.io.images.preprocessing import fits_in_bytes, network_bytes, network_input
+from yolo_deploy.io.images.preprocessing import accepts_uint8_input, preprocess, preprocess_uint8
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.io.images.synthetic import generated_scene
 
@@ -57,8 +62,8 @@ class OpenVinoRunner(Runner):
         self._runtime_name = f"OpenVINO {openvino().__version__.partition('-')[0]}"
         self._path, self.batch, self._threads = path, options.batch or 1, options.threads
         model, spec = load_fp32_network(path)
-        self.spec = spec.with_room_for(options.max_det)
-        self._uint8_input = fits_in_bytes(self.spec)
+        self.spec = spec.with_capacity(options.max_det)
+        self._uint8_input = accepts_uint8_input(self.spec)
         self._postprocess = CpuPostprocessor(self.spec)
         self._compile(model, force_fp32=self.spec.precision == "fp32")
         if (self.has_16_bit_floats or self._uses_integers) and not self._agrees_with_onnxruntime():
@@ -97,7 +102,7 @@ class OpenVinoRunner(Runner):
         @cache
         def layer_network() -> tuple[list[str], _Network]:
             model = load_fp32_network(self._path)[0]
-            cut_at(model, (tensors := layer_tensors(model)).values())
+            set_graph_outputs(model, (tensors := layer_tensors(model)).values())
             return [*tensors], self._compiler(model, uint8_input=False)(1)
 
         def heads(pixels: Array) -> list[Array]:
@@ -123,7 +128,7 @@ class OpenVinoRunner(Runner):
     def _compiler(self, model: ir.Model, uint8_input: bool) -> Callable[[int], "_Network"]:
         """Return a function that compiles the model for a number of streams."""
         if self.spec.precision == "int8":
-            remove_caps(model)
+            remove_openvino_workaround(model)
             # OpenVINO has integer kernels for int8 weights, and computes uint8 ones in float.
             weights = SIGNED if self._uses_integers else UNSIGNED
             set_integer_types(model, activations=UNSIGNED, weights=weights)
@@ -139,7 +144,7 @@ class OpenVinoRunner(Runner):
         def compare() -> bytes:
             scenes = [generated_scene(seed=seed) for seed in range(_TEST_IMAGES)]
             try:
-                require_cpu_results(self, self._path, scenes)
+                require_match_with_cpu(self, self._path, scenes)
             except WrongResultError:
                 return b"fails"
             return b"passes"
@@ -150,8 +155,8 @@ class OpenVinoRunner(Runner):
 
     def _preprocess(self, image: Image) -> Array:
         if self._uint8_input:
-            return network_bytes(image, self.spec)[None]
-        return network_input([image], self.spec)
+            return preprocess_uint8(image, self.spec)[None]
+        return preprocess([image], self.spec)
 
 
 class _Network:

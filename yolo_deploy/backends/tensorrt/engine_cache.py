@@ -16,7 +16,7 @@ def cached_engine(onnx: Path, options: RunOptions) -> bytes:
     """Return the file's serialized engine. A new one is cached only if it agrees with the CPU."""
     batch, device = options.batch or 1, open_device(options.gpu or 0)
     model, spec = load_artifact(onnx)
-    spec = spec.with_room_for(options.max_det)
+    spec = spec.with_capacity(options.max_det)
     description = prepare_for_tensorrt(model, spec, use_plugins=True, fixed_thresholds=False)
     # The key is what TensorRT is given, so an upgrade that leaves that alone costs no build.
     settings = (description, batch, builder.choose_library(None, device).name, device.name)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.common.diagnostics import SampleModel, compare_with_cpu
-from yolo_deploy.backends.common.self_check import require_cpu_results
+from yolo_deploy.backends.common.self_check import require_match_with_cpu
 from yolo_deploy.backends.cuda.device import Device, first_device
 from yolo_deploy.backends.tensorrt.builder import BuildOptions, BuiltEngine, build_engine
 from yolo_deploy.backends.tensorrt.library import Flavor, load_tensorrt
@@ -51,7 +51,7 @@ def _check(content: bytes | memoryview, onnx: Path, options: RunOptions) -> str:
         is_adjustable = runner.spec.threshold_inputs and not runner.fixed_thresholds
         count = _TEST_IMAGES if is_adjustable else _TEST_IMAGES_AT_A_FIXED_CONFIDENCE
         images = [generated_scene(seed=seed) for seed in range(count)]
-        return require_cpu_results(runner, onnx, images, _REMEDY)
+        return require_match_with_cpu(runner, onnx, images, _REMEDY)
 
 
 def check_installation(flavor: Flavor, sample: SampleModel) -> str:

@@ -18,7 +18,7 @@ from yolo_deploy.backends.tensorrt.runner import deserialize
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
-from yolo_deploy.graph.passes.cutting import cut_at
+from yolo_deploy.graph.passes.cutting import set_graph_outputs
 from yolo_deploy.graph.passes.gpu import tune_for_gpu
 from yolo_deploy.graph.probing import layer_tensors
 
@@ -30,7 +30,7 @@ def build_probe(onnx: Path, device: Device | None) -> ProbeEngine:
     model, spec = load_artifact(onnx)
     remove_postprocess(model, spec)
     tune_for_gpu(model, spec)
-    cut_at(model, (tensors := layer_tensors(model)).values())
+    set_graph_outputs(model, (tensors := layer_tensors(model)).values())
     return compile_network(model, None, BuildOptions(), device, onnx)[0], tensors
 
 

@@ -11,8 +11,8 @@ from yolo_deploy.backends.tensorrt import plugins
 from yolo_deploy.backends.tensorrt.description import LABELS_OUTPUT, EngineDescription, pack_labels
 from yolo_deploy.core.spec import THRESHOLD_INPUTS, ModelSpec
 from yolo_deploy.graph.artifact import remove_postprocess
-from yolo_deploy.graph.builder import FLOAT, INT32, append_postprocess, extend
-from yolo_deploy.graph.ops import Op, Survivors, Value, constant
+from yolo_deploy.graph.builder import FLOAT, INT32, append_postprocess, builder_for
+from yolo_deploy.graph.ops import NmsResult, Op, Value, constant
 from yolo_deploy.graph.passes.gpu import tune_for_gpu
 from yolo_deploy.graph.postprocess import static
 
@@ -23,7 +23,7 @@ def prepare_for_tensorrt(
     """Rewrite the graph in place, and return the description to store in its engine."""
     remove_postprocess(model, spec)
     tune_for_gpu(model, spec)
-    op, spec = extend(model), spec.with_fixed_rows()
+    op, spec = builder_for(model), spec.with_fixed_rows()
     description = EngineDescription.that_fits(spec, use_plugins and spec.has_postprocess)
 
     def for_each_image(row: Value) -> Value:
@@ -31,7 +31,7 @@ def prepare_for_tensorrt(
         shape = op.Concat(op.Shape(model.graph.inputs[0], end=1), [1], axis=0)
         return op.Expand(row, shape)
 
-    def select_boxes(op: Op, heads: Sequence[Value], spec: ModelSpec, indices: bool) -> Survivors:
+    def select_boxes(op: Op, heads: Sequence[Value], spec: ModelSpec, indices: bool) -> NmsResult:
         defaults = spec.thresholds.as_inputs()
         thresholds = {
             name: for_each_image(constant(op, [[defaults[name]]]))
@@ -57,9 +57,9 @@ def _plugin_nodes(
     spec: ModelSpec,
     with_indices: bool,
     thresholds: Mapping[str, Value],
-) -> Survivors:
+) -> NmsResult:
     """Append the decode and NMS plugins to the graph, and return the outputs of NMS."""
-    parts = Survivors._fields if with_indices else Survivors._fields[:-1]
+    parts = NmsResult._fields if with_indices else NmsResult._fields[:-1]
 
     def plugin(name: str, settings: DecodeSettings | NmsSettings, *inputs: Value) -> list[Value]:
         identity = {"plugin_version": plugins.VERSION, "plugin_namespace": ""}
@@ -70,4 +70,4 @@ def _plugin_nodes(
     confidence, iou, agnostic = (thresholds[name] for name in THRESHOLD_INPUTS)
     decode, nms = DecodeSettings.of(spec, with_indices), NmsSettings.of(spec, with_indices)
     candidates = plugin(plugins.DECODE, decode, *heads, confidence)
-    return Survivors(*plugin(plugins.NMS, nms, *candidates, iou, agnostic))
+    return NmsResult(*plugin(plugins.NMS, nms, *candidates, iou, agnostic))

@@ -40,7 +40,7 @@ class TorchBackend(Backend):
         source = model if isinstance(model, Source) else load_source(model, options.source)
         if not isinstance(source, TorchSource):
             raise UnavailableError(f"{source.files[0]} holds no PyTorch model.")
-        spec = replace(source.spec, precision=options.precision).with_room_for(options.max_det)
+        spec = replace(source.spec, precision=options.precision).with_capacity(options.max_det)
         runner = TorchCpuRunner if options.gpu is None else TorchCudaRunner
         return runner(source.module, spec, options)
 

@@ -1,7 +1,7 @@
 """HeadDecoder: the channel layout of one kind of head, and its decode in ONNX operators."""
 
 from yolo_deploy.core.spec import Head, ModelSpec
-from yolo_deploy.graph.ops import Op, Value, columns
+from yolo_deploy.graph.ops import Op, Value, slice_last_axis
 
 
 class HeadDecoder:
@@ -66,21 +66,23 @@ class HeadDecoder:
 
     def offset(self, op: Op, rows: Value) -> Value:
         """Return where each box's centre lies in its cell."""
-        return self.probability(op, columns(op, rows, 0, 2))
+        return self.probability(op, slice_last_axis(op, rows, 0, 2))
 
     def size(self, op: Op, rows: Value) -> Value:
         """Return each box's width and height, as multiples of its anchor's."""
-        return op.Exp(columns(op, rows, 2, 4))
+        return op.Exp(slice_last_axis(op, rows, 2, 4))
 
     def scores(self, op: Op, rows: Value, head: Head, classes: int) -> Value:
         """Return each prediction's score for each class."""
         first = head.values_per_box(0)
-        raw = columns(op, rows, first, first + classes)
+        raw = slice_last_axis(op, rows, first, first + classes)
         scores = op.Softmax(raw, axis=-1) if self.uses_softmax else self.probability(op, raw)
         return op.Mul(self.objectness(op, rows), scores) if self.has_objectness else scores
 
     def objectness(self, op: Op, rows: Value) -> Value:
-        return self.probability(op, columns(op, rows, self.box_values(), self.box_values() + 1))
+        return self.probability(
+            op, slice_last_axis(op, rows, self.box_values(), self.box_values() + 1)
+        )
 
     def probability(self, op: Op, raw: Value) -> Value:
         return raw if self.is_activated else op.Sigmoid(raw)

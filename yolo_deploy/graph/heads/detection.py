@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_deploy.core.spec import Head
 from yolo_deploy.graph.heads.base import HeadDecoder
-from yolo_deploy.graph.ops import Op, Value, columns, constant
+from yolo_deploy.graph.ops import Op, Value, constant, slice_last_axis
 
 
 class Yolov1(HeadDecoder):
@@ -35,7 +35,7 @@ class Yolov1(HeadDecoder):
         """Its class values can exceed 1, so its confidence is no bound on its scores."""
 
     def size(self, op: Op, rows: Value) -> Value:
-        root = columns(op, rows, 2, 4)
+        root = slice_last_axis(op, rows, 2, 4)
         return op.Mul(root, root)
 
 

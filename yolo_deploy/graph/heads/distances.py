@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_deploy.core.spec import Head, ModelSpec
 from yolo_deploy.graph.heads.base import HeadDecoder, strides
-from yolo_deploy.graph.ops import Op, Value, columns, constant
+from yolo_deploy.graph.ops import Op, Value, constant, slice_last_axis
 
 
 class Distances(HeadDecoder):
@@ -30,15 +30,15 @@ class Distances(HeadDecoder):
     ) -> Value:
         centre = op.Mul(op.Add(cell, 0.5), strides(head, spec))
         sides = _distances(op, rows, head.bins)
-        before, after = (op.Mul(columns(op, sides, at, at + 2), anchor) for at in (0, 2))
+        before, after = (op.Mul(slice_last_axis(op, sides, at, at + 2), anchor) for at in (0, 2))
         return op.Concat(op.Sub(centre, before), op.Add(centre, after), axis=-1)
 
 
 def _distances(op: Op, rows: Value, bins: int) -> Value:
     if bins == 1:
-        return columns(op, rows, 0, 4)
+        return slice_last_axis(op, rows, 0, 4)
     lengths = constant(op, np.arange(bins)[:, None])
-    sides = (columns(op, rows, side * bins, (side + 1) * bins) for side in range(4))
+    sides = (slice_last_axis(op, rows, side * bins, (side + 1) * bins) for side in range(4))
     return op.Concat(*(op.MatMul(op.Softmax(side, axis=-1), lengths) for side in sides), axis=-1)
 
 

@@ -1,7 +1,7 @@
 """The head of YOLOv5 and YOLOv7, in which a box's size is (2 * sigmoid)² times its anchor."""
 
 from yolo_deploy.graph.heads.base import HeadDecoder
-from yolo_deploy.graph.ops import Op, Value, columns
+from yolo_deploy.graph.ops import Op, Value, slice_last_axis
 
 
 class Yolov5(HeadDecoder):
@@ -10,7 +10,7 @@ class Yolov5(HeadDecoder):
     default_scale_xy = 2.0
 
     def size(self, op: Op, rows: Value) -> Value:
-        size = self.probability(op, columns(op, rows, 2, 4))
+        size = self.probability(op, slice_last_axis(op, rows, 2, 4))
         return op.Mul(op.Mul(size, size), 4.0)
 
 

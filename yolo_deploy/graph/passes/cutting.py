@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 
-def cut_at(model: ir.Model, names: Iterable[str]) -> None:
+def set_graph_outputs(model: ir.Model, names: Iterable[str]) -> None:
     """Make these tensors the graph's outputs, and remove the nodes and inputs that follow them."""
     graph = model.graph
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph.passes.fp16 import HALF, to_fp16
-from yolo_deploy.graph.passes.qdq import SIGNED, remove_caps, set_integer_types
+from yolo_deploy.graph.passes.qdq import SIGNED, remove_openvino_workaround, set_integer_types
 
 _FP16_QDQ_OPSET = 19
 
@@ -17,7 +17,7 @@ def tune_for_gpu(model: ir.Model, spec: ModelSpec) -> None:
     """
     if spec.precision != "int8":
         return
-    remove_caps(model)
+    remove_openvino_workaround(model)
     set_integer_types(model, activations=SIGNED, weights=SIGNED)
     model.graph.opset_imports[""] = _FP16_QDQ_OPSET
     # Some files of format 1 are in FP16 already.

@@ -14,7 +14,7 @@ from onnx_ir.passes import common
 
 from yolo_deploy.core.results import Array
 from yolo_deploy.graph import activations, topology
-from yolo_deploy.graph.passes.qdq import RANGES_KEY, SIGN_BIT, SIGNED, remove_caps
+from yolo_deploy.graph.passes.qdq import RANGES_KEY, SIGN_BIT, SIGNED, remove_openvino_workaround
 from yolo_deploy.graph.topology import array_of, name_of, producer_of
 
 CONTRIB = "com.microsoft"
@@ -31,12 +31,12 @@ def use_integer_kernels(model: ir.Model) -> None:
     """Rewrite a graph whose float tensors are FP32. A graph with no INT8 is left as it is."""
     if RANGES_KEY not in model.metadata_props:
         return
-    remove_caps(model)
+    remove_openvino_workaround(model)
     graph = model.graph
     for node in graph:
         if node.op_type == "QuantizeLinear":
             for restored in node.outputs[0].consumers():
-                restored.outputs[0].replace_all_uses_with(topology.computed_inputs(node)[0])
+                restored.outputs[0].replace_all_uses_with(topology.non_constant_inputs(node)[0])
     convs = [c for c in topology.convolutions(model).values() if producer_of(c.inputs[1])]
     lowering = _Lowering(graph, convs, json.loads(model.metadata_props[RANGES_KEY]))
     for conv in convs:
@@ -113,7 +113,7 @@ class _Lowering:
             assert conv is not None
             return self.convolution(conv) if node is conv else self._activation(node, conv)
         if node and topology.moves_values(node):
-            moved = topology.computed_inputs(node)
+            moved = topology.non_constant_inputs(node)
             inputs = [self._integer(x) if x in moved else x for x in node.inputs]
             if node.op_type == "MaxPool":
                 # After a float layer the runtime would pick its slow channels-first pool.
@@ -125,7 +125,7 @@ class _Lowering:
                 return self._channels_first(pooled)
             return self.add(node.op_type, *inputs, **node.attributes)
         if node and topology.is_residual(node):
-            first, second = topology.computed_inputs(node)
+            first, second = topology.non_constant_inputs(node)
             if self._convs & {activations.activated_convolution(x) for x in (first, second)}:
                 operands = (*self._operand(first), *self._operand(second))
                 return self.add("QLinearAdd", *operands, *self.parameters(value))
@@ -142,7 +142,7 @@ class _Lowering:
         new_scale, new_zero = self.parameters(value)
         results = activations.activate(value, (np.arange(256) - int(zero)) * float(scale))
         table = np.clip(np.rint(results / new_scale) + new_zero, 0, 255).astype(np.uint8)
-        channels, height, width = topology.sides_of(value)
+        channels, height, width = topology.dims_of(value)
         rows = math.gcd(LOOKUP_ROWS, channels * height * width)
         x = self.add("Reshape", self._channels_last(x), [rows, -1])
         positions = self.add("Cast", x, to=ir.DataType.INT32.value)

@@ -69,10 +69,10 @@ def quantized_inputs(model: ir.Model, chosen: Collection[str]) -> list[tuple[ir.
         if topology.moves_values(node) and only_feeds_int8 and not result.is_graph_output():
             quantized.add(node)
         if node in quantized:
-            reads += [(node, operand) for operand in topology.computed_inputs(node)]
+            reads += [(node, operand) for operand in topology.non_constant_inputs(node)]
     in_int8 = {value for _, value in reads}
     for node in filter(topology.is_residual, graph):
-        operands = topology.computed_inputs(node)
+        operands = topology.non_constant_inputs(node)
         for branch, skip in (operands, operands[::-1]):
             # With its skip in INT8, the sum fuses with the convolution of its branch.
             if skip in in_int8 and activations.activated_convolution(branch) in quantized:
@@ -101,11 +101,11 @@ def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibratio
     model.metadata_props[RANGES_KEY] = json.dumps(calibration.ranges)
 
 
-def remove_caps(model: ir.Model) -> None:
+def remove_openvino_workaround(model: ir.Model) -> None:
     """Remove the Min nodes that only stock OpenVINO needs, so that our back ends can fuse there."""
     for node in model.graph:
         if node.op_type == "Min" and name_of(node.outputs[0]).endswith(_CAPPED):
-            node.outputs[0].replace_all_uses_with(topology.computed_inputs(node)[0])
+            node.outputs[0].replace_all_uses_with(topology.non_constant_inputs(node)[0])
     common.RemoveUnusedNodesPass()(model)
 
 
@@ -157,7 +157,7 @@ def _has_no_activation(value: ir.Value) -> bool:
     """Return whether this is a convolution's own output, or a concatenation that holds one."""
     node = value.producer()
     if node and node.op_type == "Concat":
-        return any(map(_has_no_activation, topology.computed_inputs(node)))
+        return any(map(_has_no_activation, topology.non_constant_inputs(node)))
     return node is not None and node.op_type == "Conv"
 
 

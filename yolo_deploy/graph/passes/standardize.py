@@ -1,8 +1,9 @@
-"""Put every source's network in one standard form, which the FP16 and INT8 passes rely on.
+"""Put a network from any framework in one standard form, which the FP16 and INT8 passes rely on.
 
-Each convolution has a weight and a bias of its own, with batch norm folded in. Each Split is
-Slices, so a node has one result. A Resize by a whole factor has it as a constant. A head that is
-rearranged and then put back is left in place.
+- Each convolution gets weights and a bias of its own, with batch norm folded in.
+- Each Split becomes Slice nodes, so that every node has one output.
+- A Resize by a whole factor gets that factor as a constant.
+- Reshapes and transposes at the end of a head are removed if they cancel out.
 """
 
 import math
@@ -13,10 +14,10 @@ from onnx_ir.passes import common
 
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph import topology
-from yolo_deploy.graph.passes.input_shape import resize_any_batch
+from yolo_deploy.graph.passes.input_shape import make_resize_batch_dynamic
 from yolo_deploy.graph.passes.mish import split_mish
 from yolo_deploy.graph.passes.simplify import name_outputs, simplify
-from yolo_deploy.graph.topology import add_constant, array_of, name_of, sides_of
+from yolo_deploy.graph.topology import add_constant, array_of, dims_of, name_of
 
 
 def standardize(model: ir.Model, spec: ModelSpec) -> None:
@@ -24,13 +25,13 @@ def standardize(model: ir.Model, spec: ModelSpec) -> None:
     graph = model.graph
     for node in list(graph):
         if topology.is_convolution(node):
-            _own_parameters(graph, node)
+            _unshare_weights_and_fold_batch_norm(graph, node)
         elif node.op_type == "Split":
             _split_as_slices(graph, node)
         elif node.op_type == "Resize":
-            resize_any_batch(graph, node)
+            make_resize_batch_dynamic(graph, node)
     for index, head in enumerate(graph.outputs):
-        graph.outputs[index] = _before_rearranging(head)
+        graph.outputs[index] = _skip_cancelling_reshapes(head)
     split_mish(model)
     # Rewritten nodes come with no shapes.
     simplify(model)
@@ -39,7 +40,7 @@ def standardize(model: ir.Model, spec: ModelSpec) -> None:
     common.NameFixPass()(model)
 
 
-def _own_parameters(graph: ir.Graph, conv: ir.Node) -> None:
+def _unshare_weights_and_fold_batch_norm(graph: ir.Graph, conv: ir.Node) -> None:
     """Give a convolution weights and a bias that it shares with no other, and fold batch norm."""
     kernel, result = array_of(conv.inputs[1]), conv.outputs[0]
     has_bias = len(conv.inputs) > 2 and conv.inputs[2] is not None
@@ -74,21 +75,21 @@ def _split_as_slices(graph: ir.Graph, split: ir.Node) -> None:
         start += length
 
 
-def _before_rearranging(head: ir.Value) -> ir.Value:
-    """Return the earliest tensor that reshapes and transposes only turn back into this head."""
-    sides = sides_of(head)
-    in_place = np.arange(math.prod(sides)).reshape(sides)
-    earliest, value, positions = head, head, in_place
+def _skip_cancelling_reshapes(head: ir.Value) -> ir.Value:
+    """Return the tensor before any final reshapes and transposes whose effects cancel out."""
+    dims = dims_of(head)
+    identity_indices = np.arange(math.prod(dims)).reshape(dims)
+    earliest, value, positions = head, head, identity_indices
     while (node := value.producer()) and node.op_type in ("Reshape", "Transpose"):
-        value = topology.computed_inputs(node)[0]
-        if value.shape is None or math.prod(sides_of(value)) != positions.size:
+        value = topology.non_constant_inputs(node)[0]
+        if value.shape is None or math.prod(dims_of(value)) != positions.size:
             break
         if node.op_type == "Reshape":
-            positions = positions.reshape(sides_of(value))
+            positions = positions.reshape(dims_of(value))
         elif (order := node.attributes.get_ints("perm")) and order[0] == 0:
             positions = positions.transpose(np.argsort(order[1:]))
         else:
             break
-        if np.array_equal(positions, in_place):
+        if np.array_equal(positions, identity_indices):
             earliest = value
     return earliest

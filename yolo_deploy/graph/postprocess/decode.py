@@ -4,7 +4,7 @@ import numpy as np
 
 from yolo_deploy.core.spec import Head, ModelSpec
 from yolo_deploy.graph.builder import FLOAT
-from yolo_deploy.graph.ops import Op, Value, columns, constant, is_finite, mean_of_four
+from yolo_deploy.graph.ops import Op, Value, constant, is_finite, mean_of_four, slice_last_axis
 
 
 def as_planes(op: Op, raw: Value, head: Head, classes: int) -> Value:
@@ -22,7 +22,7 @@ def priors(op: Op, head: Head) -> Value:
 
 def decode_boxes(op: Op, rows: Value, own_priors: Value, head: Head, spec: ModelSpec) -> Value:
     """Return the corners of these predictions, in input pixels."""
-    cell, anchor = columns(op, own_priors, 0, 2), columns(op, own_priors, 2, 4)
+    cell, anchor = slice_last_axis(op, own_priors, 0, 2), slice_last_axis(op, own_priors, 2, 4)
     return head.decoder.boxes(op, rows, cell, anchor, head, spec)
 
 

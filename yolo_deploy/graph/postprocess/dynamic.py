@@ -11,20 +11,20 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.core.spec import LIMIT_INPUT, MAX_DETECTIONS, Head, ModelSpec
-from yolo_deploy.graph.builder import FLOAT, INT32, INT64, append_postprocess, extend, loop
-from yolo_deploy.graph.ops import Op, Survivors, Value, constant, positions
+from yolo_deploy.graph.builder import FLOAT, INT32, INT64, append_postprocess, builder_for, loop
+from yolo_deploy.graph.ops import NmsResult, Op, Value, constant, nonzero_indices
 from yolo_deploy.graph.postprocess import decode
 from yolo_deploy.graph.postprocess.dynamic_nms import greedy_nms
 from yolo_deploy.graph.postprocess.iou import nms_groups
 
 
 def append_dynamic_postprocess(model: ir.Model, spec: ModelSpec) -> None:
-    append_postprocess(extend(model), model, spec, _select_boxes)
+    append_postprocess(builder_for(model), model, spec, _select_boxes)
 
 
 def _select_boxes(
     op: Op, raw_heads: Sequence[Value], spec: ModelSpec, with_indices: bool
-) -> Survivors:
+) -> NmsResult:
     def optional_input(name: str, default: float) -> Value:
         """An input with an initializer is optional, so the file runs on images alone."""
         return op.builder.input(name, FLOAT, [1], const_value=ir.tensor([default], FLOAT, name))
@@ -64,7 +64,9 @@ def _select_boxes(
     zero_rows += [constant(op, [0], np.int32)] if with_indices else []
     # OpenVINO misreads the shape of a constant that is empty.
     empty = [op.Slice(row, [0], [0], [0]) for row in zero_rows]
-    *joined, counts = loop(op, "images", one_image, trips=batch, carried=empty, collected=[INT64])
+    *joined, counts = loop(
+        op, "images", one_image, trips=batch, carried=empty, scan_output_types=[INT64]
+    )
     rows = op.Max(op.ReduceMax(counts, keepdims=0), spec.rows)
     is_used = op.Less(op.Range(0, rows, 1), counts)
     places, shape = op.Transpose(op.NonZero(is_used)), op.Shape(is_used)
@@ -73,7 +75,7 @@ def _select_boxes(
         op.ScatterND(op.Expand(zeros, sides), places, values)
         for zeros, sides, values in zip(zero_rows, shapes, joined, strict=True)
     ]
-    return Survivors(op.Cast(counts, to=INT32), *padded)
+    return NmsResult(op.Cast(counts, to=INT32), *padded)
 
 
 class _HeadCandidates:
@@ -98,7 +100,7 @@ class _HeadCandidates:
         if self._bound is None:
             indices = constant(op, np.arange(head.predictions), np.int64)
         else:
-            indices = positions(op, op.Greater(op.Gather(self._bound, image), confidence))
+            indices = nonzero_indices(op, op.Greater(op.Gather(self._bound, image), confidence))
         plane = op.Add(op.Mul(image, len(head.anchors)), op.Div(indices, cells))
         starts = op.Add(op.Mul(plane, self._width * cells), op.Mod(indices, cells))
         offsets = op.Add(op.Unsqueeze(starts, [1]), self._value_offsets)
@@ -107,12 +109,12 @@ class _HeadCandidates:
 
         boxes = decode.decode_boxes(op, rows, op.Gather(self._priors, indices), head, spec)
         scores = decode.decode_scores(op, rows, head, spec)
-        passing = positions(op, op.Greater(scores, confidence))
+        passing = nonzero_indices(op, op.Greater(scores, confidence))
         row, classes = op.Div(passing, len(spec.labels)), op.Mod(passing, len(spec.labels))
         boxes, scores = op.Gather(boxes, row), op.Gather(op.Reshape(scores, [-1]), passing)
         candidates = [boxes, scores, op.Cast(classes, to=INT32)]
         if self._first_index is not None:
             in_image = op.Add(op.Gather(indices, row), self._first_index)
             candidates.append(op.Cast(in_image, to=INT32))
-        finite = positions(op, decode.has_finite_corners(op, boxes))
+        finite = nonzero_indices(op, decode.has_finite_corners(op, boxes))
         return [op.Gather(values, finite) for values in candidates]

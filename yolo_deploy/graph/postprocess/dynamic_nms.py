@@ -10,7 +10,7 @@ from functools import partial
 
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.graph.builder import INT64, loop
-from yolo_deploy.graph.ops import Op, Value, columns, positions
+from yolo_deploy.graph.ops import Op, Value, nonzero_indices, slice_last_axis
 from yolo_deploy.graph.postprocess.iou import suppresses
 
 FEW = 96
@@ -39,11 +39,11 @@ def greedy_nms(
         active = op.Concat(kept, op.Slice(by_score, start, stop, [0]), axis=0)
         own_boxes = op.Gather(boxes, active)
         better, worse = list_pairs(op, own_boxes, op.Gather(groups, active), op.Shape(kept))
-        hits = positions(
+        hits = nonzero_indices(
             op, suppresses(op, op.Gather(own_boxes, better), op.Gather(own_boxes, worse), iou, spec)
         )
         alive = _suppress(op, op.Shape(active), op.Gather(better, hits), op.Gather(worse, hits))
-        kept = op.Slice(op.Gather(active, positions(op, alive)), [0], limit, [0])
+        kept = op.Slice(op.Gather(active, nonzero_indices(op, alive)), [0], limit, [0])
         goes_on = op.And(op.Less(stop, total), op.Less(op.Shape(kept), limit))
         return [op.Squeeze(goes_on), stop, kept]
 
@@ -54,7 +54,9 @@ def greedy_nms(
         ("few", op.And(op.Greater(count, 0), op.LessOrEqual(count, FEW)), _all_pairs),
         ("many", op.Greater(count, FEW), partial(_neighbours, iou=iou, spec=spec)),
     ):
-        state = loop(op, name, partial(one_round, list_pairs), start_if=applies, carried=state)
+        state = loop(
+            op, name, partial(one_round, list_pairs), initial_condition=applies, carried=state
+        )
     return state[1]
 
 
@@ -73,8 +75,8 @@ def _neighbours(
     size, about its top left corner. The image is cut into horizontal bands as high as the average
     shrunk box, and a sweep along each band finds the boxes that touch. A pair may be listed twice.
     """
-    near = columns(op, boxes, 0, 2)
-    sizes = op.Relu(op.Sub(columns(op, boxes, 2, 4), near))
+    near = slice_last_axis(op, boxes, 0, 2)
+    sizes = op.Relu(op.Sub(slice_last_axis(op, boxes, 2, 4), near))
     far = op.Add(near, op.Mul(sizes, op.Sub(1 + _ROUNDING_MARGIN, iou)))
     (left, top), (right, bottom) = (
         [
@@ -96,7 +98,7 @@ def _neighbours(
     )
     one, other = (op.Gather(box, side) for side in _touching(op, starts, ends))
     better, worse = op.Min(one, other), op.Max(one, other)
-    is_new = positions(op, op.GreaterOrEqual(worse, kept))
+    is_new = nonzero_indices(op, op.GreaterOrEqual(worse, kept))
     return op.Gather(better, is_new), op.Gather(worse, is_new)
 
 
@@ -112,7 +114,7 @@ def _touching(op: Op, starts: Value, ends: Value) -> tuple[Value, Value]:
     first = op.Slice(starts_so_far, [0], count)
     stop = op.Slice(starts_so_far, count, op.Shape(points))
     interval, rank = _ranges(op, first, op.Sub(stop, first))
-    return interval, op.Gather(op.Gather(order, positions(op, is_start)), rank)
+    return interval, op.Gather(op.Gather(order, nonzero_indices(op, is_start)), rank)
 
 
 def _ranges(op: Op, firsts: Value, lengths: Value) -> tuple[Value, Value]:
@@ -136,4 +138,6 @@ def _suppress(op: Op, shape: Value, better: Value, worse: Value) -> Value:
         return [op.Greater(op.ReduceL1(op.Sub(now, alive), keepdims=0), 0.0), now]
 
     everyone = op.Expand(1.0, shape)
-    return loop(op, "suppress", update, start_if=op.Greater(op.Size(worse), 0), carried=[everyone])
+    return loop(
+        op, "suppress", update, initial_condition=op.Greater(op.Size(worse), 0), carried=[everyone]
+    )

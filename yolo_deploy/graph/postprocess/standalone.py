@@ -6,14 +6,14 @@ import onnx_ir as ir
 
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec, Thresholds, task_of
-from yolo_deploy.graph.builder import extend, model_of_heads
+from yolo_deploy.graph.builder import builder_for, identity_model
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 from yolo_deploy.graph.sessions import open_session, threshold_feeds
 
 
 def postprocess_model(spec: ModelSpec) -> ir.Model:
     """Return the post-processing as a model of its own, whose inputs are the FP32 heads."""
-    append_dynamic_postprocess(model := model_of_heads(spec), spec)
+    append_dynamic_postprocess(model := identity_model(spec), spec)
     return model
 
 
@@ -34,14 +34,14 @@ class CpuPostprocessor:
 
 def append_decode(model: ir.Model, spec: ModelSpec) -> None:
     """Make every predicted box and every class score the outputs, with no threshold and no NMS."""
-    decoded = task_of(spec).predictions(extend(model), list(model.graph.outputs), spec)
+    decoded = task_of(spec).predictions(builder_for(model), list(model.graph.outputs), spec)
     model.graph.outputs.clear()
     model.graph.outputs.extend(decoded)
 
 
 def decode_every_box(heads: Iterable[Array], spec: ModelSpec) -> tuple[Array, Array]:
     """Return the corners as [batch, box, 4] and the scores as [batch, box, class], before NMS."""
-    append_decode(model := model_of_heads(spec), spec)
+    append_decode(model := identity_model(spec), spec)
     feeds = dict(zip(spec.network_outputs, heads, strict=True))
     boxes, scores = open_session(model, threads=1).run(None, feeds)
     return boxes, scores

@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_deploy.core.spec import MORE_CANDIDATES, Head, ModelSpec
 from yolo_deploy.graph.builder import FLOAT, INT32, loop
-from yolo_deploy.graph.ops import Op, Survivors, Value, columns, constant, take_rows
+from yolo_deploy.graph.ops import NmsResult, Op, Value, constant, slice_last_axis, take_rows
 from yolo_deploy.graph.postprocess import decode
 from yolo_deploy.graph.postprocess.iou import nms_groups, suppresses
 
@@ -27,7 +27,7 @@ def select_boxes(
     with_indices: bool,
     *,
     thresholds: Mapping[str, Value],
-) -> Survivors:
+) -> NmsResult:
     """Add decode and NMS. Each threshold is a value of shape [batch, 1]."""
     boxes, scores = _decode_heads(op, heads, spec, op.Unsqueeze(thresholds["confidence"], [2]))
     total = spec.predictions * len(spec.labels)
@@ -50,10 +50,10 @@ def select_boxes(
     ]
     if missing := spec.rows - shown:
         results = [op.Pad(result, [0, missing], None, [1]) for result in results]
-    kept = Survivors(op.ReduceSum(op.Cast(present, to=INT32), [1]), *results)
+    kept = NmsResult(op.ReduceSum(op.Cast(present, to=INT32), [1]), *results)
     if count == total:
         return kept
-    is_full = op.Greater(columns(op, scores, count - 1, count), 0.0)
+    is_full = op.Greater(slice_last_axis(op, scores, count - 1, count), 0.0)
     is_flagged = op.Cast(op.And(is_full, op.Less(kept.counts, spec.rows)), to=INT32)
     flag_row = constant(op, np.eye(1, spec.rows, spec.rows - 1) * MORE_CANDIDATES, np.int32)
     return kept._replace(classes=op.Add(kept.classes, op.Mul(is_flagged, flag_row)))

@@ -11,10 +11,10 @@ from onnx import version_converter
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
 from yolo_deploy.graph import OPSET, topology
-from yolo_deploy.graph.passes.cutting import cut_at
-from yolo_deploy.graph.passes.input_shape import free_batch
+from yolo_deploy.graph.passes.cutting import set_graph_outputs
+from yolo_deploy.graph.passes.input_shape import make_batch_dynamic
 from yolo_deploy.graph.passes.simplify import simplify
-from yolo_deploy.graph.topology import add_constant, array_of, name_of, sides_of
+from yolo_deploy.graph.topology import add_constant, array_of, dims_of, name_of
 
 
 class GraphHead(NamedTuple):
@@ -43,10 +43,10 @@ def find_heads(model: ir.Model) -> list[GraphHead]:
     by_grid = defaultdict[tuple[int, int], list[ir.Value]](list)
     for conv in topology.last_convolutions(model.graph.outputs):
         if topology.is_feature_map(result := conv.outputs[0]):
-            _, height, width = sides_of(result)
+            _, height, width = dims_of(result)
             by_grid[width, height].append(result)
     return [
-        GraphHead(grid, [*map(name_of, branches)], [sides_of(branch)[0] for branch in branches])
+        GraphHead(grid, [*map(name_of, branches)], [dims_of(branch)[0] for branch in branches])
         for grid, branches in by_grid.items()
     ]
 
@@ -58,7 +58,7 @@ def find_decoded_tensors(model: ir.Model, boxes: int, row_length: int) -> list[s
     return [
         name_of(value)
         for value in values
-        if len(value.shape or ()) == 3 and sides_of(value) in shapes
+        if len(value.shape or ()) == 3 and dims_of(value) in shapes
     ]
 
 
@@ -81,10 +81,10 @@ def drop_auxiliary_branches(model: ir.Model) -> bool:
     convs = [topology.last_convolutions([output]) for output in decoded]
     if len(decoded) < 2 or any(output.shape != decoded[0].shape for output in decoded):
         return False
-    grids = {tuple(sides_of(conv.outputs[0])[1:]) for conv in convs[0]}
+    grids = {tuple(dims_of(conv.outputs[0])[1:]) for conv in convs[0]}
     if len(set().union(*convs)) != 2 * len(grids) * len(decoded):
         return False
-    cut_at(model, [name_of(decoded[-1])])
+    set_graph_outputs(model, [name_of(decoded[-1])])
     return True
 
 
@@ -111,7 +111,7 @@ def end_at_heads(model: ir.Model, heads: Sequence[GraphHead]) -> ir.Model:
 
     The model must have a static input shape, and is changed.
     """
-    cut_at(model, tensors_of(heads))
+    set_graph_outputs(model, tensors_of(heads))
     simplify(model)
     model = _convert_opset(model)
     simplify(model)
@@ -125,7 +125,7 @@ def end_at_heads(model: ir.Model, heads: Sequence[GraphHead]) -> ir.Model:
             graph.append(ir.node("Concat", [output, *others], {"axis": 1}, outputs=[joined]))
             output = joined
         graph.outputs.append(output)
-    free_batch(model)
+    make_batch_dynamic(model)
     model.metadata_props.clear()
     return model
 

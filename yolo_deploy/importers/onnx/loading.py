@@ -16,7 +16,7 @@ from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, one_of
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import MAX_ANCHORS, Head, ModelSpec
-from yolo_deploy.graph.passes.cutting import cut_at
+from yolo_deploy.graph.passes.cutting import set_graph_outputs
 from yolo_deploy.graph.passes.simplify import simplify
 from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.graph.probing import Probe, layer_probe
@@ -54,7 +54,7 @@ class OnnxSource(Source):
     ) -> None:
         self._file, self._heads, self.spec, self.files = file, heads, spec, files
         self._model = file.at_size(spec.width, spec.height)
-        cut_at(self._model, tensors_of(heads))
+        set_graph_outputs(self._model, tensors_of(heads))
         if (spec.width, spec.height) != file.size and not self._gives_its_grids():
             raise YoloDeployError(
                 f"{file.path} has {file.size[0]}x{file.size[1]} built into its layers. Leave out "

@@ -10,7 +10,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT, ModelSpec
 from yolo_deploy.graph.probing import Probe
-from yolo_deploy.graph.topology import add_constant, convolutions, name_of, sides_of
+from yolo_deploy.graph.topology import add_constant, convolutions, dims_of, name_of
 from yolo_deploy.importers.families import Family
 from yolo_deploy.importers.input_scaling import measure_scaling
 from yolo_deploy.importers.onnx.file import ThirdPartyFile
@@ -68,7 +68,7 @@ def _was_trained_normalized(model: ir.Model, first: ir.Node, spec: ModelSpec) ->
     Batch norm keeps a trained stem's outputs at a few units for the pixels that it was trained on.
     Pixels from 0 to 255 are some 60 times as large as normalized ones, and so are those outputs.
     """
-    if sides_of(first.inputs[0])[:1] != [_FOCUS_CHANNELS]:
+    if dims_of(first.inputs[0])[:1] != [_FOCUS_CHANNELS]:
         return False
     match first.outputs[0].consumers():
         case [norm] if norm.op_type == "BatchNormalization":

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from yolo_deploy.core import progress
-from yolo_deploy.core.errors import YoloDeployError, some_of
+from yolo_deploy.core.errors import YoloDeployError, list_some
 from yolo_deploy.importers.pytorch.unpickling import Stub, read_checkpoint
 
 StateDict = dict[str, Tensor]
@@ -51,7 +51,7 @@ def load_weights(module: nn.Module, path: Path) -> None:
         raise YoloDeployError(f"{path} holds no named tensors. Save the model's state_dict().")
     best, *others = sorted(found, key=lambda candidate: candidate.rank)
     if any(best.mismatches.values()):
-        lines = (f"  {len(n)} {what}: {some_of(n)}" for what, n in best.mismatches.items() if n)
+        lines = (f"  {len(n)} {what}: {list_some(n)}" for what, n in best.mismatches.items() if n)
         raise YoloDeployError(
             "\n".join([f"{path} does not fit the model. Of its tensors there are", *lines])
             + "\nBuild the model as it was trained, with the same number of classes."

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 
-from yolo_deploy.core.errors import some_of
+from yolo_deploy.core.errors import list_some
 from yolo_deploy.io.datasets.classes import normalize_class_name
 from yolo_deploy.io.datasets.dataset import Dataset
 
@@ -30,7 +30,7 @@ def summarize(dataset: Dataset, purpose: str) -> str:
         spellings[normalize_class_name(name)].append(repr(name))
     if similar := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
         lines.append(
-            f"These classes are spelled almost alike, and stay distinct: {some_of(similar)}"
+            f"These classes are spelled almost alike, and stay distinct: {list_some(similar)}"
         )
     return "\n".join(lines)
 
@@ -42,5 +42,5 @@ def _with_noun(count: int, one: str, many: str) -> str:
 def _describe_folders(dataset: Dataset) -> str:
     folders = sorted({str(f.resolve()) for f in {sample.path.parent for sample in dataset.samples}})
     if len(folders) <= _FOLDERS_SHOWN or len({os.path.splitdrive(f)[0] for f in folders}) > 1:
-        return some_of(folders, _FOLDERS_SHOWN)
+        return list_some(folders, _FOLDERS_SHOWN)
     return f"{len(folders):,} folders under {os.path.commonpath(folders)}"

@@ -63,7 +63,7 @@ def visible_part(image: AnyImage, spec: ModelSpec) -> AnyImage:
     return cast(AnyImage, image[top : top + rows, left : left + columns])
 
 
-def network_input(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float32]:
+def preprocess(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float32]:
     """Preprocess images into a float32 NCHW batch, as plugins/resize.cu does on a GPU."""
     batch = np.empty((len(images), spec.channels, spec.height, spec.width), np.float32)
     for source, canvas in zip(images, batch, strict=True):
@@ -78,7 +78,7 @@ def network_input(images: Sequence[Image], spec: ModelSpec) -> NDArray[np.float3
     return batch
 
 
-def fits_in_bytes(spec: ModelSpec) -> bool:
+def accepts_uint8_input(spec: ModelSpec) -> bool:
     """Return whether the padded input can be held as uint8.
 
     Darknet's letterbox pads with 0.5, which lies between two 8-bit values.
@@ -89,7 +89,7 @@ def fits_in_bytes(spec: ModelSpec) -> bool:
     )
 
 
-def network_bytes(image: Image, spec: ModelSpec) -> NDArray[Any]:
+def preprocess_uint8(image: Image, spec: ModelSpec) -> NDArray[Any]:
     """Return the resized and padded input before it is scaled, as a uint8 HWC array."""
     transform, resized = _resize(image, spec)
     if spec.color == "rgb":

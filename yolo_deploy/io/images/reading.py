@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.redaction import is_address, public_name
+from yolo_deploy.core.redaction import is_url, redacted_name
 from yolo_deploy.io.files import PathLike, existing_file, local_path
 from yolo_deploy.io.finding import VIDEO_SUFFIXES
 from yolo_deploy.io.images.headers import Header, read_headers
@@ -72,9 +72,9 @@ def read_pages(path: PathLike, bit_depth: int | None = None) -> Iterator[Page]:
     """
     path = local_path(path)
     if not path.is_file():
-        if is_address(str(path)):
+        if is_url(str(path)):
             raise YoloDeployError(
-                f"{public_name(path)} is an address, not an image. {_USE_A_STREAM}"
+                f"{redacted_name(path)} is an address, not an image. {_USE_A_STREAM}"
             )
         existing_file(path)
     if path.suffix.lower() in VIDEO_SUFFIXES:

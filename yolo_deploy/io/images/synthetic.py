@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.io.images.preprocessing import network_input
+from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import Image
 
 
@@ -23,4 +23,4 @@ def generated_scene(width: int = 640, height: int = 480, seed: int = 0) -> Image
 
 def probe_input(spec: ModelSpec, batch: int) -> NDArray[np.float32]:
     """Return a batch of generated scenes, preprocessed as the network's input."""
-    return network_input([generated_scene(seed=seed) for seed in range(batch)], spec)
+    return preprocess([generated_scene(seed=seed) for seed in range(batch)], spec)

@@ -16,7 +16,7 @@ import numpy as np
 from yolo_deploy.core.cpu import default_threads
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.extras import require
-from yolo_deploy.core.redaction import public_name
+from yolo_deploy.core.redaction import redacted_name
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.io.video import ffmpeg
 from yolo_deploy.io.video.base import TimedFrame, Timeline, Video
@@ -74,7 +74,7 @@ class FfmpegVideo(Video):
             self.path, self.name = source, str(source)
         else:
             ffmpeg.check_address(source)
-            self.name = public_name(source)
+            self.name = redacted_name(source)
 
     def count_frames(self) -> int | None:
         if not self.is_local_file:

@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.extras import require
-from yolo_deploy.core.redaction import host_of, public_name
+from yolo_deploy.core.redaction import host_of, redacted_name
 
 Log = list[tuple[int, str, str]]
 """The level, origin and text of each message. The text may hold a whole address."""
@@ -24,7 +24,7 @@ def check_address(address: str) -> None:
     """Refuse an address that FFmpeg would misread, sending a part of the login to a wrong host."""
     if host_of(address) is None:
         raise YoloDeployError(
-            f"cannot tell the host of {public_name(address)} from its login. In a user name or a "
+            f"cannot tell the host of {redacted_name(address)} from its login. In a user name or a "
             "password, write # as %23, / as %2F, ? as %3F and @ as %40. In a path, write @ as %40. "
             "A port must be a number."
         )

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from yolo_deploy.graph.passes.cutting import cut_at
+from yolo_deploy.graph.passes.cutting import set_graph_outputs
 from yolo_deploy.graph.sessions import open_session
 
 _IS_RTX = __name__ == "tensorrt_rtx"
@@ -206,7 +206,7 @@ def _subgraph(whole, outputs, plugin_outputs, examples):
             dtype = ir.DataType.from_numpy(example.dtype)
             inputs.append(ir.val(value.name, dtype, ["batch", *example.shape[1:]]))
             value.replace_all_uses_with(inputs[-1], replace_graph_outputs=True)
-    cut_at(model, outputs)
+    set_graph_outputs(model, outputs)
     model.graph.inputs.extend(value for value in inputs if value.uses())
     feeds = {value.name: examples[value.name] for value in model.graph.inputs}
     examples.update(zip(outputs, open_session(model, threads=1).run(None, feeds), strict=True))
