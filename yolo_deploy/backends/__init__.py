@@ -1,1 +1,1 @@
-"""The runtimes that run a model, one to a folder."""
+"""The runtimes that run a model, each in its own subpackage."""

@@ -30,7 +30,7 @@ Outputs = Mapping[str, Array]
 ModelFormat = Literal["onnx", "engine", "source"]
 """An exported ONNX file, a TensorRT engine, or a model that has not been exported."""
 Check = Callable[[], str]
-"""One row of `doctor`: it returns the version of what it tried, or raises an error."""
+"""One check of `doctor`. It returns the version of what it tested, or raises an error."""
 
 DEVICE_NAMES = {"cpu": "the CPU", "cuda": "a GPU"}
 MAX_THREADS = 1024
@@ -46,13 +46,13 @@ class RunOptions:
     batch: int | None = None
     threads: int | None = None
     max_det: int | None = None
-    """The number of boxes in an image that the outputs must have room for."""
+    """The number of detections per image that the outputs must have room for."""
     trust_engine: bool = False
-    """Whether an engine may run the plugin library that it carries."""
+    """Whether an engine may run the plugin library that is embedded in it."""
     source: SourceOptions = field(default_factory=SourceOptions)
     """The weights and class names of a model that has not been exported."""
     precision: Precision = "fp32"
-    """The precision for a model that has not been exported. A file has its own."""
+    """The precision for a model that has not been exported. An exported file has its own."""
 
     def __post_init__(self) -> None:
         if self.batch is not None:
@@ -70,7 +70,7 @@ class RunOptions:
 
 
 class Backend(ABC):
-    """A runtime that can run our models. `detect`, `bench`, `verify` and `doctor` all see it.
+    """A runtime that can run our models. `detect`, `bench`, `verify` and `doctor` all use it.
 
     A subclass needs only `name` and `open`. Every back end is imported when one is chosen, so it
     imports its runtime only in its methods.
@@ -82,7 +82,7 @@ class Backend(ABC):
     precisions: tuple[Precision, ...] = ("fp32", "fp16", "int8")
     formats: tuple[ModelFormat, ...] = ("onnx",)
     priority = 100
-    """When no back end is named, the one with the lowest number that takes the model runs it."""
+    """The default back end has the lowest number among those that accept the model's format."""
 
     def require(self, options: RunOptions) -> None:  # noqa: B027
         """Raise UnavailableError, with the remedy, if it cannot run on `options.device` here."""
@@ -92,7 +92,7 @@ class Backend(ABC):
         """Load a model in one of `formats`. A file is given as a Path."""
 
     def compile(self, onnx: Path, folder: Path, options: RunOptions) -> Path:
-        """Return the file that a user would deploy, and write it to `folder` if it is a new one."""
+        """Return the file to deploy: `onnx` itself, or a compiled one written to `folder`."""
         return onnx
 
     def benchmark_devices(self, has_gpu: bool) -> Sequence[str]:
@@ -100,7 +100,7 @@ class Backend(ABC):
         return [device for device in self.devices if has_gpu or device == self.devices[0]]
 
     def checks(self, device: str, sample: "SampleModel") -> Mapping[str, Check]:
-        """Return its rows of `doctor` for one of its `devices`, by their titles."""
+        """Return the checks that `doctor` runs for one of its `devices`, keyed by title."""
         return {f"{self.name} on {DEVICE_NAMES[device]}": partial(self.check, device, sample)}
 
     def check(self, device: str, sample: "SampleModel") -> str:
@@ -161,7 +161,7 @@ class Runner(ABC):
     device = "cpu"
     spec: ModelSpec
     batch: int
-    """The most images that one call takes."""
+    """The maximum batch size."""
     gpu: str | None = None
     """The name of its GPU, if it runs on one."""
     fixed_thresholds = False
@@ -175,11 +175,11 @@ class Runner(ABC):
     def check_thresholds(self, thresholds: Thresholds) -> None:
         """Raise YoloDeployError for a threshold or a `max_det` that this runner would ignore."""
         self.spec.check_thresholds(thresholds)
-        own = self.spec.thresholds
-        if self.fixed_thresholds and thresholds.as_inputs() != own.as_inputs():
+        defaults = self.spec.thresholds
+        if self.fixed_thresholds and thresholds.as_inputs() != defaults.as_inputs():
             raise YoloDeployError(
-                f"this engine's thresholds are fixed at confidence {own.confidence} and IoU "
-                f"{own.iou}. To change them, build it with `fixed_thresholds=False`."
+                f"this engine's thresholds are fixed at confidence {defaults.confidence} and IoU "
+                f"{defaults.iou}. To change them, build it with `fixed_thresholds=False`."
             )
         if (thresholds.max_det or 0) > self.spec.most_boxes:
             raise YoloDeployError(
@@ -213,7 +213,7 @@ class Runner(ABC):
         return Stages(lambda: None, partial(self.infer, images, self.spec.thresholds), None)
 
     def probes(self, onnx: Path | None) -> Probes:
-        """Return what it can show of its network to `verify`.
+        """Return the functions through which `verify` reads the network's intermediate outputs.
 
         `onnx` is an exported file of the same model, if there is one. A runner whose own file
         hides its layers, as an engine does, can compute them from that.
@@ -221,7 +221,7 @@ class Runner(ABC):
         return Probes()
 
     def tensors(self) -> tuple[list[TensorInfo], list[TensorInfo]]:
-        """Return the inputs and the outputs of the model, as `inspect` shows an engine's."""
+        """Return the model's inputs and outputs, which `inspect` shows for an engine."""
         spec, batch = self.spec, f"1..{self.batch}"
         inputs = [TensorInfo(INPUT, "float32", [batch, spec.channels, spec.height, spec.width])]
         return inputs, [

@@ -1,4 +1,4 @@
-"""Choose the back end for a model, and open it. One that cannot start is never replaced quietly."""
+"""Choose the back end for a model, and open it. There is no silent fallback to another back end."""
 
 import os
 from collections.abc import Iterable
@@ -105,7 +105,7 @@ def is_engine(path: Path) -> bool:
 
 
 def is_artifact(path: Path) -> bool:
-    """Return whether this is one of our own files. Another exporter's ONNX file is a source."""
+    """Return whether this is an engine or our own ONNX export, not a third-party ONNX file."""
     return is_engine(path) or (model_format(path) == "onnx" and is_exported(path))
 
 
@@ -128,7 +128,8 @@ def choose_backend(model: Any, options: RunOptions) -> tuple[Backend, RunOptions
                 f"{model} has them all."
             )
     kind = model_format(model)
-    # A back end from an entry point runs only when it is named, so a default start reads none.
+    # A back end from an entry point runs only when it is named, so choosing the default back end
+    # does not scan the entry points.
     backend = named or next(
         other for other in _by_priority(BACKENDS.registered_names()) if kind in other.formats
     )
@@ -155,7 +156,7 @@ def require_backend(backend: Backend, options: RunOptions) -> None:
 
 
 def open_runner(model: Any, options: RunOptions | None = None) -> Runner:
-    """Open an ONNX file, an engine or, on a back end that takes one, a source model."""
+    """Open an ONNX file, an engine or, if the back end accepts one, an unexported model."""
     backend, options = choose_backend(model, options or RunOptions())
     model = Path(model) if model_format(model) != "source" else model
     if model_format(model) == "engine":
@@ -165,7 +166,7 @@ def open_runner(model: Any, options: RunOptions | None = None) -> Runner:
 
 
 def _require_engine_file(path: Path) -> None:
-    """Refuse a file that is plainly not an engine, which can be told without a GPU."""
+    """Reject a file that is obviously not an engine. This check needs no GPU."""
     with path.open("rb") as file:
         first_byte = file.read(1)
     if not first_byte:

@@ -76,7 +76,7 @@ def benchmark(
     """Measure the speed and the accuracy of models on each back end that works on this machine.
 
     There is a row for each model, size, precision, back end, device and batch. A row's speed and
-    accuracy come from the same file. Each row is saved as it ends, so after a failure or an
+    accuracy come from the same file. Each row is saved when it finishes, so after a failure or an
     interruption the same call resumes from them. Where an argument is a list, one value also works.
 
     Args:
@@ -161,9 +161,9 @@ def _run(
     try:
         sweep.require_rows()
         if requirement:
-            chosen = requirement.choose(result.rows, [i for i, own in enumerate(files) if own])
+            chosen = requirement.choose(result.rows, [i for i, paths in enumerate(files) if paths])
             row, folder = result.rows[chosen], page.parent if page else Path()
-            kept = [_keep(file, sweep.cache.folder, folder) for file in files[chosen]]
+            kept = [_copy_out_of_cache(file, sweep.cache.folder, folder) for file in files[chosen]]
             recommendation = (
                 f"For at least {requirement.describe(row.metric)}, ship "
                 f"{' and '.join(map(str, kept))}: {summary.describe(row)}, "
@@ -178,8 +178,8 @@ def _run(
     return result
 
 
-def _keep(file: Path, cache: Path, folder: Path) -> Path:
-    """Copy a file out of the cache under a name that is free. The user's own file stays put."""
+def _copy_out_of_cache(file: Path, cache: Path, folder: Path) -> Path:
+    """Copy a file out of the cache under an unused name. A file outside it is returned as is."""
     if not file.is_relative_to(cache):
         return file
     paths = (folder / name for name in numbered_names(file.stem, file.suffix))

@@ -82,7 +82,8 @@ def _plot_accuracy_against_fps(axes: Any, rows: Sequence[BenchmarkRow], chosen: 
         for index in indices:
             row = rows[index]
             curves[row.precision, row.batch].append(row)
-            # Precisions of one model often coincide, so each has its number on a different side.
+            # The points for one model's precisions often overlap, so each precision's label has a
+            # different offset.
             offset = {"fp32": (0, 11), "fp16": (0, -17), "int8": (15, -3)}[row.precision]
             text_style = {
                 "textcoords": "offset points",
@@ -106,7 +107,7 @@ def _plot_accuracy_against_fps(axes: Any, rows: Sequence[BenchmarkRow], chosen: 
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5)))
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(ticker.NullFormatter())
-    # The axis spans at least two points, so that noise does not look like a difference.
+    # The axis spans at least two points of accuracy, so that noise does not look like a difference.
     low, high = axes.get_ylim()
     margin = max((2 - (high - low)) / 2, 0.04 * (high - low))
     axes.set_ylim(low - margin, high + margin)

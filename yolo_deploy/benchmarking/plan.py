@@ -57,8 +57,8 @@ class BenchmarkPlan:
             raise YoloDeployError(
                 f"`seconds=` must be from 0 to {MAX_SECONDS:,}, not {self.seconds}."
             )
-        take_weights = [model for model in self.models if "weights" in options_for(model)]
-        if len(take_weights) > 1 and self.weights and not self.weights.is_dir():
+        models_with_weights = [model for model in self.models if "weights" in options_for(model)]
+        if len(models_with_weights) > 1 and self.weights and not self.weights.is_dir():
             raise YoloDeployError("for several models, give `weights=` a folder of NAME.weights.")
 
     def source_options(self, model: str, size: Size | None) -> SourceOptions:

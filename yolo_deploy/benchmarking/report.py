@@ -21,7 +21,7 @@ from yolo_deploy.core.spec import TASKS
 from yolo_deploy.io.files import output_file, write_together
 from yolo_deploy.io.fonts import INSTALL_A_FONT
 
-_SUFFIXES = (".png", ".json", ".csv")
+_SIDECAR_SUFFIXES = (".png", ".json", ".csv")
 
 
 def check_report(page: Path, inputs: Sequence[Path]) -> None:
@@ -30,30 +30,32 @@ def check_report(page: Path, inputs: Sequence[Path]) -> None:
     require("jinja2", "bench")
     if page.suffix.lower() not in (".html", ".htm"):
         raise YoloDeployError(f"the report is a web page, so {page} must end in .html.")
-    for path in (page, *map(page.with_suffix, _SUFFIXES)):
+    for path in (page, *map(page.with_suffix, _SIDECAR_SUFFIXES)):
         output_file(path, inputs)
-    _refuse_to_replace_others(page)
+    _refuse_to_overwrite_user_files(page)
 
 
 def write_report(
     page: Path, rows: Sequence[BenchmarkRow], requirement: Requirement, chosen: int | None
 ) -> None:
     contents = (draw_chart(rows, chosen, "png"), as_json(rows).encode(), _as_csv(rows))
-    beside = dict(zip(map(page.with_suffix, _SUFFIXES), contents, strict=True))
+    sidecars = dict(zip(map(page.with_suffix, _SIDECAR_SUFFIXES), contents, strict=True))
     html = _as_html(rows, requirement, chosen, " ".join(map(_digest, contents)))
-    _refuse_to_replace_others(page)  # A sweep can take hours, and a file may have appeared since.
-    write_together({page: html.encode(errors="replace"), **beside})
+    _refuse_to_overwrite_user_files(
+        page
+    )  # A sweep can take hours, and a file may have appeared since.
+    write_together({page: html.encode(errors="replace"), **sidecars})
     if names := undrawable_names(rows):
         progress.note(f"The PNG may lack the letters of {list_some(names)}. {INSTALL_A_FONT}.")
 
 
-def _refuse_to_replace_others(page: Path) -> None:
-    """Allow only those files beside the page that are exactly as an earlier report wrote them.
+def _refuse_to_overwrite_user_files(page: Path) -> None:
+    """Raise an error if a file beside the page exists and is not an earlier report's, unchanged.
 
     The user named the page, but not those files. An earlier report's page lists their checksums.
     """
     earlier = page.read_bytes() if page.is_file() else b""
-    for path in map(page.with_suffix, _SUFFIXES):
+    for path in map(page.with_suffix, _SIDECAR_SUFFIXES):
         if path.exists() and _digest(path.read_bytes()).encode() not in earlier:
             raise YoloDeployError(
                 f"the report would replace {path}, which is not an unchanged file of an earlier "
@@ -93,8 +95,10 @@ def _as_html(
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     header, lines = summary.table_cells(rows)
     task = TASKS[rows[0].task]
-    shown = 3 if task.has_boxes else 2  # The third stage is decode and NMS.
-    stages = [[row.prepare_ms, row.network_ms, row.decode_nms_ms or 0.0][:shown] for row in rows]
+    stage_count = 3 if task.has_boxes else 2  # The third stage is decode and NMS.
+    stages = [
+        [row.prepare_ms, row.network_ms, row.decode_nms_ms or 0.0][:stage_count] for row in rows
+    ]
     page: str = template.render(
         rows=rows,
         digests=digests,

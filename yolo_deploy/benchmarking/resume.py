@@ -18,7 +18,7 @@ KEEP_SECONDS = 7 * 24 * 3600
 class MeasuredRow(NamedTuple):
     row: BenchmarkRow
     files: list[Path]
-    """The files to deploy. A back end that runs the source model has none."""
+    """The files to deploy. A back end that runs the unexported model has none."""
 
 
 class ResumeCache:

@@ -29,7 +29,7 @@ class BenchmarkRow:
     hardware: str
     precision: str
     emulated: bool
-    """Whether the row has its precision's rounding but not its speed, as FP16 has on a CPU."""
+    """Whether the precision is only simulated, as FP16 is on a CPU: same rounding, no speed-up."""
     size: str
     batch: int
     prepare_ms: float

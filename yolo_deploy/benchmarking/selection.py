@@ -20,7 +20,7 @@ def pareto_front(rows: Sequence[BenchmarkRow]) -> list[int]:
 
 @dataclass(frozen=True)
 class Requirement:
-    """The least speed and accuracy that the user will accept. It is false if it sets neither."""
+    """The minimum speed and accuracy that the user will accept. It is falsy if neither is set."""
 
     min_fps: float | None = None
     min_accuracy: float | None = None

@@ -93,7 +93,7 @@ def _describe_max_det(row: BenchmarkRow) -> str:
 def _for_each_model(
     rows: Sequence[BenchmarkRow], sentence: Callable[[BenchmarkRow], str]
 ) -> list[str]:
-    """Return the distinct sentences. If they differ, as thresholds can, each names its models."""
+    """Return the distinct sentences. If there are several, each is prefixed with its models."""
     models = defaultdict[str, dict[str, None]](dict)
     for row in filter(sentence, rows):
         models[sentence(row)][row.model] = None

@@ -39,7 +39,7 @@ from yolo_deploy.io.datasets.summary import summarize
 from yolo_deploy.io.files import existing_file
 from yolo_deploy.tasks.base import Task
 
-# Source models stay in memory after they are checked, until their files add up to this much.
+# Unexported models stay in memory after they are checked, until their files add up to this much.
 # Those past the limit are loaded again when their turn comes.
 MAX_HELD_BYTES = 2**29
 
@@ -47,7 +47,8 @@ MAX_HELD_BYTES = 2**29
 class Sweep:
     """Measures the rows of a plan.
 
-    Every input is checked when the sweep is made, so a mistake in the last model costs no wait.
+    Every input is checked in the constructor, so a mistake in the last model is reported before
+    anything is measured.
 
     Attributes:
         inputs: The files that the sweep reads, which no output may replace.
@@ -94,7 +95,7 @@ class Sweep:
                 variant.source.release()
 
     def require_rows(self) -> None:
-        """Raise an error if a back end that the plan names gave no row, or if none did."""
+        """Raise an error if a back end that the plan names gave no row, or if no back end ran."""
         if missing := [name for name in self._plan.backends if name not in self._started]:
             reason = self._skip_reasons.get(missing[0], "see above.")
             raise UnavailableError(f"{missing[0]} did not run: {reason}")
@@ -160,7 +161,7 @@ class Sweep:
                 yield ModelVariant(model, loader, name, precision, int8)
 
     def _check_model(self, spec: ModelSpec) -> None:
-        """Refuse a model that cannot be compared or scored. The first one's task reads the data."""
+        """Reject a model that cannot be compared or scored. The first call loads the dataset."""
         task = task_of(spec)
         if not self._task:
             self._task = task
@@ -227,12 +228,13 @@ def _read_artifacts(plan: BenchmarkPlan) -> dict[str, ModelSpec | None]:
 
 
 def _exported_spec(onnx: Path) -> ModelSpec | None:
-    """Return an exported file's spec, or None for a third-party file, which is a source model."""
+    """Return an exported file's spec, or None for a third-party file, which needs exporting."""
     stored = OnnxMetadata(onnx)
     if not stored.is_exported:
         return None
     spec = stored.spec
-    # A file that another tool has changed gets a full parse, which finds what cannot be undone.
+    # A file that another tool has changed is fully parsed, which detects changes that cannot be
+    # undone.
     return spec if stored.cpu_form() else load_artifact(onnx)[1]
 
 

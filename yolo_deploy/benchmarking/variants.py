@@ -15,7 +15,7 @@ from yolo_deploy.importers.loading import Source
 
 
 class SourceLoader:
-    """Loads a source model when it is needed, and holds it until it is released."""
+    """Loads an unexported model when it is needed, and holds it until it is released."""
 
     def __init__(self, load: Callable[[], Source]) -> None:
         self._load = load
@@ -36,7 +36,7 @@ class ModelVariant:
     model: str
     """The model as the user named it."""
     source: SourceLoader | Path
-    """The source model, or the path of an exported file or an engine."""
+    """The loader of an unexported model, or the path of an exported file or an engine."""
     name: str
     """The name of its exported file without the suffix, such as yolov4-608-fp16."""
     precision: Precision
@@ -63,8 +63,8 @@ class ModelVariant:
         require_backend(backend, options)  # This comes first, so that no export is wasted.
         if isinstance(self.source, Path) or "onnx" in backend.formats:
             return _open_file(self._export(folder), backend, options, folder)
-        # The back end may change the source in place, so the export uses it first. An export that
-        # fails is reported when another back end needs it, and does not cost this row.
+        # The back end may modify the loaded model in place, so it is exported first. A failed
+        # export is reported when another back end needs it, and does not stop this row.
         if will_export:
             with suppress(YoloDeployError):
                 self._export(folder)
@@ -91,6 +91,6 @@ def _open_file(
         if (compiled := backend.compile(path, folder, options)) != path:
             return backend.open(compiled, options), [path, compiled]
     except YoloDeployError as error:
-        # An engine that cannot be built or loaded on this machine must not cost the other rows.
+        # An engine that cannot be built or loaded on this machine must not stop the other rows.
         raise UnavailableError(str(error)) from error
     return open_runner(path, options), [path]

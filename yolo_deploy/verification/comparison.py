@@ -22,9 +22,10 @@ from yolo_deploy.verification.diagnosis import diagnose, renamed_classes
 from yolo_deploy.verification.models import ComparedModel, open_models
 
 _FEW_RESULTS = 20
-# Both models run at this share of the confidence, so that a box which is just above the threshold
+# Both models run at this fraction of the confidence threshold, so that a box which is just above
+# the threshold
 # in one model still finds its match just below it in the other.
-_LOWERED_CONFIDENCE = 0.2
+_CONFIDENCE_FACTOR = 0.2
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class VerificationReport:
         unmatched: The number of results that do not.
         mean_score_drift: The mean difference between the scores of two paired results.
         max_score_drift: The largest such difference.
-        max_corner_shift: The largest difference in a corner of two paired boxes, in source pixels.
+        max_corner_shift: The largest difference in a corner of two paired boxes, in image pixels.
         worst_image: The path of the image with the most unmatched results.
         layers_compared: The number of convolutions whose outputs were compared on that image.
         first_diverging_layer: The name of the first of them that differs, if any does.
@@ -91,9 +92,9 @@ def verify(
         first: An exported .onnx file, an engine, or a file or built-in name that `export` takes.
         second: Another form of the same model.
         images: An image file, a folder or a glob pattern, or several of them.
-        weights: The weights of a source model, as for `export`.
-        names: A file with a source model's class names.
-        size: A source model's input size. By default it takes the other model's.
+        weights: The weights of an unexported model, as for `export`.
+        names: A file with an unexported model's class names.
+        size: An unexported model's input size. The default is the other model's.
         spec: The description of the heads of a FILE.py:FUNCTION model.
         family: The family of a third-party ONNX file that has no metadata.
         confidence: Only boxes that score above this are compared. The default is the model's.
@@ -143,7 +144,8 @@ class Matches:
     def agree(self) -> bool:
         bounds, total = self.tolerance, self.matched + self.unmatched
         allowed = max((1 - bounds.share) * total, bounds.near_ties if self.matched >= 3 else 0)
-        # If every score is a little off, each passes by itself, so the mean has a tighter bound.
+        # A small bias in every score would pass the per-result tolerance, so the mean difference
+        # has a tighter bound.
         is_biased = total >= 10 and np.mean(self.score_drifts or 0) > bounds.score / 3
         return self.matched > 0 and self.unmatched <= allowed and not is_biased
 
@@ -152,8 +154,8 @@ def _shared_thresholds(
     models: Sequence[ComparedModel], confidence: float | None, iou: float | None
 ) -> Thresholds:
     """Return the first model's thresholds, or an engine's fixed ones, with the caller's changes."""
-    leader = next((model for model in models if model.runner.fixed_thresholds), models[0])
-    thresholds = leader.spec.thresholds.override(confidence, iou, None)
+    reference = next((model for model in models if model.runner.fixed_thresholds), models[0])
+    thresholds = reference.spec.thresholds.override(confidence, iou, None)
     for model in models:
         # The caller's thresholds must suit both models. The other model's defaults need not.
         model.runner.check_thresholds(model.applicable(thresholds).override(confidence, iou, None))
@@ -218,10 +220,10 @@ def _compare_image(
     thresholds: Thresholds,
     tolerance: Tolerance,
 ) -> Comparison:
-    lowered = replace(thresholds, confidence=_LOWERED_CONFIDENCE * thresholds.confidence)
+    lowered = replace(thresholds, confidence=_CONFIDENCE_FACTOR * thresholds.confidence)
     task, results = task_of(first.spec), []
     for model in (first, second):
-        own = thresholds if model.runner.fixed_thresholds else lowered
-        results.append(task.result(model.infer(image, own), image, model.spec, own))
+        applied = thresholds if model.runner.fixed_thresholds else lowered
+        results.append(task.result(model.infer(image, applied), image, model.spec, applied))
     fixed = (first.runner.fixed_thresholds, second.runner.fixed_thresholds)
     return task.compare(results[0], results[1], tolerance, thresholds.confidence, fixed)

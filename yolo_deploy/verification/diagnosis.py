@@ -66,7 +66,8 @@ def diagnose(
             notes.append(f"The results agree, though INT8 is noisy at {divergence}.")
             divergence = None
         elif precision != "int8" and not head_causes:
-            # A layer may be stored in another way, such as rescaled, in the same network.
+            # The heads agree, so the networks are equivalent and only store this layer differently,
+            # for example rescaled.
             divergence = None
     causes += [f"the first layer that diverges is {divergence}"] if divergence else head_causes
     if has_mismatches and not (results_agree or causes):
@@ -96,7 +97,7 @@ def _spec_differences(first: ModelSpec, second: ModelSpec) -> Iterator[str]:
 
 
 def _settings(spec: ModelSpec) -> dict[str, object]:
-    """Return the settings that affect a model's results, by what a report calls them."""
+    """Return the settings that affect a model's results, keyed by their names in a report."""
     settings: dict[str, object] = {
         "the input size": (spec.width, spec.height),
         "the number of classes": len(spec.labels),
@@ -162,7 +163,8 @@ def _head_differences(
 def _decode_faults(model: ComparedModel, image: Image, thresholds: Thresholds) -> list[str]:
     """Check a model's own decode against what its spec describes, on its own raw heads.
 
-    Returns a sentence that names the anchors whose boxes it loses, if there are any.
+    Returns a sentence that names the anchors whose boxes are missing from its output, if there are
+    any.
     """
     spec, task = model.spec, task_of(model.spec)
     if not (model.probes.heads and task.has_boxes) or spec.precision == "int8":
@@ -171,13 +173,13 @@ def _decode_faults(model: ComparedModel, image: Image, thresholds: Thresholds) -
     reference = CpuPostprocessor(spec)(heads, thresholds)
     expected = task.objects({name: values[0] for name, values in reference.items()})[0]
     found = task.objects(model.infer(image, thresholds))[0]
-    lost = expected[pairwise_iou(expected, found).max(1, initial=0) < _SAME_BOX_IOU]
-    lost = lost[(lost[:, 2:] > lost[:, :2]).all(1)]  # A box with no area overlaps nothing.
-    if not len(lost):
+    missed = expected[pairwise_iou(expected, found).max(1, initial=0) < _SAME_BOX_IOU]
+    missed = missed[(missed[:, 2:] > missed[:, :2]).all(1)]  # A box with no area overlaps nothing.
+    if not len(missed):
         return []
     every_box = decode_every_box(heads, spec)[0][0]
     predictions = (
-        int(np.nan_to_num(np.abs(every_box - box).sum(1), nan=np.inf).argmin()) for box in lost
+        int(np.nan_to_num(np.abs(every_box - box).sum(1), nan=np.inf).argmin()) for box in missed
     )
     anchors = [_describe_anchor(prediction, spec.heads) for prediction in predictions]
     by_count = sorted(set(anchors), key=lambda anchor: (-anchors.count(anchor), anchor))

@@ -75,7 +75,8 @@ def run_checks() -> Iterator[Finding]:
 
 def _backend_findings(device: str, sample: SampleModel) -> Iterator[Finding]:
     backends = [backend for backend in all_backends() if device in backend.devices]
-    # Those whose default device this is come first, and those that run a source model last.
+    # Back ends that default to this device come first, and those that run unexported models come
+    # last.
     backends.sort(key=lambda backend: (backend.devices[0] != device, "source" in backend.formats))
     for backend in backends:
         yield from _run(backend.checks(device, sample), backend.formats != ("source",))

@@ -1,4 +1,4 @@
-"""Check an exported network against its source model, before the file is written."""
+"""Check an exported network against the original model, before the file is written."""
 
 import numpy as np
 import onnx_ir as ir
@@ -16,13 +16,13 @@ from yolo_deploy.importers.loading import Source
 from yolo_deploy.io.images.synthetic import probe_input
 from yolo_deploy.verification.layers import first_divergence
 
-# The export runs three images and the source only the middle one, so that any mixing of the images
-# in a batch shows.
+# The export runs a batch of three images and the original model only the middle one, which reveals
+# any leakage between the images of a batch.
 BATCH, COMPARED = 3, slice(1, 2)
 
 
 class ExportCheck:
-    """Holds the source's raw heads for a generated image, and compares exports with them."""
+    """Compares exports with the original model's raw heads for a generated image."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._name = source, source.spec.name
@@ -35,9 +35,9 @@ class ExportCheck:
             )
 
     def check_fp32(self, model: ir.Model) -> None:
-        """Raise an error unless the FP32 network agrees with the source.
+        """Raise an error unless the FP32 network agrees with the original model.
 
-        Every export takes this check first, because a lower precision's tolerance can hide a fault.
+        It runs first for every export, because a lower precision's tolerance can hide a fault.
         """
         title = self._source.title
         with progress.step(f"comparing it with {title}", None):
@@ -58,7 +58,7 @@ class ExportCheck:
         progress.note(f"It agrees with {title}: outputs differ by {error:.2g} of their range.")
 
     def check_fp16(self, model: ir.Model, precision: Precision) -> None:
-        """Raise an error if an FP16 or INT8 network overflows, or is too far from the source.
+        """Raise an error if an FP16 or INT8 network overflows, or is too far from the original.
 
         FP16 is emulated on the CPU, so that what would overflow on a GPU does so here.
         """
@@ -73,9 +73,10 @@ class ExportCheck:
                 )
 
     def _head_error(self, model: ir.Model, pixels: Array, compared: slice) -> float:
-        """Return the largest error in a raw head, as a share of that head's range.
+        """Return the largest error in a raw head, as a fraction of that head's range.
 
-        The heads are added to the outputs, so that any post-processing is also seen to run.
+        The heads are added to the existing outputs, so this also checks that any post-processing
+        runs.
         """
         names = self._source.spec.network_outputs
         values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)

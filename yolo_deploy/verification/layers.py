@@ -49,16 +49,16 @@ def first_divergence(
 
 @contextmanager
 def _quiet_polygraphy() -> Iterator[None]:
-    """Stop Polygraphy from logging, and from installing packages as its environment may ask."""
+    """Stop Polygraphy from logging, and from auto-installing packages even if configured to."""
     from polygraphy import config
     from polygraphy.logger import G_LOGGER
 
-    installs, config.AUTOINSTALL_DEPS = config.AUTOINSTALL_DEPS, False
+    auto_install, config.AUTOINSTALL_DEPS = config.AUTOINSTALL_DEPS, False
     try:
         with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
             yield
     finally:
-        config.AUTOINSTALL_DEPS = installs
+        config.AUTOINSTALL_DEPS = auto_install
 
 
 def _match_channel_scales(expected: Array, found: Array) -> Array:
@@ -69,6 +69,6 @@ def _match_channel_scales(expected: Array, found: Array) -> Array:
     if expected.shape != found.shape:
         return found
     found, axes = found.astype(np.float32), (0, *range(2, found.ndim))
-    sizes = [np.sqrt(np.square(x).mean(axes, keepdims=True)) for x in (expected, found)]
-    scaled: Array = found * (sizes[0] / np.maximum(sizes[1], 1e-20))
+    rms = [np.sqrt(np.square(x).mean(axes, keepdims=True)) for x in (expected, found)]
+    scaled: Array = found * (rms[0] / np.maximum(rms[1], 1e-20))
     return scaled

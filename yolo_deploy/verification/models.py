@@ -1,4 +1,4 @@
-"""Open the two models that `verify` compares. Each is a source, an exported file or an engine."""
+"""Open the two models that `verify` compares. Each is unexported, an ONNX export or an engine."""
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class ComparedModel:
         return self.runner.spec
 
     def applicable(self, thresholds: Thresholds) -> Thresholds:
-        """Return the thresholds, with the model's own in place of any that it has no use for."""
+        """Return the thresholds, with the model's defaults for any that it has no input for."""
         inputs = self.spec.threshold_inputs
         return self.spec.thresholds.override(
             *(getattr(thresholds, n) if n in inputs else None for n in thresholds.as_inputs())
@@ -66,15 +66,16 @@ def open_models(
         runner = cleanup.enter_context(closing(open_runner(path, RunOptions(chosen, device, 1))))
         name = f"{path} on {chosen}" if chosen else str(path)
         opened[index] = ComparedModel(name, runner, runner.probes(files.get(last_onnx)))
-    # A source takes the size of the model that is opened before it. A third-party ONNX file, which
-    # is what takes `family`, is opened first because its size is the harder to change.
+    # An unexported model defaults to the input size of the model that was opened before it. A
+    # third-party ONNX file (the only kind that accepts `family`) is opened first, because its input
+    # size is harder to change.
     sources = sorted({0, 1} - {*files}, key=lambda i: ("family" not in options_for(names[i]), i))
     for index in sources:
-        own = own_options(names[index], names, options)
-        if opened and not own.size:
+        model_options = own_options(names[index], names, options)
+        if opened and not model_options.size:
             other = next(iter(opened.values())).spec
-            own = own._replace(size=(other.width, other.height))
-        source = load_source(names[index], own)
+            model_options = model_options._replace(size=(other.width, other.height))
+        source = load_source(names[index], model_options)
         runner = ReferenceRunner(source.heads, source.spec, 1)
         opened[index] = ComparedModel(names[index], runner, Probes(source.heads, source.layers))
     first, second = opened[0], opened[1]

@@ -19,7 +19,7 @@ Step = Callable[[Any], Any]
 
 
 class CpuStreams:
-    """A thread pool, and a runtime's model that is configured for as many parallel calls.
+    """A thread pool, and a model that is configured for one parallel call per thread.
 
     `open_model` takes a number of streams, and returns a model that shares the cores among them.
     """
@@ -49,7 +49,7 @@ class CpuStreams:
     def stages(
         self, images: Sequence[Image], prepare: Step, network: Step, postprocess: Step | None
     ) -> Stages:
-        """Return the stages for timing, given a function that does each one for a single image."""
+        """Return the stages for timing, given a function that runs each on a single image."""
         pixels = [*map(prepare, images)]
         heads = [[head.copy() for head in network(tensor)] for tensor in pixels]
         return Stages(

@@ -1,4 +1,4 @@
-"""The parts that the back ends' checks for `doctor` share."""
+"""Helpers for the checks that `doctor` runs on each back end."""
 
 from collections.abc import Sequence
 from contextlib import closing

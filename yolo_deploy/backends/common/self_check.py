@@ -16,7 +16,7 @@ from yolo_deploy.io.images.reading import Image
 def require_match_with_cpu(
     runner: Runner, onnx: Path, images: Sequence[Image], remedy: str | None = None
 ) -> str:
-    """Return a sentence on what was compared, or raise WrongResultError.
+    """Return a sentence that summarises the comparison, or raise WrongResultError.
 
     The first image runs alone. Each of the others runs last in the largest batch, where a mistake
     in the batch's indexing would show. `remedy` replaces the advice that ends the error.

@@ -30,9 +30,9 @@ def _compile(nvrtc: Any, folder: Path, architecture: int) -> bytes:
     source = "".join(f'#include "{name}"\n' for name in SOURCES)
     # Without fused multiply-adds, the kernels round as the CPU does.
     options = [f"-arch=sm_{architecture}", "-std=c++17", "--fmad=false", f"-I{folder}"]
-    options.append("-default-device")  # NVRTC 13.0 takes a generic lambda for host code.
+    options.append("-default-device")  # NVRTC 13.0 mistakes a generic lambda for host code.
     if tuple(nvrtc.nvrtcVersion()[1:]) >= (12, 9):
-        options.append("--no-cache")  # Its own cache would start the driver, and we have ours.
+        options.append("--no-cache")  # NVRTC's cache would start the driver. We have our own.
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"yolo_deploy.cu", 0, [], [])
 
     def read(get_size: Any, get: Any) -> bytes:

@@ -23,7 +23,7 @@ def call(function: str, *arguments: Any) -> Any:
 
 
 class Context:
-    """A CUDA context, which is current inside a `with` block. The caller's is then restored."""
+    """A CUDA context that is current inside a `with` block. Exiting restores the previous one."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
@@ -57,7 +57,7 @@ class Device:
         return self._context
 
     def load_kernels(self) -> None:
-        """Compile the kernels now. Inside a plugin, TensorRT would hide why that failed."""
+        """Compile the kernels now, because TensorRT would hide a compile error inside a plugin."""
         _library(self.architecture)
 
     def launch(
@@ -99,13 +99,14 @@ def open_device(ordinal: int) -> Device:
         ) from error
     if status:
         raise UnavailableError(f"no NVIDIA GPU can be used ({status.name}). Check `nvidia-smi`.")
-    # NVRTC has the bindings' major version, and an older driver cannot load its code.
-    has, needs = call("cuDriverGetVersion") // 1000, driver().CUDA_VERSION // 1000
-    if has < needs:
-        remedy = f", or run {install_command('cuda12')}" if has == 12 else ""
+    # NVRTC has the same major version as cuda-bindings, and an older driver cannot load the code
+    # that it compiles.
+    driver_major, bindings_major = call("cuDriverGetVersion") // 1000, driver().CUDA_VERSION // 1000
+    if driver_major < bindings_major:
+        remedy = f", or run {install_command('cuda12')}" if driver_major == 12 else ""
         raise UnavailableError(
-            f"the NVIDIA driver is for CUDA {has}, and cuda-bindings for CUDA {needs}. "
-            f"Update the driver{remedy}."
+            f"the NVIDIA driver is for CUDA {driver_major}, and cuda-bindings for CUDA "
+            f"{bindings_major}. Update the driver{remedy}."
         )
     if ordinal >= (count := call("cuDeviceGetCount")):
         raise UnavailableError(f"there is no cuda:{ordinal}: the last GPU is cuda:{count - 1}.")

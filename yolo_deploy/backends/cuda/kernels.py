@@ -30,15 +30,15 @@ _CANDIDATES_PER_BOX = 16  # An anchor-free head predicts each object from about 
 
 
 def candidate_rows(spec: ModelSpec) -> int:
-    """Return how many of an image's best scores reach NMS."""
+    """Return the pre-NMS top-k: how many of an image's highest-scoring candidates go to NMS."""
     return min(max(_CANDIDATES_PER_BOX * spec.rows, DEFAULT_CANDIDATES), KEY_CAPACITY)
 
 
 def output_layouts(rows: int, indices: bool = False) -> list[tuple[str, tuple[int, ...]]]:
     """Return the type of each output of decode or NMS, and its shape for one image.
 
-    The outputs are the count, boxes, scores and classes. With `indices`, the number of each box's
-    prediction follows. Predictions are numbered by head, anchor, row and column.
+    The outputs are the count, boxes, scores and classes. With `indices`, a fifth output holds the
+    index of each box's prediction. Predictions are numbered by head, anchor, row and column.
     """
     layouts = [("int32", (1,)), ("float32", (rows, 4)), ("float32", (rows,)), ("int32", (rows,))]
     return [*layouts, ("int32", (rows,))] if indices else [*layouts]
@@ -72,7 +72,7 @@ class DecodeSettings:
     bins: list[int]
     best_class: list[int]
     candidates: list[int] = field(default_factory=lambda: [DEFAULT_CANDIDATES])
-    """How many of an image's best scores reach NMS. Older engines lack this field."""
+    """The pre-NMS top-k for each image. Older engines lack this field."""
     indices: list[int] = field(default_factory=lambda: [0])
     """With [1], the plugin has a fifth output: each candidate's index. Older engines lack it."""
 
@@ -83,9 +83,11 @@ class DecodeSettings:
             input_size=[spec.width, spec.height],
             classes=[len(spec.labels)],
             kinds=[head.decoder.kernel_id for head in heads],
-            grids=[side for head in heads for side in (head.grid_width, head.grid_height)],
+            grids=[length for head in heads for length in (head.grid_width, head.grid_height)],
             anchor_counts=[len(head.anchors) for head in heads],
-            anchors=[float(side) for head in heads for anchor in head.anchors for side in anchor],
+            anchors=[
+                float(length) for head in heads for anchor in head.anchors for length in anchor
+            ],
             scales_xy=[float(head.scale_xy) for head in heads],
             bins=[head.bins for head in heads],
             best_class=[int(spec.best_class)],
@@ -124,7 +126,7 @@ def enqueue_decode(
     `heads` holds each head's address, and whether its values are FP16. `candidates` holds the
     addresses of the outputs: four, or five if the indices are wanted.
     """
-    p = DecodeParameters(
+    params = DecodeParameters(
         head_count=len(heads),
         class_count=settings.classes[0],
         best_class=settings.best_class[0],
@@ -135,22 +137,29 @@ def enqueue_decode(
         key_counts=workspace + 8 * KEY_CAPACITY * batch,
         out=Candidates(*candidates),
     )
-    p.input_width, p.input_height = settings.input_size
+    params.input_width, params.input_height = settings.input_size
     anchor_starts = [0, *accumulate(2 * count for count in settings.anchor_counts)]
     for index, (address, is_half) in enumerate(heads):
-        head = p.heads[index]
+        head = params.heads[index]
         head.values, head.is_half, head.kind = address, is_half, settings.kinds[index]
         head.grid_width, head.grid_height = settings.grids[2 * index : 2 * index + 2]
         head.anchor_count, head.scale_xy = settings.anchor_counts[index], settings.scales_xy[index]
         anchors = settings.anchors[anchor_starts[index] : anchor_starts[index + 1]]
         head.anchors[: len(anchors)] = anchors
-        head.bins, head.first_prediction = settings.bins[index], p.prediction_count
-        p.prediction_count += head.anchor_count * head.grid_width * head.grid_height
-    launch("yolo_clear", (1, 1), 32, p)
-    launch("yolo_collect", (ceil(p.prediction_count / TILE_PREDICTIONS), batch), TILE_THREADS, p)
-    launch("yolo_rescan", (KEY_CAPACITY // p.candidate_rows, batch), IMAGE_THREADS, p)
-    launch("yolo_select", (batch, 1), IMAGE_THREADS, p)
-    launch("yolo_sort", (ceil(p.candidate_rows / TILE_PREDICTIONS), batch), TILE_THREADS, p)
+        head.bins, head.first_prediction = settings.bins[index], params.prediction_count
+        params.prediction_count += head.anchor_count * head.grid_width * head.grid_height
+    launch("yolo_clear", (1, 1), 32, params)
+    launch(
+        "yolo_collect",
+        (ceil(params.prediction_count / TILE_PREDICTIONS), batch),
+        TILE_THREADS,
+        params,
+    )
+    launch("yolo_rescan", (KEY_CAPACITY // params.candidate_rows, batch), IMAGE_THREADS, params)
+    launch("yolo_select", (batch, 1), IMAGE_THREADS, params)
+    launch(
+        "yolo_sort", (ceil(params.candidate_rows / TILE_PREDICTIONS), batch), TILE_THREADS, params
+    )
 
 
 def enqueue_nms(
@@ -164,13 +173,14 @@ def enqueue_nms(
     """Launch the NMS kernel.
 
     `inputs` holds the addresses of decode's four or five outputs, which have `rows` rows, and then
-    those of the `iou` and `agnostic` columns. `detections` holds the addresses of the outputs. A
-    fifth, for the survivors' indices, needs decode's fifth among the inputs.
+    those of the `iou` and `agnostic` inputs, which have one value per image. `detections` holds the
+    addresses of the outputs. A fifth output, for the indices of the kept boxes, requires decode's
+    fifth output among the inputs.
     """
     *candidates, iou, agnostic = inputs
     if len(detections) > len(candidates):
         raise ValueError("NMS needs the candidates' indices to give the survivors' indices.")
-    p = NmsParameters(
+    params = NmsParameters(
         Candidates(*candidates),
         iou,
         agnostic,
@@ -180,16 +190,16 @@ def enqueue_nms(
         *settings.distance_exponent,
         *detections,
     )
-    launch("yolo_nms", (batch, 1), IMAGE_THREADS, p)
+    launch("yolo_nms", (batch, 1), IMAGE_THREADS, params)
 
 
 def enqueue_resize(launch: Launch, spec: ModelSpec, batch: int, sources: int, images: int) -> None:
     """Launch the kernel that preprocesses a batch.
 
-    `sources` is the address of a `parameters.Frame` for each image, and `images` is that of the
-    network's input.
+    `sources` is the address of a `parameters.ResizeSource` for each image, and `images` is that of
+    the network's input.
     """
     size = (spec.width, spec.height, spec.channels, spec.color == "bgr")
-    p = ResizeParameters(sources, images, *size, spec.pixel_scale, spec.pad_value)
+    params = ResizeParameters(sources, images, *size, spec.pixel_scale, spec.pad_value)
     blocks = (ceil(spec.width * spec.height / TILE_THREADS), batch)
-    launch("yolo_resize", blocks, TILE_THREADS, p)
+    launch("yolo_resize", blocks, TILE_THREADS, params)

@@ -53,7 +53,7 @@ class NmsParameters(Structure):
 
 
 class ResizeSource(Structure):
-    """The header's `ResizeSource`: a source image, and its place in the network's input."""
+    """An image to resize, and its position in the network's input. See plugins/parameters.h."""
 
     _fields_ = (
         *_fields(c_void_p, "pixels chroma taps"),

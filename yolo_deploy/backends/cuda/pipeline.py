@@ -3,8 +3,8 @@
 Each GPU back end subclasses it, and supplies the step that runs the network.
 
 The network with its decode and NMS is one CUDA graph, which reads and writes fixed addresses. The
-steps around it use one of two sets of buffers in turn, so that a batch can be staged and uploaded
-while the one before it runs.
+steps around it are double-buffered, so that a batch can be staged and uploaded while the one before
+it runs.
 """
 
 import gc
@@ -41,8 +41,8 @@ Images = Sequence[Image | DeviceImage]
 
 ALIGNMENT = 256  # TensorRT's requirement for every tensor.
 SMALL_BATCH = 8
-"""Each batch size up to this has a graph, and so does the largest. At the sizes between, the GPU's
-own work hides the cost of launching its kernels one by one."""
+"""A CUDA graph is captured for each batch size up to this, and for the maximum batch size. At the
+sizes between, the GPU's compute time hides the overhead of launching the kernels one by one."""
 CAPTURE_ATTEMPTS = 3
 _capture_lock = threading.Lock()
 
@@ -73,7 +73,7 @@ class Pipeline(Runner):
     def __init__(
         self, stream: Stream, spec: ModelSpec, batch: int, outputs: Sequence[Output] | None = None
     ) -> None:
-        """Allocate the buffers. `outputs` replaces the spec's, if that lacks its labels."""
+        """Allocate the buffers. `outputs` overrides `spec.outputs` for a spec with no labels."""
         self.stream, self.spec, self.batch = stream, spec.with_fixed_rows(), batch
         self.device, self.gpu = f"cuda:{stream.device.ordinal}", stream.device.name
         stream.device.load_kernels()
@@ -121,13 +121,13 @@ class Pipeline(Runner):
         return self.stream.capture(enqueue)
 
     def release_network(self) -> None:
-        """Drop whatever uses the stream or its memory."""
+        """Release the back end's objects that use the stream or its memory."""
 
     def warm_up(self) -> None:
         """Capture every graph now.
 
         During a capture, CUDA refuses to let any other thread of the application synchronise the
-        device, so no capture may happen once frames are flowing.
+        device, so no capture may happen once inference has started.
         """
         try:
             with self.stream.current():
@@ -174,7 +174,8 @@ class Pipeline(Runner):
             if self._closed:
                 return
             stack.enter_context(self.stream.current())
-            # Nothing is freed until the GPU is idle, which it also is once CUDA has failed.
+            # Nothing is freed until the GPU is idle. After a CUDA error it is idle too, so the
+            # error is ignored.
             with suppress(YoloDeployError):
                 self.stream.synchronize()
                 for buffers in self._buffers:
@@ -261,7 +262,8 @@ class Pipeline(Runner):
         """Capture the work unless that has been done, and return whether it has a graph."""
         if (key := (enqueue.__name__, batch)) in self.graphs:
             return True
-        # A plain run comes first: compiling, tuning and allocating cannot happen in a capture.
+        # An uncaptured run comes first: compiling, tuning and allocating cannot happen in a
+        # capture.
         enqueue(batch)
         self.stream.synchronize()
         for _ in range(CAPTURE_ATTEMPTS):  # Another thread can spoil a capture by chance.
@@ -288,7 +290,8 @@ def warn_of_no_graph(reason: object) -> None:
 def _exclusive_capture() -> Iterator[None]:
     """Hold off garbage collection and other captures, either of which can invalidate a capture.
 
-    A collection may free GPU memory, and PyTorch synchronises the device as it starts a capture.
+    Garbage collection may free GPU memory, and PyTorch synchronises the device as it starts a
+    capture.
     """
     with _capture_lock:
         was_enabled = gc.isenabled()

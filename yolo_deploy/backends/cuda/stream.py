@@ -87,7 +87,7 @@ class Stream:
         call("cuStreamWaitEvent", self.handle, self._other_stream_ready, 0)
 
     def require_readable(self, address: int) -> None:
-        """Refuse memory of another GPU or context. Reading it would break CUDA until exit."""
+        """Reject memory of another GPU or context: reading it would cause a sticky CUDA error."""
         attribute = driver().CUpointer_attribute
         ordinal, context = (
             int(call("cuPointerGetAttribute", which, address))
@@ -144,7 +144,8 @@ class Stream:
 
 def _release_all(device: Device, stream: int, owned: dict[tuple[str, int], None]) -> None:
     with device.current():
-        # An error here was raised by the call that caused it, and must not stop the release.
+        # The status is ignored: the call that caused any error has already raised it, and it must
+        # not stop the cleanup.
         driver().cuStreamSynchronize(stream)
         for destructor, resource in reversed(owned):
             call(destructor, resource)

@@ -40,7 +40,7 @@ class OnnxRuntimeBackend(Backend):
             return runner.version
         from yolo_deploy.backends.onnxruntime.cuda import require_cuda_provider
 
-        require_cuda_provider()  # Its advice on what to install is wanted even with no GPU.
+        require_cuda_provider()  # This comes first, to give installation advice even with no GPU.
         return super().check(device, sample)
 
 

@@ -28,11 +28,11 @@ class OnnxCpuRunner(Runner):
         batch, threads, max_det = options.batch or 1, options.threads, options.max_det
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
         self._path, self.batch, self._threads = path, batch, threads
-        self.spec = (stored := OnnxMetadata(path)).spec
+        self.spec = (metadata := OnnxMetadata(path)).spec
         if needs_more_rows := (max_det or 0) > self.spec.most_boxes:
             self.spec = self.spec.with_capacity(max_det)
-        content = (not needs_more_rows and stored.cpu_form()) or _optimized_graph(path, self.spec)
-        del stored  # The runtime is about to make two more copies of the weights.
+        content = (not needs_more_rows and metadata.cpu_form()) or _optimized_graph(path, self.spec)
+        del metadata  # The runtime is about to make two more copies of the weights.
 
         self._output_names = self.spec.output_names
         is_int8 = self.spec.precision == "int8"
@@ -53,7 +53,8 @@ class OnnxCpuRunner(Runner):
         return self._streams.run(infer_one, images)
 
     def stages(self, images: Sequence[Image]) -> Stages:
-        # The graph libraries take longer to import than all the rest of a first detection.
+        # The graph libraries take longer to import than loading a model and running its first
+        # detection.
         from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
         from yolo_deploy.graph.passes.cpu import tune_for_cpu
         from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor
@@ -86,7 +87,7 @@ def fp32_probes(path: Path, spec: ModelSpec) -> Probes:
 
 
 def _session_threads(streams: int, threads: int | None) -> int | None:
-    """Return the size of the session's thread pool, which each stream's own thread adds to."""
+    """Return the session's thread count, less one for each extra stream's calling thread."""
     return (threads or allowed_cores()) - (streams - 1) if streams > 1 else threads
 
 
@@ -96,9 +97,9 @@ def _optimized_graph(path: Path, spec: ModelSpec) -> bytes:
     from yolo_deploy.graph.passes.cpu import tune_for_cpu
     from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 
-    model, stored = load_artifact(path)
-    if spec != stored:
-        remove_postprocess(model, stored)
+    model, stored_spec = load_artifact(path)
+    if spec != stored_spec:
+        remove_postprocess(model, stored_spec)
         append_dynamic_postprocess(model, spec)
     tune_for_cpu(model)
     return serialize(model)

@@ -35,11 +35,11 @@ def require_cuda_provider() -> None:
 
 def open_cuda_session(model: Any, ordinal: int, **options: int) -> Any:
     """Open a session on one GPU, with more `options` for the CUDA provider."""
-    with redirect_stdout(sys.stderr):  # It prints what it cannot load, and results go to stdout.
+    with redirect_stdout(sys.stderr):  # It prints load failures, but stdout is for results.
         onnxruntime().preload_dlls()
     settings = {"device_id": ordinal, "use_tf32": 0, **options}
     session = open_session(model, (CUDA_PROVIDER, {k: str(v) for k, v in settings.items()}))
-    # When CUDA or cuDNN does not load, ONNX Runtime carries on with the CPU.
+    # When CUDA or cuDNN does not load, ONNX Runtime falls back to the CPU.
     if CUDA_PROVIDER not in session.get_providers():
         raise UnavailableError(f"ONNX Runtime could not start CUDA. {_remedy()}")
     return session

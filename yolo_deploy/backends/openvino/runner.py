@@ -52,8 +52,9 @@ def openvino() -> Any:
 class OpenVinoRunner(Runner):
     """Runs an FP16 or INT8 file with the CPU's 16-bit floats and integer kernels, if it has them.
 
-    The export has checked neither of those, and bf16 is less precise than FP16. So the results are
-    first compared with ONNX Runtime's, and a model that fails runs in FP32 arithmetic instead.
+    The export validates neither of those code paths, and bf16 is less precise than FP16. So the
+    results are first compared with ONNX Runtime's, and a model that fails the comparison runs in
+    FP32 arithmetic instead.
     """
 
     name = "openvino"
@@ -138,7 +139,8 @@ class OpenVinoRunner(Runner):
     def _agrees_with_onnxruntime(self) -> bool:
         """Compare its results with ONNX Runtime's.
 
-        The answer is cached, because the comparison takes longer than the rest of a start.
+        The answer is cached, because the comparison takes longer than the rest of loading the
+        model.
         """
 
         def compare() -> bytes:
@@ -177,7 +179,7 @@ class _Network:
         }
         # Pinning would put every open model, and every process, on the same first cores.
         settings["ENABLE_CPU_PINNING"] = False
-        if force_fp32:  # Otherwise it takes the CPU's 16-bit type, if there is one.
+        if force_fp32:  # Otherwise OpenVINO uses the CPU's 16-bit float type, if it has one.
             settings["INFERENCE_PRECISION_HINT"] = "f32"
         try:
             network = (core := openvino().Core()).read_model(content)

@@ -139,7 +139,7 @@ def compile_network(
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, library.logger)
         if not parser.parse(serialize(model)):
-            # Older parsers keep their errors to themselves.
+            # Older parsers do not send their errors to the logger.
             causes = (parser.get_error(index).desc() for index in range(parser.num_errors))
             raise library.failure(f"parse {onnx}", *causes)
         if description:
@@ -192,7 +192,7 @@ def _timing_cache(library: TensorRt, config: Any, gpu: str) -> Iterator[None]:
         yield
         return
     entry = CacheEntry("tensorrt-timings", (library.name, gpu))
-    for stored in (entry.read() or b"", b""):  # It refuses timings from another CUDA or driver.
+    for stored in (entry.read() or b"", b""):  # A cache from another CUDA or driver is rejected.
         timings = config.create_timing_cache(stored)
         if timings is not None and config.set_timing_cache(timings, False):
             break

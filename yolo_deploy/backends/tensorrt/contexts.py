@@ -62,7 +62,8 @@ class ExecutionContexts:
             return strategy
         config = self._engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(strategy)
-        # By default the fast kernels arrive later, and a graph would keep the slow ones.
+        # By default, shape-specialised kernels are compiled lazily, so a CUDA graph would capture
+        # the slower fallback kernels.
         eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
         config.dynamic_shapes_kernel_specialization_strategy = eager
         self._jit_cache = config.create_runtime_cache()

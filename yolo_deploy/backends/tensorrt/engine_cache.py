@@ -18,7 +18,8 @@ def cached_engine(onnx: Path, options: RunOptions) -> bytes:
     model, spec = load_artifact(onnx)
     spec = spec.with_capacity(options.max_det)
     description = prepare_for_tensorrt(model, spec, use_plugins=True, fixed_thresholds=False)
-    # The key is what TensorRT is given, so an upgrade that leaves that alone costs no build.
+    # The cache key is the graph and settings that TensorRT is given, so an upgrade that does not
+    # change them causes no rebuild.
     settings = (description, batch, builder.choose_library(None, device).name, device.name)
     entry = CacheEntry("engines", settings, [serialize(model), Path(builder.__file__).read_bytes()])
     if serialized := entry.read():

@@ -28,17 +28,17 @@ _REMEDY = (
 
 
 def check_engine(engine: BuiltEngine, onnx: Path, device: Device) -> str:
-    """Return a sentence on what was compared, or raise an error if the engine is wrong."""
+    """Return a sentence that summarises the comparison, or raise an error on a mismatch."""
     try:
         onnxruntime()
     except UnavailableError as error:
         return f"The engine has not been compared with the CPU: {error}"
     if not engine.embeds_plugins:
         return _check(engine.content, onnx, RunOptions(device=device.ordinal))
-    # The check runs in a new process, because TensorRT refuses a plugin library whose names this
-    # process may already have registered.
+    # The check runs in a new process, because TensorRT refuses a plugin library whose plugin names
+    # this process may already have registered.
     command = [sys.executable, "-m", __name__, str(onnx.absolute()), str(device.ordinal)]
-    # Python imports from the working folder first, so that must not be the user's.
+    # `python -m` imports from the working directory first, so the child must not run in the user's.
     folder = Path(__file__).parents[3]
     child = subprocess.run(command, input=engine.content, capture_output=True, cwd=folder)
     if child.returncode:
@@ -55,7 +55,7 @@ def _check(content: bytes | memoryview, onnx: Path, options: RunOptions) -> str:
 
 
 def check_installation(flavor: Flavor, sample: SampleModel) -> str:
-    """Build and check the sample's engine with one kind of TensorRT, for its row of `doctor`."""
+    """Build and check the sample's engine with classic TensorRT or TensorRT-RTX, for `doctor`."""
     library, device = load_tensorrt(flavor), first_device()
     if not device:
         if library.is_rtx:
@@ -70,7 +70,8 @@ def check_installation(flavor: Flavor, sample: SampleModel) -> str:
 
 if __name__ == "__main__":
     try:
-        # Its plugins are trusted, because it has just been built with the library that was named.
+        # The engine is trusted, because it has just been built with the plugin library that the
+        # user chose.
         run_options = RunOptions(device=int(sys.argv[2]), trust_engine=True)
         print(_check(sys.stdin.buffer.read(), Path(sys.argv[1]), run_options))
     except YoloDeployError as failure:

@@ -39,7 +39,7 @@ def from_fields(trt: Any, settings_type: Any, given: Any) -> Any:
 def _repeats_the_first_value(trt: Any) -> bool:
     """Return whether `PluginField.data` gives a field's first value in place of every other.
 
-    Before TensorRT 10.16, the bindings take NumPy 2's item sizes to be zero, so they copy a field
+    Before TensorRT 10.16, the bindings read NumPy 2's item sizes as zero, so they copy a field
     with a stride of zero. They offer no other way to read it: changing the field's `type` reaches
     only its first 8 bytes.
     """
@@ -51,7 +51,7 @@ def _address_of_values(field: Any) -> int:
     """Return the `data` pointer of a field, which is the second member of the C++ PluginField.
 
     pybind11 stores the C++ object's address just after Python's object header. That layout is
-    private, so it is used only with the already released bindings that have the fault above.
+    private, so it is used only with the already released bindings that have the bug above.
     """
     members = ctypes.POINTER(ctypes.c_void_p).from_address(id(field) + object.__basicsize__)
     return int(members[1])

@@ -65,7 +65,7 @@ def engine_layers(
             stream.download(buffer, len(buffer.host))
         stream.synchronize()
         results = {layer: arrays[name].astype(np.float32) for layer, name in tensors.items()}
-        # Each object is freed before the one that made it, and while the device is current.
+        # Each object is freed before the one that created it, with the CUDA context current.
         del context
         contexts.release()
         del engine

@@ -17,7 +17,7 @@ _JETSON_RELEASE = Path("/etc/nv_tegra_release")
 
 
 class TensorRt:
-    """One of the two libraries. `api` is its Python module."""
+    """Either classic TensorRT or TensorRT-RTX. `api` is its Python module."""
 
     def __init__(self, flavor: Flavor) -> None:
         module, extra = _MODULE_AND_EXTRA[flavor]

@@ -15,7 +15,7 @@ FILE_NAME = "libyolo_deploy_plugins.so"
 def find_plugin_library(given: PathLike | None) -> Path:
     """Return the given path, or search the usual folders for the library.
 
-    The working folder is never searched, because the file that is found will be run.
+    The working folder is never searched, because loading a library runs its code.
     """
     if given:
         return existing_file(given).resolve()
@@ -36,7 +36,7 @@ def find_plugin_library(given: PathLike | None) -> Path:
 
 
 def load_plugin_library(library: TensorRt, builder: Any, path: Path) -> None:
-    """Load the library into the builder's own registry, so that it hides the Python plugins."""
+    """Load the library into the builder's own registry, where it shadows the Python plugins."""
     registry = builder.get_plugin_registry()
     registry.parent_search_enabled = False
     loaded = registry.load_library(str(path)) is not None

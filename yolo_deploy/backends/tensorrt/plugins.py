@@ -52,13 +52,13 @@ def register_with(library: TensorRt) -> dict[str, Any]:
     """
     creators = _creators(library)
     for creator in creators:
-        # False means that a plugin library has already registered the name, which serves as well.
+        # False means that a plugin library has already registered the name, which works too.
         library.api.get_plugin_registry().register_creator(creator, "")
     return {creator.name: creator for creator in creators}
 
 
 def _creators(library: TensorRt) -> list[Any]:
-    """Return both creators. Their classes are made here, since each TensorRT has its own bases."""
+    """Return both plugin creators, defined here because each TensorRT has its own base classes."""
     trt = library.api
     bases = (trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime)
 
@@ -92,10 +92,10 @@ def _creators(library: TensorRt) -> list[Any]:
 
         def get_output_shapes(self, inputs: Any, _: Any, builder: Any) -> list[Any]:
             shapes = []
-            for _, sides in self.layouts:
-                shape = trt.DimsExprs(1 + len(sides))
-                for axis, side in enumerate([inputs[0][0], *map(builder.constant, sides)]):
-                    shape[axis] = side
+            for _, dims in self.layouts:
+                shape = trt.DimsExprs(1 + len(dims))
+                for axis, dim in enumerate([inputs[0][0], *map(builder.constant, dims)]):
+                    shape[axis] = dim
                 shapes.append(shape)
             return shapes
 
@@ -115,7 +115,7 @@ def _creators(library: TensorRt) -> list[Any]:
             try:
                 launch = partial(current_device().launch, stream)
                 self.run(launch, tensors, inputs, outputs, workspace)
-            except YoloDeployError as error:  # The bindings turn it into a bare status.
+            except YoloDeployError as error:  # The bindings reduce it to a status code.
                 library.logger.log(trt.ILogger.ERROR, f"{self.NAME} failed: {error}")
                 raise
 
@@ -133,7 +133,9 @@ def _creators(library: TensorRt) -> list[Any]:
 
         def run(self, launch: Any, tensors: Any, inputs: Any, outputs: Any, workspace: int) -> None:
             *addresses, confidence = inputs
-            heads = [(at, tensors[i].type == trt.float16) for i, at in enumerate(addresses)]
+            heads = [
+                (address, tensors[i].type == trt.float16) for i, address in enumerate(addresses)
+            ]
             batch = tensors[0].dims[0]
             kernels.enqueue_decode(
                 launch, self.settings, batch, heads, confidence, workspace, outputs

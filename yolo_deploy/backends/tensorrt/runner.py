@@ -29,20 +29,22 @@ def deserialize(
 ) -> tuple[TensorRt, Any, Any]:
     """Load an engine, and return the TensorRT that accepted it, its runtime and the engine."""
     # Every plugin library exports this function, so its name is in an engine that embeds one.
-    carries_plugins = re.search(b"getCreators", serialized)
-    if carries_plugins and not trusted:
+    embeds_plugins = re.search(b"getCreators", serialized)
+    if embeds_plugins and not trusted:
         raise YoloDeployError(
             f"{source} carries a plugin library, whose code would run when it is loaded. If you "
             "trust it, add `trust_engine=True`."
         )
     reasons = ""
     for library in installed_tensorrts():
-        if not carries_plugins:  # Classic TensorRT refuses a library whose names are taken.
+        # Classic TensorRT rejects a plugin library whose plugin names are already registered.
+        if not embeds_plugins:
             register_with(library)
         runtime = library.api.Runtime(library.logger)
         runtime.engine_host_code_allowed = trusted
         if not trusted:
-            # That flag does not stop a plugin library, but TensorRT needs a file to load one from.
+            # `engine_host_code_allowed` does not block an embedded plugin library. Forbidding
+            # temporary files does, because TensorRT needs one to load the library from.
             runtime.tempfile_control_flags = 0
         if (engine := runtime.deserialize_cuda_engine(serialized)) is not None:
             return library, runtime, engine
@@ -109,7 +111,7 @@ class TensorRtRunner(Pipeline):
         return inputs, outputs
 
     def probes(self, onnx: Path | None) -> Probes:
-        """Return no heads, and the layers of a second engine that is built from the ONNX file."""
+        """Return only a layer probe, which runs a second engine built from the ONNX file."""
         from yolo_deploy.backends.tensorrt.layer_probe import layer_probe
 
         if not onnx:

@@ -1,4 +1,4 @@
-"""The PyTorch back end, which runs the source model itself, with our decode and NMS behind it."""
+"""The PyTorch back end, which runs the original, unexported model and then our decode and NMS."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ class TorchBackend(Backend):
                 )
 
     def open(self, model: Any, options: RunOptions) -> Runner:
-        """Load a source model. A Source that is already loaded is changed in place."""
+        """Load an unexported model. A Source that is already loaded is modified in place."""
         from yolo_deploy.backends.torch.runners import TorchCpuRunner, TorchCudaRunner
         from yolo_deploy.importers.loading import load_source
         from yolo_deploy.importers.source import Source, TorchSource

@@ -20,7 +20,7 @@ _VERSION = f"PyTorch {torch.__version__}"
 
 
 def _fastest_layout(network: nn.Module) -> torch.memory_format:
-    """Return channels-last for our own networks. A user's module may call `view`, which fails."""
+    """Return channels-last only for our own networks: it can break `view` in a user's module."""
     return torch.channels_last if isinstance(network, DarknetNetwork) else torch.contiguous_format
 
 
@@ -97,7 +97,8 @@ class TorchCudaRunner(RawHeadPipeline):
             ):
                 enqueue()
         except (RuntimeError, YoloDeployError) as error:
-            # A user's forward may copy from the host, or wait for it. It is not tried again, since
+            # A user's `forward` may copy from the host or synchronise with it. The capture is not
+            # retried, since
             # each failed capture leaks PyTorch's memory.
             warn_of_no_graph(error)
             return None
