@@ -1,4 +1,4 @@
-"""The command line. Commands import their work when they run, so that --help is instant."""
+"""The command line. Commands import their modules lazily, so that --help is instant."""
 
 import io
 import logging
@@ -69,7 +69,7 @@ app.command()(doctor.doctor)
 app.command()(demo.demo)
 
 
-# Typer exports this class under no name, and its module differs between Typer's versions.
+# Typer does not export this class, and its module differs between Typer's versions.
 _UsageError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
 
@@ -80,7 +80,7 @@ def main() -> None:
         os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     progress.logger.addHandler(warnings := output.WarningHandler(logging.WARNING))
     try:
-        # In its standalone mode, Typer would print usage errors with the user's addresses in them.
+        # In its standalone mode, Typer would print usage errors with unredacted URLs in them.
         with progress.reporting_to(output):
             sys.exit(app(prog_name="yolo-deploy", standalone_mode=False) or 0)
     except _UsageError as error:
@@ -95,7 +95,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    # An address may hold spaces, so only the arguments can tell where it ends in a message.
+    # A URL may hold spaces, so only the arguments can tell where it ends in a message.
     for argument in sorted(sys.argv[1:], key=len, reverse=True):
         value = argument.partition("=")[2] if argument.startswith("--") else argument
         if (name := redacted_name(value)) != value:

@@ -107,7 +107,7 @@ def bench(
                 callback=remember,
             )
     except BaseException:
-        # A failure or Ctrl-C must not cost the rows that are already measured.
+        # A failure or Ctrl-C must not lose the rows that are already measured.
         if result.rows:
             print_rows(result, as_json)
             output.note(

@@ -1,4 +1,4 @@
-"""The `detect` command, which prints the objects in images and videos, and can save them drawn."""
+"""The `detect` command: print the objects in images and videos, and save annotated copies."""
 
 import json
 from collections import Counter
@@ -87,7 +87,7 @@ def detect(
     if save and font:
         from yolo_deploy.io.fonts import Fonts
 
-        Fonts(font)  # A bad font is one error now, and not one for each image.
+        Fonts(font)  # Load it now, so that a bad font fails once and not for each image.
 
     def report_image(item: "FileResult") -> None:
         print(json.dumps(item.to_dict()) if as_json else _image_table(item), flush=True)
@@ -113,7 +113,7 @@ def _image_table(item: "FileResult") -> str:
     title = f"{image_title(item)}: {count}{_limit_remark(found)}"
     columns = (found.label.tolist(), found.confidence.tolist(), found.xyxy.tolist())
     rows = [
-        [f"  {label}", f"{confidence:.3f}", *(f"{side:.0f}" for side in box)]
+        [f"  {label}", f"{confidence:.3f}", *(f"{coordinate:.0f}" for coordinate in box)]
         for label, confidence, box in zip(*columns, strict=True)
     ]
     header = ["  label", "confidence", "left", "top", "right", "bottom"]

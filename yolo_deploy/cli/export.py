@@ -60,12 +60,14 @@ def export(
             output=output,
         )
     print(path)
-    made = OnnxMetadata(path).spec
-    classes = "1 class" if len(made.labels) == 1 else f"{len(made.labels)} classes"
+    exported_spec = OnnxMetadata(path).spec
+    classes = (
+        "1 class" if len(exported_spec.labels) == 1 else f"{len(exported_spec.labels)} classes"
+    )
     note(
-        f"{made.width}x{made.height}, {made.fit}, {classes}"
-        f"{'' if made.has_names else ' with no names (see --names)'}, "
+        f"{exported_spec.width}x{exported_spec.height}, {exported_spec.fit}, {classes}"
+        f"{'' if exported_spec.has_names else ' with no names (see --names)'}, "
         f"{path.stat().st_size / 1e6:.1f} MB. Next:"
     )
-    suggest_running(made, path)
+    suggest_running(exported_spec, path)
     suggest("build", path, *(["--fp16"] if precision == "fp32" else []))

@@ -13,7 +13,7 @@ from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.spec import ModelSpec, task_of
 from yolo_deploy.core.terminal import printable
 
-_LOG_SECONDS = 10
+_LOG_INTERVAL_SECONDS = 10
 
 
 def note(text: str) -> None:
@@ -68,19 +68,19 @@ def step(title: str, total: int | None = None, unit: str = "") -> Iterator[Advan
         refresh_per_second=4,
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
-        identity = bar.add_task(printable(title), total=total)
-        yield lambda steps: bar.advance(identity, steps)
+        task_id = bar.add_task(printable(title), total=total)
+        yield lambda steps: bar.advance(task_id, steps)
 
 
 def _log_of_progress(total: int | None, unit: str) -> Advance:
-    done, done_before, before = 0, 0, time.monotonic()
+    done, done_at_last_log, last_log_time = 0, 0, time.monotonic()
 
     def advance(steps: int) -> None:
-        nonlocal done, done_before, before
+        nonlocal done, done_at_last_log, last_log_time
         done += steps
-        if (seconds := time.monotonic() - before) >= _LOG_SECONDS:
-            rate = (done - done_before) / seconds
+        if (seconds := time.monotonic() - last_log_time) >= _LOG_INTERVAL_SECONDS:
+            rate = (done - done_at_last_log) / seconds
             note(f"{done:,}{f' of {total:,}' if total else ''} {unit}, {rate:.1f} a second")
-            done_before, before = done, time.monotonic()
+            done_at_last_log, last_log_time = done, time.monotonic()
 
     return advance

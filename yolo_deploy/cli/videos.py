@@ -23,7 +23,7 @@ from yolo_deploy.io.video.base import Video
 from yolo_deploy.io.video.feeds import Feed
 from yolo_deploy.io.video.recording import Recording
 
-_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")  # They are named because Windows has no SIGHUP.
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")  # These are strings, as Windows has no SIGHUP.
 
 
 def detect_videos(
@@ -44,7 +44,7 @@ def detect_videos(
 
     def close_recording(feed: Feed, is_finished: bool, is_whole: bool) -> None:
         if folder and (recording := recordings.pop(feed, None)):
-            # A part of a video never replaces an earlier result, which may be the whole of it.
+            # A partial recording never overwrites an earlier one, which may be complete.
             recording.close(is_finished=is_finished, overwrite=folder.overwrite and is_whole)
             saved[feed] = recording.path
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from yolo_deploy.core.errors import shell_quoted
 
-_PYTHON = re.compile(r"`(yd\.\w+\(.*?\)|[a-z_0-9]+=[^`]*)`")
+_PYTHON_SNIPPET = re.compile(r"`(yd\.\w+\(.*?\)|[a-z_0-9]+=[^`]*)`")
 # Other arguments and functions have the same names on the command line.
 _FLAGS = {"confidence": "conf", "settings": "set", "sizes": "size", "batches": "batch"}
 _FLAGS |= {"backends": "backend", "precisions": "precision"}
@@ -22,7 +22,7 @@ _CHOSEN_BY_FLAG = {"precision", "target"}
 
 
 def in_cli_words(message: str) -> str:
-    return _PYTHON.sub(_translate, message)
+    return _PYTHON_SNIPPET.sub(_translate, message)
 
 
 def _translate(match: re.Match[str]) -> str:

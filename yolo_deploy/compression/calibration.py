@@ -18,7 +18,7 @@ from yolo_deploy.graph.topology import convolutions, last_convolutions, name_of
 
 def quantizable_layers(model: ir.Model) -> dict[str, int]:
     """Return each convolution that can be INT8, with its number of multiplications."""
-    # A head's output holds coordinates beside logits, and no 8-bit scale suits both.
+    # A head's output holds both coordinates and logits, and no 8-bit scale suits both.
     heads = last_convolutions(model.graph.outputs)
     return {name: multiplications(c) for name, c in convolutions(model).items() if c not in heads}
 

@@ -1,7 +1,8 @@
 """Cross-layer equalization: even out the ranges of channels that share one INT8 scale.
 
 ReLU, leaky ReLU, pooling and sums commute with a positive gain. So the convolutions that write a
-channel can amplify it and those that read it can damp it, with no change in the network's result.
+channel can amplify it and those that read it can scale it back down, with no change in the
+network's result.
 """
 
 from collections import defaultdict
@@ -30,7 +31,8 @@ def equalize(model: ir.Model, statistics: dict[str, ChannelStatistics]) -> None:
     for conv in convs:
         name = name_of(conv.inputs[0])
         np.maximum.at(peak, gain_ids[name], statistics[name].peak)
-        # The CPU also quantizes before the activation, where a deep negative would take the range.
+        # The CPU also quantizes before the activation, where a large negative value would use up
+        # the range.
         output = name_of(conv.outputs[0])
         np.maximum.at(peak, gain_ids[output], -statistics[output].low / 2)
         group_peaks[group_of(name)] = max(group_peaks[group_of(name)], statistics[name].peak.max())
@@ -39,7 +41,8 @@ def equalize(model: ir.Model, statistics: dict[str, ChannelStatistics]) -> None:
         feeds_depthwise[gain_ids[name]] |= dims_of(conv.inputs[1])[0] == 1
         np.maximum.at(target_peak, gain_ids[name], group_peaks[group_of(name)])
         np.maximum.at(importance, gain_ids[name], _importance(conv, peak[gain_ids[name]]))
-    # A channel's range and the weights that read it trade against each other, so they meet halfway.
+    # A gain that gives a channel finer steps gives the weights that read it coarser ones, so the
+    # square root splits the difference.
     # A depthwise layer has one weight scale for each input, so its inputs are fully equalized.
     gain = np.ones(size)
     is_live = (peak > 0) & (importance > 0)
@@ -90,20 +93,20 @@ def _assign_gain_ids(model: ir.Model) -> dict[str, Array]:
     gain_ids: dict[ir.Value, Array] = defaultdict(lambda: np.array([FIXED]))
     links: list[tuple[int, int]] = []
 
-    def fix(values: list[ir.Value]) -> None:
+    def forbid_rescaling(values: list[ir.Value]) -> None:
         links.extend((gain_id, FIXED) for value in values for gain_id in gain_ids[value].tolist())
 
-    def fixed(value: ir.Value) -> Array:
-        sides = dims_of(value) if value.shape else []
-        return np.full(sides[0] if sides else 1, FIXED)
+    def fixed_ids(value: ir.Value) -> Array:
+        dims = dims_of(value) if value.shape else []
+        return np.full(dims[0] if dims else 1, FIXED)
 
-    gain_ids[graph.inputs[0]] = fixed(graph.inputs[0])
+    gain_ids[graph.inputs[0]] = fixed_ids(graph.inputs[0])
     for node in graph:
         operands, result = topology.non_constant_inputs(node), node.outputs[0]
         if topology.is_convolution(node):
             gain_ids[result] = np.fromiter(numbers, int, dims_of(result)[0])
         elif not topology.is_feature_map(result):
-            fix(operands)
+            forbid_rescaling(operands)
         elif (
             propagated := _propagate_ids(node, [gain_ids[operand] for operand in operands])
         ) is not None:
@@ -113,9 +116,9 @@ def _assign_gain_ids(model: ir.Model) -> dict[str, Array]:
                     zip(*(gain_ids[operand].tolist() for operand in operands), strict=True)
                 )
         else:
-            fix(operands)
-            gain_ids.update((value, fixed(value)) for value in node.outputs)
-    fix(list(graph.outputs))
+            forbid_rescaling(operands)
+            gain_ids.update((value, fixed_ids(value)) for value in node.outputs)
+    forbid_rescaling(list(graph.outputs))
     root = topology.connected(links)
     merged = np.vectorize(lambda gain_id: FIXED if root(gain_id) == root(FIXED) else root(gain_id))
     return {name_of(value): merged(channels) for value, channels in gain_ids.items()}
@@ -126,10 +129,10 @@ def _propagate_ids(node: ir.Node, operands: list[Array]) -> Array | None:
     if node.op_type == "Concat" and topology.moves_values(node):
         return np.concatenate(operands) if node.attributes.get_int("axis") == 1 else None
     if node.op_type == "Slice":
-        settings = node.inputs[1:]
-        if len(settings) < 3 or len(operands) > 1 or array_of(settings[2]).tolist() != [1]:
+        slice_inputs = node.inputs[1:]
+        if len(slice_inputs) < 3 or len(operands) > 1 or array_of(slice_inputs[2]).tolist() != [1]:
             return None
-        start, stop, _, *step = (array_of(setting).item() for setting in settings)
+        start, stop, _, *step = (array_of(slice_input).item() for slice_input in slice_inputs)
         return operands[0][slice(start, stop, *step)]
     commutes = topology.moves_values(node) or topology.is_residual(node)
     return operands[0] if commutes or node.op_type in ("LeakyRelu", "Relu") else None

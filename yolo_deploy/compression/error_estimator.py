@@ -1,10 +1,11 @@
 """Estimate how many points of AP a quantized network loses against FP32, without any labels.
 
-A trained detector's score is near the chance that the box is right. Noise in that score then costs
-AP in proportion to its square, and so does noise in the box. Scores are compared before NMS,
-because which of two near-equal boxes NMS keeps is large noise that costs nothing.
+A trained detector's score is close to the probability that the box is right. Noise in that score
+then costs AP in proportion to its square, and so does noise in the box. Scores are compared before
+NMS, because NMS may keep either of two near-equal boxes, which looks like a large error but costs
+no AP.
 
-A classifier is treated as a detector of one fixed box, and its points are those of top-1.
+A classifier is treated as a detector of one fixed box, and its loss is in points of top-1.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -29,10 +30,10 @@ Runtime = Literal["TensorRT", "CPU"]
 """One INT8 file serves both runtimes, which quantize activations differently."""
 RUNTIMES: tuple[Runtime, ...] = ("TensorRT", "CPU")
 
-# These are the shares of AP lost per unit of squared error. docs/precision.md explains them.
+# These are the fractions of AP lost per unit of squared error. docs/precision.md explains them.
 SCORE_COST, BOX_COST = 2.0, 20.0
 AP_PER_CONFIDENCE = 80.0
-WORST_BOX_ERROR = 0.05  # A box this far off is lost, and cannot be lost twice.
+WORST_BOX_ERROR = 0.05  # A box this far off is already a miss, so more error costs nothing.
 RECALL_LEVELS = (0.25, 0.5)
 MIN_OBJECTS = 10
 
@@ -71,7 +72,7 @@ class ErrorEstimator:
         self._calibration, self._drops = calibration, {}
 
     def require_objects(self, split: str, argument: str) -> None:
-        """Refuse images with too few objects for an estimate. `argument` is what named them."""
+        """Raise if the images have too few objects. `argument` is the parameter that gave them."""
         if self.objects < MIN_OBJECTS:
             raise Int8RefusedError(
                 f"the model finds {self.objects} objects in the {len(self._inputs)} {split} "
@@ -95,8 +96,8 @@ class ErrorEstimator:
                 positions, true_scores, indices, weights, true_boxes = stored.values()
             errors = scores.ravel()
             errors[positions] -= true_scores
-            sides = np.tile(np.maximum(true_boxes[:, 2:] - true_boxes[:, :2], 1), 2)
-            box_errors = np.fmin(((boxes[indices] - true_boxes) / sides) ** 2, WORST_BOX_ERROR)
+            box_sizes = np.tile(np.maximum(true_boxes[:, 2:] - true_boxes[:, :2], 1), 2)
+            box_errors = np.fmin(((boxes[indices] - true_boxes) / box_sizes) ** 2, WORST_BOX_ERROR)
             cost += (
                 SCORE_COST * np.square(errors).sum()
                 + BOX_COST * (weights * box_errors.mean(1)).sum()
@@ -105,7 +106,7 @@ class ErrorEstimator:
         return float(self._estimated_fp32_ap * np.fmin(cost / max(expected_objects, 1e-9), 1))
 
     def recall(self, layers: Collection[str], runtime: Runtime) -> dict[float, float | None]:
-        """Return the share of the FP32 boxes above each confidence that are still above it."""
+        """Return the fraction of the FP32 boxes above each confidence that INT8 keeps above it."""
         found, total = np.zeros((2, len(RECALL_LEVELS)))
         for expected, result in zip(
             self._fp32_detections, self._detect(layers, runtime), strict=True
@@ -116,7 +117,10 @@ class ErrorEstimator:
             best = np.where(same, result[1], 0).max(1, initial=0)
             found += (np.minimum(best, expected[1])[:, None] > RECALL_LEVELS).sum(0)
             total += (expected[1][:, None] > RECALL_LEVELS).sum(0)
-        shares = (float(n / of) if of else None for n, of in zip(found, total, strict=True))
+        shares = (
+            float(n / expected_count) if expected_count else None
+            for n, expected_count in zip(found, total, strict=True)
+        )
         return dict(zip(RECALL_LEVELS, shares, strict=True))
 
     def quantized_model(self, layers: Collection[str], runtime: Runtime) -> ir.Model:

@@ -70,7 +70,7 @@ def _cpu_speedup(estimator: ErrorEstimator, chosen: list[str], inputs: Calibrati
     """Return how many times as fast as FP32 the INT8 network runs on this CPU."""
     sessions = [open_session(estimator.quantized_model(layers, "CPU")) for layers in ((), chosen)]
     feeds = {INPUT: inputs.load(0)}
-    # Each takes its best time, because other programs on the machine can only add to it.
+    # The fastest run of each is used, because other programs can only slow a run down.
     timings = [
         [min(timeit.repeat(partial(s.run, None, feeds), number=1, repeat=3)) for s in sessions]
         for _ in range(5)

@@ -15,17 +15,17 @@ from yolo_deploy.graph.passes.integer_kernels import uint8_parameters
 # The error's power is above 2, because a squared error would clip the rare large activations,
 # which are the objects.
 POWER = 2.4
-# A range is searched among these shares of the largest value that was seen.
+# A range is searched among these fractions of the largest value that was seen.
 _SHARES = np.geomspace(1, 1 / 32, 48)
 
 _Distribution = tuple[Histogram, Callable[[Array], Array], Array]
-"""A tensor's histogram, the activation function after it, and that function of each bin."""
+"""A tensor's histogram, the activation function after it, and that function's value at each bin."""
 
 
 def choose_ranges(
     model: ir.Model, histograms: dict[str, Histogram], channels: dict[str, ChannelStatistics]
 ) -> tuple[dict[str, float], dict[str, tuple[float, float]]]:
-    """Return each tensor's symmetric limit for TensorRT, and its lowest and highest for the CPU."""
+    """Return each tensor's symmetric limit for TensorRT, and its (low, high) range for the CPU."""
     group_of, groups = topology.scale_groups(model), defaultdict[str, list[str]](list)
     for name in histograms:
         groups[group_of(name)].append(name)
@@ -35,9 +35,16 @@ def choose_ranges(
     for names in groups.values():
         distributions: list[_Distribution] = []
         for name in names:
-            # A convolution's output matters only through its activation, which forgives negatives.
-            after = activations.activation_result(convs[name]) if name in convs else None
-            activation = partial(activations.activate, after) if after is not None else np.asarray
+            # A convolution's error is measured after its activation, which shrinks the error of
+            # clipping negative values.
+            activation_output = (
+                activations.activation_result(convs[name]) if name in convs else None
+            )
+            activation = (
+                partial(activations.activate, activation_output)
+                if activation_output is not None
+                else np.asarray
+            )
             distributions.append(
                 (histograms[name], activation, activation(histograms[name].values))
             )

@@ -21,7 +21,7 @@ class QuantizationReport:
     ap_drop: dict[str, float]
     """The estimated drop in the metric, for "TensorRT" and for "CPU"."""
     recall: dict[str, dict[float, float | None]]
-    """For each runtime and confidence, the share of those objects that INT8 still finds."""
+    """For each runtime and confidence, the fraction of those objects that INT8 still finds."""
     cpu_speedup: float
     metric: str = "AP"
 

@@ -7,7 +7,8 @@ from yolo_deploy.compression.error_estimator import RUNTIMES, ErrorEstimator
 from yolo_deploy.compression.inputs import evenly_spaced
 from yolo_deploy.core import progress
 
-# AP on a few hundred images moves by about 0.2 under any small change, so aim well inside.
+# AP on a few hundred images moves by about 0.2 under any small change, so the search aims
+# well below the budget.
 SHARE_OF_BUDGET = 0.5
 NO_BUDGET = 100
 RANKING_MACS = 8e12  # Ranking may do this many multiplications: a few minutes on two cores.
@@ -47,7 +48,7 @@ def _rank_by_sensitivity(
 ) -> list[str]:
     """Return the layers in the order in which they should be left in float.
 
-    Small errors add up, so each layer is measured alone in an otherwise FP32 network.
+    Small errors are additive, so each layer is measured alone in an otherwise FP32 network.
     """
     fewest, most = RANKING_IMAGES
     layers, total = list(layer_macs), sum(layer_macs.values())
@@ -62,7 +63,7 @@ def _rank_by_sensitivity(
             drop = sum(estimator.ap_drop_on(sample, group, runtime) for runtime in RUNTIMES)
             sensitivity |= dict.fromkeys(group, drop / len(group))
             advance(1)
-    # Leaving a layer out costs a conversion on each side of it, and its own work in float.
+    # A layer left in float costs a conversion before and after it, as well as its float arithmetic.
     return sorted(
         layers,
         key=lambda layer: -sensitivity[layer] / (1 / len(layers) + layer_macs[layer] / total),

@@ -20,7 +20,8 @@ from yolo_deploy.graph.topology import name_of
 
 BINS = 2048
 PATCHES_PER_IMAGE = 256
-# A covariance grows with the square of a filter's inputs, and wide layers average their errors.
+# Layers with a larger fan-in get no covariance matrix: its size is the square of the fan-in, and
+# their rounding errors average out anyway.
 MAX_FAN_IN = 1200
 
 
@@ -100,7 +101,7 @@ def distributions(
 
 
 def _random_patches(conv: ir.Node, rows: Array, means: Array, random: np.random.Generator) -> Array:
-    """Return random input patches of a convolution, less their mean, as [group, input, patch]."""
+    """Return random input patches of a convolution, minus their mean, as [group, input, patch]."""
     _, height, width = topology.dims_of(conv.inputs[0])
     offsets = np.indices(topology.dims_of(conv.inputs[1])[1:]).reshape(2, -1, 1)
     dy, dx = offsets * np.reshape(conv.attributes.get_ints("dilations", (1, 1)), (2, 1, 1))

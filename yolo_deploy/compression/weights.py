@@ -19,9 +19,10 @@ def quantize_weights(
     With no covariance of the inputs, each weight is simply rounded to the nearest integer.
     """
     weights, groups = array_of(conv.inputs[1]), conv.attributes.get_int("group", 1)
-    # Integer kernels count the bias in steps of both scales, and a dead filter's would overflow.
-    least = 127 * np.abs(array_of(conv.inputs[2])) / (input_step * MAX_BIAS_STEPS)
-    scale = scale_for(np.maximum(np.abs(weights).max((1, 2, 3)), least))
+    # Integer kernels store the bias as int32, in units of input scale times weight scale. A filter
+    # with near-zero weights needs a minimum scale, or its bias would overflow.
+    min_peak = 127 * np.abs(array_of(conv.inputs[2])) / (input_step * MAX_BIAS_STEPS)
+    scale = scale_for(np.maximum(np.abs(weights).max((1, 2, 3)), min_peak))
     exact = (weights / scale[:, None, None, None]).reshape(groups, len(weights) // groups, -1)
     integers = np.rint(exact) if covariance is None else _round_with_gptq(exact, covariance)
     # The remaining error shifts each output's mean, and the bias corrects that.

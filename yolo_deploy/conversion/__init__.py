@@ -1,1 +1,1 @@
-"""The export and build pipelines: a source model to ONNX, and ONNX to a TensorRT engine."""
+"""The export and build pipelines: a trained model to ONNX, and ONNX to a TensorRT engine."""

@@ -102,7 +102,7 @@ def build(
             engine = build_engine(model, spec, description, options, device, onnx)
     finally:
         if graph_path:  # The graph is wanted most when the build fails.
-            model.metadata_props.clear()  # It must not pass for an exported file.
+            model.metadata_props.clear()  # It must not be mistaken for an exported file.
             write_atomically(graph_path, serialize(model))
     for note in engine.notes:
         progress.note(note)

@@ -52,7 +52,7 @@ def export(
 ) -> Path:
     """Write a model as one ONNX file that has its decode, NMS, preprocessing and labels.
 
-    The file is run beside the source model first, and is written only if the two agree.
+    The export is first compared with the original model, and is written only if the two agree.
 
     Args:
         model: A Darknet cfg, a built-in name such as "yolov4", a third-party ONNX file, a .pt file,
@@ -73,7 +73,7 @@ def export(
         The path of the file.
 
     Raises:
-        YoloDeployError: The model cannot be read, or its export does not give its results.
+        YoloDeployError: The model cannot be read, or the export's results differ from the model's.
 
     Example:
         >>> yd.export("yolov4-tiny.cfg", weights="yolov4-tiny.weights", precision="fp16")
@@ -115,8 +115,8 @@ def export_model(
         model.metadata_props[REPORT_KEY] = json.dumps(asdict(report))
         progress.note("\n".join(report.lines()))
         # On a GPU its float layers will run in FP16, so an overflow there is looked for now.
-        tune_for_gpu(on_a_gpu := model.clone(), spec)
-        checker.check_fp16(on_a_gpu, precision)
+        tune_for_gpu(gpu_model := model.clone(), spec)
+        checker.check_fp16(gpu_model, precision)
     if precision == "fp16":
         to_fp16(model, keep_fp32=spec.output_names)
     append_dynamic_postprocess(model, spec)
@@ -133,10 +133,10 @@ def export_model(
 
 
 def _default_path(spec: ModelSpec, origin: str) -> Path:
-    """Return the model's own file name, with a number if another model's export has taken it.
+    """Return the default file name, with a numeric suffix if another model's export has it.
 
-    An earlier export of the same source is replaced, or scripts would go on reading the stale one.
-    `origin` is a digest of the source's paths, which themselves must stay out of the file.
+    An earlier export of the same model is replaced, so that scripts do not read a stale one.
+    `origin` is a hash of the model's file paths, which must not themselves appear in the export.
     """
 
     def is_free(path: Path) -> bool:

@@ -15,7 +15,7 @@ def allowed_cores() -> int:
 
 
 def default_threads() -> int:
-    """Return the threads to ask of a library: 0, its own choice, if it may use every core."""
+    """Return a library's thread count, or 0 (its default) if this process may use every core."""
     return 0 if allowed_cores() == os.cpu_count() else allowed_cores()
 
 
@@ -26,7 +26,7 @@ def cpu_quotas(root: Path) -> list[int]:
     Threads beyond a quota only use it up early, and the kernel then pauses them all.
     """
     quotas = []
-    for folder in _control_groups(root):
+    for folder in _cgroup_folders(root):
         # Version 2 of control groups has one file, and version 1 has two. With no quota, the first
         # number is "max" or -1.
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -36,11 +36,11 @@ def cpu_quotas(root: Path) -> list[int]:
     return quotas
 
 
-def _control_groups(root: Path) -> Iterator[Path]:
+def _cgroup_folders(root: Path) -> Iterator[Path]:
     membership = root / "proc/self/cgroup"
     for line in os.fsdecode(membership.read_bytes()).splitlines() if membership.exists() else []:
         _, controllers, group = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
             mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-            own = PurePosixPath(group.lstrip("/"))
-            yield from (mount / part for part in (own, *own.parents))
+            group_path = PurePosixPath(group.lstrip("/"))
+            yield from (mount / part for part in (group_path, *group_path.parents))

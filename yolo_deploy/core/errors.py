@@ -35,7 +35,7 @@ class Int8RefusedError(YoloDeployError):
 
 
 def shell_quoted(word: object) -> str:
-    """Return a word of a suggested command as it must be typed in this platform's shell."""
+    """Quote one argument of a suggested command for this platform's shell."""
     text = str(word)
     if sys.platform != "win32":
         return shlex.quote(text)
@@ -66,7 +66,7 @@ def list_some(items: Iterable[object], shown: int = 8) -> str:
 
 
 def listed_problems(problems: Sequence[str], shown: int = 10) -> str:
-    """List a dataset's problems together, so that mending them does not take a run for each."""
+    """List a dataset's problems together, so that the user can fix them all after one run."""
     if len(problems) == 1:
         return problems[0]
     which = f" The first {shown}:" if len(problems) > shown else ""
@@ -87,12 +87,12 @@ def require_known_key(key: object, known: Collection[str], source: object) -> No
 
 def failure_in_user_code(error: BaseException) -> str:
     """Describe an exception, with the last line that ran outside the installed packages."""
-    ours, libraries = Path(__file__).parents[1], Path(traceback.__file__).parent
+    our_package, standard_library = Path(__file__).parents[1], Path(traceback.__file__).parent
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if (path := Path(frame.filename)).is_file()
-        and not (path.is_relative_to(ours) or path.is_relative_to(libraries))
+        and not (path.is_relative_to(our_package) or path.is_relative_to(standard_library))
         and not {"site-packages", "dist-packages"} & {*path.parts}
     ]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

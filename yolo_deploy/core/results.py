@@ -76,7 +76,7 @@ class Detections:
         )
         detections = [
             {
-                "xyxy": [round(side, 2) for side in box],
+                "xyxy": [round(coordinate, 2) for coordinate in box],
                 **_scored_class(confidence, class_id, self.class_names),
             }
             for box, confidence, class_id in rows
@@ -172,8 +172,8 @@ def stack_padded(arrays: Sequence[Array], filler: object = 0) -> Array:
 def pairwise_iou(first: Array, second: Array) -> Array:
     """Return the IoU of each box of `first` with each box of `second`, both given as corners."""
     a, b = first[:, None], second[None]
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    intersection = sides.clip(0).prod(-1)
+    overlap_size = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    intersection = overlap_size.clip(0).prod(-1)
     areas = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
     iou: Array = intersection / np.maximum(areas - intersection, 1e-9)
     return iou

@@ -72,10 +72,11 @@ class Head:
         kind: The name of the decoder that turns its values into boxes, such as "yolo".
         grid_width: The number of cells in a row.
         grid_height: The number of cells in a column.
-        anchors: The width and height of each anchor, in input pixels. A head with no anchors has
-            its unit of length here: the input's size for YOLOv1, and otherwise a cell's size.
+        anchors: The width and height of each anchor, in input pixels. An anchor-free head stores
+            the unit of its box sizes here: the input's size for YOLOv1, and otherwise the stride.
         scale_xy: Darknet's `scale_x_y`, which lets a box's centre reach the edges of its cell.
-        bins: Above 1, each side of a box is a softmax over the lengths 0 to bins - 1.
+        bins: The number of DFL bins (`reg_max`). Above 1, the distance to each edge of a box is a
+            softmax over the lengths 0 to bins - 1.
     """
 
     kind: str
@@ -148,7 +149,7 @@ class Thresholds:
         agnostic: bool | None,
         max_det: int | None = None,
     ) -> "Thresholds":
-        """Return these thresholds with each argument that is not None in place of its own."""
+        """Return these thresholds with the values replaced by any arguments that are not None."""
         return Thresholds(
             self.confidence if confidence is None else float(confidence),
             self.iou if iou is None else float(iou),
@@ -180,7 +181,7 @@ class ModelSpec:
         fit: How an image is resized to the input.
         pad_value: The value of letterbox padding, after scaling.
         precision: The precision of the network.
-        best_class: Whether a box takes its best class alone. Darknet instead reports a box under
+        best_class: Whether a box gets only its top class. Darknet instead reports a box under
             each class that passes the threshold.
         distance_exponent: NMS compares IoU - (d²/c²)^exponent with its threshold, as DIoU-NMS
             does. With None it compares plain IoU.
@@ -224,7 +225,7 @@ class ModelSpec:
         for name, choices in (("precision", Precision), ("color", Color), ("fit", Fit)):
             if (value := getattr(self, name)) not in get_args(choices):
                 raise YoloDeployError(f"{name} must be {one_of(get_args(choices))}, not {value!r}.")
-        # These lookups refuse a later version's task or head by name, so it is never misread.
+        # These lookups raise for an unknown task or head, so a newer file is never misread.
         _ = task_of(self), [head.decoder for head in self.heads]
         if hasattr(self.max_detections, "dtype"):  # JSON and ONNX take no NumPy integer.
             object.__setattr__(self, "max_detections", int(self.rows))
@@ -252,7 +253,7 @@ class ModelSpec:
         return self.numbers_are_names or self.labels != index_labels(len(self.labels))
 
     def with_names(self, names: Sequence[str]) -> "ModelSpec":
-        """Return this spec with class names that its user or its source gave."""
+        """Return this spec with class names from the user or the original model."""
         labels = tuple(names)
         return replace(self, labels=labels, numbers_are_names=all(map(str.isdecimal, labels)))
 
@@ -267,7 +268,7 @@ class ModelSpec:
         return self.max_detections or MAX_DETECTIONS
 
     def with_fixed_rows(self) -> "ModelSpec":
-        """Return this spec as a GPU runs it, where outputs cannot grow."""
+        """Return this spec with a fixed number of output rows, as a GPU needs."""
         return replace(self, max_detections=self.rows)
 
     def with_capacity(self, max_det: int | None) -> "ModelSpec":
@@ -292,9 +293,9 @@ class ModelSpec:
             raise YoloDeployError(
                 f"{self.name} is a {task_of(self).model_noun}, so it has no boxes to limit."
             )
-        own = self.thresholds.as_inputs()
+        defaults = self.thresholds.as_inputs()
         for name, value in thresholds.as_inputs().items():
-            if value != own[name] and name not in self.threshold_inputs:
+            if value != defaults[name] and name not in self.threshold_inputs:
                 lacks = "NMS" if self.threshold_inputs else "boxes"
                 raise YoloDeployError(f"{self.name} has no {lacks}, so `{name}=` does not apply.")
 
@@ -328,7 +329,7 @@ class ModelSpec:
 
     @property
     def has_postprocess(self) -> bool:
-        """Whether any work lies between the network and the model's outputs."""
+        """Whether the network's outputs need post-processing to become the model's outputs."""
         return self.network_outputs != self.output_names
 
     def to_json(self, with_labels: bool = True) -> str:
@@ -396,5 +397,5 @@ def parse_size(size: Size) -> tuple[int, int]:
 
 
 def nearest_size(width: int, height: int, step: int) -> str:
-    """Return the nearest size whose sides are multiples of `step`, as WIDTHxHEIGHT."""
-    return "x".join(str(max(round(side / step), 1) * step) for side in (width, height))
+    """Return the nearest size whose dimensions are multiples of `step`, as WIDTHxHEIGHT."""
+    return "x".join(str(max(round(length / step), 1) * step) for length in (width, height))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """Escape control characters, so that labels and file names cannot steer the terminal."""
+    """Escape control characters, so that labels and file names cannot control the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
 
 

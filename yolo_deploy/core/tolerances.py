@@ -10,7 +10,7 @@ from yolo_deploy.core.spec import Precision
 
 class Tolerance(NamedTuple):
     head_error: float
-    """The largest difference in a raw head, as a share of the head's largest value."""
+    """The largest difference in a raw head, as a fraction of the head's largest value."""
     layer_snr: float
     """The lowest signal-to-noise ratio of a layer's output, in decibels."""
     iou: float
@@ -18,9 +18,9 @@ class Tolerance(NamedTuple):
     score: float
     """The largest difference in the scores of two results that match."""
     share: float
-    """The share of boxes that must match. Rounding can change which of two boxes NMS keeps."""
+    """The fraction of boxes that must match. Rounding can change which of two boxes NMS keeps."""
     near_ties: int
-    """The number of mismatches that are allowed however few the boxes."""
+    """The number of mismatches that are always allowed, even when there are few boxes."""
 
     def score_error_at(self, score: Array | float) -> Array:
         """Return the error allowed in a score. The same error in a logit moves a low score less."""
@@ -40,7 +40,7 @@ def coarser(*precisions: Precision) -> Precision:
 
 
 def head_error(expected: Array, found: Array) -> float:
-    """Return the largest difference between two heads, as a share of the largest expected value."""
+    """Return the largest difference between two heads, relative to the largest expected value."""
     if expected.shape != found.shape or not np.isfinite(found).all():
         return np.inf
     return float(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-30))

@@ -115,18 +115,18 @@ def _parse_choice(value: Any, choices: Sequence[Any]) -> Any:
 
 def _explain(problem: str, path: str, value: Any, node: Any, source: object) -> str:
     """Restate msgspec's message, whose path is like `.heads[0].stride`."""
-    place = str(source)
+    location = str(source)
     for key, index in re.findall(r"\.(\w+)|\[(\d+)\]", path):
         inner = _unwrapped(node)
         if key in _field_types(inner):
-            value, node, place = value[key], _field_types(inner)[key], f"{key} in {place}"
+            value, node, location = value[key], _field_types(inner)[key], f"{key} in {location}"
         elif index and _field_types(_unwrapped(getattr(inner, "item_type", None))):
             value = value if isinstance(value, Mapping) else value[int(index)]
             node = inner.item_type
-            place = f"item {int(index) + 1} of {place}"
+            location = f"item {int(index) + 1} of {location}"
     if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
-        return f"{place} has no {missing[1]}."
-    return f"{place} must be {_describe(node)}, not {str(value)[:60]!r}."
+        return f"{location} has no {missing[1]}."
+    return f"{location} must be {_describe(node)}, not {str(value)[:60]!r}."
 
 
 def _describe(node: Any) -> str:

@@ -1,6 +1,6 @@
 """Find activation functions in a graph and evaluate them, whatever operators they are written in.
 
-An activation is any run of element-wise operators that depends on a single tensor, its source.
+An activation is any chain of element-wise operators that depends on a single tensor, its source.
 """
 
 from collections.abc import Callable
@@ -12,13 +12,14 @@ import onnx_ir as ir
 from yolo_deploy.core.results import Array
 from yolo_deploy.graph.topology import array_of, is_convolution, non_constant_inputs
 
-# This limits the operators in a row, or each residual sum would be followed back to the first.
-_DEEPEST_ACTIVATION = 24
+# This is the longest chain of operators that is searched. Without a limit, each residual sum would
+# be followed back through all the earlier ones.
+_MAX_ACTIVATION_DEPTH = 24
 
 
 def _hard_sigmoid(node: ir.Node, x: Array) -> Array:
-    setting = node.attributes.get_float
-    return np.clip(x * setting("alpha", 0.2) + setting("beta", 0.5), 0, 1)
+    get_attribute = node.attributes.get_float
+    return np.clip(x * get_attribute("alpha", 0.2) + get_attribute("beta", 0.5), 0, 1)
 
 
 def _without_attributes(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -53,7 +54,7 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
 
 def source_of(value: ir.Value) -> ir.Value:
     """Return the earliest tensor that `value` is an element-wise function of. It may be itself."""
-    return _source(value, {}, _DEEPEST_ACTIVATION)
+    return _source(value, {}, _MAX_ACTIVATION_DEPTH)
 
 
 def _source(value: ir.Value, known: dict[ir.Value, ir.Value], depth: int) -> ir.Value:

@@ -59,15 +59,15 @@ def read_onnx(path: Path) -> ir.Model:
 def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
     """Return an exported file's graph and spec.
 
-    The stored CPU graph is dropped, because it would not follow any change to the graph.
+    The stored CPU graph is dropped, because any change to the graph would make it stale.
     """
     model = read_onnx(path)
     model.metadata_props.pop(CPU_FORM_KEY, None)
     values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
 
     def shape_of(name: str) -> list[int]:
-        sides = values[name].shape if name in values else None
-        return [side if isinstance(side, int) else 0 for side in sides or ()]
+        dims = values[name].shape if name in values else None
+        return [dim if isinstance(dim, int) else 0 for dim in dims or ()]
 
     spec = spec_in(model.metadata_props, model.producer_name, shape_of, path)
     weights = model.graph.initializers.values()

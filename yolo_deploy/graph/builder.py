@@ -68,7 +68,7 @@ def loop(
 ) -> Any:
     """Add an ONNX Loop, and return its final carried values and its scan outputs.
 
-    `body(op, iteration, *carried)` returns whether to go on, the new carried values, and then the
+    `body(op, iteration, *carried)` returns the loop condition, the new carried values, and then the
     scan outputs.
     """
     builder = op.builder

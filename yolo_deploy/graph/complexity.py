@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_OPS_WITH_WEIGHTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def parameter_count(network: ir.Model) -> int:
@@ -24,10 +24,10 @@ def _is_learned_input(node: ir.Node, index: int) -> bool:
 
 
 def multiplications(node: ir.Node) -> int:
-    """Return the multiplications for one image in a convolution or a product of matrices."""
-    if node.op_type not in _WEIGHTED:
+    """Return the multiplications for one image in a convolution or a matrix multiplication."""
+    if node.op_type not in _OPS_WITH_WEIGHTS:
         return 0
-    x, weights, y = (_fixed_sides(value) for value in (*node.inputs[:2], node.outputs[0]))
+    x, weights, y = (_static_dims(value) for value in (*node.inputs[:2], node.outputs[0]))
     if node.op_type == "Gemm":
         return math.prod(weights)
     if node.op_type == "MatMul":
@@ -35,6 +35,6 @@ def multiplications(node: ir.Node) -> int:
     return math.prod(y if node.op_type == "Conv" else x) * math.prod(weights[1:])
 
 
-def _fixed_sides(value: ir.Value | None) -> list[int]:
-    """Return the sides whose length is known, which leaves out the batch wherever it is."""
-    return [side for side in (value and value.shape) or () if isinstance(side, int)]
+def _static_dims(value: ir.Value | None) -> list[int]:
+    """Return the static dimensions, which leaves out the batch on whichever axis it is."""
+    return [dim for dim in (value and value.shape) or () if isinstance(dim, int)]

@@ -27,7 +27,7 @@ CPU_FORM_KEY = "yolo_deploy.cpu_form"
 file's own nodes in 8 hex digits, and then a base64 ModelProto to merge in their place."""
 
 _FLOAT = 1  # This is the number of the type in TensorProto.
-# These are what people give in place of an exported file, by the pattern of its name.
+# These are the kinds of file that users mistake for an exported one, by file name pattern.
 _SOURCE_FILES = {
     r".*\.cfg": "a Darknet cfg",
     r".*\.weights": "a file of Darknet weights",
@@ -58,18 +58,21 @@ class OnnxMetadata:
         values = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
 
         def shape_of(name: str) -> list[int]:
-            sides = values[name].type.tensor_type.shape.dim if name in values else ()
-            return [side.dim_value for side in sides]
+            dims = values[name].type.tensor_type.shape.dim if name in values else ()
+            return [dim.dim_value for dim in dims]
 
         return spec_in(self.metadata, self.producer, shape_of, self._path)
 
     def cpu_form(self) -> bytes | None:
-        """Return the model as it is tuned for the CPU, or None if that is stale, damaged or lost.
+        """Return the model as it is tuned for the CPU, or None if that is stale, corrupt or absent.
 
         The C++ library merges the stored nodes in the same way.
         """
         graph, patch = self._proto.graph, b""
-        if any(weights.external_data for weights in graph.initializer) or self._has_other_inputs():
+        if (
+            any(weights.external_data for weights in graph.initializer)
+            or self._has_altered_inputs()
+        ):
             return None
         if stored := self.metadata.get(CPU_FORM_KEY):
             if stored[:8] != f"{checksum(graph.node):08x}":
@@ -81,10 +84,10 @@ class OnnxMetadata:
             del graph.node[:], graph.value_info[:]
         elif self.spec.precision != "fp32":
             return None
-        # Protocol Buffers merges messages that follow one another.
+        # Protocol Buffers merges concatenated messages when it parses them.
         return bytes(self._proto.SerializeToString() + patch)
 
-    def _has_other_inputs(self) -> bool:
+    def _has_altered_inputs(self) -> bool:
         """Return whether an optimizer has frozen the thresholds, the batch or the input's type."""
         inputs = {value.name: value.type.tensor_type for value in self._proto.graph.input}
         if not inputs.keys() >= {INPUT, *self.spec.threshold_inputs}:
@@ -110,7 +113,7 @@ def spec_in(
 ) -> ModelSpec:
     """Return the spec in a file's metadata, once it is known to fit the file's graph.
 
-    `shape_of` gives a tensor's shape as the graph states it, with 0 for an unknown side.
+    `shape_of` gives a tensor's shape as the graph states it, with 0 for an unknown dimension.
     """
     if SPEC_KEY not in metadata:
         if producer == PRODUCER:
@@ -123,7 +126,7 @@ def spec_in(
     classes = len(spec.labels)
     needed = task_of(spec).network_output_sizes(spec)
     for name, values in {INPUT: spec.channels * spec.height * spec.width, **needed}.items():
-        if (sides := shape_of(name)[1:]) and math.prod(sides) not in (0, values):
+        if (dims := shape_of(name)[1:]) and math.prod(dims) not in (0, values):
             raise YoloDeployError(
                 f"{path} is described as {spec.width}x{spec.height} with {classes} labels, which "
                 f"its tensor {name} does not fit, so another tool has changed it. Export its "
@@ -150,9 +153,9 @@ def require_onnx_file(path: Path) -> None:
         )
     for pattern, what in _SOURCE_FILES.items():
         if re.fullmatch(pattern, path.name, re.IGNORECASE):
-            raise YoloDeployError(f"{path} is {what}, not an ONNX file. {_export_it(path)}")
+            raise YoloDeployError(f"{path} is {what}, not an ONNX file. {_export_hint(path)}")
     if re.fullmatch(r"(yolov|(cs)?darknet)\d[\w-]*", str(path)) and not path.exists():
-        raise YoloDeployError(f"{path} names a network, not an ONNX file. {_export_it(path)}")
+        raise YoloDeployError(f"{path} names a network, not an ONNX file. {_export_hint(path)}")
     refuse_failed_download(existing_file(path))
     with path.open("rb") as file:
         if file.read(4) == b"PK\x03\x04":
@@ -162,7 +165,7 @@ def require_onnx_file(path: Path) -> None:
             )
 
 
-def _export_it(source: Path) -> str:
+def _export_hint(source: Path) -> str:
     if source.suffix.lower() == ".weights":
         call = example("export", "ITS.cfg", weights=source)
     else:

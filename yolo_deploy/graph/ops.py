@@ -63,7 +63,10 @@ def is_finite(op: Op, x: Value) -> Value:
 
 
 def mean_of_four(op: Op, x: Value) -> Value:
-    """Average the last axis. ReduceMean has the wrong shape for no rows in older ONNX Runtimes."""
+    """Average a last axis of length 4.
+
+    In older ONNX Runtimes, ReduceMean gives the wrong shape for a tensor with zero rows.
+    """
     quarters = op.Mul(x, 0.25)
     pairs = op.Add(slice_last_axis(op, quarters, 0, 2), slice_last_axis(op, quarters, 2, 4))
     return op.Add(slice_last_axis(op, pairs, 0, 1), slice_last_axis(op, pairs, 1, 2))

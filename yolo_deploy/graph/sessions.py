@@ -59,7 +59,7 @@ def open_serialized(
     options = onnxruntime().SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads or default_threads()
-    # Workers that spin on after a run take cores from the resize and from the caller.
+    # Threads that keep spinning after a run take cores from image resizing and from the caller.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Our own pass chooses the integer kernels, so any Q/DQ that is left is to be simulated.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
@@ -75,12 +75,12 @@ def int8_products_saturate() -> bool:
     half the speed. ONNX Runtime's own test would also slow down AMD processors that have VNNI.
     """
     feeds = {"x": np.full((1, _CHANNELS, 8, 8), 255, np.uint8)}
-    results = open_serialized(_largest_products(), False, threads=1).run(None, feeds)
+    results = open_serialized(_saturation_test_model(), False, threads=1).run(None, feeds)
     return any((result != 255).any() for result in results)
 
 
-def _largest_products() -> bytes:
-    """Return a model of convolutions with weights of 127, which give back their input if exact."""
+def _saturation_test_model() -> bytes:
+    """Return a model of convolutions with weights of 127, which output 255 unless they saturate."""
     arrays: dict[str, Any] = {"one": np.float32(1), "u0": np.uint8(0), "s0": np.int8(0)}
     nodes = []
     # The runtime has other kernels for 1x1, for larger sizes and for an odd number of channels.

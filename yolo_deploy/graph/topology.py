@@ -34,7 +34,7 @@ def dims_of(value: ir.Value | None) -> list[int]:
     """Return a tensor's shape without its batch."""
     assert value is not None
     assert value.shape is not None
-    return [side for side in value.shape[1:] if isinstance(side, int)]
+    return [dim for dim in value.shape[1:] if isinstance(dim, int)]
 
 
 def is_feature_map(value: ir.Value) -> bool:
@@ -89,7 +89,7 @@ def last_convolutions(values: Iterable[ir.Value]) -> list[ir.Node]:
         if node is None or node in seen:
             continue
         seen.add(node)
-        # Ultralytics takes the mean of each distance's softmax with a convolution to one channel.
+        # Ultralytics decodes DFL with a fixed one-channel convolution, which is skipped here.
         if is_convolution(node) and not _reads_softmax(node):
             found.append(node)
         else:
@@ -110,9 +110,8 @@ def connected(links: Iterable[tuple[Any, Any]]) -> Callable[[Any], Any]:
 
     def root(item: Any) -> Any:
         while item in parents:
-            parents[item] = parents.get(
-                parents[item], parents[item]
-            )  # This keeps the chains short.
+            # Path halving keeps the union-find trees shallow.
+            parents[item] = parents.get(parents[item], parents[item])
             item = parents[item]
         return item
 

@@ -19,8 +19,8 @@ class Classifier(Predictor):
     It is shared among threads, sent to other processes and closed just as a `Detector` is.
 
     Args:
-        artifact: An exported .onnx file or a TensorRT engine. With `backend="torch"`, it is a
-            source model instead, such as a Darknet cfg.
+        artifact: An exported .onnx file or a TensorRT engine. With `backend="torch"`, it is an
+            unexported model instead, such as a Darknet cfg.
         backend: "onnxruntime", "openvino", "tensorrt" or "torch". By default an .onnx file runs
             on ONNX Runtime, and an engine on TensorRT.
         device: "cpu", "cuda", "cuda:N" or a GPU's number. By default it is the CPU, if the back
@@ -29,8 +29,8 @@ class Classifier(Predictor):
             and otherwise 1.
         threads: How many CPU threads to use. By default there is one for each core.
         trust_engine: Whether an engine may run the plugin library that it carries.
-        weights: The weights file of a source model.
-        names: A file with the class names of a source model.
+        weights: The weights file of an unexported model.
+        names: A file with the class names of an unexported model.
         spec: The description of a PyTorch module: a YAML file, a dictionary or a `ModelSpec`.
 
     Attributes:
@@ -85,7 +85,7 @@ class Classifier(Predictor):
 
         Args:
             images: One image or a batch, in any form that a `Detector` takes.
-            rgb: Whether an array or a channels-last tensor has red first.
+            rgb: Whether an array or a channels-last tensor is RGB rather than BGR.
 
         Returns:
             A `Classification` for one image, and a list of them for a batch.

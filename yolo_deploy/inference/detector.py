@@ -31,8 +31,8 @@ class Detector(Predictor):
     be pickled or forked into other processes. `close()` or a `with` block frees its memory.
 
     Args:
-        artifact: An exported .onnx file or a TensorRT engine. With `backend="torch"`, it is a
-            source model instead: a Darknet cfg, a .pt file, "FILE.py:FUNCTION" or an `nn.Module`.
+        artifact: An exported .onnx file or a TensorRT engine. With `backend="torch"`, it is an
+            unexported model: a Darknet cfg, a .pt file, "FILE.py:FUNCTION" or an `nn.Module`.
         confidence: The score that a box must exceed. By default it is the model's own.
         iou: The overlap above which NMS drops the weaker of two boxes. By default it is the
             model's own.
@@ -48,8 +48,8 @@ class Detector(Predictor):
             and otherwise 1.
         threads: How many CPU threads to use. By default there is one for each core.
         trust_engine: Whether an engine may run the plugin library that it carries.
-        weights: The weights file of a source model.
-        names: A file with the class names of a source model.
+        weights: The weights file of an unexported model.
+        names: A file with the class names of an unexported model.
         spec: The description of a PyTorch module: a YAML file, a dictionary or a `ModelSpec`.
 
     Attributes:
@@ -151,7 +151,7 @@ class Detector(Predictor):
             iou: The overlap threshold of NMS, for this call only.
             agnostic: Whether NMS compares boxes of different classes, for this call only.
             max_det: The most boxes for each image. It cannot exceed what the outputs hold.
-            rgb: Whether an array or a channels-last tensor has red first.
+            rgb: Whether an array or a channels-last tensor is RGB rather than BGR.
 
         Returns:
             `Detections` for one image, and a list of them for a batch. Boxes are in the pixels of
@@ -182,7 +182,7 @@ class Detector(Predictor):
         a live source drops the frames that the caller is too slow for.
 
         Args:
-            *sources: Video or image files, camera numbers, addresses such as rtsp://camera/main,
+            *sources: Video or image files, camera numbers, URLs such as rtsp://camera/main,
                 or iterables of images. Several sources take turns, and share batches.
             confidence: The score that a box must exceed, for this stream only.
             iou: The overlap threshold of NMS, for this stream only.

@@ -74,7 +74,7 @@ class FoundSources:
     images: list[Path] = field(default_factory=list)
     videos: list["Video"] = field(default_factory=list)
     roots: list[Path] = field(default_factory=list)
-    """The folder that each source was named from. Saved results mirror the paths below it."""
+    """The base folder of each path or glob pattern. Saved results mirror the paths below it."""
 
     @property
     def files(self) -> list[Path]:
@@ -82,7 +82,7 @@ class FoundSources:
 
 
 def find_sources(sources: Iterable[str]) -> FoundSources:
-    """Expand files, folders, glob patterns, camera numbers and addresses, in the order given."""
+    """Expand files, folders, glob patterns, camera numbers and URLs, in the order given."""
     # A classifier uses this module too, and starts sooner without the video modules.
     from yolo_deploy.io.video.sources import as_video, is_stream
 
@@ -101,7 +101,7 @@ def find_sources(sources: Iterable[str]) -> FoundSources:
 
 
 def choose_batch(model: Any, options: RunOptions, images: int, videos: int) -> int | None:
-    """Return the batch for so many images and videos, or None to leave it to the back end.
+    """Return the batch size for these numbers of inputs, or None to leave it to the back end.
 
     A batch has a frame of each video or, on a CPU, an image for each core. An engine already has
     its largest batch, and a batch in `options` is always kept.
@@ -123,7 +123,7 @@ def predict_pages(
     bit_depth: int | None,
     on_error: OnError | None,
 ) -> Iterator[FileResult]:
-    """Yield a result for every page of every file. A batch's errors follow its results."""
+    """Yield a result for every page of every file. A batch's read errors come after its results."""
     for batch in read_batches(paths, batch_size, bit_depth):
         yield from map(FileResult, batch.paths, batch.pages, predict(batch.images))
         for error in batch.errors:

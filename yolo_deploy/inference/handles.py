@@ -30,7 +30,7 @@ class RunnerHandle:
         runner = model if isinstance(model, Runner) else open_runner(model, options)
         self._by_process = {os.getpid(): _OpenRunner(runner)}
         self._options, self._id = options, uuid.uuid4().hex
-        # A source model is code and several files, so it cannot be serialized as one file.
+        # An unexported model is code and several files, so it cannot be serialized as one file.
         self._path = None if model_format(model) == "source" else Path(model).absolute()
         self._file_version = self._path and _file_version(self._path)
         self._model_bytes: bytes | None = None

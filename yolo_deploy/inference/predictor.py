@@ -41,7 +41,7 @@ class Predictor:
     """
 
     expected_task: ClassVar[str | None] = None
-    """A subclass names a task here, and then refuses a model that belongs to another class."""
+    """A subclass names a task here, and then refuses a model of a task that it cannot run."""
 
     def __init__(self, model: Any, options: RunOptions | None = None) -> None:
         options = options or RunOptions()
@@ -178,7 +178,7 @@ class Predictor:
 
 
 def _require_source_backend(model: object, options: RunOptions) -> None:
-    """Refuse a model that is not a file, unless a back end that takes source models is named."""
+    """Refuse a model that is not a file, unless the chosen back end runs unexported models."""
     if not (options.backend and "source" in BACKENDS[options.backend].formats):
         raise YoloDeployError(
             f"the model must be the path of an .onnx file or an engine, not {type(model).__name__}."

@@ -123,7 +123,7 @@ class _InferenceWorker:
     """A thread that takes decoded frames and starts their batches, a little ahead of the caller."""
 
     def __init__(self, videos: Sequence[Video], submit: Submit, batch: int) -> None:
-        # Together, the videos decode two batches ahead.
+        # Between them, the videos' decoders buffer two batches of frames.
         self.feeds = Feeds(videos, 2 * math.ceil(batch / len(videos)) + 1)
         self._submit, self._batch = submit, batch
         self._started = queue.SimpleQueue[_StartedBatch | BaseException]()

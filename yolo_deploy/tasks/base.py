@@ -47,7 +47,7 @@ class Task(ABC):
     result_noun: str
     """What it returns, as in "boxes"."""
     command: str
-    """The command that runs it."""
+    """The CLI command that runs it."""
     predictor: str
     """The public class that runs it."""
     metric: str
@@ -76,7 +76,7 @@ class Task(ABC):
         """Build the graph that follows the network, and return a value for each of `outputs`.
 
         `select_boxes` adds decode and NMS, in whichever form the caller needs. A task with more
-        channels asks it for the survivors' indices, and gathers those channels with them.
+        channels asks it for the kept boxes' indices, and gathers those channels with them.
         """
 
     @abstractmethod

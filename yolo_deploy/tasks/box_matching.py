@@ -11,8 +11,8 @@ from yolo_deploy.core.tolerances import TOLERANCES, Tolerance
 from yolo_deploy.tasks.base import Comparison, ImageOutputs
 
 _SAME_OBJECT_IOU = 0.5
-_SAME_CORNERS = 0.05  # A box with no area has no IoU, even with itself.
-_NEAR_CORNERS = 0.25  # A tiny box has a low IoU with itself after any rounding.
+_SAME_CORNER_PIXELS = 0.05  # A box with no area has no IoU, even with itself.
+_NEAR_CORNER_PIXELS = 0.25  # A tiny box has a low IoU with itself after any rounding.
 _WANTED_CANDIDATES = 50
 _LOWEST_CONFIDENCE = 1e-4  # FP16 holds smaller probabilities with too few digits.
 
@@ -32,22 +32,22 @@ def match_boxes(
 ) -> Comparison:
     """Match two results one to one. A box above `confidence` may match one that is below it."""
     shifts = np.abs(first.xyxy[:, None] - second.xyxy).max(2, initial=0)
-    overlaps = np.where(shifts <= _SAME_CORNERS, 1, pairwise_iou(first.xyxy, second.xyxy))
+    overlaps = np.where(shifts <= _SAME_CORNER_PIXELS, 1, pairwise_iou(first.xyxy, second.xyxy))
     overlaps[first.class_id[:, None] != second.class_id] = 0
     differences = np.abs(first.confidence[:, None] - second.confidence)
     similarity = np.where(overlaps > _SAME_OBJECT_IOU, overlaps - differences + 1, 0)
     rows, columns = _greedy_pairs(similarity)
     without_match = 0
-    for own, paired, other, other_is_fixed in (
+    for result, paired, other, other_is_fixed in (
         (first, rows, second, fixed_thresholds[1]),
         (second, columns, first, fixed_thresholds[0]),
     ):
         # The other result may have left out a match that scores below this.
         cutoff = float(other.confidence[-1]) if other.truncated else confidence * other_is_fixed
-        least = max(confidence, cutoff and cutoff + tolerance.score)
-        without_match += int((np.delete(own.confidence, paired) > least).sum())
+        min_score = max(confidence, cutoff and cutoff + tolerance.score)
+        without_match += int((np.delete(result.confidence, paired) > min_score).sum())
     counted = np.maximum(first.confidence[rows], second.confidence[columns]) > confidence
-    pairs = tuple(np.array(side, int)[counted] for side in (rows, columns))
+    pairs = tuple(np.array(indices, int)[counted] for indices in (rows, columns))
     close = (overlaps[pairs] >= tolerance.iou) & (differences[pairs] <= tolerance.score)
     unmatched = int((~close).sum()) + without_match
     return Comparison(
@@ -84,8 +84,8 @@ class BoxReference:
     def thresholds_with_boxes(self) -> Thresholds:
         """Return the model's thresholds, with a confidence low enough to leave boxes to compare."""
         confidence = max(0.9 * self._nth_score(_WANTED_CANDIDATES), _LOWEST_CONFIDENCE)
-        own = self._spec.thresholds
-        return replace(own, confidence=min(confidence, own.confidence))
+        defaults = self._spec.thresholds
+        return replace(defaults, confidence=min(confidence, defaults.confidence))
 
     def faults(self, outputs: ImageOutputs, thresholds: Thresholds) -> list[str | None]:
         """Return an item for each box compared: what is wrong with it, or None."""
@@ -93,7 +93,7 @@ class BoxReference:
 
         boxes, scores, classes = used_rows(outputs)
         faults = [
-            None if self._predicts(*row) else f"the CPU has no {_describe(*row)}"
+            None if self._cpu_predicts_box(*row) else f"the CPU has no {_describe(*row)}"
             for row in zip(boxes, scores, classes, strict=True)
         ]
         error_at = self._tolerance.score_error_at
@@ -107,30 +107,30 @@ class BoxReference:
         cutoff = max(thresholds.confidence, self._nth_score(FEWEST_CANDIDATES), last_row)
         any_class = thresholds.agnostic or self._spec.best_class
         for box, score, class_id in zip(*kept, strict=True):
-            if (least := score - error_at(score)) > cutoff:
-                others = boxes[(scores >= least) & (any_class | (classes == class_id))]
+            if (min_score := score - error_at(score)) > cutoff:
+                others = boxes[(scores >= min_score) & (any_class | (classes == class_id))]
                 if not _are_near(others, box, thresholds.iou * self._tolerance.iou).any():
                     faults.append(f"the GPU misses the {_describe(box, score, class_id)}")
         return faults
 
     def _nth_score(self, count: int) -> float:
-        """Return the score of this rank, or zero if there are fewer scores than that."""
+        """Return the `count`-th highest score, or zero if there are fewer scores than that."""
         scores = np.nan_to_num(self._scores.ravel())
         return float(np.partition(scores, -count)[-count]) if count <= len(scores) else 0.0
 
-    def _predicts(self, box: Array, score: float, class_id: int) -> bool:
+    def _cpu_predicts_box(self, box: Array, score: float, class_id: int) -> bool:
         if not 0 <= class_id < self._scores.shape[1]:
             return False
-        own = self._scores[_are_near(self._boxes, box, self._tolerance.iou), class_id]
-        allowed = self._tolerance.score_error_at(np.maximum(own, score))
-        return bool((np.abs(own - score) <= allowed).any())
+        cpu_scores = self._scores[_are_near(self._boxes, box, self._tolerance.iou), class_id]
+        allowed = self._tolerance.score_error_at(np.maximum(cpu_scores, score))
+        return bool((np.abs(cpu_scores - score) <= allowed).any())
 
 
 def _describe(box: Array, score: float, class_id: int) -> str:
-    corners = ", ".join(f"{side:.0f}" for side in box)
+    corners = ", ".join(f"{coordinate:.0f}" for coordinate in box)
     return f"box of class {class_id} with score {score:.3g} at ({corners})"
 
 
 def _are_near(boxes: Array, box: Array, iou: float) -> Array:
-    is_close = np.abs(boxes - box).max(1) <= _NEAR_CORNERS
+    is_close = np.abs(boxes - box).max(1) <= _NEAR_CORNER_PIXELS
     return np.asarray(is_close | (pairwise_iou(boxes, box[None])[:, 0] > iou))

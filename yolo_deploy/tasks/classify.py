@@ -94,12 +94,12 @@ class Classify(Task):
         advance(len(dataset.samples) - len(samples))
         hits = np.zeros(2)
         for start in range(0, len(samples), batch):
-            some = samples[start : start + batch]
-            results = predict([sample.read() for sample in some], spec.thresholds)
-            for sample, result in zip(some, results, strict=True):
-                guesses = [classes.get(class_id) for class_id in result.top(5).tolist()]
-                hits += [sample.objects[0].class_id in guesses[:count] for count in (1, 5)]
-            advance(len(some))
+            batch_samples = samples[start : start + batch]
+            results = predict([sample.read() for sample in batch_samples], spec.thresholds)
+            for sample, result in zip(batch_samples, results, strict=True):
+                top_classes = [classes.get(class_id) for class_id in result.top(5).tolist()]
+                hits += [sample.objects[0].class_id in top_classes[:count] for count in (1, 5)]
+            advance(len(batch_samples))
         top1, top5 = (100 * hits / len(samples)).tolist()
         return {"top1": top1, "top5": top5, "top_images": len(samples)}
 

@@ -1,1 +1,1 @@
-"""The decoder of each kind of detection head, one to a file."""
+"""The decoder of each kind of detection head, one per file."""

@@ -14,11 +14,11 @@ class HeadDecoder:
 
     name: str
     kernel_id: int
-    """Its case in plugins/heads.cuh. Engines store this number, so it never changes."""
+    """Its ID in plugins/heads.cuh. Engines store this number, so it never changes."""
     has_anchors = True
     has_objectness = True
     has_bins = False
-    """Whether each side of a box is a distribution over several lengths."""
+    """Whether the distance to each edge of a box is a distribution over bins, as in DFL."""
     has_uncertainty = False
     """Whether each of the box's four values is followed by its uncertainty."""
     has_bounded_size = False
@@ -34,7 +34,7 @@ class HeadDecoder:
     default_scale_xy = 1.0
 
     def box_values(self, bins: int = 1) -> int:
-        """Return the number of values that describe a box's place and size."""
+        """Return the number of values that describe a box's position and size."""
         return 4
 
     def values_per_box(self, classes: int, bins: int = 1) -> int:
@@ -49,7 +49,7 @@ class HeadDecoder:
         return op.Reshape(raw, [0, len(head.anchors), head.values_per_box(classes), head.cells])
 
     def score_bound(self, op: Op, planes: Value, head: Head, classes: int) -> "Value | None":
-        """Return a bound on each prediction's scores as [batch, anchors, cells], if there is one.
+        """Return an upper bound on each prediction's scores as [batch, anchors, cells], or None.
 
         A prediction whose bound is below the confidence threshold is never decoded.
         """

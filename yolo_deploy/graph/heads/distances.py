@@ -1,7 +1,7 @@
 """The anchor-free head of YOLOv8 and later.
 
 A box is its four distances from the centre of its cell, in cells. With several bins, each distance
-is the mean of a softmax, as in Distribution Focal Loss. The head has no objectness.
+is the expected value of a softmax, as in Distribution Focal Loss. The head has no objectness.
 """
 
 import numpy as np
@@ -29,17 +29,19 @@ class Distances(HeadDecoder):
         self, op: Op, rows: Value, cell: Value, anchor: Value, head: Head, spec: ModelSpec
     ) -> Value:
         centre = op.Mul(op.Add(cell, 0.5), strides(head, spec))
-        sides = _distances(op, rows, head.bins)
-        before, after = (op.Mul(slice_last_axis(op, sides, at, at + 2), anchor) for at in (0, 2))
-        return op.Concat(op.Sub(centre, before), op.Add(centre, after), axis=-1)
+        distances = _distances(op, rows, head.bins)
+        left_top, right_bottom = (
+            op.Mul(slice_last_axis(op, distances, start, start + 2), anchor) for start in (0, 2)
+        )
+        return op.Concat(op.Sub(centre, left_top), op.Add(centre, right_bottom), axis=-1)
 
 
 def _distances(op: Op, rows: Value, bins: int) -> Value:
     if bins == 1:
         return slice_last_axis(op, rows, 0, 4)
     lengths = constant(op, np.arange(bins)[:, None])
-    sides = (slice_last_axis(op, rows, side * bins, (side + 1) * bins) for side in range(4))
-    return op.Concat(*(op.MatMul(op.Softmax(side, axis=-1), lengths) for side in sides), axis=-1)
+    edges = (slice_last_axis(op, rows, edge * bins, (edge + 1) * bins) for edge in range(4))
+    return op.Concat(*(op.MatMul(op.Softmax(edge, axis=-1), lengths) for edge in edges), axis=-1)
 
 
 DECODER = Distances()

@@ -1,1 +1,1 @@
-"""Rewrites of an ONNX graph, one to a file."""
+"""Rewrites of an ONNX graph, one per file."""

@@ -25,18 +25,20 @@ def store_cpu_form(model: ir.Model) -> None:
     graph, stored = tuned.graph, model.graph.initializers
     if [node.op_type for node in graph] == [node.op_type for node in model.graph]:
         return
-    # The passes make new tensors or widen old ones, and change no values.
+    # The passes add tensors or cast existing ones to FP32, but never change their values.
     for name in [name for name in stored if name in graph.initializers]:
         value = graph.initializers.pop(name)
         if value.dtype != stored[name].dtype:
-            value.replace_all_uses_with(wide := ir.val(f"{name}/fp32", FLOAT))
-            cast = ir.node("Cast", [value], {"to": FLOAT.value}, outputs=[wide])
+            value.replace_all_uses_with(as_fp32 := ir.val(f"{name}/fp32", FLOAT))
+            cast = ir.node("Cast", [value], {"to": FLOAT.value}, outputs=[as_fp32])
             graph.insert_before(graph[0], cast)
-    whole = ir.to_proto(tuned)
-    patch = type(whole)()
-    patch.graph.node.extend(whole.graph.node)
-    patch.graph.initializer.extend(whole.graph.initializer)
-    patch.opset_import.extend(entry for entry in whole.opset_import if entry.domain == CONTRIB)
+    tuned_proto = ir.to_proto(tuned)
+    patch = type(tuned_proto)()
+    patch.graph.node.extend(tuned_proto.graph.node)
+    patch.graph.initializer.extend(tuned_proto.graph.initializer)
+    patch.opset_import.extend(
+        entry for entry in tuned_proto.opset_import if entry.domain == CONTRIB
+    )
     nodes = [ir.to_proto(node) for node in model.graph]
     encoded = base64.b64encode(patch.SerializeToString()).decode()
     model.metadata_props[CPU_FORM_KEY] = f"{checksum(nodes):08x}{encoded}"

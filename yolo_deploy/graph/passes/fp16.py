@@ -15,7 +15,7 @@ LARGEST_HALF = float(np.finfo(np.float16).max)
 def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> None:
     """Convert a network that has no post-processing.
 
-    Its outputs become FP16, which the plugins read as it is. Those named in `keep_fp32` are cast
+    Its outputs become FP16, which the plugins read directly. Those named in `keep_fp32` are cast
     back, because they reach the user.
     """
     graph = model.graph
@@ -27,9 +27,9 @@ def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> None:
             )
     images = graph.inputs[0]
     cast = _cast(images, HALF)
-    for user, index in images.uses():
-        if user is not cast:
-            user.replace_input_with(index, cast.outputs[0])
+    for consumer, index in images.uses():
+        if consumer is not cast:
+            consumer.replace_input_with(index, cast.outputs[0])
     graph.insert_before(graph[0], cast)
     _retype(graph, FLOAT, HALF)
     for index, result in enumerate(graph.outputs):
@@ -60,8 +60,8 @@ def emulate_fp16(model: ir.Model) -> None:
             down = _cast(value, HALF)
             up = _cast(down.outputs[0], FLOAT)
             model.graph.insert_after(node, [down, up])
-            for user, index in uses:
-                user.replace_input_with(index, up.outputs[0])
+            for consumer, index in uses:
+                consumer.replace_input_with(index, up.outputs[0])
 
 
 def _cast(value: ir.Value, to: ir.DataType) -> ir.Node:
@@ -78,8 +78,8 @@ def _retype(graph: ir.Graph, old: ir.DataType, new: ir.DataType) -> None:
     for node in graph:
         if node.op_type == "Cast" and node.attributes.get_int("to") == old:
             node.attributes["to"] = ir.AttrInt64("to", new.value)
-        if (filler := node.attributes.get_tensor("value")) is not None and filler.dtype == old:
-            retyped = ir.tensor(filler.numpy().astype(new.numpy()))
+        if (fill := node.attributes.get_tensor("value")) is not None and fill.dtype == old:
+            retyped = ir.tensor(fill.numpy().astype(new.numpy()))
             node.attributes["value"] = ir.AttrTensor("value", retyped)
         for value in node.outputs:
             if value.dtype == old:

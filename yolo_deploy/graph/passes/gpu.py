@@ -10,10 +10,10 @@ _FP16_QDQ_OPSET = 19
 
 
 def tune_for_gpu(model: ir.Model, spec: ModelSpec) -> None:
-    """Restate an INT8 network that has no post-processing in signed int8 and FP16.
+    """Convert an INT8 network that has no post-processing to signed int8 and FP16.
 
-    TensorRT takes no zero point but 0, and runs each layer that is left out of INT8 in the type
-    that the graph gives it. FP32 and FP16 networks need no change.
+    TensorRT accepts only a zero point of 0, and runs each layer that is left out of INT8 in the
+    type that the graph gives it. FP32 and FP16 networks need no change.
     """
     if spec.precision != "int8":
         return

@@ -23,7 +23,7 @@ def set_input_shape(model: ir.Model, shape: tuple[int | str, ...]) -> None:
 def make_batch_dynamic(model: ir.Model) -> None:
     """Make the batch dynamic, in a graph whose shapes are all known.
 
-    Only running the graph shows whether the batch was also built into some other node.
+    Only running the graph shows whether the batch is also hard-coded in some other node.
     """
     graph = model.graph
     for node in graph:

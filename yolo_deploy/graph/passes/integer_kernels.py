@@ -1,6 +1,6 @@
 """Replace Q/DQ convolutions with ONNX Runtime's integer kernels, with uint8 tensors between them.
 
-Those kernels round a convolution's output as well as its input, so this is not TensorRT's
+Those kernels quantize a convolution's output as well as its input, so this is not TensorRT's
 arithmetic. In return they take a zero point, which gives one-sided activations twice the levels.
 """
 
@@ -18,12 +18,13 @@ from yolo_deploy.graph.passes.qdq import RANGES_KEY, SIGN_BIT, SIGNED, remove_op
 from yolo_deploy.graph.topology import array_of, name_of, producer_of
 
 CONTRIB = "com.microsoft"
-LOOKUP_ROWS = 16  # GatherElements shares rows between threads.
+LOOKUP_ROWS = 16  # Table lookups are split into rows, which GatherElements runs in parallel.
 
 
 def uint8_parameters(low: float, high: float) -> tuple[Array, Array]:
     """Return the scale and the zero point that map this range to uint8."""
-    scale = max(high - low, 1e-3) / 255  # A dead tensor still needs a step that can count a bias.
+    # Even an all-zero tensor needs a scale large enough for the next layer's bias to fit in int32.
+    scale = max(high - low, 1e-3) / 255
     return np.asarray(scale, np.float32), np.asarray(round(-low / scale), np.uint8)
 
 
@@ -35,13 +36,13 @@ def use_integer_kernels(model: ir.Model) -> None:
     graph = model.graph
     for node in graph:
         if node.op_type == "QuantizeLinear":
-            for restored in node.outputs[0].consumers():
-                restored.outputs[0].replace_all_uses_with(topology.non_constant_inputs(node)[0])
+            for consumer in node.outputs[0].consumers():
+                consumer.outputs[0].replace_all_uses_with(topology.non_constant_inputs(node)[0])
     convs = [c for c in topology.convolutions(model).values() if producer_of(c.inputs[1])]
     lowering = _Lowering(graph, convs, json.loads(model.metadata_props[RANGES_KEY]))
     for conv in convs:
         lowering.convolution(conv)
-    # Float layers go on reading the float graph; what no longer has a reader is removed.
+    # Float layers go on reading the float graph; nodes left without consumers are removed.
     for conv in convs:
         old = conv.outputs[0]
         new = lowering.add(
@@ -78,13 +79,13 @@ class _Lowering:
             dequantize = producer_of(weights)
             assert x is not None and dequantize is not None
             kernel, scale = dequantize.inputs[:2]
-            steps = array_of(bias) / (array_of(scale).astype(float) * self.parameters(x)[0])
+            int_bias = array_of(bias) / (array_of(scale).astype(float) * self.parameters(x)[0])
             self._integers[result] = self.add(
                 "QLinearConv",
                 *self._operand(x),
                 *(self._signed(kernel), scale, np.zeros_like(array_of(scale), np.int8)),
                 *self.parameters(result),
-                np.rint(steps).astype(np.int32),
+                np.rint(int_bias).astype(np.int32),
                 **conv.attributes,
             )
         return self._integers[result]
@@ -92,7 +93,7 @@ class _Lowering:
     def _signed(self, kernel: ir.Value | None) -> ir.Value | None:
         """Return the weights as int8, with which the kernels are twice as fast on most CPUs.
 
-        Nodes convert them, so that the stored CPU form needs no copy of the weights. The runtime
+        Nodes convert them, so that the stored CPU graph needs no copy of the weights. The runtime
         evaluates those nodes once, as it loads.
         """
         if array_of(kernel).dtype == np.int8:
@@ -118,10 +119,10 @@ class _Lowering:
             if node.op_type == "MaxPool":
                 # After a float layer the runtime would pick its slow channels-first pool.
                 names = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
-                settings = {
+                pool_attributes = {
                     name: node.attributes[name] for name in names if name in node.attributes
                 }
-                pooled = self.add("NhwcMaxPool", self._channels_last(inputs[0]), **settings)
+                pooled = self.add("NhwcMaxPool", self._channels_last(inputs[0]), **pool_attributes)
                 return self._channels_first(pooled)
             return self.add(node.op_type, *inputs, **node.attributes)
         if node and topology.is_residual(node):
@@ -132,13 +133,13 @@ class _Lowering:
         return self.add("QuantizeLinear", value, *self.parameters(value))
 
     def _activation(self, node: ir.Node, conv: ir.Node) -> ir.Value:
-        before, value = conv.outputs[0], node.outputs[0]
-        x, scale, zero = self._operand(before)
-        if node.op_type in ("LeakyRelu", "Relu") and node.inputs[0] is before:
+        conv_output, value = conv.outputs[0], node.outputs[0]
+        x, scale, zero = self._operand(conv_output)
+        if node.op_type in ("LeakyRelu", "Relu") and node.inputs[0] is conv_output:
             alpha = node.attributes.get_float("alpha", 0.0 if node.op_type == "Relu" else 0.01)
             operands = (x, scale, zero, *self.parameters(value))
             return self.add("QLinearLeakyRelu", *operands, alpha=alpha)
-        # Any other activation has only 256 possible inputs, so it is a table.
+        # Any other activation has only 256 possible inputs, so it becomes a lookup table.
         new_scale, new_zero = self.parameters(value)
         results = activations.activate(value, (np.arange(256) - int(zero)) * float(scale))
         table = np.clip(np.rint(results / new_scale) + new_zero, 0, 255).astype(np.uint8)

@@ -10,11 +10,11 @@ from onnxscript.rewriter import RewriteRule, RewriteRuleSet
 from yolo_deploy.graph import activations
 
 
-def _whole(op: Any, x: ir.Value) -> Any:
+def _mish_operator(op: Any, x: ir.Value) -> Any:
     return op.Mish(x)
 
 
-def _split(op: Any, x: ir.Value) -> Any:
+def _tanh_softplus(op: Any, x: ir.Value) -> Any:
     return op.Mul(x, op.Tanh(op.Softplus(x)))
 
 
@@ -28,11 +28,11 @@ def split_mish(model: ir.Model) -> None:
     """Write Mish in element-wise operators, which every TensorRT version parses and fuses."""
     _recognize_mish(model.graph)
     common.RemoveUnusedNodesPass()(model)
-    RewriteRuleSet([RewriteRule(_whole, _split)]).apply_to_model(model)
+    RewriteRuleSet([RewriteRule(_mish_operator, _tanh_softplus)]).apply_to_model(model)
 
 
 def _recognize_mish(graph: ir.Graph) -> None:
-    """Find Mish by its values, since people write it in many ways, and some overflow in FP16."""
+    """Recognise Mish numerically, since it is written in many ways and some overflow in FP16."""
     x = np.linspace(-15, 15, 601)
     mish = x * np.tanh(np.logaddexp(0, x))
     for node in graph:
@@ -40,9 +40,9 @@ def _recognize_mish(graph: ir.Graph) -> None:
         source = activations.source_of(result)
         if source is result or not np.allclose(activations.activate(result, x), mish, 0, 1e-6):
             continue
-        whole = ir.val(result.name, type=result.type, shape=result.shape)
-        graph.insert_before(node, ir.node("Mish", [source], outputs=[whole]))
-        result.replace_all_uses_with(whole, replace_graph_outputs=True)
+        mish_output = ir.val(result.name, type=result.type, shape=result.shape)
+        graph.insert_before(node, ir.node("Mish", [source], outputs=[mish_output]))
+        result.replace_all_uses_with(mish_output, replace_graph_outputs=True)
 
 
 def algebraic_mish(model: ir.Model) -> None:
@@ -50,4 +50,4 @@ def algebraic_mish(model: ir.Model) -> None:
 
     The graph must be FP32. Where e^x overflows, the formula gives the right limit, x.
     """
-    RewriteRuleSet([RewriteRule(_split, _algebraic)]).apply_to_model(model)
+    RewriteRuleSet([RewriteRule(_tanh_softplus, _algebraic)]).apply_to_model(model)

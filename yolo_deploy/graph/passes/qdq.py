@@ -1,13 +1,13 @@
 """Quantize chosen convolutions to symmetric INT8 with Q/DQ nodes, with weight scales per channel.
 
-The file states the 256 levels as uint8 around a zero point of 128, with FP32 scales, because that
+The file stores the 256 levels as uint8 around a zero point of 128, with FP32 scales, because that
 is the form that stock runtimes get right on every CPU:
 
 - Given int8 weights, they choose kernels whose sums saturate on x86 processors without VNNI.
 - Given int8 activations, OpenVINO 2026.5 gets concatenations wrong.
 - Given FP16 scales, older ONNX Runtimes lower the scores, and newer ones may not load the file.
 
-A back end that needs int8 restates the same levels with `set_integer_types`.
+A back end that needs int8 converts the same levels with `set_integer_types`.
 """
 
 import json
@@ -26,7 +26,7 @@ RANGES_KEY = "yolo_deploy.cpu_ranges"
 SIGNED, UNSIGNED = ir.DataType.INT8, ir.DataType.UINT8
 SIGN_BIT = np.uint8(128)
 """Flipping this bit turns an int8 level into the uint8 one that is 128 higher, and back."""
-_CAPPED = "/capped"
+_WORKAROUND_SUFFIX = "/capped"
 _SMALLEST_SCALE = 2.0**-24  # This is the smallest FP16 value.
 
 
@@ -44,7 +44,7 @@ class Calibration:
     peaks: dict[str, float]
     """The magnitude that becomes 127."""
     ranges: dict[str, tuple[float, float]]
-    """The values that become 0 and 255 on the CPU, which also rounds each convolution's output."""
+    """The values that become 0 and 255 on the CPU, which also quantizes convolutions' outputs."""
     kernels: dict[str, QuantizedWeights]
 
 
@@ -74,7 +74,7 @@ def quantized_inputs(model: ir.Model, chosen: Collection[str]) -> list[tuple[ir.
     for node in filter(topology.is_residual, graph):
         operands = topology.non_constant_inputs(node)
         for branch, skip in (operands, operands[::-1]):
-            # With its skip in INT8, the sum fuses with the convolution of its branch.
+            # If the skip connection is INT8, the Add fuses with the other branch's convolution.
             if skip in in_int8 and activations.activated_convolution(branch) in quantized:
                 reads.append((node, skip))
                 break
@@ -104,13 +104,13 @@ def insert_qdq(model: ir.Model, chosen: Collection[str], calibration: Calibratio
 def remove_openvino_workaround(model: ir.Model) -> None:
     """Remove the Min nodes that only stock OpenVINO needs, so that our back ends can fuse there."""
     for node in model.graph:
-        if node.op_type == "Min" and name_of(node.outputs[0]).endswith(_CAPPED):
+        if node.op_type == "Min" and name_of(node.outputs[0]).endswith(_WORKAROUND_SUFFIX):
             node.outputs[0].replace_all_uses_with(topology.non_constant_inputs(node)[0])
     common.RemoveUnusedNodesPass()(model)
 
 
 def set_integer_types(model: ir.Model, *, activations: ir.DataType, weights: ir.DataType) -> None:
-    """Restate the Q/DQ nodes' levels as int8 or uint8. The values stay the same."""
+    """Convert the Q/DQ nodes' integers to int8 or uint8. Dequantized values do not change."""
     for node in model.graph:
         if node.op_type == "DequantizeLinear":
             dtype = activations if topology.producer_of(node.inputs[0]) else weights
@@ -139,11 +139,11 @@ def _quantize_activation(graph: ir.Graph, value: ir.Value, peak: float) -> ir.Va
     name = name_of(value)
     parameters = _parameters(graph, name, scale := scale_for(peak))
     if _has_no_activation(value):
-        # Where a convolution leads straight to its rounding and the batch is dynamic, OpenVINO
+        # Where a convolution feeds a QuantizeLinear directly and the batch is dynamic, OpenVINO
         # 2026.5 may give every channel the first one's bias. This Min keeps the two apart, and
         # changes no result. A Clip would not do, because OpenVINO folds it away.
         limit = topology.add_constant(graph, f"{name}/limit", 127 * scale)
-        capped = ir.val(f"{name}{_CAPPED}", ir.DataType.FLOAT, value.shape)
+        capped = ir.val(f"{name}{_WORKAROUND_SUFFIX}", ir.DataType.FLOAT, value.shape)
         graph.append(ir.node("Min", [value, limit], outputs=[capped]))
         value = capped
     integers = ir.val(f"{name}/int8", ir.DataType.INT8, value.shape)

@@ -2,7 +2,7 @@
 
 - Each convolution gets weights and a bias of its own, with batch norm folded in.
 - Each Split becomes Slice nodes, so that every node has one output.
-- A Resize by a whole factor gets that factor as a constant.
+- A Resize by an integer factor gets that factor as a constant.
 - Reshapes and transposes at the end of a head are removed if they cancel out.
 """
 
@@ -68,9 +68,13 @@ def _split_as_slices(graph: ir.Graph, split: ir.Node) -> None:
         assert isinstance(length, int) and part.shape
         name = name_of(part)
         bounds = {"start": start, "stop": start + length, "axis": axis % len(part.shape)}
-        settings = [add_constant(graph, f"{name}/{k}", np.array([v])) for k, v in bounds.items()]
+        slice_inputs = [
+            add_constant(graph, f"{name}/{k}", np.array([v])) for k, v in bounds.items()
+        ]
         piece = ir.val(name, type=part.type, shape=part.shape)
-        graph.insert_before(split, ir.node("Slice", [split.inputs[0], *settings], outputs=[piece]))
+        graph.insert_before(
+            split, ir.node("Slice", [split.inputs[0], *slice_inputs], outputs=[piece])
+        )
         part.replace_all_uses_with(piece, replace_graph_outputs=True)
         start += length
 

@@ -32,7 +32,7 @@ def decode_scores(op: Op, rows: Value, head: Head, spec: ModelSpec) -> Value:
     scores = head.decoder.scores(op, rows, head, classes)
     scores = op.Where(is_finite(op, scores), scores, 0.0)
     if spec.best_class:
-        # A spare row is added, because TopK of no rows kills the process in ONNX Runtime 1.24.
+        # A spare row is added, because TopK on zero rows crashes ONNX Runtime 1.24.
         _, best = op.TopK(op.Pad(scores, [0, 1], None, [-2]), [1], _outputs=2)
         best = op.Slice(best, [0], [-1], [-2])
         scores = op.Where(op.Equal(best, constant(op, np.arange(classes), np.int64)), scores, 0.0)

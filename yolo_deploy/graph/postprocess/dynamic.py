@@ -1,6 +1,6 @@
 """Decode and NMS with dynamic shapes, which is the form that an exported file holds.
 
-Only the predictions that can pass the confidence threshold are decoded, so the work follows the
+Only the predictions that can pass the confidence threshold are decoded, so the cost scales with the
 number of candidates. The results are exact, however many boxes an image has.
 """
 
@@ -40,21 +40,21 @@ def _select_boxes(
         for raw, head, first in zip(raw_heads, spec.heads, first_indices, strict=False)
     ]
 
-    def one_image(op: Op, image: Value, *earlier: Value) -> list[Value]:
+    def one_image(op: Op, image: Value, *accumulated: Value) -> list[Value]:
         by_head = (head.of_image(op, image, thresholds["confidence"]) for head in heads)
         candidates = [op.Concat(*parts, axis=0) for parts in zip(*by_head, strict=True)]
         boxes, scores, classes = candidates[:3]
         _, by_score = op.TopK(scores, op.Shape(scores), _outputs=2)
         # OpenVINO crashes on a cast that it can fold into a loop's input, and cannot fold this.
-        most = op.Min(op.Shape(scores), op.Cast(limit, to=INT64))
+        max_kept = op.Min(op.Shape(scores), op.Cast(limit, to=INT64))
         if spec.nms:
             groups = nms_groups(op, classes, thresholds["agnostic"])
-            kept = greedy_nms(op, by_score, boxes, groups, thresholds["iou"], most, spec)
+            kept = greedy_nms(op, by_score, boxes, groups, thresholds["iou"], max_kept, spec)
         else:
-            kept = op.Slice(by_score, [0], most, [0])
+            kept = op.Slice(by_score, [0], max_kept, [0])
         joined = (
-            op.Concat(before, op.Gather(values, kept), axis=0)
-            for before, values in zip(earlier, candidates, strict=True)
+            op.Concat(so_far, op.Gather(values, kept), axis=0)
+            for so_far, values in zip(accumulated, candidates, strict=True)
         )
         return [op.Identity(True), *joined, op.Shape(kept)]
 
@@ -69,11 +69,11 @@ def _select_boxes(
     )
     rows = op.Max(op.ReduceMax(counts, keepdims=0), spec.rows)
     is_used = op.Less(op.Range(0, rows, 1), counts)
-    places, shape = op.Transpose(op.NonZero(is_used)), op.Shape(is_used)
+    used_positions, shape = op.Transpose(op.NonZero(is_used)), op.Shape(is_used)
     shapes = [op.Concat(shape, [4], axis=0), *[shape] * (len(joined) - 1)]
     padded = [
-        op.ScatterND(op.Expand(zeros, sides), places, values)
-        for zeros, sides, values in zip(zero_rows, shapes, joined, strict=True)
+        op.ScatterND(op.Expand(zeros, padded_shape), used_positions, values)
+        for zeros, padded_shape, values in zip(zero_rows, shapes, joined, strict=True)
     ]
     return NmsResult(op.Cast(counts, to=INT32), *padded)
 

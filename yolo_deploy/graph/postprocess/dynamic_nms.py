@@ -1,8 +1,8 @@
-"""Exact greedy NMS in ONNX operators, whose work follows the number of candidates.
+"""Exact greedy NMS in ONNX operators, whose cost scales with the number of candidates.
 
 Candidates are taken in chunks, best first, so that the work can stop at a limit. Each round lists
 the pairs that lie near each other, among the chunk and the boxes kept so far, and measures the
-overlap of those alone. A crowd therefore takes time in proportion to its size.
+overlap of those alone. A crowded image therefore takes time linear in its number of boxes.
 """
 
 from collections.abc import Callable
@@ -21,13 +21,13 @@ _BANDS, _COLUMNS = 192, 512
 _ROUNDING_MARGIN = 0.001
 
 Pairs = tuple[Value, Value]
-"""The positions of each pair's better box, and of its worse one."""
+"""The indices of each pair's higher-scoring ("better") box, and of its lower-scoring one."""
 
 
 def greedy_nms(
     op: Op, by_score: Value, boxes: Value, groups: Value, iou: Value, limit: Value, spec: ModelSpec
 ) -> Value:
-    """Return the positions of the candidates that survive, best first, and at most `limit`."""
+    """Return the indices of the candidates that survive, best first, and at most `limit`."""
     total = op.Shape(by_score)
 
     def one_round(
@@ -37,15 +37,18 @@ def greedy_nms(
         stop = op.Add(start, op.Max(op.Shape(kept), [SMALLEST_CHUNK]))
         # OpenVINO cannot compile these slices unless their axes are stated.
         active = op.Concat(kept, op.Slice(by_score, start, stop, [0]), axis=0)
-        own_boxes = op.Gather(boxes, active)
-        better, worse = list_pairs(op, own_boxes, op.Gather(groups, active), op.Shape(kept))
+        active_boxes = op.Gather(boxes, active)
+        better, worse = list_pairs(op, active_boxes, op.Gather(groups, active), op.Shape(kept))
         hits = nonzero_indices(
-            op, suppresses(op, op.Gather(own_boxes, better), op.Gather(own_boxes, worse), iou, spec)
+            op,
+            suppresses(
+                op, op.Gather(active_boxes, better), op.Gather(active_boxes, worse), iou, spec
+            ),
         )
         alive = _suppress(op, op.Shape(active), op.Gather(better, hits), op.Gather(worse, hits))
         kept = op.Slice(op.Gather(active, nonzero_indices(op, alive)), [0], limit, [0])
-        goes_on = op.And(op.Less(stop, total), op.Less(op.Shape(kept), limit))
-        return [op.Squeeze(goes_on), stop, kept]
+        should_continue = op.And(op.Less(stop, total), op.Less(op.Shape(kept), limit))
+        return [op.Squeeze(should_continue), stop, kept]
 
     # At most one of these loops runs.
     count = op.Size(by_score)
@@ -75,20 +78,20 @@ def _neighbours(
     size, about its top left corner. The image is cut into horizontal bands as high as the average
     shrunk box, and a sweep along each band finds the boxes that touch. A pair may be listed twice.
     """
-    near = slice_last_axis(op, boxes, 0, 2)
-    sizes = op.Relu(op.Sub(slice_last_axis(op, boxes, 2, 4), near))
-    far = op.Add(near, op.Mul(sizes, op.Sub(1 + _ROUNDING_MARGIN, iou)))
+    top_left = slice_last_axis(op, boxes, 0, 2)
+    sizes = op.Relu(op.Sub(slice_last_axis(op, boxes, 2, 4), top_left))
+    shrunk_bottom_right = op.Add(top_left, op.Mul(sizes, op.Sub(1 + _ROUNDING_MARGIN, iou)))
     (left, top), (right, bottom) = (
         [
-            op.Clip(op.Div(op.Gather(corner, axis, axis=1), float(side)), 0.0, 1.0)
-            for axis, side in enumerate((spec.width, spec.height))
+            op.Clip(op.Div(op.Gather(corner, axis, axis=1), float(length)), 0.0, 1.0)
+            for axis, length in enumerate((spec.width, spec.height))
         ]
-        for corner in (near, far)
+        for corner in (top_left, shrunk_bottom_right)
     )
     band_height = op.Max(op.ReduceMean(op.Sub(bottom, top)), 1 / (_BANDS - 1))
     first, last = (op.Cast(op.Floor(op.Div(y, band_height)), to=INT64) for y in (top, bottom))
     box, band = _ranges(op, first, op.Add(op.Sub(last, first), 1))
-    # Each band of each group has its own stretch of one long line, so one sweep covers them all.
+    # Each band of each group gets its own range of x coordinates, so one sweep covers them all.
     origin = op.Mul(
         op.Add(op.Mul(op.Cast(op.Gather(groups, box), to=INT64), _BANDS), band), _COLUMNS
     )
@@ -96,13 +99,15 @@ def _neighbours(
         op.Add(origin, op.Cast(op.Floor(op.Mul(op.Gather(x, box), _COLUMNS - 1.0)), to=INT64))
         for x in (left, right)
     )
-    one, other = (op.Gather(box, side) for side in _touching(op, starts, ends))
+    one, other = (
+        op.Gather(box, intervals) for intervals in _overlapping_intervals(op, starts, ends)
+    )
     better, worse = op.Min(one, other), op.Max(one, other)
     is_new = nonzero_indices(op, op.GreaterOrEqual(worse, kept))
     return op.Gather(better, is_new), op.Gather(worse, is_new)
 
 
-def _touching(op: Op, starts: Value, ends: Value) -> tuple[Value, Value]:
+def _overlapping_intervals(op: Op, starts: Value, ends: Value) -> tuple[Value, Value]:
     """List the pairs of closed integer intervals that share a point."""
     count = op.Shape(starts)
     # An end sorts after a start at the same place.
@@ -118,11 +123,14 @@ def _touching(op: Op, starts: Value, ends: Value) -> tuple[Value, Value]:
 
 
 def _ranges(op: Op, firsts: Value, lengths: Value) -> tuple[Value, Value]:
-    """Join the ranges of these lengths. Return the range that each value is from, and the value."""
+    """Concatenate range(first, first + length) for each pair of `firsts` and `lengths`.
+
+    Returns the index of the range that each value came from, and the values.
+    """
     ends = op.CumSum(lengths, 0)
     total = op.Gather(ends, -1)
-    nothing = op.Mul(op.Range(0, op.Add(total, 1), 1), 0)
-    ending_here = op.ScatterElements(nothing, ends, op.Add(op.Mul(ends, 0), 1), reduction="add")
+    zeros = op.Mul(op.Range(0, op.Add(total, 1), 1), 0)
+    ending_here = op.ScatterElements(zeros, ends, op.Add(op.Mul(ends, 0), 1), reduction="add")
     owner = op.Slice(op.CumSum(ending_here, 0), [0], [-1])
     shift = op.Sub(op.Add(firsts, lengths), ends)
     return owner, op.Add(op.Range(0, total, 1), op.Gather(shift, owner))
@@ -133,11 +141,11 @@ def _suppress(op: Op, shape: Value, better: Value, worse: Value) -> Value:
 
     def update(op: Op, _: Value, alive: Value) -> list[Value]:
         spared = op.Sub(1.0, op.GatherElements(alive, better))
-        # OpenVINO scatters in place, so each iteration needs ones of its own.
-        now = op.ScatterElements(op.Max(alive, 1.0), worse, spared, reduction="min")
-        return [op.Greater(op.ReduceL1(op.Sub(now, alive), keepdims=0), 0.0), now]
+        # OpenVINO scatters in place, so each iteration needs a fresh tensor of ones.
+        updated = op.ScatterElements(op.Max(alive, 1.0), worse, spared, reduction="min")
+        return [op.Greater(op.ReduceL1(op.Sub(updated, alive), keepdims=0), 0.0), updated]
 
-    everyone = op.Expand(1.0, shape)
+    all_alive = op.Expand(1.0, shape)
     return loop(
-        op, "suppress", update, initial_condition=op.Greater(op.Size(worse), 0), carried=[everyone]
+        op, "suppress", update, initial_condition=op.Greater(op.Size(worse), 0), carried=[all_alive]
     )

@@ -6,7 +6,7 @@ from yolo_deploy.graph.ops import Op, Value
 
 def corners(op: Op, boxes: Value) -> tuple[Value, ...]:
     """Split boxes of shape [..., 4] into their left, top, right and bottom."""
-    return tuple(op.Gather(boxes, side, axis=-1) for side in range(4))
+    return tuple(op.Gather(boxes, index, axis=-1) for index in range(4))
 
 
 def suppresses(op: Op, first: Value, second: Value, threshold: Value, spec: ModelSpec) -> Value:

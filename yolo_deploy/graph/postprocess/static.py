@@ -39,16 +39,16 @@ def select_boxes(
         alive = _greedy_nms(op, alive, suppression, count)
 
     # This sort moves the survivors to the front, and keeps their order.
-    shown = min(spec.rows, count)
+    output_rows = min(spec.rows, count)
     priority = op.Mul(alive, constant(op, count - np.arange(count)))
-    priority, order = op.TopK(priority, [shown], _outputs=2)
+    priority, order = op.TopK(priority, [output_rows], _outputs=2)
     present = op.Greater(priority, 0.0)
     results = [
         op.Where(op.Unsqueeze(present, [2]), take_rows(op, boxes, order, 4), 0.0),
         op.Where(present, op.GatherElements(scores, order, axis=1), 0.0),
         *(op.Where(present, op.GatherElements(x, order, axis=1), 0) for x in integers),
     ]
-    if missing := spec.rows - shown:
+    if missing := spec.rows - output_rows:
         results = [op.Pad(result, [0, missing], None, [1]) for result in results]
     kept = NmsResult(op.ReduceSum(op.Cast(present, to=INT32), [1]), *results)
     if count == total:
@@ -93,7 +93,8 @@ def _best_candidates(
 ) -> list[Value]:
     """Return the box, score, class and perhaps index of the best scores, best first.
 
-    The best scores lie in the predictions with the best maxima, so two small sorts find them.
+    The top scores all belong to the predictions whose best class scores highest, so two small
+    TopK nodes find them.
     """
     classes, shortlist = len(spec.labels), None
     if spec.predictions > count:
@@ -133,7 +134,7 @@ def _greedy_nms(op: Op, candidates: Value, suppression: Value, count: int) -> Va
 
     def update(op: Op, _: Value, alive: Value) -> list[Value]:
         hits = op.Reshape(op.MatMul(op.Unsqueeze(alive, [1]), suppression), [-1, count])
-        now = op.Mul(candidates, op.Cast(op.Less(hits, 0.5), to=FLOAT))
-        return [op.Greater(op.ReduceMax(op.Abs(op.Sub(now, alive)), keepdims=0), 0.0), now]
+        updated = op.Mul(candidates, op.Cast(op.Less(hits, 0.5), to=FLOAT))
+        return [op.Greater(op.ReduceMax(op.Abs(op.Sub(updated, alive)), keepdims=0), 0.0), updated]
 
     return loop(op, "nms", update, carried=[candidates])
