@@ -72,7 +72,7 @@ def load_trained(content: dict[str, Any], path: Path, options: SourceOptions) ->
         qat_state = content["int8"] and _read_qat_state(content["int8"], spec)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise YoloDeployError(f"{path} is damaged ({error!r}).") from error
-    # Some checkpoints record the default limit on boxes of the version that wrote them.
+    # Some checkpoints store the default max_detections of the version that wrote them. Drop it.
     model = DarknetModel(architecture, weights, replace(spec, max_detections=None), (path,))
     return Checkpoint(model if options.size is None else model.at_size(options.size), qat_state)
 

@@ -19,7 +19,7 @@ def row_length(spec: ModelSpec) -> int:
 
 
 def as_rows(decoded: Array, spec: ModelSpec) -> Array:
-    """Return the first image of a decoded output, transposed if need be to a row for each box."""
+    """Return the first image's decoded output with one row per box, transposing it if needed."""
     rows: Array = decoded[0]
     return rows if len(rows) == spec.predictions else rows.T
 
@@ -35,14 +35,19 @@ def with_measured_anchors(rows: Array, heads: Sequence[Array], spec: ModelSpec) 
         ratios = rows[:, 2:4] / (boxes[0, :, 2:] - boxes[0, :, :2])
     by_head = np.split(ratios, np.cumsum([head.predictions for head in spec.heads])[:-1])
     measured = []
-    for head, own in zip(spec.heads, by_head, strict=True):
-        sides = np.median(own.reshape(len(head.anchors), -1, 2), axis=1).astype(float).round(2)
-        measured.append(replace(head, anchors=tuple((w, h) for w, h in sides.tolist())))
+    for head, head_ratios in zip(spec.heads, by_head, strict=True):
+        anchor_sizes = (
+            np.median(head_ratios.reshape(len(head.anchors), -1, 2), axis=1).astype(float).round(2)
+        )
+        measured.append(replace(head, anchors=tuple((w, h) for w, h in anchor_sizes.tolist())))
     return replace(spec, heads=tuple(measured))
 
 
 def best_score_is_among(values: Array, rows: Array, spec: ModelSpec) -> bool:
-    """Return whether the best score in the rows is among the values, whole or as its factors."""
+    """Return whether `values` contains the highest score in the rows.
+
+    The score may appear as one number, or as its objectness and its class score separately.
+    """
     objectness, class_scores = _score_columns(rows, spec)
     factors = np.column_stack([objectness, class_scores.max(1)])
     best = factors[factors.prod(1).argmax()]
@@ -59,13 +64,18 @@ def decode_agrees(
     heads' box values, not decoded.
     """
     (boxes,), (scores,) = decode_every_box(heads, spec)
-    forms = [boxes, np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])]
+    box_formats = [
+        boxes,
+        np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]),
+    ]
     if allow_raw_boxes:
-        forms.append(np.hstack([head[0, :4].reshape(4, -1) for head in heads]).T)
-    same_boxes = any(np.allclose(form, rows[:, :4], rtol=2e-3, atol=0.02) for form in forms)
+        box_formats.append(np.hstack([head[0, :4].reshape(4, -1) for head in heads]).T)
+    same_boxes = any(
+        np.allclose(candidate, rows[:, :4], rtol=2e-3, atol=0.02) for candidate in box_formats
+    )
     objectness, class_scores = _score_columns(rows, spec)
-    own_scores = objectness.prod(1, keepdims=True) * class_scores
-    return same_boxes and np.allclose(scores, own_scores, rtol=2e-3, atol=1e-6)
+    model_scores = objectness.prod(1, keepdims=True) * class_scores
+    return same_boxes and np.allclose(scores, model_scores, rtol=2e-3, atol=1e-6)
 
 
 def _score_columns(rows: Array, spec: ModelSpec) -> tuple[Array, Array]:

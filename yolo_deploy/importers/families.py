@@ -23,7 +23,7 @@ from yolo_deploy.graph.heads.base import HeadDecoder
 
 DEFAULT_SIZE = (640, 640)
 CERTAIN_LOGIT = 12.0
-"""A logit whose sigmoid is 0.99999. It is no larger than a head's others, which suits INT8."""
+"""A logit whose sigmoid is 0.99999. It stays within a head's usual range, which suits INT8."""
 _PAD_GREY = 114
 _DEFAULT_TOP_K = 300
 
@@ -46,7 +46,7 @@ class Family:
     may_leave_boxes_raw: bool = False
     """Whether its exporter can leave the boxes undecoded, as YOLOX's does by default."""
     once_normalized_input: bool = False
-    """Whether its early models took RGB with ImageNet's mean and deviation, as YOLOX's did."""
+    """Whether its early models took RGB with ImageNet's mean and std, as YOLOX's did."""
 
     @property
     def decoder(self) -> HeadDecoder:
@@ -135,7 +135,7 @@ def require_color_or_gray(channels: int, model: object) -> None:
 
 
 def require_detection(stated_task: str, model: object) -> None:
-    """Refuse a third-party model whose file states, in Ultralytics' words, another task."""
+    """Refuse a third-party model that is not a detector. `stated_task` is an Ultralytics task."""
     if stated_task not in _IMPORTED_TASKS:
         what = _OTHER_TASKS.get(stated_task, f"a {stated_task[:40]} model")
         raise YoloDeployError(f"{model} is {what}, which yolo-deploy does not export yet.")

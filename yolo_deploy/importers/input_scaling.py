@@ -56,17 +56,21 @@ def measure_scaling(
     """
     centres = []
     for color in (np.zeros(shape[0]), *np.eye(shape[0])):
-        read = first_input(np.broadcast_to(color[:, None, None], (1, *shape)).astype(np.float32))
-        if read is None or read.ndim != 4:
+        conv_input = first_input(
+            np.broadcast_to(color[:, None, None], (1, *shape)).astype(np.float32)
+        )
+        if conv_input is None or conv_input.ndim != 4:
             return InputScaling()
-        centres.append(read[0, :, read.shape[2] // 2, read.shape[3] // 2].astype(float))
+        centres.append(
+            conv_input[0, :, conv_input.shape[2] // 2, conv_input.shape[3] // 2].astype(float)
+        )
     black, *primaries = centres
     responses = np.abs(np.array(primaries) - black).T
-    # Channels that do not follow the pixels, such as added coordinates, say nothing about them.
-    follows = responses.sum(1) > 0
-    if not (follows.any() and np.isfinite(responses).all()):
+    # Skip channels that do not depend on the pixels, such as added coordinate channels.
+    depends_on_pixels = responses.sum(1) > 0
+    if not (depends_on_pixels.any() and np.isfinite(responses).all()):
         return InputScaling()
-    responses, gains = responses[follows], responses[follows].sum(1)
-    mean, gain = float(np.median(-black[follows] / gains)), float(np.median(gains))
+    responses, gains = responses[depends_on_pixels], responses[depends_on_pixels].sum(1)
+    mean, gain = float(np.median(-black[depends_on_pixels] / gains)), float(np.median(gains))
     swaps_colors = responses[[0, -1]].argmax(1).tolist() == [2, 0]
     return InputScaling(round(mean, 4), 1 if abs(gain - 1) < 1e-3 else gain, swaps_colors)

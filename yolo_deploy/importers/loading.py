@@ -48,8 +48,11 @@ class Importer:
     extra_options: tuple[str, ...] = ()
     """The options that it takes besides `names` and `size`."""
     checks_file_first: bool = False
-    """Whether the file is read before other options are refused, because the file's own error
-    explains more. Someone who gives a state dict with `spec=` must hear that its code is needed."""
+    """Whether to load the file before refusing options that do not apply.
+
+    The error from loading can be more useful: a user who gives a state dict with `spec=` needs to
+    be told that the model's code is missing.
+    """
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -124,7 +127,7 @@ def options_for(model: Any) -> tuple[str, ...]:
 
 
 def own_options(model: str, models: Iterable[str], options: SourceOptions) -> SourceOptions:
-    """Return the options for one of several models, less those that only the others take."""
+    """Return the options for one of several models, without those that only the others accept."""
     for_others = {key for other in models for key in options_for(other)} - {*options_for(model)}
     return options._replace(**dict.fromkeys(for_others))
 
@@ -149,7 +152,7 @@ def load_source(model: Any, options: SourceOptions | None = None) -> Source:
 def load_for_frames(model: Any, options: SourceOptions, frame: Size | None) -> Source:
     """Load a model, and give its input the aspect ratio of a camera's frames if one is given.
 
-    The input's longer side stays as it is. Its shorter side is cut to what such a frame fills, so
+    The input's longer side stays as it is. Its shorter side shrinks to fit the resized frame, so
     that less of the input is padding.
     """
     source = load_source(model, options)

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 
 class Source(ABC):
-    """Gives a model's network as ONNX, and runs the original so that an export can be checked."""
+    """A loaded model. It provides its network as ONNX, and runs the original to check an export."""
 
     title: str
-    """What runs the original, as in "compared with PyTorch"."""
+    """The name that reports use for the original model, as in "compared with PyTorch"."""
     spec: ModelSpec
     files: tuple[Path, ...]
     """The files that the model was loaded from."""

@@ -62,12 +62,16 @@ def with_fitted_anchors(architecture: dn.Architecture, sizes: Array) -> dn.Archi
     anchors = cluster_sizes(sizes, sum(len(head.anchors) for head in spec.heads))
     heads = zip(architecture.heads.items(), spec.heads, strict=True)
     for (index, layer), head in sorted(heads, key=lambda pair: -pair[1].cells):
-        own, anchors = np.split(anchors, [len(head.anchors)])
+        head_anchors, anchors = np.split(anchors, [len(head.anchors)])
         if head.decoder.anchors_in_cells:
-            own = (own * (head.grid_width / spec.width, head.grid_height / spec.height)).round(3)
+            head_anchors = (
+                head_anchors * (head.grid_width / spec.width, head.grid_height / spec.height)
+            ).round(3)
         else:
-            own = np.maximum(own.round(), 1)  # Some cfg parsers take only whole numbers.
-        layers[index] = replace(layer, anchors=tuple((w, h) for w, h in own.tolist()))
+            head_anchors = np.maximum(
+                head_anchors.round(), 1
+            )  # Some cfg parsers take only whole numbers.
+        layers[index] = replace(layer, anchors=tuple((w, h) for w, h in head_anchors.tolist()))
     return replace(architecture, layers=tuple(layers))
 
 
@@ -95,22 +99,26 @@ def assign(image_indices: Array, boxes: Array, spec: ModelSpec, anchor_iou: floa
     is_best = iou == iou.max(1, keepdims=True)
     matches, first_prediction, first_anchor = [], 0, 0
     for head in spec.heads:
-        own = slice(first_anchor, first_anchor + len(head.anchors))
+        anchor_slice = slice(first_anchor, first_anchor + len(head.anchors))
         grid = np.array([head.grid_width, head.grid_height])
         stride = (spec.width, spec.height) / grid
         position = (centres / stride)[:, None]
         cells = np.minimum(position.astype(int), grid - 1) + _CELL_AND_NEIGHBOURS
-        reach = _MAX_OFFSET + (head.scale_xy >= 2) / 2
-        usable = ((abs(position - cells - 0.5) < reach) & (cells >= 0) & (cells < grid)).all(2)
+        max_offset = _MAX_OFFSET + (head.scale_xy >= 2) / 2
+        usable = ((abs(position - cells - 0.5) < max_offset) & (cells >= 0) & (cells < grid)).all(2)
         usable[:, 0] = True
-        is_match = is_best[:, own] | (iou[:, own] > anchor_iou)
+        is_match = is_best[:, anchor_slice] | (iou[:, anchor_slice] > anchor_iou)
         box, anchor, neighbour = np.nonzero(is_match[:, :, None] & usable[:, None])
         prediction = (
             first_prediction + anchor * head.cells + cells[box, neighbour] @ (1, head.grid_width)
         )
-        priority = iou[:, own][box, anchor] + is_best[:, own][box, anchor] + 2 * (neighbour == 0)
+        priority = (
+            iou[:, anchor_slice][box, anchor]
+            + is_best[:, anchor_slice][box, anchor]
+            + 2 * (neighbour == 0)
+        )
         matches.append((box, prediction, np.tile(stride, (len(box), 1)), priority))
-        first_prediction, first_anchor = first_prediction + head.predictions, own.stop
+        first_prediction, first_anchor = first_prediction + head.predictions, anchor_slice.stop
     box, prediction, strides, priority = map(np.concatenate, zip(*matches, strict=True))
     # If several objects match one prediction, the one with the highest priority gets it.
     order = np.argsort(-priority, kind="stable")

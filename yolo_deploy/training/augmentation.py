@@ -73,9 +73,9 @@ def _paste(
 
     full_boxes = boxes * np.tile(size, 2) + np.tile(corner, 2)
     visible = full_boxes.clip(0, np.tile(region_size, 2))
-    sides, full_sides = (box[:, 2:] - box[:, :2] for box in (visible, full_boxes))
-    is_mostly_visible = sides.prod(1) >= _MIN_VISIBLE_AREA * full_sides.prod(1)
-    kept = (sides >= np.minimum(_MIN_SIDE, full_sides / 2)).all(1)
+    visible_sizes, full_sizes = (box[:, 2:] - box[:, :2] for box in (visible, full_boxes))
+    is_mostly_visible = visible_sizes.prod(1) >= _MIN_VISIBLE_AREA * full_sizes.prod(1)
+    kept = (visible_sizes >= np.minimum(_MIN_SIDE, full_sizes / 2)).all(1)
     return AugmentedImage(
         region, visible[kept], np.where(is_mostly_visible, sample.classes, IGNORED)[kept]
     )

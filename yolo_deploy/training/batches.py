@@ -65,9 +65,10 @@ class BatchLoader:
         return math.ceil(len(self.samples) / self.recipe.batch)
 
     def entries(self, epoch: int) -> Array:
-        """Return a row for each image of an epoch: its number in the run, and its sample's index.
+        """Return a (number, sample index) row for each image of an epoch.
 
-        Epochs are counted from 0.
+        The number is the image's position in the whole run, and seeds its augmentation. Epochs are
+        counted from 0.
         """
         order = self._random(_ORDER, epoch).permutation(len(self.samples))
         positions = np.arange(self.steps_per_epoch * self.recipe.batch)
@@ -110,6 +111,7 @@ class BatchLoader:
         """Return the image with this number in the run, made from the sample at `index`."""
         recipe, random = self.recipe, self._random(_IMAGE, number)
         step, indices = number // recipe.batch, [index]
+        # The last steps of a run use neither Mosaic nor multi-scale training.
         is_plain_finish = step >= (1 - recipe.plain_finish) * self.epochs * self.steps_per_epoch
         if task_of(self.spec).has_boxes and not is_plain_finish and random.random() < recipe.mosaic:
             indices = random.permutation([index, *random.choice(len(self.samples), 3)]).tolist()

@@ -1,4 +1,4 @@
-"""Decode heads with anchors in PyTorch, so that a loss on the boxes has gradients.
+"""Decode anchor-based heads in PyTorch, so that a loss on the boxes has gradients.
 
 The tests check that this gives the same boxes and scores as the exported ONNX graph.
 """

@@ -21,7 +21,7 @@ from yolo_deploy.training.onnx_operators import OPERATORS
 
 
 class _FakeQuantize(torch.autograd.Function):
-    """Rounds to integer levels, with straight-through gradients that also reach the step (LSQ)."""
+    """Rounds to integer levels with straight-through gradients, and learns the step size (LSQ)."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, step: Tensor, lowest: int, highest: int) -> Tensor:
@@ -69,7 +69,7 @@ class FakeQuantizedModel(nn.Module):
     """Runs an ONNX graph with INT8 rounding. Its parameters are the graph's calibration.
 
     One exported file serves both TensorRT and the CPU, which quantize activations differently. So
-    half of each batch is run in each way.
+    half of each batch simulates TensorRT, and the other half simulates the CPU.
     """
 
     def __init__(self, network: ir.Model, initial: Calibration) -> None:

@@ -21,7 +21,7 @@ from yolo_deploy.training.samples import TrainingSample
 
 
 def fingerprint(objective: Objective, qat: bool) -> dict[str, Any]:
-    """Return everything that a resumed run must share with the first, to end as that would have."""
+    """Return everything that must stay the same for a resumed run to match an uninterrupted one."""
     loader, model = objective.loader, objective.checkpoint(objective.model).model
     teacher = [array for layer in model.weights for array in layer.values()] if qat else []
     # A recipe's fields are the keys of users' YAML files, so they keep their names.
@@ -42,10 +42,10 @@ def changed_parts(
     saved: Mapping[str, Any], current: Mapping[str, Any], objective: Objective
 ) -> list[str]:
     """Return the keys at which a saved fingerprint differs from the current one."""
-    if "--epochs" in saved:
+    if "--epochs" in saved:  # The checkpoint has format 1.
         saved = {key.removeprefix("--"): value for key, value in saved.items()}
         current = {**current, **_format_1_digests(objective)}
-    # The cfg is written again, in case this version spells the same network differently.
+    # The saved cfg is parsed and rewritten, in case this version formats it differently.
     network = cfg_text(parse_cfg(saved["the network"], Path("last.pt")))
     saved = {**saved, "the network": network}
     return [key for key, value in saved.items() if value != current.get(key)]

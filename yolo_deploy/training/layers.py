@@ -47,7 +47,7 @@ class CrossBatchNorm(nn.BatchNorm2d):
 
     It normalises each mini-batch by the statistics of all the mini-batches so far in the optimiser
     step. The weights do not change within a step, so those statistics need no correction. Gradients
-    reach only the present mini-batch, and the running statistics move once a step.
+    reach only the current mini-batch, and the running statistics are updated once per step.
     """
 
     _moments: Tensor

@@ -27,7 +27,7 @@ _MAX_WORKERS = 4
 
 
 class TrainingRun:
-    """Loads and checks everything when it is made, so that mistakes show before training starts.
+    """One training run. Its constructor loads and checks everything, so that mistakes show early.
 
     To resume, `options` may be None, and those stored in last.pt are used.
     """

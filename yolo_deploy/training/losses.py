@@ -1,4 +1,4 @@
-"""The losses for training on labels: of heads with anchors, of YOLOv1, and of a classifier."""
+"""The supervised losses for anchor-based heads, for YOLOv1 and for classifiers."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -126,7 +126,7 @@ def _uncertainty_loss(
 
 
 def yolov1_losses(raw: Sequence[Tensor], batch: TrainingBatch, spec: ModelSpec) -> Losses:
-    """Return YOLOv1's sums of squares, which are equation 3 of its paper."""
+    """Return YOLOv1's sum-of-squares losses, which are equation 3 of its paper."""
     (head,), objects = spec.heads, batch.targets.without_ignored()
     side, count = head.grid_width, len(head.anchors)
     lengths = [head.cells * width for width in (len(spec.labels), count, 4 * count)]

@@ -47,7 +47,7 @@ from yolo_deploy.training.samples import load_samples
 from yolo_deploy.training.splits import hold_out, note_overlap
 from yolo_deploy.training.starting_model import StartingModel
 
-# Each kind of parameter learns at the recipe's rate times its factor. The weights must move
+# Each kind of parameter has the recipe's learning rate times its factor here. The weights must move
 # slowly, because each one that changes its integer level adds noise.
 _RATE_FACTORS = {"levels": 1.0, "bias": 0.7, "log_scale": 0.015, "log_widening": 1.5}
 
@@ -122,8 +122,8 @@ class QuantizationAware(Objective):
         if not uses_anchors(self._teacher.spec):  # The outputs need no decoding.
             return {"score": SCORE_COST * (outputs[0] - teacher_outputs[0]).square().sum()}
         (boxes, scores), (true_boxes, true_scores) = map(self._decode, (outputs, teacher_outputs))
-        sides = (true_boxes[..., 2:] - true_boxes[..., :2]).clamp(min=1).tile(2)
-        box_errors = ((boxes - true_boxes) / sides).square().clamp(max=WORST_BOX_ERROR)
+        true_sizes = (true_boxes[..., 2:] - true_boxes[..., :2]).clamp(min=1).tile(2)
+        box_errors = ((boxes - true_boxes) / true_sizes).square().clamp(max=WORST_BOX_ERROR)
         return {
             "score": SCORE_COST * (scores - true_scores).square().sum(),
             "box": BOX_COST * (true_scores.amax(2) * box_errors.mean(2)).sum(),
@@ -167,7 +167,7 @@ class QuantizationAware(Objective):
 
 
 def _unlabelled_samples(path: Path, split: Split) -> Sequence[Sample]:
-    """Return a split's images without their labels, since the teacher takes the place of those."""
+    """Return a split's images without their labels, since the teacher's outputs replace them."""
     dataset = calibration_set(path, split)
     progress.note(summarize(dataset, "Training data" if split == "train" else "Validation data"))
     return [Sample(sample.path, []) for sample in dataset.samples]

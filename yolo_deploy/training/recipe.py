@@ -69,11 +69,11 @@ class Recipe:
 def read_recipe(names: Sequence[str], settings: Mapping[str, object] | None = None) -> Recipe:
     """Return the base recipe, changed by each named recipe or file and then by `settings`."""
     paths = (shipped_or_user_yaml(name, "configs/recipes", "recipe") for name in (BASE, *names))
-    layers: list[tuple[object, Mapping[str, Any]]] = [(path, read_yaml(path)) for path in paths]
-    layers.append(("`settings=`", settings or {}))
+    sources: list[tuple[object, Mapping[str, Any]]] = [(path, read_yaml(path)) for path in paths]
+    sources.append(("`settings=`", settings or {}))
     values: dict[str, Any] = {}
-    # Each layer is validated in turn, so that a message names the one with the mistake.
-    for source, changes in layers:
+    # Each source is validated in turn, so that a message names the one with the mistake.
+    for source, changes in sources:
         values = asdict(recipe := validate({**values, **changes}, Recipe, source))
     return recipe
 

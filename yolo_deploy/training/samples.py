@@ -21,7 +21,7 @@ IGNORED = -1
 
 CACHE_BYTES = 2**30
 # Images are kept this much larger than the input needs, because augmentation may zoom in.
-_OVERSIZE = 1.5
+_ZOOM_HEADROOM = 1.5
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def load_samples(
     background. The validation samples get no boxes and are not cached, since scoring reads the
     dataset itself.
     """
-    cache_size = CACHE_BYTES // int(3 * spec.width * spec.height * _OVERSIZE**2)
+    cache_size = CACHE_BYTES // int(3 * spec.width * spec.height * _ZOOM_HEADROOM**2)
     loaded, problems = [], []
     with (
         progress.step("checking images", len(train) + len(val)) as advance,
@@ -130,5 +130,5 @@ def _resized_size(image: Image, spec: ModelSpec) -> tuple[int, int]:
 
 
 def _downscale(image: Image, size: tuple[int, int]) -> Image:
-    largest = (np.array(size) * _OVERSIZE).astype(int)
+    largest = (np.array(size) * _ZOOM_HEADROOM).astype(int)
     return np.asarray(cv2.resize(image, np.minimum(largest, image.shape[1::-1]).tolist()), np.uint8)

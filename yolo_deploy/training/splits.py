@@ -63,7 +63,7 @@ def hold_out(
 
 
 def with_class_names(dataset: Dataset, names: tuple[str, ...]) -> Dataset:
-    """Give a dataset whose classes are only indices the user's names for them."""
+    """Apply the user's class names to a dataset that has only class indices."""
     if not classes_are_indices(dataset, names):
         return dataset
     return replace(dataset, classes=names, has_names=True)

@@ -134,9 +134,9 @@ def adapt_to_classes(
 
 
 def _output_rows(head: dn.DetectionHead | None, classes: int) -> tuple[Array, Array]:
-    """Return the indices of an output layer's rows: those shared by all classes, and the rest.
+    """Return the indices of an output layer's class-independent rows, and of its per-class rows.
 
-    The rest are shaped [box, class]. `head` is None for a classifier.
+    The per-class indices are shaped [box, class]. `head` is None for a classifier.
     """
     if head is None:
         return np.arange(0), np.arange(classes)[None]
@@ -149,9 +149,9 @@ def _output_rows(head: dn.DetectionHead | None, classes: int) -> tuple[Array, Ar
 
 
 def _initial_weights(architecture: dn.Architecture) -> Weights:
-    """Return random weights, with biases that make the first predictions cautious."""
+    """Return random weights, with biases that give the first predictions low scores."""
     network = DarknetNetwork(architecture)
-    # PyTorch's default initialisation would fade the signal in a stack with no batch norm.
+    # PyTorch's default initialisation would make the signal vanish in a stack with no batch norm.
     for module in network.modules():
         if isinstance(module, torch.nn.Conv2d) and module.bias is not None:
             torch.nn.init.kaiming_normal_(module.weight, 0.1)

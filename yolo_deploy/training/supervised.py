@@ -62,7 +62,8 @@ class Supervised(Objective):
             )
         task = task_of(start_spec)
         train, val = load_splits(options, task)
-        # Names that came with trained weights need not be those of a dataset that has none.
+        # A dataset without class names takes the starting model's, unless those only came with
+        # trained heads: such heads may have been trained on other classes.
         if start.has_names and (options.names or not start.has_head_weights):
             train, val = with_class_names(train, start.names), with_class_names(val, start.names)
         selected = select_classes(train, options.classes, start.names)
@@ -169,7 +170,7 @@ def _inherited_classes(
 
 def _rate_for_known_classes(start: StartingModel, labels: Sequence[str], recipe: Recipe) -> float:
     """Return the learning rate's factor for weights that already have every class."""
-    # Numbers can match by chance, and an unfinished run has not learnt its classes yet.
+    # Numeric class names can match by chance, and an unfinished run has not learnt its classes yet.
     if start.is_unfinished or all(map(str.isdecimal, labels)):
         return recipe.pretrained_rate
     progress.note(

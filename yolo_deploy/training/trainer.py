@@ -1,4 +1,4 @@
-"""Take optimiser steps, with a schedule, mixed precision, accumulation and averaged weights."""
+"""Take optimiser steps, with an LR schedule, mixed precision, gradient accumulation and EMA."""
 
 import copy
 import math
@@ -24,7 +24,7 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def learning_rate_factor(step: int, steps: int, recipe: Recipe) -> float:
-    """Return the share of the peak learning rate: linear warm-up, then cosine decay."""
+    """Return the fraction of the peak learning rate: linear warm-up, then cosine decay."""
     warm_up_steps = math.ceil(recipe.warm_up * steps)
     if step < warm_up_steps:
         return (step + 1) / warm_up_steps

@@ -46,7 +46,7 @@ class _Builder:
         return self.add(dn.Convolution(filters, 1, 1, 0, activation, batch_normalize=False))
 
     def bottlenecks(self, filters: int, count: int) -> int:
-        """Add `count` convolutions: 1x1 ones, in turn with 3x3 ones of twice the filters."""
+        """Add `count` convolutions, alternating 1x1 ones and 3x3 ones with twice the filters."""
         for index in range(count):
             self.conv(*((2 * filters, 3) if index % 2 else (filters, 1)))
         return self.last
@@ -192,7 +192,8 @@ def _tiny_heads(net: _Builder, lateral: int, classes: int, v4_scale: float = 0) 
     net.yolo(512, classes, _TINY_ANCHORS[3:6], v4_scale)
     net.route(trunk)
     net.route(net.upsample(128), lateral)
-    # The official weights of both were trained with anchors 1-3, though v3's cfg says 0-2.
+    # The official weights of YOLOv3-tiny and YOLOv4-tiny were both trained with anchors 1-3, though
+    # v3's cfg says 0-2.
     net.yolo(256, classes, _TINY_ANCHORS[1:4], v4_scale)
 
 

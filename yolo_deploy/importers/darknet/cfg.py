@@ -153,8 +153,8 @@ def _max_pool(section: Section) -> dn.MaxPool:
 def _strides(section: Section) -> tuple[int, int | None]:
     """Return the horizontal stride, and the vertical one if it differs."""
     stride = section.integer("stride", 1)
-    across, down = section.integer("stride_x", stride), section.integer("stride_y", stride)
-    return across, None if down == across else down
+    stride_x, stride_y = section.integer("stride_x", stride), section.integer("stride_y", stride)
+    return stride_x, None if stride_y == stride_x else stride_y
 
 
 def _activation(section: Section, default: dn.Activation) -> dn.Activation:
@@ -173,7 +173,7 @@ def _sources(section: Section, key: str, index: int) -> tuple[int, ...]:
 
 
 def _require_values(section: Section, **supported_and_default: tuple[int, int]) -> None:
-    """Refuse any value of these keys but the supported one, which may not be Darknet's default."""
+    """Require each key to have its one supported value, which can differ from Darknet's default."""
     for key, (supported, default) in supported_and_default.items():
         section.choice(key, str(default), [str(supported)])
 

@@ -89,8 +89,8 @@ def read_cfg_text(path: Path) -> str:
 
 def parse_sections(text: str, path: Path) -> list[Section]:
     sections: list[Section] = []
-    for number, written in enumerate(text.split("\n"), 1):
-        uncommented = re.sub(r"[#;].*", "", written).strip()
+    for number, raw_line in enumerate(text.split("\n"), 1):
+        uncommented = re.sub(r"[#;].*", "", raw_line).strip()
         line = re.sub(r"\s", "", uncommented)
         if header := re.fullmatch(r"\[(\w+)\]", line):
             sections.append(Section(path.name, header[1], number))
@@ -104,6 +104,6 @@ def parse_sections(text: str, path: Path) -> list[Section]:
         elif line:
             raise YoloDeployError(
                 f"{path.name}, line {number}: expected [net], in UTF-8 text, found "
-                f"{written.strip()[:40]!r}."
+                f"{raw_line.strip()[:40]!r}."
             )
     return sections

@@ -84,7 +84,7 @@ _UNSUPPORTED_IN_SECTION = {
 
 
 def check_unused_lines(section: Section) -> list[str]:
-    """Refuse any unused line that could change a box, and return notes on the doubtful others."""
+    """Refuse any unused line that could change a box, and return notes on other suspect lines."""
     harmless = {*_TRAINING_KEYS.split(), *_HARMLESS_IN_SECTION.get(section.name, "").split()}
     ignored = {}
     for key, value in section.values.items():
@@ -126,7 +126,11 @@ def _advice(section: Section, key: str) -> str:
 
 
 def _is_broken_setting(text: str) -> bool:
-    """Tell `stride 2`, `yolo]` and the second line of a list from a comment that has lost its #."""
+    """Return whether a line that is not key=value looks like a mistyped setting or section.
+
+    Examples are `stride 2`, `yolo]` and the second line of a list. A comment that has lost its #
+    does not count.
+    """
     if text.startswith("//"):
         return False
     if re.match(r"\[|\w+\s*\]$|-?\.?\d[-\d.,\s]*$", text):

@@ -27,7 +27,7 @@ def cfg_text(architecture: dn.Architecture) -> str:
         "channels": architecture.channels,
         "letter_box": 1 if architecture.letterbox else None,
     }
-    # By custom every [yolo] lists all the anchors, smallest first, and its mask picks its own.
+    # By convention each [yolo] lists all the anchors, smallest first, and selects its own by mask.
     distinct = {anchor for head in architecture.heads.values() for anchor in head.anchors}
     anchors = sorted(distinct, key=lambda anchor: (anchor[0] * anchor[1], anchor))
     layers = (_section(layer, index, anchors) for index, layer in enumerate(architecture.layers))
@@ -44,12 +44,12 @@ def _section(layer: dn.Layer, index: int, anchors: list[_Anchor]) -> _Section:
             shape = {"filters": layer.filters, "size": layer.size, **_strides(layer)}
             if isinstance(layer, dn.Local):
                 return "local", {**shape, "pad": layer.padding, "activation": layer.activation}
-            is_half = layer.padding == layer.size // 2
+            pads_half_kernel = layer.padding == layer.size // 2
             return "convolutional", {
                 "batch_normalize": 1 if layer.batch_normalize else None,
                 **shape,
-                "pad": int(is_half),
-                "padding": None if is_half else layer.padding or None,
+                "pad": int(pads_half_kernel),
+                "padding": None if pads_half_kernel else layer.padding or None,
                 "dilation": layer.dilation if layer.dilation > 1 else None,
                 "groups": layer.groups if layer.groups > 1 else None,
                 "activation": layer.activation,
@@ -70,22 +70,30 @@ def _section(layer: dn.Layer, index: int, anchors: list[_Anchor]) -> _Section:
             return "scale_channels" if layer.per_channel else "sam", {"from": sources}
         case dn.DetectionHead():
             return _head(layer, anchors)
-    plain = {dn.GlobalAveragePool: "avgpool", dn.Dropout: "dropout", dn.Softmax: "softmax"}
-    return plain[type(layer)], {}
+    sections_without_keys = {
+        dn.GlobalAveragePool: "avgpool",
+        dn.Dropout: "dropout",
+        dn.Softmax: "softmax",
+    }
+    return sections_without_keys[type(layer)], {}
 
 
 def _strides(layer: dn.Layer) -> dict[str, int]:
-    down, across = dn.strides(layer)
-    return {"stride": across} if down == across else {"stride_x": across, "stride_y": down}
+    stride_y, stride_x = dn.strides(layer)
+    return (
+        {"stride": stride_x}
+        if stride_y == stride_x
+        else {"stride_x": stride_x, "stride_y": stride_y}
+    )
 
 
 def _head(head: dn.DetectionHead, anchors: list[_Anchor]) -> _Section:
-    name, own_keys = _HEAD_SECTIONS[head.kind]
+    name, required_keys = _HEAD_SECTIONS[head.kind]
     common = {"classes": head.classes, "coords": 4, "num": len(head.anchors)}
     if head.decoder.is_flat:
-        return name, {**common, "side": head.side, **own_keys}
+        return name, {**common, "side": head.side, **required_keys}
     if head.decoder.anchors_in_cells:
-        return name, {"anchors": _pairs(head.anchors), **common, **own_keys}
+        return name, {"anchors": _pairs(head.anchors), **common, **required_keys}
     exponent = head.distance_exponent
     nms_kinds = {None: None, GREEDY_NMS_EXPONENT: "greedynms"}
     return name, {
@@ -94,7 +102,7 @@ def _head(head: dn.DetectionHead, anchors: list[_Anchor]) -> _Section:
         "classes": head.classes,
         "num": len(anchors),
         "scale_x_y": _number_list([head.scale_xy]) if head.scale_xy != 1 else None,
-        **own_keys,
+        **required_keys,
         "nms_kind": nms_kinds.get(exponent, "diounms"),
         "beta_nms": exponent,
     }

@@ -21,8 +21,8 @@ def output_layers(architecture: dn.Architecture) -> dict[int, dn.DetectionHead |
 def with_classes(architecture: dn.Architecture, classes: int) -> dn.Architecture:
     """Return the network with its heads, and the layers that feed them, sized for `classes`."""
     layers = list(architecture.layers)
-    for index, own in architecture.heads.items():
-        layers[index] = replace(own, classes=classes)
+    for index, head_layer in architecture.heads.items():
+        layers[index] = replace(head_layer, classes=classes)
     for index, head in output_layers(architecture).items():
         values = head_values(head, classes) if head else classes
         match layer := layers[index]:

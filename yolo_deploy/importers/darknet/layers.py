@@ -135,11 +135,11 @@ class DetectionHead(Layer):
     """The name of its decoder."""
     classes: int
     anchors: tuple[tuple[float, float], ...]
-    """Their unit is an input pixel, but a cell for [region] and the whole input for [detection]."""
+    """In input pixels, but in cells for [region] and fractions of the input for [detection]."""
     scale_xy: float = 1.0
     distance_exponent: float | None = None
     side: int = 0
-    """The cells along each side of a [detection] layer's grid. Its flat input does not show it."""
+    """The width and height of a [detection] layer's grid, which its flat input does not show."""
 
     @property
     def decoder(self) -> HeadDecoder:

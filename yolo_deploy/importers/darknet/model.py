@@ -127,7 +127,7 @@ def describe(architecture: dn.Architecture) -> ModelSpec:
     )
     if not heads:
         return replace(spec, task="classify", fit="crop")
-    # In Darknet the last head's NMS governs them all.
+    # Darknet applies the last head's NMS settings to every head.
     return replace(spec, distance_exponent=heads[max(heads)].distance_exponent)
 
 

@@ -39,7 +39,7 @@ class Release(NamedTuple):
     """An official .weights file."""
 
     urls: tuple[str, ...]
-    """The addresses that have served this file, in the order in which they are tried."""
+    """The URLs that have served this file, in the order in which they are tried."""
     classes: str = ""
     """The class names, separated by commas."""
     sha1: str | None = None
@@ -160,7 +160,7 @@ class _ProgressBar:
 
 
 def _cause(error: Exception) -> str:
-    """Describe a failed download. The address is left out, since a mirror's may hold a password."""
+    """Describe a failed download. The URL is left out, since a mirror's may hold a password."""
     requests = require("requests", "export")
     if isinstance(error, requests.HTTPError):
         return f"the server answered {error.response.status_code}"

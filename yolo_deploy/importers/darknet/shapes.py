@@ -24,15 +24,15 @@ class Shape(NamedTuple):
 
 
 class _MismatchError(Exception):
-    """A layer does not fit its input. `layer_shapes` adds the layer's place to the message."""
+    """A layer does not fit its input. `layer_shapes` adds the layer's location to the message."""
 
 
 class _GridMismatchError(_MismatchError):
-    """A mismatch in height or width, which another input size might mend."""
+    """A mismatch in height or width, which another input size might fix."""
 
 
 def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
-    """Return the shape that enters each layer from the one before it, and the shape that leaves."""
+    """Return each layer's input shape, which is the previous layer's output, and its own output."""
     width, height = architecture.width, architecture.height
     if not (1 <= width <= MAX_SIDE and 1 <= height <= MAX_SIDE):
         raise YoloDeployError(f"size {width}x{height}: each side must be 1 to {MAX_SIDE:,} pixels.")
@@ -117,7 +117,7 @@ def _output_size(
     if min(x[1:]) + total_padding < layer.size:
         raise _GridMismatchError(f"a kernel of size {layer.size} does not fit in {x}.")
     axes = zip(x[1:], dn.strides(layer), strict=True)
-    return [(side + total_padding - layer.size) // stride + 1 for side, stride in axes]
+    return [(length + total_padding - layer.size) // stride + 1 for length, stride in axes]
 
 
 def _refuse_reading_a_head(architecture: dn.Architecture, index: int) -> None:
@@ -140,17 +140,17 @@ def _require_same_grid(shapes: list[Shape]) -> None:
 def layer_strides(architecture: dn.Architecture) -> list[int]:
     """Return each layer's total stride: the input pixels between two cells of its output.
 
-    Where the two axes differ, this is the least number that is a multiple of both.
+    Where the two axes differ, this is their least common multiple.
     """
     strides = [(1, 1)]
     for layer in architecture.layers:
-        (down, across), (own_down, own_across) = strides[-1], dn.strides(layer)
+        (total_y, total_x), (stride_y, stride_x) = strides[-1], dn.strides(layer)
         if isinstance(layer, dn.Route):
             strides.append(strides[layer.sources[0] + 1])
         elif isinstance(layer, dn.Upsample):
-            strides.append((max(down // own_down, 1), max(across // own_across, 1)))
+            strides.append((max(total_y // stride_y, 1), max(total_x // stride_x, 1)))
         else:
-            strides.append((down * own_down, across * own_across))
+            strides.append((total_y * stride_y, total_x * stride_x))
     return [math.lcm(*pair) for pair in strides[1:]]
 
 

@@ -126,7 +126,7 @@ class MaxPoolModule(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if any(self.extra_padding):
-            # A copy of the edge cannot change a maximum, and unlike -inf it is a real value.
+            # A copy of the edge cannot change a maximum, and unlike -inf it is finite.
             x = functional.pad(x, self.extra_padding, mode="replicate")
         return functional.max_pool2d(x, self.size, self.strides, self.padding)
 
@@ -141,7 +141,8 @@ class ReorgModule(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         stride, (channels, height, width) = self.layer.stride, x.shape[1:]
         y = Shape(channels * stride**2, height // stride, width // stride)
-        # [reorg] reads its input as though it had the output's proportions reversed.
+        # [reorg] first views its input with stride**2 times fewer channels, and with a height and
+        # width that are each `stride` times larger.
         viewed = (
             Shape(channels // stride**2, height, width)
             if isinstance(self.layer, dn.Reorg)

@@ -180,7 +180,7 @@ def _explain_length(architecture: dn.Architecture, stored: int) -> str:
 def _classes_that_fit(architecture: dn.Architecture, stored: int) -> int | None:
     """Return another number of classes for which the network has `stored` values, if any.
 
-    The number of values is linear in the classes, so those for one and two classes determine it.
+    The number of values is linear in the classes, so the counts for 1 and 2 classes determine it.
     """
     try:
         one, two = (sum(_layer_sizes(with_classes(architecture, n))) for n in (1, 2))

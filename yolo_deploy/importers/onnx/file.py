@@ -23,7 +23,7 @@ _QUANTIZED_OPS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear",
 class ThirdPartyFile:
     """An ONNX file that another tool exported.
 
-    `requested_size` matters only if the file neither has a static size nor suggests one.
+    `requested_size` matters only if the file has no static size and no `imgsz` metadata.
     """
 
     def __init__(self, path: Path, requested_size: tuple[int, int] | None) -> None:
@@ -53,13 +53,13 @@ class ThirdPartyFile:
                 f"It has {found}."
             )
         batch, self.channels, height, width = (
-            side if isinstance(side, int) and side > 0 else 0 for side in shape
+            dim if isinstance(dim, int) and dim > 0 else 0 for dim in shape
         )
         self._batch, self.channels = batch or 1, self.channels or 3
         families.require_color_or_gray(self.channels, path)
         # Ultralytics' description says "trained on" and the dataset, if there was one.
-        about = metadata.get("description", "")
-        was_trained = not about.startswith("Ultralytics") or "trained on" in about
+        description = metadata.get("description", "")
+        was_trained = not description.startswith("Ultralytics") or "trained on" in description
         self.labels = families.class_names(self._metadata("names"), was_trained)
         """The class names, which are empty if the file has no real ones."""
         self.has_metadata = "names" in metadata

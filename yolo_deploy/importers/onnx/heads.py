@@ -52,7 +52,7 @@ def find_heads(model: ir.Model) -> list[GraphHead]:
 
 
 def find_decoded_tensors(model: ir.Model, boxes: int, row_length: int) -> list[str]:
-    """Return the tensors of shape [batch, boxes, row_length] or its transpose, the last first."""
+    """Return the tensors of shape [batch, boxes, row_length] or its transpose, latest first."""
     shapes = ([boxes, row_length], [row_length, boxes])
     values = (value for node in reversed(model.graph) for value in node.outputs)
     return [
@@ -63,7 +63,10 @@ def find_decoded_tensors(model: ir.Model, boxes: int, row_length: int) -> list[s
 
 
 def has_mask_prototypes(model: ir.Model) -> bool:
-    """Tell a segmentation model by its second output: a feature map that no box comes from."""
+    """Return whether the second output is a feature map that no box comes from.
+
+    Such an output holds the mask prototypes of a segmentation model.
+    """
     outputs = model.graph.outputs
     if [len(output.shape or ()) for output in outputs[:2]] != [3, 4]:
         return False
@@ -109,7 +112,7 @@ def set_channels(models: Sequence[ir.Model], tensor: str, channels: slice, const
 def end_at_heads(model: ir.Model, heads: Sequence[GraphHead]) -> ir.Model:
     """Return a network that has one output for each raw head, our opset and a dynamic batch.
 
-    The model must have a static input shape, and is changed.
+    The model must have a static input shape, and is modified in place.
     """
     set_graph_outputs(model, tensors_of(heads))
     simplify(model)

@@ -55,7 +55,7 @@ class OnnxSource(Source):
         self._file, self._heads, self.spec, self.files = file, heads, spec, files
         self._model = file.at_size(spec.width, spec.height)
         set_graph_outputs(self._model, tensors_of(heads))
-        if (spec.width, spec.height) != file.size and not self._gives_its_grids():
+        if (spec.width, spec.height) != file.size and not self._runs_at_spec_size():
             raise YoloDeployError(
                 f"{file.path} has {file.size[0]}x{file.size[1]} built into its layers. Leave out "
                 f"`size=`, or make the file again at {spec.width}x{spec.height} or with dynamic "
@@ -80,7 +80,7 @@ class OnnxSource(Source):
     def _probe(self) -> Probe:
         return Probe(self._model, tensors_of(self._heads))
 
-    def _gives_its_grids(self) -> bool:
+    def _runs_at_spec_size(self) -> bool:
         """Return whether the graph runs at the spec's size, and its heads have the spec's grids."""
         try:
             heads = self.heads(probe_input(self.spec, 1))
@@ -102,7 +102,8 @@ def load_onnx(path: PathLike, options: ParsedOptions) -> OnnxSource:
     family = _identify_family(file, model, heads, requested)
     spec = infer_preprocessing(file, model, family, _infer_spec(file, model, heads, family))
     if len(spec.labels) == 1 and not family.scores_one_class:
-        # With each anchor's class made certain, the usual product is the objectness alone.
+        # Fix each anchor's class score at almost 1, so that objectness * class score is just the
+        # objectness.
         values = spec.heads[0].values_per_box(1)
         for tensor in tensors_of(heads):
             classes = slice(values - 1, None, values)

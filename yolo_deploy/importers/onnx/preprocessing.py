@@ -1,4 +1,4 @@
-"""Work out the pixel range and color order of an ONNX file that departs from its family's."""
+"""Work out the pixel range and color order of an ONNX file that differs from its family."""
 
 from dataclasses import replace
 
@@ -19,7 +19,8 @@ from yolo_deploy.io.images.synthetic import probe_input
 _IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = 255 * np.array([0.229, 0.224, 0.225])
 _FOCUS_CHANNELS = 12  # YOLOX's first layer stacks each 2x2 block of pixels as channels.
-_MAX_STEM_RMS = 40  # A stem's outputs exceed this only on pixels of another range than it knows.
+# The first layer's output RMS exceeds this only for pixels outside the range it was trained on.
+_MAX_STEM_RMS = 40
 
 
 def infer_preprocessing(
@@ -65,7 +66,7 @@ def infer_preprocessing(
 def _was_trained_normalized(model: ir.Model, first: ir.Node, spec: ModelSpec) -> bool:
     """Return whether a YOLOX was trained on normalized pixels, which only its weights can show.
 
-    Batch norm keeps a trained stem's outputs at a few units for the pixels that it was trained on.
+    Batch norm keeps a trained stem's outputs small, in single digits, for its training pixel range.
     Pixels from 0 to 255 are some 60 times as large as normalized ones, and so are those outputs.
     """
     if dims_of(first.inputs[0])[:1] != [_FOCUS_CHANNELS]:

@@ -28,7 +28,7 @@ class ModuleFormat:
     plain_sizes: bool = False
     """Whether a YOLOv1 predicts its boxes' sizes, and not their square roots as in the paper."""
     class_logit: float | None = None
-    """A constant to put in the place of a class value that was never trained."""
+    """A constant logit that replaces the class output of a model that never trained it."""
 
 
 class ModuleAdapter(nn.Module):
@@ -119,7 +119,7 @@ def _accepted_shapes(head: Head, classes: int) -> list[tuple[int, ...]]:
 def _match_heads(shapes: Sequence[tuple[int, ...]], spec: ModelSpec) -> list[int]:
     """Return the index of each head's output. Outputs are matched by shape, so in any order."""
 
-    def written(shape: Sequence[int]) -> str:
+    def shape_text(shape: Sequence[int]) -> str:
         return f"[{', '.join(map(str, ('N', *shape)))}]"
 
     classes, positions = len(spec.labels), []
@@ -130,21 +130,25 @@ def _match_heads(shapes: Sequence[tuple[int, ...]], spec: ModelSpec) -> list[int
         }
     else:
         wanted = {f"a {task_of(spec).model_noun}": [(classes,), (classes, 1, 1)]}
-    returns = f"{spec.name} returns {', '.join(map(written, shapes)) or 'no tensors'}"
+    returns = f"{spec.name} returns {', '.join(map(shape_text, shapes)) or 'no tensors'}"
     for what, layouts in wanted.items():
-        free = [at for at, shape in enumerate(shapes) if shape in layouts and at not in positions]
-        if not free:
+        unmatched = [
+            index
+            for index, shape in enumerate(shapes)
+            if shape in layouts and index not in positions
+        ]
+        if not unmatched:
             raise YoloDeployError(
                 f"{returns}. With {classes} classes at {spec.width}x{spec.height}, {what} needs "
-                f"{one_of(map(written, layouts))}. Check the classes, strides and anchors, and "
+                f"{one_of(map(shape_text, layouts))}. Check the classes, strides and anchors, and "
                 "that the module does not decode in eval mode."
             )
-        if layouts.count(shapes[free[0]]) > 1:
+        if layouts.count(shapes[unmatched[0]]) > 1:
             raise YoloDeployError(
                 f"{returns}, which could have a cell's values first or last. Return them last, "
                 "flattened to [N, S*S*(5B+C)]."
             )
-        positions.append(free[0])
+        positions.append(unmatched[0])
     if len(shapes) > len(wanted):
         raise YoloDeployError(
             f"{returns}, and the description accounts for {len(wanted)} of them. Describe every "

@@ -1,4 +1,4 @@
-"""Read the description of a user's PyTorch module: the facts that the module itself cannot tell.
+"""Read the description of a user's PyTorch module: what cannot be inferred from the module.
 
 A description is a YAML file, or a dictionary with the same keys. It gives the input's size and
 preprocessing, the classes and the heads. docs/pytorch.md explains each key.
@@ -123,7 +123,7 @@ class ModuleDescription:
     spec: ModelSpec
     module_format: ModuleFormat
     head_settings: "_HeadSettings | None" = None
-    """What the spec's heads were worked out from. A classifier or a ModelSpec has none."""
+    """The settings that the spec's heads were built from. None for a classifier or a ModelSpec."""
 
     def at_size(self, width: int, height: int) -> "ModuleDescription":
         spec = replace(self.spec, width=width, height=height)
@@ -136,7 +136,7 @@ class ModuleDescription:
 
 @dataclass(frozen=True)
 class _HeadSettings:
-    """The heads as a description gives them, which holds for any input size."""
+    """The heads as a description gives them, in a form that is independent of the input size."""
 
     decoder: HeadDecoder
     heads: list[Any]
@@ -163,15 +163,17 @@ class _HeadSettings:
         bins = keys.bins if decoder.has_bins else 1
         if not decoder.has_anchors:
             return Head(decoder.name, *grid, (cell,), decoder.default_scale_xy, bins)
-        sides = keys.anchors
-        if len(sides) % 2 or min(sides) <= 0 or max(sides) > 1e6:
+        anchor_values = keys.anchors
+        if len(anchor_values) % 2 or min(anchor_values) <= 0 or max(anchor_values) > 1e6:
             problem = "must be pairs of a width and a height, above zero and below a million"
             raise _key_error("anchors", source, problem)
-        if self.anchor_unit == "pixels" and max(sides) < keys.stride / 2:
+        if self.anchor_unit == "pixels" and max(anchor_values) < keys.stride / 2:
             problem = "are too small to be pixels. Set anchor_unit: to cells or fractions"
             raise _key_error("anchors", source, problem)
         unit = {"pixels": 1, "cells": cell, "fractions": size}[self.anchor_unit]
-        anchors = tuple((w, h) for w, h in (np.reshape(sides, (-1, 2)) * unit).round(4).tolist())
+        anchors = tuple(
+            (w, h) for w, h in (np.reshape(anchor_values, (-1, 2)) * unit).round(4).tolist()
+        )
         return Head(decoder.name, *grid, anchors, keys.scale_xy, bins)
 
 
@@ -187,16 +189,16 @@ def read_description(name: str, options: ParsedOptions) -> ModuleDescription:
         _check_anchor_order(given, "the spec")
         return ModuleDescription(given, ModuleFormat())
     if isinstance(given, Mapping):
-        written, source, folder = given, "the description", Path()
+        raw_keys, source, folder = given, "the description", Path()
     else:
-        written, source, folder = read_yaml(given), str(given), Path(given).parent
+        raw_keys, source, folder = read_yaml(given), str(given), Path(given).parent
 
     # These two keys decide which of the others apply.
-    task = _read_choice(written, "task", TASKS.names(), "detect", source)
-    decodes = [*_DECODER_OF_MODEL, *DECODERS.names()]
-    decode = _read_choice(written, "decode", decodes, "yolov3", source)
+    task = _read_choice(raw_keys, "task", TASKS.names(), "detect", source)
+    decode_choices = [*_DECODER_OF_MODEL, *DECODERS.names()]
+    decode = _read_choice(raw_keys, "decode", decode_choices, "yolov3", source)
     decoder, has_boxes = DECODERS[_DECODER_OF_MODEL.get(decode, decode)], TASKS[task].has_boxes
-    keys: Any = validate(written, _description_schema(has_boxes, decoder), source)
+    keys: Any = validate(raw_keys, _description_schema(has_boxes, decoder), source)
 
     if not options.size and keys.size is None:
         raise YoloDeployError(f"{source} has no size.")

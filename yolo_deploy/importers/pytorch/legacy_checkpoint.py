@@ -43,7 +43,9 @@ class _DataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         match f"{module}.{name}":
             case "torch._utils._rebuild_tensor" | "torch._utils._rebuild_tensor_v2":
-                return lambda flat, offset, shape, steps, *_: flat.as_strided(shape, steps, offset)
+                return lambda flat, offset, shape, strides, *_: flat.as_strided(
+                    shape, strides, offset
+                )
             case "torch._utils._rebuild_parameter":
                 return lambda tensor, *_: tensor
             case known if known in _PLAIN_TYPES:

@@ -91,7 +91,7 @@ def _refuse_scaling_twice(module: nn.Module, spec: ModelSpec, module_format: Mod
     Such a model would export with no error, and then detect nothing.
     """
     shape = (spec.channels, spec.height, spec.width)
-    # Two copies make the batch that the module is already known to take.
+    # The image is repeated, because the module is already known to run on a batch of two.
     scaling = measure_scaling(lambda x: first_convolution_input(module, x.repeat(2, 0)), shape)
     if not (white := scaling.white):
         return
@@ -106,7 +106,7 @@ def _refuse_scaling_twice(module: nn.Module, spec: ModelSpec, module_format: Mod
 
 
 def _import_function(path: Path, name: str) -> Any:
-    # The file can import its neighbours, as it can when Python runs it.
+    # Let the file import other modules from its folder, as it can when Python runs it.
     if (folder := str(path.absolute().parent)) not in sys.path:
         sys.path.insert(0, folder)
     import_spec = importlib.util.spec_from_file_location(f"_model_{path.stem}", path)

@@ -1,4 +1,4 @@
-"""Run a PyTorch module on the CPU, and return its outputs or inner results as NumPy arrays."""
+"""Run a PyTorch module on the CPU, and return its outputs or activations as NumPy arrays."""
 
 from contextlib import ExitStack, suppress
 from functools import partial

@@ -35,7 +35,7 @@ class _Candidate(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, bool, bool]:
-        """The sort key, best first. EMA weights win a tie, since training scores those."""
+        """The sort key, best first. EMA weights win a tie, since training validates those."""
         is_usual = _USUAL_KEYS.issuperset(self.where.split("."))
         return sum(map(len, self.mismatches.values())), not self.is_ema, not is_usual
 
@@ -118,7 +118,7 @@ def _cleaned(tensors: StateDict) -> StateDict:
 def _with_prefixes_removed(
     tensors: StateDict, wanted: StateDict
 ) -> Iterator[tuple[str, StateDict]]:
-    """Yield all the tensors, then those under each prefix that may hold the model, as `model.`."""
+    """Yield all the tensors, then those under each prefix (such as `model.`) that may match."""
     yield "", tensors
     first = f".{next(iter(wanted), '')}"
     prefixes = [name[: 1 - len(first)] for name in tensors if name.endswith(first)]

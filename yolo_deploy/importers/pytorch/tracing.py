@@ -33,7 +33,7 @@ class LayerNames:
 
 
 def trace(network: torch.nn.Module, spec: ModelSpec) -> ir.Model:
-    # A batch of one would be taken for a constant.
+    # With a batch of one, the exporter would treat the batch size as a constant.
     example = torch.zeros(2, spec.channels, spec.height, spec.width)
     try:
         with _silenced():

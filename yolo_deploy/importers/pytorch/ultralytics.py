@@ -52,8 +52,8 @@ def load_ultralytics(checkpoint: Any, path: Path, options: ParsedOptions) -> Sou
     families.require_color_or_gray(_channels(model), path)
     arguments = checkpoint.get("train_args")
     arguments = arguments if isinstance(arguments, dict) else {}
-    side = arguments.get("imgsz")
-    size = options.size or ((side, side) if isinstance(side, int) else families.DEFAULT_SIZE)
+    imgsz = arguments.get("imgsz")
+    size = options.size or ((imgsz, imgsz) if isinstance(imgsz, int) else families.DEFAULT_SIZE)
     try:
         source = _cut_at_heads(model, path, size, (path, *options.files))
     except YoloDeployError:
@@ -95,12 +95,12 @@ def _layer_class(name: str) -> Any:
 
     Only modules that are already imported are searched, so a file cannot cause an import.
     """
-    package, _, own = name.rpartition(".")
-    if package == "ultralytics.nn.tasks" and own.endswith("DetectionModel"):
-        own = "DetectionModel"
+    package, _, class_name = name.rpartition(".")
+    if package == "ultralytics.nn.tasks" and class_name.endswith("DetectionModel"):
+        class_name = "DetectionModel"
     elif not f"{package}.".startswith(("torch.nn.modules.", "ultralytics.nn.modules.")):
         return None
-    return vars(sys.modules[package]).get(own) if package in sys.modules else None
+    return vars(sys.modules[package]).get(class_name) if package in sys.modules else None
 
 
 class _RawDetect(nn.Module):
@@ -122,7 +122,8 @@ class _RawDetect(nn.Module):
 def _cut_at_heads(model: Any, path: Path, size: tuple[int, int], files: tuple[Path, ...]) -> Source:
     """Remove the model's decode, and check that ours gives the same boxes."""
     detect = model.model[-1]
-    # As in its predictor, the one-to-many branch runs, with NMS, unless the file has lost it.
+    # As in Ultralytics' predictor, use the one-to-many branch with NMS, unless that branch has been
+    # removed from the checkpoint.
     if is_nms_free := detect.cv2 is None:
         detect.cv2, detect.cv3 = detect.one2one_cv2, detect.one2one_cv3
     detect.end2end = False
@@ -132,7 +133,7 @@ def _cut_at_heads(model: Any, path: Path, size: tuple[int, int], files: tuple[Pa
     model.fuse(verbose=False)
     spec = _infer_spec(model, path, size)
     pixels = probe_input(spec, 1)
-    detect.shape = None  # This drops its cached grid, which has the type that it was saved in.
+    detect.shape = None  # This drops its cached grid, which still has the checkpoint's dtype.
     with torch.no_grad():
         rows = as_rows(model(torch.tensor(pixels))[0].numpy(), spec)
     model.model[-1] = _RawDetect(detect)

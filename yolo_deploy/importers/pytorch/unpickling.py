@@ -46,7 +46,7 @@ class _MappingStub:
     """Takes the place of a subclass of dict, such as EasyDict or a configuration's node."""
 
     def __new__(cls, *_: Any) -> Any:
-        return OrderedDict()  # The loader sets items on real dictionaries alone.
+        return OrderedDict()  # torch.load sets items only on real dictionaries.
 
 
 def _stub_class(name: str) -> type:
