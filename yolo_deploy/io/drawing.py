@@ -21,8 +21,8 @@ from yolo_deploy.io.fonts import INSTALL_A_FONT, Font, Fonts, can_be_laid_out
 from yolo_deploy.io.images.inputs import as_host_image
 from yolo_deploy.io.images.reading import Image, ImageSource
 
-# Captions stack, since one box can have several classes. Each takes the first of these rows that
-# is free, counted downwards from the row above its box.
+# One box can have several classes, so captions are stacked in rows. Each takes the first free row
+# in this list, where 0 is the row just above its box and positive rows are further down.
 _CAPTION_ROWS = (0, -1, 1, -2, 2, 3)
 _GOLDEN_RATIO = 0.618034  # As a step in hue, it gives neighbouring classes distinct colors.
 
@@ -44,7 +44,7 @@ def draw(
         result: What a `Detector` or a `Classifier` returned for that image.
         font: A .ttf, .otf or .ttc file for the labels. By default each label gets an installed
             font that has its characters, and is drawn as "class N" if there is none.
-        rgb: Whether an array or a channels-last tensor has red first.
+        rgb: Whether an array or a channels-last tensor is in RGB order instead of BGR.
 
     Returns:
         A new uint8 array of shape [height, width, 3]. It is in BGR order, whatever the input was.
@@ -118,9 +118,9 @@ class Annotator:
 
     def _text_and_font(self, class_id: int) -> tuple[str, Font]:
         """Return a class's label and a font for it, or its number if the label cannot be drawn."""
-        by_number = (f"class {class_id}", self._fonts.latin)
+        numeric_label = (f"class {class_id}", self._fonts.latin)
         if not 0 <= class_id < len(self._labels):  # A result that a user builds may have no labels.
-            return by_number
+            return numeric_label
         label = unicodedata.normalize("NFC", " ".join(self._labels[class_id].split()))
         if not (font := self._fonts.for_text(label)):
             reason = (
@@ -134,7 +134,7 @@ class Annotator:
         if reason not in self._reported:
             self._reported.add(reason)
             progress.note(f'{label} is drawn as "class {class_id}", since {reason}')
-        return by_number
+        return numeric_label
 
 
 @lru_cache(8)

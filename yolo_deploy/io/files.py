@@ -36,7 +36,7 @@ def shipped_folder(name: str) -> Path:
 
 
 def shipped_or_user_yaml(name: str, folder: str, kind: str) -> Path:
-    """Return the YAML file called `name` in a shipped folder, or else the user's file."""
+    """Return the YAML file called `name` in a bundled folder, or else the file at that path."""
     shipped = {path.stem: path for path in sorted(shipped_folder(folder).glob("*.yaml"))}
     if not (path := shipped.get(name, Path(name))).exists():
         raise YoloDeployError(
@@ -77,7 +77,7 @@ def sibling_file(path: Path, suffix: str) -> Path | None:
 
 
 def with_forward_slashes(written: object) -> str:
-    """Return a path from inside a file with forward slashes, in case it was written on Windows."""
+    """Replace the backslashes in a path read from a file, in case it was written on Windows."""
     return str(written).strip().replace("\\", "/")
 
 
@@ -92,9 +92,9 @@ def numbered_paths(path: Path) -> Iterator[Path]:
 
 
 def create_new(path: Path) -> Path:
-    """Create an empty file, with a number in its name if `path` is taken, and return its path.
+    """Create an empty file, with a numeric suffix if `path` is taken, and return its path.
 
-    The system checks and creates in one step, so two processes cannot choose the same name.
+    The check and the creation are one atomic step, so two processes cannot choose the same name.
     """
     candidates = numbered_paths(path)
     while True:
@@ -139,7 +139,7 @@ def temporary_path_in(folder: Path) -> Path:
 
 
 def write_atomically(path: Path, content: bytes | memoryview, overwrite: bool = True) -> None:
-    """Write a file so that a kill or a full disk leaves the old file, never half of the new one."""
+    """Write a file so that a killed process or a full disk never leaves it half replaced."""
     write_together({path: content}, overwrite)
 
 
@@ -147,17 +147,17 @@ def write_together(contents: Mapping[Path, bytes | memoryview], overwrite: bool 
     """Write several files, and rename them into place only when all have been written.
 
     A full disk therefore cannot leave a mix of old files and new ones. Without `overwrite`, a
-    name that is taken gets a number, so no file is replaced.
+    name that is taken gets a numeric suffix, so no file is replaced.
     """
-    partials = {path: temporary_path_in(path.parent) for path in contents}
+    temporary_paths = {path: temporary_path_in(path.parent) for path in contents}
     try:
         for path, content in contents.items():
-            partials[path].write_bytes(content)
-        for path, partial in partials.items():
-            partial.replace(path if overwrite else create_new(path))
+            temporary_paths[path].write_bytes(content)
+        for path, temporary in temporary_paths.items():
+            temporary.replace(path if overwrite else create_new(path))
     except OSError as error:
         raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
     finally:
-        for partial in partials.values():
+        for temporary in temporary_paths.values():
             with suppress(OSError):
-                partial.unlink()
+                temporary.unlink()

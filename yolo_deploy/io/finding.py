@@ -62,7 +62,8 @@ def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) ->
 def root_of(source: str) -> Path:
     """Return the folder that holds a named file or folder, or the folder where a glob starts.
 
-    As with `cp -r`, the last name in the source lies below the root, and `.` is its own root.
+    Results mirror the path below this root. As with `cp -r`, that path includes the source's last
+    component, so the root of `a/b` is `a`. The root of `.` is `.` itself.
     """
     path = local_path(source)
     if not path.exists():

@@ -70,8 +70,9 @@ def _visible_characters(text: str) -> set[str]:
 
 
 def _has_glyphs(font: Font, text: str) -> bool:
-    plain = font.font_variant(layout_engine=ImageFont.Layout.BASIC)
-    missing_glyph = bytes(plain.getmask(_MISSING_CHARACTER))
+    basic_font = font.font_variant(layout_engine=ImageFont.Layout.BASIC)
+    missing_glyph = bytes(basic_font.getmask(_MISSING_CHARACTER))
     return all(
-        bytes(plain.getmask(character)) != missing_glyph for character in _visible_characters(text)
+        bytes(basic_font.getmask(character)) != missing_glyph
+        for character in _visible_characters(text)
     )

@@ -21,10 +21,10 @@ class ResultFolder:
 
     Args:
         folder: Where the results go.
-        roots: The folders that the sources were named from. Results keep the part of their
-            source's path that lies below what these have in common.
+        roots: The folder that holds each path or glob that the user gave (see `root_of`). A result
+            keeps the part of its source's path that lies below their common ancestor.
         sources: Every source file. None of them is ever replaced.
-        overwrite: Whether a result replaces a file of its name, or takes a number.
+        overwrite: Whether a result replaces a file of the same name, or gets a numeric suffix.
     """
 
     def __init__(
@@ -36,9 +36,9 @@ class ResultFolder:
         writable_folder(folder, _REMEDY)
         self.folder, self.overwrite = folder, overwrite
         levels = map(set, zip(*map(_path_parts, roots), strict=False))
-        self._shared_parts = len([*takewhile(lambda names: len(names) == 1, levels)])
+        self._common_prefix_length = len([*takewhile(lambda names: len(names) == 1, levels)])
         self._sources = {*map(_file_id, sources)} - {None} if overwrite else set()
-        self._used: set[str] = set()
+        self._used_paths: set[str] = set()
         self._saved: set[tuple[Path, int]] = set()
 
     @property
@@ -46,7 +46,7 @@ class ResultFolder:
         return bool(self._saved)
 
     def save_image(self, source: Path, page: Page, annotated: Image) -> None:
-        """Save one page of a source, unless the source was named twice and this is a repeat."""
+        """Save one page of a source, unless it is already saved because it was listed twice."""
         if (source, page.number) in self._saved:
             return
         frame = f"-frame{page.number:0{len(str(page.total - 1))}}" if page.total > 1 else ""
@@ -56,17 +56,17 @@ class ResultFolder:
         self._saved.add((source, page.number))
 
     def place(self, name: str, source: Path | None) -> Path:
-        """Return the path for a result, having made its folder. A live source has no path."""
-        parents = _path_parts(source.parent)[self._shared_parts :] if source else ()
+        """Create a result's folder and return its output path. `source` is None for a stream."""
+        parents = _path_parts(source.parent)[self._common_prefix_length :] if source else ()
         path = self.folder.joinpath(*parents, name)
         writable_folder(path.parent, _REMEDY)
         if self.overwrite:
             path = next(filter(self._may_replace, numbered_paths(path)))
-            self._used.add(str(path).casefold())  # Some file systems ignore case.
+            self._used_paths.add(str(path).casefold())  # Some file systems ignore case.
         return path
 
     def _may_replace(self, path: Path) -> bool:
-        return str(path).casefold() not in self._used and _file_id(path) not in self._sources
+        return str(path).casefold() not in self._used_paths and _file_id(path) not in self._sources
 
 
 def save_annotated(path: Path, image: Image) -> None:
@@ -81,7 +81,7 @@ def _encode(path: Path, image: Image) -> bytes:
 
 
 def _path_parts(folder: Path) -> list[str]:
-    """Split an absolute path into plain names, of which a Windows drive's letter is one."""
+    """Split an absolute path into folder names. A Windows drive letter counts as the first."""
     # Path.resolve would follow links, and results should mirror the path that the user knows.
     parts = Path(os.path.abspath(folder)).parts  # noqa: PTH100
     return [parts[0].strip(":/\\"), *parts[1:]]

@@ -26,7 +26,7 @@ class _Loader(yaml.BaseLoader):
         return event
 
     def construct_scalar(self, node: Any) -> Any:
-        # The Windows path "data\train" would hold a tab. Only newlines are likely to be meant.
+        # The Windows path "data\train" would hold a tab. Only a \n is likely to be deliberate.
         if node.style == '"' and re.fullmatch(r"[^\n]*[\0-\x1f][^\n]+", node.value):
             raise _error_at(f"found an escape in {node.value[:60]!r}", node)
         return super().construct_scalar(node)
@@ -44,7 +44,7 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
     """Return the mapping in a YAML file, with every scalar as a string."""
     # Text that is pasted from a web page may hold non-breaking spaces.
     text = read_text(small_text_file(path)).replace("\xa0", " ")
-    # YAML forbids tabs nearly everywhere, and editors insert them.
+    # YAML forbids tabs nearly everywhere, but editors insert them, so they are read as spaces.
     if len({*"".join(re.findall(r"^[ \t]+(?=[^\s#])", text, re.MULTILINE))}) > 1:
         raise YoloDeployError(f"{path} is indented with both tabs and spaces. Use spaces alone.")
     try:

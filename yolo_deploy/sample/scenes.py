@@ -20,7 +20,7 @@ _SUBPIXEL_BITS = 4
 
 
 def _outline(*radii: float, repeats: int) -> Array:
-    """Return a polygon as complex points, at equal angles and at these radii in turn."""
+    """Return a polygon as complex points, evenly spaced in angle and cycling through the radii."""
     angles = np.linspace(0, 2 * np.pi, len(radii) * repeats, endpoint=False)
     points: Array = np.tile(radii, repeats) * np.exp(1j * angles)
     return points
@@ -39,7 +39,7 @@ SHAPES = {
 
 
 def labelled_scene(seed: int) -> tuple[Image, Array, list[int]]:
-    """Return a scene's image, its objects' xyxy boxes (hidden parts too) and their classes."""
+    """Return a scene's image, its objects' xyxy boxes (with occluded parts) and their classes."""
     random = np.random.default_rng(seed)
     scene, instance_map = _background(random), np.zeros((IMAGE_SIZE, IMAGE_SIZE), np.uint8)
     boxes, classes, areas = np.zeros((0, 4)), list[int](), list[int]()
@@ -47,7 +47,7 @@ def labelled_scene(seed: int) -> tuple[Image, Array, list[int]]:
         class_id = int(random.integers(len(SHAPES)))
         outlines = _random_pose([*SHAPES.values()][class_id], boxes, random)
         box = np.concatenate([outlines[0].min(0), outlines[0].max(0)])
-        # OpenCV counts from a pixel's centre, and boxes from its corner.
+        # OpenCV's coordinates start at a pixel's centre, and box coordinates at its corner.
         points = [((o - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32) for o in outlines]
         new_map = instance_map.copy()
         cv2.fillPoly(new_map, points, [len(areas) + 1], shift=_SUBPIXEL_BITS)

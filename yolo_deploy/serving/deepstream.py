@@ -13,7 +13,7 @@ from yolo_deploy.serving.folder import Files, PackageContents, fill_template
 _ENGINE_FILE = "model.engine"
 _COLOR_FORMATS = {"rgb": 0, "bgr": 1, "gray": 2}
 _NETWORK_MODES = {"fp32": 0, "int8": 1, "fp16": 2}
-_CENTRED_FITS = ("letterbox", "rounded-letterbox")
+_CENTRED_RESIZE_MODES = ("letterbox", "rounded-letterbox")
 _MAX_LABEL_BYTES = 127  # DeepStream keeps an object's label in a char[128].
 
 _NEXT_STEPS = [
@@ -36,7 +36,7 @@ def deepstream_contents(engine: EngineSource) -> PackageContents:
         color_format=_COLOR_FORMATS[spec.color],
         scale=spec.pixel_scale,
         keep_aspect_ratio=int(spec.fit != "stretch"),
-        symmetric_padding=int(spec.fit in _CENTRED_FITS),
+        symmetric_padding=int(spec.fit in _CENTRED_RESIZE_MODES),
         classes=len(labels),
         confidence=spec.thresholds.confidence,
         nms=f"has done NMS, at an IoU of {spec.thresholds.iou}" if spec.nms else "needs no NMS",
@@ -51,7 +51,7 @@ def deepstream_contents(engine: EngineSource) -> PackageContents:
     }
     warnings = _preprocessing_warnings(spec)
     pairs = zip(spec.labels, labels, strict=True)
-    if changed := [f"{own!r} to {line!r}" for own, line in pairs if line != own]:
+    if changed := [f"{original!r} to {line!r}" for original, line in pairs if line != original]:
         warnings.append(
             f"A DeepStream label is 1 to {_MAX_LABEL_BYTES} bytes with no semicolon or control "
             f"character, so labels.txt has changed {list_some(changed)}."
@@ -77,7 +77,7 @@ def _preprocessing_warnings(spec: ModelSpec) -> list[str]:
             f"{spec.width}:{spec.height} are not padded. To change that shape, export with "
             "`size=`."
         )
-    if spec.fit in _CENTRED_FITS:
+    if spec.fit in _CENTRED_RESIZE_MODES:
         warnings.append("DeepStream moves a box that starts in the padding, where we clip it.")
     if spec.fit == "rounded-letterbox":
         warnings.append(

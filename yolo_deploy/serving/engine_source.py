@@ -34,7 +34,7 @@ class TensorConfig(NamedTuple):
 
 @dataclass(frozen=True)
 class EngineSource:
-    """An ONNX graph that trtexec can build, with the inputs and outputs of its future engine."""
+    """An ONNX graph that trtexec can build, with the inputs and outputs its engine will have."""
 
     spec: ModelSpec
     batch: int
@@ -53,8 +53,9 @@ class EngineSource:
         if not fixed_thresholds:
             inputs += [TensorConfig(name, "float32", (1,)) for name in spec.threshold_inputs]
         outputs = [TensorConfig(output.name, output.dtype, output.shape) for output in spec.outputs]
-        # Nothing in a package reads the labels output. It is kept so that an engine from `build`,
-        # which has it whenever the labels are long, fits the same config.
+        # Class names that are too long for the engine's description are stored in an extra output.
+        # Nothing in a package reads it, but it is kept so that an engine from `build`, which has
+        # that output too, fits the same config.
         if not description.has_labels:
             outputs.append(TensorConfig(LABELS_OUTPUT, "int32", pack_labels(spec.labels).shape))
         return cls(spec, batch, plugins, serialize(model), inputs, outputs)

@@ -79,7 +79,7 @@ def write_folder(folder: Path, files: Files) -> None:
 def _move_to_parent(partial: Path) -> None:
     """Move a temporary folder's entries up one level, or none of them if that is interrupted.
 
-    The scripts go last, so that a kill between two renames leaves no script without its files.
+    The scripts go last, so that a process killed between renames leaves none without its files.
     """
     folder = partial.parent
     names = [path.name for path in sorted(partial.iterdir(), key=lambda p: p.suffix == ".sh")]
@@ -91,7 +91,7 @@ def _move_to_parent(partial: Path) -> None:
             if not (partial / name).exists():
                 (folder / name).rename(partial / name)
         raise
-    for path in folder.iterdir():  # Earlier runs that were killed may have left theirs.
+    for path in folder.iterdir():  # Killed runs may have left temporary folders behind.
         if PARTIAL_NAME.fullmatch(path.name):
             shutil.rmtree(path, ignore_errors=True)
 

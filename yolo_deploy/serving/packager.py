@@ -76,9 +76,9 @@ def package(
         plugins: Whether the engine decodes and runs NMS in our plugins. Without them it has only
             standard operators, and is built with no CUDA compiler.
         name: What Triton's clients call the model. By default it is the model's own name.
-        confidence: The score that a box must exceed. By default it is the model's own. Like the
-            next two, it is a default that Triton's clients can change, and fixed in DeepStream.
-        iou: The overlap threshold of NMS.
+        confidence: The score that a box must exceed. By default it is the model's own. Triton's
+            clients can override this, `iou` and `agnostic`. In DeepStream all three are fixed.
+        iou: The IoU threshold of NMS.
         agnostic: Whether NMS compares boxes of different classes.
         output: A new or empty folder. By default `my.onnx` gives `my-triton` or `my-deepstream`
             in the current folder.
@@ -133,7 +133,7 @@ def _check_options(onnx: Path, target: str, batch: int, name: str | None) -> Non
 
 
 def _require_boxes_of_whole_images(spec: ModelSpec, onnx: Path) -> None:
-    """Refuse a model that has no boxes to serve, or that crops its images, as nvinfer cannot."""
+    """Refuse a model that has no boxes, or that needs a center crop, which nvinfer cannot do."""
     task = task_of(spec)
     if not task.has_boxes or spec.fit == "crop":
         raise YoloDeployError(

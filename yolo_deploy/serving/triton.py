@@ -1,8 +1,8 @@
 """The files of a Triton package: two model repositories that give their clients the same answers.
 
-Clients send encoded images to a front model, which runs on Triton's Python back end and is defined
-in triton_model.py. In gpu/ it calls a TensorRT engine in the same server, and in cpu/ it runs the
-ONNX file itself.
+Clients send encoded images to the "front model", which does the preprocessing and postprocessing.
+It runs on Triton's Python back end and is defined in triton_model.py. In gpu/ it calls a TensorRT
+engine in the same server, and in cpu/ it runs the ONNX file itself.
 """
 
 from collections.abc import Sequence
@@ -82,7 +82,7 @@ def _front_inputs(spec: ModelSpec) -> list[TensorConfig]:
 
 
 def _front_outputs(spec: ModelSpec) -> list[TensorConfig]:
-    """Return the model's box outputs, cut to the rows in use, and what the front model adds."""
+    """Return the box outputs, with a variable number of rows, and the front model's own outputs."""
     boxes = [
         TensorConfig(out.name, out.dtype, (-1, *out.shape[1:]) if out.per_box else out.shape)
         for out in spec.outputs

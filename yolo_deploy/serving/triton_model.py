@@ -1,4 +1,4 @@
-"""The front model of a Triton package, which takes encoded images and returns their boxes.
+"""The Triton model that clients call (the "front model"): it turns encoded images into boxes.
 
 It runs on Triton's Python back end, and can be imported only there. It decodes the images, runs a
 Detector on the engine or the ONNX file, and answers in the pixels of each source image.
@@ -33,7 +33,7 @@ from yolo_deploy.serving.triton import (
 
 
 class TritonEngineRunner(Runner):
-    """Calls an engine in the same server, which batches the calls of all the front's instances."""
+    """Calls an engine in the same server, which batches calls from all front model instances."""
 
     name = version = "triton"
     device = "cuda"
@@ -102,8 +102,8 @@ class TritonPythonModel:
             try:
                 accepted[index] = self._read_request(request)
             except YoloDeployError as error:
-                refusal = triton.TritonError(str(error), triton.TritonError.INVALID_ARG)
-                responses[index] = triton.InferenceResponse(error=refusal)
+                invalid_argument = triton.TritonError(str(error), triton.TritonError.INVALID_ARG)
+                responses[index] = triton.InferenceResponse(error=invalid_argument)
         self._detect([image for images in accepted.values() for image in images])
         responses |= {index: self._response(images) for index, images in accepted.items()}
         return [responses[index] for index in range(len(requests))]

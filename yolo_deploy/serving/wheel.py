@@ -1,4 +1,4 @@
-"""Pack the running yolo-deploy as a wheel, so that Triton runs the code that wrote its package."""
+"""Pack this copy of yolo-deploy as a wheel, so Triton runs the same code as the packager."""
 
 import base64
 import hashlib
@@ -12,7 +12,9 @@ from yolo_deploy.core.extras import install_command
 from yolo_deploy.io.files import shipped_folder
 from yolo_deploy.serving.folder import source_files
 
-_TAGS = b"Wheel-Version: 1.0\nGenerator: yolo-deploy\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+_WHEEL_METADATA = (
+    b"Wheel-Version: 1.0\nGenerator: yolo-deploy\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+)
 
 
 def build_wheel() -> tuple[str, bytes]:
@@ -39,7 +41,7 @@ def build_wheel() -> tuple[str, bytes]:
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         if text := installed.read_text(name):
             files[f"{stem}.dist-info/{name}"] = text.encode()
-    files[f"{stem}.dist-info/WHEEL"] = _TAGS
+    files[f"{stem}.dist-info/WHEEL"] = _WHEEL_METADATA
     record = f"{stem}.dist-info/RECORD"
     rows = [f"{name},sha256={_digest(content)},{len(content)}" for name, content in files.items()]
     files[record] = "\n".join([*rows, f"{record},,\n"]).encode()

@@ -16,7 +16,7 @@ METRICS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 COCO_MAX_DET = 100
 """COCO's maxDets: how many detections of one class in one image count towards AP."""
 
-# False positives rank among the true ones, so an image needs more detections than it has objects.
+# False positives can outscore true ones, so an image needs more detections than it has objects.
 _DETECTIONS_PER_OBJECT = 3
 OBJECTS_PER_PART = 100
 _MIN_MATCH_IOU = 0.49  # COCO's lowest IoU threshold is 0.5, and this leaves room for rounding.
@@ -46,14 +46,14 @@ def detections_needed(dataset: Dataset) -> int:
 
     This is YOLO's usual 300, or more if some image has over 100 objects.
     """
-    most = _max_object_count(sample.objects for sample in dataset.samples)
-    return min(_DETECTIONS_PER_OBJECT * max(most, COCO_MAX_DET), MAX_DETECTIONS)
+    max_objects = _max_object_count(sample.objects for sample in dataset.samples)
+    return min(_DETECTIONS_PER_OBJECT * max(max_objects, COCO_MAX_DET), MAX_DETECTIONS)
 
 
 def max_det_for(annotations: Iterable[Sequence[Annotation]]) -> int:
     """Return maxDets for these images' objects: COCO's, unless an image has more than that."""
-    most = _max_object_count(annotations)
-    return COCO_MAX_DET if most <= COCO_MAX_DET else _DETECTIONS_PER_OBJECT * most
+    max_objects = _max_object_count(annotations)
+    return COCO_MAX_DET if max_objects <= COCO_MAX_DET else _DETECTIONS_PER_OBJECT * max_objects
 
 
 def max_det_note(max_det: int) -> str:
@@ -87,7 +87,7 @@ def average_precision(
     evaluation.params.maxDets = [max_det]
     evaluation.evaluate()
     evaluation.accumulate()
-    # The axes are IoU threshold (0.5 to 0.95), recall, class and object size (all first).
+    # The axes are IoU threshold (0.5 to 0.95), recall, class and object size ("all" is first).
     precision = np.asarray(evaluation.eval["precision"])[..., -1]
     any_size, *by_size = np.moveaxis(precision, -1, 0)
     overall = map(_mean_percent, (any_size, any_size[0], any_size[5], *by_size))
@@ -181,10 +181,10 @@ def _result_rows(detections: Detections, classes: dict[int, int]) -> NDArray[Any
 def split_crowd(
     objects: NDArray[Any], are_crowds: NDArray[Any], detections: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return a part's number for each object and each detection.
+    """Split a crowded image's boxes into parts that can be scored separately.
 
-    Boxes are rows of left, top, width and height. A detection shares its part with every object
-    that it could match.
+    Return the part index of each object and of each detection. Boxes are rows of left, top, width
+    and height. A detection is in the same part as every object that it could match.
     """
     # This is a union-find forest over the objects and then the detections.
     group = [*range(len(objects) + len(detections))]
@@ -199,20 +199,22 @@ def split_crowd(
     # finds the candidates.
     centres = detections[:, :2] + detections[:, 2:] / 2
     orders = np.argsort(centres, axis=0).T
-    ranked = [centres[order, axis] for axis, order in enumerate(orders)]
+    sorted_centres = [centres[order, axis] for axis, order in enumerate(orders)]
     for index, (box, is_crowd) in enumerate(zip(objects, are_crowds, strict=True)):
         start, end = box[:2], box[:2] + box[2:]
         strips = (
-            order[np.searchsorted(line, low) : np.searchsorted(line, high, "right")]
-            for order, line, low, high in zip(orders, ranked, start, end, strict=True)
+            order[np.searchsorted(axis_centres, low) : np.searchsorted(axis_centres, high, "right")]
+            for order, axis_centres, low, high in zip(
+                orders, sorted_centres, start, end, strict=True
+            )
         )
-        near = min(strips, key=len)
-        corner, size = detections[near, :2], detections[near, 2:]
+        candidates = min(strips, key=len)
+        corner, size = detections[candidates, :2], detections[candidates, 2:]
         intersection = (np.minimum(end, corner + size) - np.maximum(start, corner)).clip(0).prod(1)
         union = size.prod(1) + (0 if is_crowd else box[2:].prod() - intersection)
-        for detection in near[intersection > _MIN_MATCH_IOU * union].tolist():
+        for detection in candidates[intersection > _MIN_MATCH_IOU * union].tolist():
             group[root(len(objects) + detection)] = root(index)
-    # Groups are dealt out in turn, so that the parts are of about the same size.
+    # Groups are assigned to parts round-robin, so that the parts are of about the same size.
     groups = np.unique([*map(root, range(len(group)))], return_inverse=True)[1]
     parts = groups % (len(objects) // OBJECTS_PER_PART + 1)
     return parts[: len(objects)], parts[len(objects) :]

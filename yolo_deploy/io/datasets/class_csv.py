@@ -24,7 +24,7 @@ def read_class_csv(path: Path) -> Dataset:
     column = None
     # The data starts at the first row that names a file. The row before that is the header.
     first = next(
-        (at for at, (_, cells) in enumerate(rows) if any(map(_FILE_NAME.search, cells))), 1
+        (index for index, (_, cells) in enumerate(rows) if any(map(_FILE_NAME.search, cells))), 1
     )
     if rows and first:
         header, rows = rows[first - 1][1], rows[first:]
@@ -58,7 +58,7 @@ def read_class_csv(path: Path) -> Dataset:
 
 
 def _read_rows(path: Path) -> list[tuple[int, list[str]]]:
-    """Return the rows under the delimiter that separates the most image paths."""
+    """Parse with each possible delimiter, and keep the result that splits off most image paths."""
     # Spreadsheets write semicolons in locales where the comma is the decimal mark.
     text = read_text(path)
     attempts = (_parse_rows(path, text, delimiter) for delimiter in "\t;,")

@@ -18,7 +18,7 @@ def read_class_folders(path: Path, split: Split = "val") -> Dataset:
             f"{path} is not a folder. A classifier needs a folder for each class, or a CSV."
         )
     folders = _subfolders(path)
-    # train/ and val/ would otherwise pass for two classes.
+    # train/ and val/ would otherwise be mistaken for two classes.
     found = _split_folder(path, split) or _split_folder(path, "val") or _split_folder(path, "train")
     if found:
         return read_class_folders(found)

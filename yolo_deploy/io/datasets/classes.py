@@ -47,7 +47,7 @@ def classes_are_indices(dataset: Dataset, names: Sequence[str]) -> bool:
     """Return whether the dataset's classes are unnamed, and only index into `names`."""
     if dataset.classes != index_labels(len(names)):
         return False
-    # Tools call classes 0, 1, 2 when they are given no names, but so do datasets of digits.
+    # Tools call unnamed classes 0, 1, 2, but in a dataset of digits those are the real names.
     return not dataset.has_names or set(dataset.classes).isdisjoint(names)
 
 

@@ -90,7 +90,7 @@ def _stated_size(image: Any) -> tuple[int, int] | None:
 
 
 def _image_files(path: Path, names: list[str]) -> list[Path]:
-    """Find the images beside the JSON file, or else beside its folder, as COCO's val2017/ is."""
+    """Find the images beside the JSON file, or else one level up, where COCO has val2017/."""
     here, words = path.absolute().parent, path.stem.split("_")
     # CVAT's instances_my_val.json belongs to my_val/, even if there is a val/ too.
     splits = ["_".join(words[start:]) for start in range(len(words))]

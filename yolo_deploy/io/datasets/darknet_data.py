@@ -36,14 +36,16 @@ def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
     fallback_bases = [here.parent, *working_folder_if_above(path)]
     names_path = PurePosixPath(with_forward_slashes(settings["names"]))
     paths_start_here = not Path(names_path).is_absolute() and (here / names_path).exists()
-    # The names are kept beside this file, so their path tells what its folder used to be called.
+    # The names file is kept beside the .data file, so the path written for it shows what this
+    # folder was called before any move.
     former_names = [names_path.parent.name]
     names = read_names(resolve_path(settings["names"], path, [here], fallback_bases, former_names))
     if settings.get("classes", str(len(names))) != str(len(names)):
         raise YoloDeployError(
             f"{path} says classes={settings['classes']} but {settings['names']} has {len(names)}."
         )
-    # If the names are found from this folder, a list outside it belongs to another dataset.
+    # If the names file's path is relative to this folder, the image list's must be too. A list
+    # that is found from another folder would belong to another dataset.
     splits = [settings[key] for key in ("train", "valid") if key in settings]
     found = resolve_path(
         settings[list_key],

@@ -53,7 +53,7 @@ class Sample:
         return image
 
     def objects_in_pixels(self, image: Image) -> list[Annotation]:
-        """Return the objects in pixels. Only the decoded `image` tells the upright size."""
+        """Return the objects in pixels, using the size of `image` after its EXIF rotation."""
         if not self.is_normalized:
             return self.objects
         height, width = image.shape[:2]
@@ -113,7 +113,7 @@ def missing_labels_note(images: Sequence[Path]) -> tuple[str, ...]:
 
 
 def drop_duplicate_boxes(dataset: Dataset) -> Dataset:
-    """Return the dataset with each box of an image once, and a note if any was repeated.
+    """Return the dataset without duplicate boxes, with a note if there were any.
 
     A detector finds an object only once, so each copy of its box would count as a miss.
     """

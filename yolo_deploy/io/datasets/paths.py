@@ -46,7 +46,7 @@ def match_case(path: Path) -> Path:
 
 @lru_cache(64)
 def _entries_by_folded_name(folder: Path, _modified_ns: int) -> dict[str, list[str]]:
-    """List a folder. Its modification time is an argument so that a change clears the cache."""
+    """List a folder. Its modification time is an argument so that a change misses the cache."""
     names = defaultdict[str, list[str]](list)
     for path in folder.glob("*"):
         names[fold_case(path.name)].append(path.name)
@@ -100,7 +100,8 @@ def resolve_path(
     path, what = PurePosixPath(with_forward_slashes(written)), f"{written}, which {named_in} names,"
     if found := unique_existing((base / path for base in bases), what):
         return found
-    # A folder keeps its parent's name too, or valid/images could match another split's images.
+    # When leading folders are dropped, a folder's path keeps its last two parts. Otherwise
+    # valid/images could match another split's images.
     min_parts = 1 if path.suffix else 2
     guesses = [
         *(base / path for base in fallback_bases),
@@ -125,19 +126,19 @@ def relocated_paths(
     former_names: Collection[str] = (),
     splits: Collection[str] = (),
 ) -> list[Path]:
-    """Return where a missing path is in each of `new_folders`, if its dataset has moved there.
+    """Look for a missing path in each of `new_folders`, in case its dataset was moved there.
 
     Leading folders are dropped from the path until it exists, but at least `min_parts` parts stay.
-    A relative path that stays inside the dataset's folder is not broken by a move, so it may lose
-    only a name of that folder itself: its present name, one of `former_names`, or `data`, which
-    Darknet's users and CVAT write.
+    A move does not break a relative path that stays inside the dataset's folder. Such a path is
+    therefore cut only after a name for that folder itself: its current name, one of
+    `former_names`, or `data`, which Darknet's users and CVAT write.
 
     A dataset moves as a whole, so every one of its `splits` must start with the dropped folders. A
-    split that lay elsewhere is simply missing.
+    split that was stored outside those folders counts as missing.
     """
     found, parts = [], path.parts
     for folder in new_folders:
-        own_names = {folder.resolve().name, "data", *former_names}
+        dataset_folder_names = {folder.resolve().name, "data", *former_names}
         is_inside = (folder / path).resolve().is_relative_to(folder.resolve())
         is_inside = is_inside and not re.match("[A-Za-z]:", str(path))
         corrections: set[Path] = set()
@@ -149,7 +150,9 @@ def relocated_paths(
                 for split in splits
             ):
                 break
-            if is_inside and (parts[start - 1] not in own_names or (folder / parts[0]).exists()):
+            if is_inside and (
+                parts[start - 1] not in dataset_folder_names or (folder / parts[0]).exists()
+            ):
                 continue
             if (candidate := match_case(folder.joinpath(*parts[start:]))).exists():
                 # If correcting a typo leads to some other folder, that is the likelier meaning.
@@ -202,7 +205,7 @@ def read_image_list(
 ) -> list[Path]:
     """Return the images of a list file.
 
-    Every line is resolved as the first one is, so that none can match another folder's image.
+    The first line decides the base folder for all lines, so none can match another folder's image.
     """
     lines = [with_forward_slashes(line.strip('"')) for line in read_lines(list_file)]
     if not lines:

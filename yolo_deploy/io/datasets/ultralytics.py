@@ -46,7 +46,7 @@ def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
     root = _find_root(path, with_forward_slashes(content.get("path") or "."), all_entries)
     splits = [entry for key in ("train", "val", "valid") for entry in _split_paths(content, key)]
     if _has_extra_parent_prefix(path, root, all_entries):
-        entries, splits = ([e.removeprefix("../") for e in some] for some in (entries, splits))
+        entries, splits = ([e.removeprefix("../") for e in group] for group in (entries, splits))
     images: dict[Path, list[Path]] = {}
     fallback_bases = [path.absolute().parent, *working_folder_if_above(path)]
     for found in (resolve_path(entry, path, [root], splits=splits) for entry in entries):
@@ -64,7 +64,7 @@ def _split_paths(content: dict[str, Any], key: str) -> list[str]:
 
 
 def _find_root(path: Path, written: str, entries: list[str]) -> Path:
-    """Return the one folder that all splits start from. `written` is the value of `path:`."""
+    """Return the folder that all split paths are relative to. `written` is the `path:` value."""
     here, root = path.absolute().parent, PurePosixPath(written)
     relative = [entry for entry in entries if not Path(entry).is_absolute()]
 
@@ -74,7 +74,7 @@ def _find_root(path: Path, written: str, entries: list[str]) -> Path:
 
     if holds_a_split(stated := match_case(here / root)) or not relative:
         return stated if stated.is_dir() else here
-    # YOLOv5's paths start from its repository, whose data/ folder holds the YAML files.
+    # YOLOv5's paths are relative to its repository, whose data/ folder holds the YAML files.
     bases = [
         *working_folder_if_above(path),
         *([here.parent] if root.parts or here.name == "data" else []),

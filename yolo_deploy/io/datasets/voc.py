@@ -40,8 +40,8 @@ def read_voc(path: Path) -> Dataset:
     # FiftyOne keeps the images in data/, and the XML files in labels/.
     names = ["JPEGImages", "images", *(["data"] if (root / "labels").is_dir() else [])]
     named = (images_under(match_case(root / name)) for name in names)
-    in_own_folder = next(filter(None, named), [])
-    images = in_own_folder or images_under(root)
+    in_image_folder = next(filter(None, named), [])
+    images = in_image_folder or images_under(root)
     by_stem = _by_stem(images)
     if not path.is_dir():
         files, images = _read_image_set(path, _by_stem(files), by_stem)
@@ -53,7 +53,7 @@ def read_voc(path: Path) -> Dataset:
             raise YoloDeployError(f"{first} and {file} both label {sample.path}. Move one of them.")
     if not classes:
         raise YoloDeployError(f"{path} has no objects.")
-    if path.is_dir() and not in_own_folder:
+    if path.is_dir() and not in_image_folder:
         # Other folders of the dataset may hold masks or drawn results.
         folders = {image.parent for image in labelled_by}
         images = [image for image in images if not folders.isdisjoint(image.parents)]

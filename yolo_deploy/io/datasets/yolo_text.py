@@ -11,7 +11,7 @@ from yolo_deploy.io.datasets.paths import fold_case, match_case
 from yolo_deploy.io.finding import SUFFIXES, files_under
 from yolo_deploy.io.text_files import read_text
 
-_OVERHANG = 0.05  # Labelling tools let a box overhang the image a little.
+_EDGE_TOLERANCE = 0.05  # Labelling tools let a box overhang the image a little.
 _LABEL_LINE = re.compile(rb"^\W*\d[\d.]*(?:[ \t]+-?[\d.][\d.eE+-]*){4}", re.MULTILINE)
 
 
@@ -20,7 +20,7 @@ def read_yolo_labels(
 ) -> Dataset:
     """Read the labels of a dataset's images. An image with no label file is a background.
 
-    `entries` has each folder or list file that the dataset names, with its images.
+    `entries` maps each folder or list file that the dataset names to its images.
     """
     for entry, entry_images in entries.items():
         if not entry_images:
@@ -74,14 +74,14 @@ def _label_paths(image: Path) -> list[Path]:
 
 
 def _label_folders(images: Path) -> list[Path]:
-    """Return the `labels` folder that mirrors a folder of images, if any, and then that folder."""
+    """Return where labels may be: the parallel `labels` folder, if any, then the image folder."""
     parts = images.absolute().parts
     mirrored = [i for i, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
     return [*(Path(*parts[:i], "labels", *parts[i + 1 :]) for i in mirrored[-1:]), Path(*parts)]
 
 
 def _refuse_orphan_labels(entry: Path, images: Sequence[Path], used: set[Path]) -> None:
-    """Refuse label files that belong to no image, since their objects would pass for background."""
+    """Refuse label files that match no image, since their objects would count as background."""
     unused = {*_text_files(entry, images)} - used
     # A link or another spelling can lead to a file that is in use.
     real = {file.resolve() for file in used} if unused else used
@@ -94,7 +94,7 @@ def _refuse_orphan_labels(entry: Path, images: Sequence[Path], used: set[Path]) 
 
 
 def _text_files(entry: Path, images: Sequence[Path]) -> Iterator[Path]:
-    """Yield the text files that can only be meant for the images of a folder or a list."""
+    """Yield the text files in an entry's label folders, except the labels of unlisted images."""
     if entry.is_dir():
         for folder in _label_folders(entry):
             yield from files_under(match_case(folder), (".txt",))
@@ -142,7 +142,10 @@ def _parse_annotation(words: list[str], classes: int) -> Annotation:
     is_polygon = len(values) >= 6 and len(values) % 2 == 0
     if len(values) != 4 and not is_polygon:
         raise ValueError(f"expected a class and x, y, width and height, found {len(words)} values")
-    if not all(math.isfinite(value) and -_OVERHANG <= value <= 1 + _OVERHANG for value in values):
+    if not all(
+        math.isfinite(value) and -_EDGE_TOLERANCE <= value <= 1 + _EDGE_TOLERANCE
+        for value in values
+    ):
         raise ValueError("coordinates must be fractions of the image, from 0 to 1, not pixels")
     if is_polygon:
         xs, ys = values[::2], values[1::2]

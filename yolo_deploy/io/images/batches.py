@@ -14,7 +14,7 @@ from yolo_deploy.io.images.reading import Image, Page, read_pages
 
 @dataclass
 class ImageBatch:
-    """Decoded pages with their paths, and the errors that occurred among them."""
+    """Decoded pages (images or frames) with their paths, and any errors from reading them."""
 
     paths: list[Path] = field(default_factory=list)
     """The file that each page came from."""

@@ -54,31 +54,31 @@ def device_batch(array: Any) -> list[DeviceImage] | None:
         return None
     count, height, width, channels = map(int, interface["shape"])
     packed = (height * width * channels, width * channels, channels, 1)
-    step, *strides = map(int, interface.get("strides") or packed)
+    batch_stride, *strides = map(int, interface.get("strides") or packed)
     first = _view(interface | {"shape": (height, width, channels), "strides": strides}, owner)
-    return [replace(first, address=first.address + index * step) for index in range(count)]
+    return [replace(first, address=first.address + index * batch_stride) for index in range(count)]
 
 
 def _interface_of(array: Any) -> tuple[dict[str, Any], object]:
     """Return an array's CUDA array interface, and the object that keeps its memory alive."""
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         return dict(interface), array
-    # The array's library makes the stream that is named here wait for its pending work.
+    # The array's library makes this stream wait until its pending work on the array is done.
     capsule = array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
     return _dlpack_interface(capsule), capsule
 
 
 def _view(interface: dict[str, Any], owner: object) -> DeviceImage:
     shape = tuple(map(int, interface["shape"]))
-    sides = (*shape, 1) if len(shape) == 2 else shape
-    if len(sides) != 3 or sides[2] not in CHANNEL_COUNTS or 0 in sides:
+    dims = (*shape, 1) if len(shape) == 2 else shape
+    if len(dims) != 3 or dims[2] not in CHANNEL_COUNTS or 0 in dims:
         raise YoloDeployError(
             f"an image must have the shape (height, width, 3), not {shape}. If its channels come "
             "first, permute its axes to (1, 2, 0)."
         )
     if interface["typestr"][1:] != "u1":
         raise YoloDeployError(f"an image must hold uint8 values, not {interface['typestr']}.")
-    height, width, channels = sides
+    height, width, channels = dims
     strides = tuple(map(int, interface.get("strides") or (width * channels, channels, 1)))
     # A stride of zero repeats a gray channel three times.
     strides = (*strides[:2], 0 if channels == 1 else strides[2])
@@ -120,5 +120,5 @@ def _producer_stream(array: Any, interface: dict[str, Any]) -> int:
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):  # Its interface names no stream.
         return int(torch.cuda.current_stream(array.device).cuda_stream) or _LEGACY_DEFAULT_STREAM
-    # PyCUDA says None for work on the default stream too, so None is not taken on trust.
+    # None should mean that no work is pending, but PyCUDA also gives it for the default stream.
     return int(interface.get("stream") or _LEGACY_DEFAULT_STREAM)

@@ -25,7 +25,7 @@ class Header(NamedTuple):
     flags: int = cv2.IMREAD_COLOR
     """OpenCV's flags. All but IMREAD_UNCHANGED apply the EXIF orientation."""
     pillow_format: str = ""
-    """The Pillow plugin that decodes the file in OpenCV's place."""
+    """The Pillow plugin that decodes the file instead of OpenCV, if any."""
     white_level: int | None = None
     """The sample value of full brightness, if the file states it."""
     has_alpha: bool = False
@@ -75,7 +75,7 @@ def _single_page_header(content: bytes) -> Header:
             )
     if content[4:8] == b"jP  ":
         channels, bits = struct.unpack_from(">HB", content, content.find(b"ihdr") + 12)
-        if 8 <= bits < 16:  # The field holds the depth less one.
+        if 8 <= bits < 16:  # The field holds the bit depth minus one.
             return Header(_KEEP_DEPTH, white_level=2 ** (bits + 1) - 1 if bits < 15 else None)
         return Header(pillow_format="Jpeg2K" if channels in (2, 4) else "")
     if content.startswith(b"BM"):
@@ -96,14 +96,14 @@ def _single_page_header(content: bytes) -> Header:
 
 def _png_header(content: bytes) -> Header:
     bits, color_type = struct.unpack_from("BB", content, 24)
-    chunks, at = dict[bytes, bytes](), 8
-    while at + 8 <= len(content):
-        length, kind = struct.unpack_from(">I4s", content, at)
+    chunks, position = dict[bytes, bytes](), 8
+    while position + 8 <= len(content):
+        length, kind = struct.unpack_from(">I4s", content, position)
         if kind in (b"acTL", b"eXIf", b"sBIT", b"tRNS"):
-            chunks[kind] = content[at + 8 : at + 8 + length]
+            chunks[kind] = content[position + 8 : position + 8 + length]
         elif kind == b"IEND" or (kind == b"IDAT" and color_type < 4 and not chunks):
-            break  # Only an orientation can follow the pixels, and here OpenCV applies it.
-        at += length + 12
+            break  # Of these, only eXIf can follow IDAT, and without alpha OpenCV applies it.
+        position += length + 12
     if b"acTL" in chunks or (b"tRNS" in chunks and bits <= 8):
         return Header(pillow_format="Png")
     significant = chunks.get(b"sBIT", b"")[:1] if bits == 16 else b""
@@ -142,31 +142,38 @@ def _tiff_header(file_header: bytes, tags: dict[int, int]) -> Header:
     is_planar = tags.get(_PLANAR) == 2 and channels > 1
     if is_planar or channels == 2 or tags.get(_PHOTOMETRIC) not in (1, 2):
         return page._replace(loses_low_bits=True)
-    # OpenCV moves samples of 10, 12 or 14 bits to the top of 16.
+    # OpenCV shifts samples of 10, 12 or 14 bits into the high bits of a uint16.
     white_level = 65535 if bits < 16 else tags.get(_MAX_SAMPLE, 0) % 65535 or None
     has_alpha = tags.get(_EXTRA_SAMPLES) == 2
     return page._replace(flags=cv2.IMREAD_UNCHANGED, white_level=white_level, has_alpha=has_alpha)
 
 
 def _tiff_directories(content: bytes) -> Iterator[tuple[bytes, dict[int, int]]]:
-    """Yield each directory's `Header.file_header`, and each integer tag's first value."""
+    """For each TIFF directory (IFD), yield its `Header.file_header` and its integer tags.
+
+    A tag that has several values gives only the first.
+    """
     order, is_bigtiff = "<" if content.startswith(b"II") else ">", b"+" in content[2:4]
-    offset, count_type, size = ("Q", "Q", 8) if is_bigtiff else ("I", "H", 4)
+    offset_type, count_type, size = ("Q", "Q", 8) if is_bigtiff else ("I", "H", 4)
 
-    def number(kind: str, at: int) -> int:
-        return int(struct.unpack_from(order + kind, content, min(at, len(content)))[0])
+    def read_int(kind: str, position: int) -> int:
+        return int(struct.unpack_from(order + kind, content, min(position, len(content)))[0])
 
-    at, seen = number(offset, size), set[int]()
-    while at and at not in seen:
-        seen.add(at)
-        first, step, tags = at + struct.calcsize(count_type), 4 + 2 * size, dict[int, int]()
-        end = first + number(count_type, at) * step
-        for entry in range(first, end, step):
-            if kind := _TIFF_INTEGERS.get(number("H", entry + 2)):
+    position, seen = read_int(offset_type, size), set[int]()
+    while position and position not in seen:
+        seen.add(position)
+        first, entry_size, tags = (
+            position + struct.calcsize(count_type),
+            4 + 2 * size,
+            dict[int, int](),
+        )
+        end = first + read_int(count_type, position) * entry_size
+        for entry in range(first, end, entry_size):
+            if kind := _TIFF_INTEGERS.get(read_int("H", entry + 2)):
                 value = entry + 4 + size
-                is_inline = number(offset, entry + 4) * struct.calcsize(kind) <= size
-                tags[number("H", entry)] = number(
-                    kind, value if is_inline else number(offset, value)
+                is_inline = read_int(offset_type, entry + 4) * struct.calcsize(kind) <= size
+                tags[read_int("H", entry)] = read_int(
+                    kind, value if is_inline else read_int(offset_type, value)
                 )
-        yield content[:size] + struct.pack(order + offset, at), tags
-        at = number(offset, end)
+        yield content[:size] + struct.pack(order + offset_type, position), tags
+        position = read_int(offset_type, end)

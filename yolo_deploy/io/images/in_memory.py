@@ -50,7 +50,7 @@ def from_array(array: NDArray[Any]) -> Image:
     if pixels.dtype == np.uint16:
         pixels = to_8_bits(pixels, white_level(pixels, None, None, "the image"))
     if pixels.dtype != np.uint8:
-        raise _wrong_type(str(pixels.dtype))
+        raise _wrong_dtype_error(str(pixels.dtype))
     return to_bgr(pixels)
 
 
@@ -66,7 +66,7 @@ def tensor_as_array(tensor: Any) -> NDArray[Any]:
     """Return a NumPy view of a tensor in host memory, through DLPack."""
     # This comes first because DLPack refuses bfloat16 and tensors that require gradients.
     if "float" in (dtype := str(getattr(tensor, "dtype", ""))):
-        raise _wrong_type(dtype)
+        raise _wrong_dtype_error(dtype)
     try:
         return np.from_dlpack(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -83,9 +83,9 @@ def from_pil_image(image: Any) -> Image:
         image.load()  # Loading a TIFF applies its orientation and removes the tag.
         orientation = image.getexif().get(EXIF_ORIENTATION, 1)
         if image.mode.startswith(("I", "F")):
-            pixels = _wide_samples(np.asarray(image), image.mode)
+            pixels = _high_depth_samples(np.asarray(image), image.mode)
         elif image.has_transparency_data:
-            # Pillow converts premultiplied gray only to straight gray.
+            # Pillow can convert gray with premultiplied alpha (La) only to straight alpha (LA).
             rgba = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
             pixels = blend_over_black(_swap_red_and_blue(np.asarray(rgba)))
         else:
@@ -102,7 +102,7 @@ def _swap_red_and_blue(pixels: NDArray[Any]) -> NDArray[Any]:
     return cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA if pixels.shape[2] == 4 else cv2.COLOR_RGB2BGR)
 
 
-def _wide_samples(samples: NDArray[Any], mode: str) -> NDArray[Any]:
+def _high_depth_samples(samples: NDArray[Any], mode: str) -> NDArray[Any]:
     """Return the samples of Pillow's 16-bit and 32-bit grayscale modes as uint8 or uint16."""
     if mode.startswith("I;16"):
         return samples.astype(np.uint16)
@@ -122,8 +122,9 @@ def _has_channels_first(shape: tuple[int, ...]) -> bool:
     return shape[0] in CHANNEL_COUNTS and shape[2] not in CHANNEL_COUNTS
 
 
-def _wrong_type(dtype: str) -> YoloDeployError:
-    # Floats may run from 0 to 1, from 0 to 255 or around a mean, and a wrong guess finds nothing.
+def _wrong_dtype_error(dtype: str) -> YoloDeployError:
+    # Floats may be in 0 to 1, in 0 to 255 or mean-normalized. With a wrong guess, the model would
+    # detect nothing.
     advice = (
         " The model scales and normalizes its own input, so undo any normalization, multiply "
         "values of 0 to 1 by 255, and convert them to uint8."

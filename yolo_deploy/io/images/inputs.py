@@ -18,7 +18,7 @@ from yolo_deploy.io.images.reading import Image, ImageSource, as_image
 def prepare_input(source: ImageSource | DeviceImage, rgb: bool) -> Image | DeviceImage:
     """Return one image as 8-bit BGR. An image in GPU memory stays there.
 
-    `rgb` says that a channels-last array or tensor has red first. It does not apply to sources
+    `rgb` says that a channels-last array or tensor is in RGB order. It does not apply to sources
     whose channel order is known: paths, encoded bytes, PIL images and channels-first tensors.
     """
     image: Image | DeviceImage | None
@@ -44,8 +44,8 @@ def as_host_image(source: Any, rgb: bool = False) -> Image:
             )
         source = download()
     image = as_image(source)
-    is_raw = hasattr(source, "__dlpack_device__") and not is_channels_first_tensor(source)
-    return image[:, :, ::-1] if rgb and is_raw else image
+    rgb_applies = hasattr(source, "__dlpack_device__") and not is_channels_first_tensor(source)
+    return image[:, :, ::-1] if rgb and rgb_applies else image
 
 
 def split_batch(images: Any) -> Sequence[Any] | None:

@@ -37,14 +37,14 @@ def white_level(
     Args:
         pixels: Samples of type uint8 or uint16, with channels last.
         stated: The white level that the file states, if it states one.
-        bit_depth: The user's depth for 16-bit samples whose file states none.
+        bit_depth: The bit depth that the user gave, for 16-bit samples whose file states none.
         name: What to call the image in an error.
     """
     if pixels.dtype == np.uint8:
         return min(stated or 255, 255)
     brightest = int(pixels[..., :3].max())
     if stated:
-        # The PNG standard has samples scaled up to 16 bits, but many cameras leave them as read.
+        # The PNG standard says to scale samples up to 16 bits, but many cameras do not.
         return stated if brightest <= stated else 65535
     if bit_depth:
         if brightest >> bit_depth:
@@ -83,7 +83,7 @@ def to_bgr(pixels: Image) -> Image:
 
 def blend_over_black(bgra: Image) -> Image:
     """Blend BGRA over black, since a transparent pixel may still hold a color that was erased."""
-    # Read as one number, a pixel has alpha in its top byte, so this test copies nothing.
+    # Viewed as a uint32, a pixel has alpha in its top byte, so this test copies nothing.
     if np.ascontiguousarray(bgra).view("<u4").min() < 0xFF000000:
         bgra = np.asarray(cv2.cvtColor(bgra, cv2.COLOR_RGBA2mRGBA), np.uint8)
     return np.asarray(cv2.cvtColor(bgra, cv2.COLOR_BGRA2BGR), np.uint8)

@@ -128,9 +128,9 @@ def _decode_pages(content: bytes, name: object, bit_depth: int | None) -> Iterat
     try:
         headers = read_headers(content)
     except struct.error as error:
-        raise _unreadable(name) from error
+        raise _unreadable_error(name) from error
     if not headers:
-        raise _unreadable(name)
+        raise _unreadable_error(name)
     # A phone's JPEG holds further images too, but those are previews and depth maps.
     is_stereo = str(name).lower().endswith(".mpo") and b"MPF\0" in content
     if plugin := "Mpo" if is_stereo else headers[0].pillow_format:
@@ -153,9 +153,9 @@ def _decode_with_opencv(
     try:
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), header.flags)
     except cv2.error as error:
-        raise _unreadable(name) from error
+        raise _unreadable_error(name) from error
     if pixels is None:
-        raise _unreadable(name)
+        raise _unreadable_error(name)
     if header.loses_low_bits and ((bit_depth or 16) < 16 or 0 < pixels.max() <= 16):
         raise YoloDeployError(
             f"{name} has a bit depth below 16, in a TIFF layout whose low bits cannot be read. "
@@ -187,7 +187,7 @@ def _decode_with_pillow(
     except (YoloDeployError, MemoryError):
         raise
     except Exception as error:  # Each of Pillow's plugins raises its own types of error.
-        raise _unreadable(name) from error
+        raise _unreadable_error(name) from error
 
 
 def _to_upright_bgr(
@@ -199,7 +199,7 @@ def _to_upright_bgr(
     return apply_orientation(image, header.orientation)
 
 
-def _unreadable(name: object) -> YoloDeployError:
+def _unreadable_error(name: object) -> YoloDeployError:
     return YoloDeployError(
         f"{name} is damaged, or is not an image of a supported type: JPEG, PNG, WebP, TIFF, BMP, "
         "GIF, AVIF, JPEG 2000, PPM or PGM."

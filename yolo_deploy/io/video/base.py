@@ -44,7 +44,7 @@ class Video(ABC):
 
 
 def make_names_unique(videos: Sequence[Video]) -> None:
-    """Add a number to each name that repeats, as those of two channels of one recorder do."""
+    """Add a numeric suffix to repeated names, such as those of two streams from one host."""
     taken = {video.name for video in videos}
     numbers: dict[str, int] = {}
     for video in videos:
@@ -60,7 +60,7 @@ def make_names_unique(videos: Sequence[Video]) -> None:
 class Timeline:
     """Turns a source's timestamps into times that start at zero and always increase.
 
-    A jump backwards, or forwards by `longest_gap` seconds or more, counts as one frame.
+    A jump backwards, or forwards by `longest_gap` seconds or more, counts as one frame interval.
     """
 
     def __init__(self, rate: Fraction, longest_gap: float = math.inf) -> None:

@@ -24,14 +24,14 @@ from yolo_deploy.io.video.corruption import CorruptionCheck
 
 _SMALL_FRAME = 1280 * 720
 _PLAYLISTS = ("hls", "dash")
-# These formats' 33-bit clock wraps around every 26.5 hours, which is no gap in the video.
+# These formats' 33-bit clock wraps around every 26.5 hours, which must not count as a gap.
 _MPEG, _MPEG_CLOCK_SECONDS = ("hls", "mpeg", "mpegts"), 2**33 / 90_000
 
 
 class _Orientation(NamedTuple):
     """The rotation and mirroring that make a frame upright.
 
-    Phones store the pixels as the sensor saw them, with a display matrix that turns them.
+    Phones store the pixels as the sensor saw them, with a display matrix that rotates them.
     """
 
     transposed: bool = False
@@ -52,7 +52,7 @@ class _Orientation(NamedTuple):
 
 
 class _Pacer:
-    """Releases frames at their own rate.
+    """Delays frames so that they come at the video's frame rate.
 
     A live playlist delivers seconds of video at once. Since a live source keeps only its newest
     frame, nearly all of them would otherwise be dropped, however fast the model.

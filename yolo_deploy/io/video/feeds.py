@@ -14,7 +14,7 @@ from yolo_deploy.io.images.reading import Image
 from yolo_deploy.io.video.base import Video, make_names_unique
 
 MAX_OPEN_FILES = 16
-RETRY_SECONDS = (0.25, 8.0)  # The wait to reconnect doubles from the first to the second.
+RETRY_SECONDS = (0.25, 8.0)  # The first and longest waits of the reconnection backoff.
 
 
 @dataclass(eq=False)
@@ -44,10 +44,10 @@ class End(NamedTuple):
 
 
 class Feeds:
-    """Reads several videos in background threads, and serves their frames in turn.
+    """Reads several videos in background threads, and serves their frames round-robin.
 
     A file is read at most `read_ahead` frames ahead, and loses none. A live source keeps only its
-    newest frame, and reconnects when it breaks off.
+    newest frame, and reconnects when the connection is lost.
     """
 
     def __init__(self, videos: Sequence[Video], read_ahead: int) -> None:
@@ -89,7 +89,7 @@ class Feeds:
             self._changed.notify_all()
 
     def join(self, seconds: float) -> None:
-        """Wait at most this long for the threads. One on a silent network may outlive the wait."""
+        """Wait at most this long for the threads. One blocked on the network may outlive it."""
         deadline = time.monotonic() + seconds
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
@@ -97,7 +97,8 @@ class Feeds:
     def _next_item(self) -> DecodedFrame | End | None:
         """Return the next item that is ready, or None.
 
-        A file never misses its turn, so the frames of files come in the same order on every run.
+        A file that has no frame ready is waited for, and other files do not overtake it. The frames
+        of files therefore come in the same order on every run.
         """
         files = (feed for feed in self._round_robin if self._videos[feed].is_local_file)
         next_file = next(files, None)

@@ -14,14 +14,14 @@ from yolo_deploy.core.extras import require
 from yolo_deploy.core.redaction import host_of, redacted_name
 
 Log = list[tuple[int, str, str]]
-"""The level, origin and text of each message. The text may hold a whole address."""
+"""The level, origin and text of each message. The text may hold a full URL with a password."""
 
 TIMEOUT_SECONDS = 10.0
 _DEBIAN_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
 def check_address(address: str) -> None:
-    """Refuse an address that FFmpeg would misread, sending a part of the login to a wrong host."""
+    """Refuse a URL that FFmpeg would misparse, sending part of the credentials to a wrong host."""
     if host_of(address) is None:
         raise YoloDeployError(
             f"cannot tell the host of {redacted_name(address)} from its login. In a user name or a "
@@ -39,14 +39,14 @@ def captured_errors() -> AbstractContextManager[Log]:
         logger.addHandler(logging.NullHandler())
         logger.propagate = False
         log.set_level(log.ERROR)
-    log.set_skip_repeated(False)  # Two sources can fail with the same words.
+    log.set_skip_repeated(False)  # Two sources can fail with the same message.
     capture: AbstractContextManager[Log] = log.Capture()
     return capture
 
 
 def open_input(source: Path | str, log: Log) -> Any:
-    """Open a file or an address, and return PyAV's container. `log` is from `captured_errors`."""
-    # FFmpeg would take the earlier timestamps of a joined file for a jump of 26 hours.
+    """Open a file or a URL, and return PyAV's container. `log` is from `captured_errors`."""
+    # FFmpeg would mistake the timestamp reset in a concatenated file for a jump of 26 hours.
     options = {"correct_ts_overflow": "0"}
     if isinstance(source, Path):
         # The MPEG-TS demuxer logs lost bytes only when it has to search further than this.
@@ -69,7 +69,7 @@ def _open(address: str, options: dict[str, str], **more: Any) -> Any:
     if int(av.__version__.split(".")[0]) >= 19:
         return av.open(address, options=options, **more)
     # Earlier versions crash if `options` is given for a format that finds its streams late, as
-    # FLV does. They also take a tag that is not UTF-8 for an error.
+    # FLV does. They also raise an error for a metadata tag that is not UTF-8.
     return av.open(address, container_options=options, metadata_errors="replace", **more)
 
 
@@ -86,7 +86,7 @@ def is_growing_playlist(address: str, may_be_master: bool = True) -> bool:
 
 
 def network_failure(error: Any, log: Log) -> str:
-    """Return the cause and the remedy of PyAV's error, without the address that it holds."""
+    """Return the cause and the remedy of PyAV's error, without the URL that it holds."""
     if problem := _certificate_problem(log):
         if (trusted := os.environ.get("SSL_CERT_FILE")) and not Path(trusted).is_file():
             return f"SSL_CERT_FILE names {trusted}, which does not exist. Check the path."
@@ -129,11 +129,11 @@ class _RemoteFile:
     def __init__(self, address: str, _flags: int, options: dict[str, str]) -> None:
         options = options | _tls_options()
         self._container = _open(address, options, format="data", timeout=TIMEOUT_SECONDS)
-        self._packets, self._rest = self._container.demux(), b""
+        self._packets, self._unread = self._container.demux(), b""
 
     def read(self, size: int) -> bytes:
-        content = self._rest or bytes(next(self._packets, b""))
-        self._rest = content[size:]
+        content = self._unread or bytes(next(self._packets, b""))
+        self._unread = content[size:]
         return content[:size]
 
     def close(self) -> None:

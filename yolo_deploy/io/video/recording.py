@@ -31,18 +31,18 @@ class VideoFormat(Protocol):
 class VideoWriter:
     """Write images to an H.264 MP4 file, with no sound.
 
-    The first image sets the video's size, and later ones are resized to it. The file gets its name
-    when the writer is closed. Until then it is NAME.unfinished.mp4, which plays even after a kill.
-    If no image is written, no file is made.
+    The first image sets the video's size, and later ones are resized to it. The file gets its
+    final name when the writer is closed. Until then it is NAME.unfinished.mp4, which plays even if
+    the process is killed. If no image is written, no file is made.
 
     Args:
         path: The file to write. Its name must end in .mp4.
-        fps: The frame rate. It spaces the images that are written without a time.
+        fps: The frame rate. It sets the timing of images that are written without a `time`.
         overwrite: Whether to replace a file that already has this name. If an exception ends the
-            `with` block, that file is kept all the same, and the new one gets a number.
+            `with` block, that file is kept anyway, and the new one gets a numeric suffix.
 
     Attributes:
-        path: The file's path. After closing, it includes any number that was added.
+        path: The file's path. After closing, it includes any numeric suffix that was added.
 
     Raises:
         YoloDeployError: The file exists or cannot be written, or PyAV is not installed.
@@ -73,7 +73,7 @@ class VideoWriter:
             image: Any image that a `Detector` accepts.
             time: The frame's time in seconds, such as a stream's `frame.time`. The video starts at
                 the first frame's time. By default a frame follows the last one by 1 / `fps`.
-            rgb: Whether an array or a channels-last tensor has red first.
+            rgb: Whether an array or a channels-last tensor is in RGB order instead of BGR.
 
         Raises:
             YoloDeployError: The image is unusable, the disk is full or the writer is closed.
@@ -91,7 +91,7 @@ class VideoWriter:
             raise
 
     def close(self) -> None:
-        """Finish the file and give it its name. Closing it again does nothing."""
+        """Finish the file and give it its final name. Closing it again does nothing."""
         was_closed, self._is_closed = self._is_closed, True
         if self._recording and not was_closed:
             self._recording.close(is_finished=True, overwrite=self._overwrite)
@@ -101,7 +101,7 @@ class VideoWriter:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        # A part of a video never replaces an earlier file, which may be the whole of it.
+        # An incomplete video never replaces an existing file, which may be the complete one.
         self._overwrite &= error_type is None
         self.close()
 
@@ -109,7 +109,7 @@ class VideoWriter:
 class Recording:
     """An MP4 file that is being encoded. It takes its frame size from `first_frame`.
 
-    It is written in fragments as NAME.unfinished.mp4, so that even a kill leaves a file that plays.
+    It is written as a fragmented MP4, NAME.unfinished.mp4, which plays even if the process dies.
     """
 
     def __init__(self, path: Path, video: VideoFormat, first_frame: Image) -> None:
@@ -146,11 +146,11 @@ class Recording:
         self._encode(frame)
 
     def close(self, is_finished: bool, overwrite: bool = True) -> None:
-        """End the file, and give it its name if it is finished.
+        """Close the file, and rename it to its final name if `is_finished`.
 
-        Without `overwrite`, a name that is taken gets a number, and `path` is updated to match.
+        Without `overwrite`, a name that is taken gets a numeric suffix, and `path` is updated.
         """
-        if self._has_failed:  # FFmpeg crashes if it is given more after its header has failed.
+        if self._has_failed:  # FFmpeg crashes on any write after it failed to write the header.
             return
         self._encode(None)
         if is_finished:
