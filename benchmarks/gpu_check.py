@@ -145,7 +145,12 @@ def step_groups(data: Path, backend: str, backends: Sequence[str]) -> list[list[
         "gpu", "", CPP_TESTS, *([CPP_ENGINE_TESTS] if has_engines else []), cores_each=cores
     )
     training = tests("hardware", "", *TRAINING_TESTS, cores_each=8)
-    others = tests("gpu" if has_engines else "gpu and not tensorrt", "", *OTHER_TESTS, cores_each=8)
+    others = tests(
+        "gpu" if has_engines else "gpu and not tensorrt",
+        "" if "onnxruntime" in backends else "not onnxruntime",
+        *OTHER_TESTS,
+        cores_each=8,
+    )
     engines = tests("tensorrt", "not memory_stays", *PIPELINE_TESTS, *ENGINE_TESTS, cores_each=2)
     return [
         [

@@ -20,6 +20,7 @@ constexpr int kImageThreads = 512;  // The block size of kernels that give an im
 
 // These numbers are the `kernel_id` of each decoder in yolo_deploy/graph/heads/.
 enum HeadKind { kYolo, kNewCoords, kGaussian, kRegion, kDetection, kYolov5, kYolox, kDistances };
+constexpr int kLastHeadKind = kDistances;
 
 struct Box {
     float left, top, right, bottom;

@@ -62,7 +62,7 @@ struct DecodeSettings {
         const std::size_t heads = std::clamp<std::size_t>(kinds.size(), 1, kMaxHeads);
         require_range("input_size", input_size, 2, 1);
         require_range("classes", classes, 1, 1);
-        require_range("kinds", kinds, heads, kYolo, kDistances);
+        require_range("kinds", kinds, heads, kYolo, kLastHeadKind);
         require_range("grids", grids, 2 * heads, 1);
         require_range("anchor_counts", anchor_counts, heads, 1, kMaxAnchors);
         require_count("scales_xy", scales_xy, heads);

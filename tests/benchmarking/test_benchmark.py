@@ -187,7 +187,7 @@ def test_a_model_is_read_once(cfg, small, calls, monkeypatch):
     options = {"backends": ["torch", "onnxruntime"], "device": "cpu", "seconds": 0}
     assert len(benchmark([cfg, small("region")], **options).rows) == 3
     assert calls == {"load_source": 1, "export_model": 1, "OnnxMetadata": 1}
-    monkeypatch.setattr(sweep, "MAX_HELD_BYTES", 0)
+    monkeypatch.setattr(sweep, "MAX_LOADED_MODEL_BYTES", 0)
     assert len(benchmark(cfg, **options).rows) == 2
     assert calls["load_source"] == 3
 

@@ -10,7 +10,7 @@ from PIL import Image
 import yolo_deploy as yd
 from tests.support.datasets import write_scenes
 from yolo_deploy.cli import output
-from yolo_deploy.io.finding import COLOR_SUFFIXES
+from yolo_deploy.io.finding import WRITABLE_IMAGE_SUFFIXES
 from yolo_deploy.io.images.synthetic import generated_scene
 
 
@@ -64,7 +64,7 @@ def test_a_broken_image_is_reported_and_the_rest_are_done(run, small, photos, tm
     assert r"a/1\x1b[31m.jpg is damaged" in result.err
 
 
-@pytest.mark.parametrize("suffix", COLOR_SUFFIXES)
+@pytest.mark.parametrize("suffix", WRITABLE_IMAGE_SUFFIXES)
 def test_a_saved_image_opens_in_every_format(run, small, suffix):
     cv2.imwrite(f"photo{suffix}", generated_scene(120, 80))
     run("detect", small(), f"photo{suffix}", "--save", "out")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import yolo_deploy as yd
-from yolo_deploy.cli.wording import in_cli_words
+from yolo_deploy.cli.wording import to_cli_syntax
 from yolo_deploy.core.errors import example
 
 
@@ -26,14 +26,22 @@ from yolo_deploy.core.errors import example
     ],
 )
 def test_arguments_become_flags(python, command_line):
-    assert in_cli_words(python) == command_line
+    assert to_cli_syntax(python) == command_line
 
 
 @pytest.mark.parametrize(
-    "text", ["`filters=255`", "`size=a b`", "size=3", "`yd.export(print('x'))`", "`yd.x() + y()`"]
+    "text",
+    [
+        "`filters=255`",
+        "`size=a b`",
+        "size=3",
+        "b`size=3`.jpg",
+        "`yd.export(print('x'))`",
+        "`yd.x() + y()`",
+    ],
 )
 def test_other_text_is_left_alone(text):
-    assert in_cli_words(text) == text
+    assert to_cli_syntax(text) == text
 
 
 def test_one_mistake_is_told_in_each_callers_words(run, small):

@@ -142,7 +142,7 @@ def test_a_jetson_is_sent_to_jetpack_and_not_to_pip(monkeypatch, tmp_path, insta
 
 
 def test_the_description_comes_back_whole():
-    description = EngineDescription.that_fits(make_spec(), plugins=True)
+    description = EngineDescription.fit_to_name_limit(make_spec(), plugins=True)
     assert EngineDescription.from_name(description.to_name(), "a.engine") == description
     with pytest.raises(yd.YoloDeployError, match=r"Make it with `yd\.build\(\)`"):
         EngineDescription.from_name("Unnamed Network 0", "a.engine")
@@ -150,7 +150,7 @@ def test_the_description_comes_back_whole():
 
 def test_plugins_made_from_their_stored_fields_launch_the_kernels(tensorrt, monkeypatch):
     """With the real bindings' fields. TensorRT calls enqueue only on a GPU, so the test does."""
-    trt, creators = tensorrt.api, plugins.register_with(tensorrt)
+    trt, creators = tensorrt.api, plugins.register_plugins_with(tensorrt)
     spec, launched, expected = make_spec("gaussian", distance_exponent=0.6), [], []
     decode, nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
 
@@ -179,7 +179,7 @@ def test_an_engine_that_stores_no_number_of_candidates_has_4096(tensorrt):
     settings = asdict(kernels.DecodeSettings.of(make_spec()))
     _, made = fields.to_fields(tensorrt.api, kernels.DecodeSettings, settings)
     stored = tensorrt.api.PluginFieldCollection([f for f in made if f.name != "candidates"])
-    creator = plugins.register_with(tensorrt)[plugins.DECODE]
+    creator = plugins.register_plugins_with(tensorrt)[plugins.DECODE]
     plugin = creator.create_plugin(plugins.DECODE, stored, tensorrt.api.TensorRTPhase.RUNTIME)
     assert (settings["candidates"], plugin.rows()) == ([16_000], 4096)
 
@@ -258,3 +258,11 @@ print("torch" in sys.modules)
 def test_an_engine_that_carries_a_library_is_refused_before_tensorrt_sees_it():
     with pytest.raises(yd.YoloDeployError, match="`trust_engine=True`"):
         deserialize(b"plan \x7fELF getCreators", Path("a.engine"))
+
+
+def test_rtx_refuses_a_hopper_gpu_on_which_its_engines_do_not_load(monkeypatch):
+    rtx = SimpleNamespace(name="TensorRT-RTX", is_rtx=True)
+    monkeypatch.setattr(builder, "installed_tensorrts", lambda: [rtx])
+    assert builder.choose_library(None, SimpleNamespace(name="RTX 4090", architecture=89)) is rtx
+    with pytest.raises(yd.YoloDeployError, match=r"does not support the H200 .* Use classic"):
+        builder.choose_library(None, SimpleNamespace(name="H200", architecture=90))

@@ -61,11 +61,16 @@ def test_the_checkpoint_exports_with_what_qat_taught_it(precision, tmp_path):
     )
 
 
-def test_the_interrupted_run_resumes(run, tmp_path):
+def test_the_checkpoint_of_format_2_exports(tmp_path):
+    assert_finds_the_blocks(yd.export(STORED / "best-2.pt", output=tmp_path / "m.onnx"))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_interrupted_run_resumes(version, run, tmp_path):
     write_data(tmp_path)
     shutil.copyfile(STORED / "best-1.pt", "best.pt")
     Path("run").mkdir()
-    shutil.copyfile(STORED / "last-1.pt", "run/last.pt")
+    shutil.copyfile(STORED / f"last-{version}.pt", "run/last.pt")
     result = run("train", "--resume", "-o", "run")
     assert result.status == 0, result.err
     assert "Resuming after epoch 1." in result.err

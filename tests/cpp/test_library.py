@@ -297,7 +297,7 @@ def test_the_api_handles_pitches_lists_threads_and_mistakes(small):
         ({"pixel_scale": 1e300}, "pixel_scale must be between"),
         ({"name": [[]] * 2000}, "too many values"),
         ({"name": "x" * limits.MAX_METADATA}, f"bytes; the limit is {limits.MAX_METADATA:,}"),
-        ({"height": 1 << 40}, f"pixels a side; the limit is {limits.MAX_SIDE:,}"),
+        ({"height": 1 << 40}, f"pixels a side; the limit is {limits.MAX_INPUT_DIM:,}"),
         ({"labels": [""] * 10_001}, f"10,001 classes; the limit is {limits.MAX_CLASSES:,}"),
         ({"labels": ["я" * 257]}, f"in a label; the limit is {limits.MAX_LABEL}"),
         ({"max_detections": 65537}, f"detections; the limit is {limits.MAX_DETECTIONS:,}"),

@@ -137,7 +137,7 @@ def test_an_engine_takes_its_rows_from_build(finder, run, tensorrt):
 
 def test_a_checkpoint_of_the_first_release_exports_with_no_limit(tmp_path):
     with yd.Detector(yd.export(STORED / "best-1.pt", output=tmp_path / "m.onnx")) as detector:
-        assert detector.spec.most_boxes == 65_536
+        assert detector.spec.max_boxes == 65_536
 
 
 @pytest.mark.parametrize("cells", [60, 900])

@@ -71,16 +71,16 @@ def test_a_run_that_fills_the_disk_resumes(run, small, tmp_path):
 
 
 def test_a_kill_in_the_middle_of_writing_leaves_the_earlier_files(tmp_path):
-    """Export, build, train and the report all write through write_together."""
+    """Export, build, train and the report all write through write_all_atomically."""
     script = """
 import resource, signal
 from pathlib import Path
 from unittest.mock import patch
-from yolo_deploy.io.files import write_together
+from yolo_deploy.io.files import write_all_atomically
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-write_together({Path("a"): b"new", Path("b"): bytes(2000), Path("c"): b"new"})
+write_all_atomically({Path("a"): b"new", Path("b"): bytes(2000), Path("c"): b"new"})
 """
     for name in "ab":
         (tmp_path / name).write_text("old")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from yolo_deploy.backends.registry import BACKENDS
-from yolo_deploy.cli.wording import _known_flags, in_cli_words
+from yolo_deploy.cli.wording import _known_flags, to_cli_syntax
 from yolo_deploy.core.spec import DECODERS, TASKS
 
 PACKAGE = Path(__file__).parents[2] / "yolo_deploy"
@@ -99,6 +99,6 @@ def test_every_argument_that_the_library_names_has_a_flag():
         if path not in PYTHON_ONLY
         for node in messages(tree)
         for argument in re.findall(r"`[a-z_0-9]+=`", node.value)
-        if in_cli_words(argument) == argument
+        if to_cli_syntax(argument) == argument
     ]
     assert not found

@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from typer.main import get_command
 
 import yolo_deploy as yd
 from yolo_deploy.cli import app
+from yolo_deploy.sample import ARTIFACT, CHECKPOINT
 
 
 def test_dir_and_type_checkers_see_every_name():
@@ -48,3 +50,29 @@ def test_a_function_documents_its_arguments_and_has_an_example(name):
 
 def test_the_version(run):
     assert run("--version").out == f"yolo-deploy {yd.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    "mistake, message",
+    [
+        (lambda: yd.export(CHECKPOINT, names=["cat"]), "`names=` takes the path of a file"),
+        (lambda: yd.export("yolov4-tiny", weights={}), "`weights=` takes the path of a file"),
+        (lambda: yd.verify(ARTIFACT, ARTIFACT, [object()]), "verify takes paths"),
+        (lambda: yd.Detector(ARTIFACT, batch="2"), "`batch=` must be a whole number"),
+        (lambda: yd.benchmark(CHECKPOINT, calib="photos"), "Add `int8=True`"),
+        (lambda: yd.train(CHECKPOINT, "data.yaml", "run", batch=0), "`batch=` must be"),
+    ],
+)
+def test_a_likely_mistake_names_the_argument(mistake, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(yd.YoloDeployError, match=message):
+        mistake()
+
+
+def test_a_torch_device_names_the_cpu():
+    assert yd.Detector(ARTIFACT, device=torch.device("cpu")).device == "cpu"
+
+
+def test_a_failed_verification_is_false(small, scenes):
+    assert yd.verify(small(), small(), scenes, confidence=0.05)
+    assert not yd.verify(small(), small("region"), scenes, confidence=0.05)

@@ -96,6 +96,6 @@ def detect(heads, spec, thresholds, candidate_limit=None):
         rivals = (row for row in kept if thresholds.agnostic or row[5] == class_id)
         if not any(overlap(rival, box, spec) > thresholds.iou for rival in rivals):
             kept.append([*box, score, class_id])
-        if len(kept) == spec.most_boxes:
+        if len(kept) == spec.max_boxes:
             break
     return np.array(kept).reshape(-1, 6)

@@ -93,7 +93,7 @@ def test_it_needs_no_labels_and_export_takes_what_it_learnt(device, run, tmp_pat
     assert f"TensorRT {tuned['TensorRT']:.2f}, CPU {tuned['CPU']:.2f}." in result.err
     assert str(tmp_path).encode() not in (tmp_path / "qat/best.pt").read_bytes()
     other_size = run("export", "qat/best.pt", "--int8", "--calib", "train", "--size", 160)
-    assert "tuned for INT8 at 128x128" in other_size.err
+    assert "trained for INT8 at 128x128" in other_size.err
 
 
 def test_layers_that_are_left_out_of_training_stay_in_float(run, tmp_path):

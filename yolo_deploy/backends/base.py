@@ -181,10 +181,10 @@ class Runner(ABC):
                 f"this engine's thresholds are fixed at confidence {defaults.confidence} and IoU "
                 f"{defaults.iou}. To change them, build it with `fixed_thresholds=False`."
             )
-        if (thresholds.max_det or 0) > self.spec.most_boxes:
+        if (thresholds.max_det or 0) > self.spec.max_boxes:
             raise YoloDeployError(
                 f"`max_det=` is {thresholds.max_det:,}, and this model's outputs hold "
-                f"{self.spec.most_boxes:,} boxes. {MORE_BOXES_HINT}"
+                f"{self.spec.max_boxes:,} boxes. {MORE_BOXES_HINT}"
             )
 
     @abstractmethod
@@ -237,4 +237,4 @@ def gpu_ordinal(device: str | int) -> int | None:
     match = re.fullmatch(r"cpu|(?:cuda:)?(\d{1,4})|cuda", str(device))
     if not match:
         raise YoloDeployError(f"`device=` must be cpu, cuda or cuda:N, not {device!r}.")
-    return None if device == "cpu" else int(match[1] or 0)
+    return None if str(device) == "cpu" else int(match[1] or 0)

@@ -8,7 +8,7 @@ from typing import Any
 
 from yolo_deploy.benchmarking import summary
 from yolo_deploy.benchmarking.plan import BenchmarkPlan, read_plan
-from yolo_deploy.benchmarking.report import as_json, check_report, write_report
+from yolo_deploy.benchmarking.report import as_json, check_report_writable, write_report
 from yolo_deploy.benchmarking.rows import BenchmarkRow
 from yolo_deploy.benchmarking.selection import Requirement
 from yolo_deploy.benchmarking.sweep import Sweep
@@ -141,7 +141,7 @@ def benchmark(
         raise YoloDeployError("`min_fps=` and `min_ap=` choose by AP, so they need `data=`.")
     sweep = Sweep(BenchmarkPlan(**settings))
     if page := Path(report) if report else None:
-        check_report(page, sweep.inputs)
+        check_report_writable(page, sweep.inputs)
     result = _run(sweep, requirement, page, callback or (lambda _: None))
     sweep.cache.delete()
     return result

@@ -44,7 +44,7 @@ def draw_chart(rows: Sequence[BenchmarkRow], chosen: int | None, file_type: str)
     return content.getvalue()
 
 
-def undrawable_names(rows: Sequence[BenchmarkRow]) -> list[str]:
+def names_without_font(rows: Sequence[BenchmarkRow]) -> list[str]:
     """Return the models' names whose characters no installed font has."""
     return [name for name, font in _fonts(rows).items() if not font]
 

@@ -13,7 +13,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import Precision, Size, check_batch
 from yolo_deploy.core.validation import validate
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
-from yolo_deploy.importers.loading import SourceOptions, options_for, own_options
+from yolo_deploy.importers.loading import SourceOptions, options_for, options_for_one_model
 from yolo_deploy.importers.options import Description
 from yolo_deploy.io.files import shipped_or_user_yaml, sibling_file, with_forward_slashes
 from yolo_deploy.io.yaml_files import read_yaml
@@ -68,7 +68,7 @@ class BenchmarkPlan:
             expected = weights / f"{Path(model).stem}.weights"
             weights = sibling_file(expected, ".weights") or expected
         given = SourceOptions(weights, self.names, size, self.spec, self.family)
-        return own_options(model, self.models, given)
+        return options_for_one_model(model, self.models, given)
 
 
 def _list_of(items: str) -> Meta:

@@ -11,27 +11,27 @@ from datetime import date
 from pathlib import Path
 
 from yolo_deploy.benchmarking import summary
-from yolo_deploy.benchmarking.chart import draw_chart, undrawable_names
+from yolo_deploy.benchmarking.chart import draw_chart, names_without_font
 from yolo_deploy.benchmarking.rows import BenchmarkRow
 from yolo_deploy.benchmarking.selection import Requirement, pareto_front
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, list_some
 from yolo_deploy.core.extras import require
 from yolo_deploy.core.spec import TASKS
-from yolo_deploy.io.files import output_file, write_together
+from yolo_deploy.io.files import checked_output_path, write_all_atomically
 from yolo_deploy.io.fonts import INSTALL_A_FONT
 
 _SIDECAR_SUFFIXES = (".png", ".json", ".csv")
 
 
-def check_report(page: Path, inputs: Sequence[Path]) -> None:
+def check_report_writable(page: Path, inputs: Sequence[Path]) -> None:
     """Raise an error if the report could not be written, before any time is spent measuring."""
     require("matplotlib", "bench")
     require("jinja2", "bench")
     if page.suffix.lower() not in (".html", ".htm"):
         raise YoloDeployError(f"the report is a web page, so {page} must end in .html.")
     for path in (page, *map(page.with_suffix, _SIDECAR_SUFFIXES)):
-        output_file(path, inputs)
+        checked_output_path(path, inputs)
     _refuse_to_overwrite_user_files(page)
 
 
@@ -44,8 +44,8 @@ def write_report(
     _refuse_to_overwrite_user_files(
         page
     )  # A sweep can take hours, and a file may have appeared since.
-    write_together({page: html.encode(errors="replace"), **sidecars})
-    if names := undrawable_names(rows):
+    write_all_atomically({page: html.encode(errors="replace"), **sidecars})
+    if names := names_without_font(rows):
         progress.note(f"The PNG may lack the letters of {list_some(names)}. {INSTALL_A_FONT}.")
 
 

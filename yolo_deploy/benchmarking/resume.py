@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yolo_deploy.benchmarking.rows import BenchmarkRow
-from yolo_deploy.io.files import cache_folder, writable_folder, write_atomically
+from yolo_deploy.io.files import cache_folder, ensure_writable_folder, write_atomically
 
 KEEP_SECONDS = 7 * 24 * 3600
 
@@ -31,11 +31,11 @@ class ResumeCache:
 
     def __init__(self, *identity: object) -> None:
         home = cache_folder("sweeps")
-        writable_folder(home, "Benchmarks work there: set XDG_CACHE_HOME to another folder.")
+        ensure_writable_folder(home, "Benchmarks work there: set XDG_CACHE_HOME to another folder.")
         for old in home.glob("*"):
             if old.stat().st_mtime < time.time() - KEEP_SECONDS:
                 shutil.rmtree(old, ignore_errors=True)
-        code = file_states(sorted(Path(__file__).parents[1].rglob("*.py")))
+        code = file_fingerprints(sorted(Path(__file__).parents[1].rglob("*.py")))
         self.folder = home / hashlib.sha256(ascii((identity, code)).encode()).hexdigest()[:16]
         self._file = self.folder / "rows.json"
         stored = json.loads(self._file.read_bytes()) if self._file.exists() else {}
@@ -55,7 +55,7 @@ class ResumeCache:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def file_states(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
+def file_fingerprints(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
     """Return each file's absolute path, size and modification time, which reveal a change."""
     states = ((path.absolute(), path.stat()) for path in paths)
     return [(str(path), status.st_size, status.st_mtime_ns) for path, status in states]

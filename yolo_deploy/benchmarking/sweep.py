@@ -13,7 +13,7 @@ from yolo_deploy.backends.base import Backend, RunOptions, gpu_ordinal
 from yolo_deploy.backends.cuda.device import first_device, open_device
 from yolo_deploy.backends.registry import BACKENDS, all_backends, model_format, open_runner
 from yolo_deploy.benchmarking.plan import BenchmarkPlan
-from yolo_deploy.benchmarking.resume import MeasuredRow, ResumeCache, file_states
+from yolo_deploy.benchmarking.resume import MeasuredRow, ResumeCache, file_fingerprints
 from yolo_deploy.benchmarking.rows import BenchmarkRow, can_be_scored, measure_row
 from yolo_deploy.benchmarking.timing import describe_cpu
 from yolo_deploy.benchmarking.variants import ModelVariant, SourceLoader
@@ -41,7 +41,7 @@ from yolo_deploy.tasks.base import Task
 
 # Unexported models stay in memory after they are checked, until their files add up to this much.
 # Those past the limit are loaded again when their turn comes.
-MAX_HELD_BYTES = 2**29
+MAX_LOADED_MODEL_BYTES = 2**29
 
 
 class Sweep:
@@ -65,7 +65,8 @@ class Sweep:
         self._started: set[str] = set()
         self._skip_reasons: dict[str, str] = {}
         artifacts = _read_artifacts(plan)
-        self._int8 = int8_options("int8" in plan.precisions, plan.calib, plan.max_ap_drop)
+        is_int8 = "int8" in plan.precisions
+        self._int8 = int8_options(is_int8, plan.calib, plan.max_ap_drop, "`int8=True`")
         self.inputs = [path for path in (plan.data, plan.calib) if path]
         self._variants: list[ModelVariant] = []
         for model in plan.models:
@@ -79,7 +80,7 @@ class Sweep:
         self.inputs += self._int8.images if self._int8 else ()
         classes, gpu = self._dataset and self._dataset.classes, first_device()
         machine = (platform.node(), describe_cpu(), gpu and gpu.name)
-        self.cache = ResumeCache(plan, samples, classes, file_states(self.inputs), machine)
+        self.cache = ResumeCache(plan, samples, classes, file_fingerprints(self.inputs), machine)
 
     def run(self) -> Iterator[MeasuredRow]:
         """Yield each row as it is measured. A note explains each one that is left out."""
@@ -150,7 +151,7 @@ class Sweep:
             loader = SourceLoader(partial(load_source, model, plan.source_options(model, size)))
             spec, files = loader.get().spec, loader.get().files
             self._loaded_bytes += sum(file.stat().st_size for file in files)
-            if self._loaded_bytes > MAX_HELD_BYTES:
+            if self._loaded_bytes > MAX_LOADED_MODEL_BYTES:
                 loader.release()
             self.inputs += files
             self._check_model(spec)

@@ -83,7 +83,7 @@ def bench(
         result = so_far
 
     try:
-        with output.results_only():
+        with output.stdout_to_stderr():
             result = benchmark(
                 models or (),
                 plan=plan,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import results_only
+from yolo_deploy.cli.output import stdout_to_stderr
 from yolo_deploy.cli.running import Artifact, BitDepth, exit_on_failures, image_title, report_images
 from yolo_deploy.core.terminal import table
 
@@ -34,7 +34,7 @@ def classify(
     from yolo_deploy.io.finding import find_images
 
     paths = find_images(sources)
-    with results_only():
+    with stdout_to_stderr():
         classifier = Classifier(
             artifact,
             backend=backend,

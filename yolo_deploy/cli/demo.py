@@ -11,7 +11,7 @@ import yolo_deploy as yd
 from yolo_deploy.cli.bench import print_rows
 from yolo_deploy.cli.output import note, step, suggest
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.io.files import writable_folder
+from yolo_deploy.io.files import ensure_writable_folder
 
 if TYPE_CHECKING:
     from yolo_deploy.core.spec import Precision
@@ -68,7 +68,7 @@ def demo(
 
 def _unused_folder(output: Path) -> Path:
     """Return `output`, or a new folder in it if the demo would replace a file there."""
-    writable_folder(output, "Give -o another folder.")
+    ensure_writable_folder(output, "Give -o another folder.")
     folder, numbers = output, count(2)
     while any(any(folder.glob(pattern)) for pattern in _OUTPUT_PATTERNS):
         folder = output / f"demo-{next(numbers)}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, results_only
+from yolo_deploy.cli.output import note, stdout_to_stderr
 from yolo_deploy.cli.running import Artifact, BitDepth, exit_on_failures, image_title, report_images
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.terminal import printable, table
@@ -67,7 +67,7 @@ def detect(
     images, videos = found.images, found.videos
     folder = ResultFolder(save, found.roots, found.files, overwrite) if save else None
     run_options = RunOptions(backend=backend, device=device, batch=batch, threads=threads)
-    with results_only():
+    with stdout_to_stderr():
         detector = Detector(
             artifact,
             confidence=confidence,

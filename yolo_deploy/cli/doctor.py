@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from yolo_deploy.cli.wording import in_cli_words
+from yolo_deploy.cli.wording import to_cli_syntax
 from yolo_deploy.core.terminal import printable
 
 
@@ -16,7 +16,7 @@ def doctor(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] 
 
     findings = []
     for found in run_checks():
-        findings.append(finding := replace(found, detail=in_cli_words(found.detail)))
+        findings.append(finding := replace(found, detail=to_cli_syntax(found.detail)))
         if not as_json:
             line = f"{'yes' if finding.works else 'no':3}  {finding.part:28}  {finding.detail}"
             print(printable(line), flush=True)

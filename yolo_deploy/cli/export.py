@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from yolo_deploy.cli import options
-from yolo_deploy.cli.output import note, results_only, suggest, suggest_running
+from yolo_deploy.cli.output import note, stdout_to_stderr, suggest, suggest_running
 from yolo_deploy.core.errors import YoloDeployError
 
 
@@ -44,7 +44,7 @@ def export(
     from yolo_deploy.graph.metadata import OnnxMetadata
 
     precision: Any = "int8" if int8 else "fp16" if fp16 else "fp32"
-    with results_only():
+    with stdout_to_stderr():
         path = yd.export(
             model,
             spec,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from yolo_deploy.cli.wording import to_cli_syntax
 from yolo_deploy.core.errors import list_some
 from yolo_deploy.core.spec import Head, ModelSpec, Thresholds, task_of
 from yolo_deploy.core.terminal import printable
@@ -51,7 +52,7 @@ def _sections(found: "Inspection") -> dict[str, list[str]]:
         "outputs": [*map(_describe_tensor, found.outputs)],
         "parameters": [f"{found.parameters:,}"] if found.parameters else [],
         "FLOPs": [f"{found.flops / 1e9:.3g} billion an image"] if found.flops else [],
-        "quantized": found.int8.lines() if found.int8 else [],
+        "quantized": [*map(to_cli_syntax, found.int8.lines())] if found.int8 else [],
     }
 
 
@@ -69,7 +70,7 @@ def _describe_boxes(spec: ModelSpec) -> list[str]:
         return f"confidence {thresholds.confidence:g}, {'no NMS' if thresholds.iou == 1 else nms}"
 
     distance = f" - (d²/c²)^{spec.distance_exponent:g}" if spec.distance_exponent else ""
-    limit = f"at most {spec.most_boxes:,}"
+    limit = f"at most {spec.max_boxes:,}"
     limit += "" if spec.max_detections else f" on a CPU and {spec.rows:,} on a GPU"
     return [
         f"{'best class' if spec.best_class else 'multi-label'}, {limit}, overlap by IoU{distance}",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
 
-from yolo_deploy.cli.wording import in_cli_words
+from yolo_deploy.cli.wording import to_cli_syntax
 from yolo_deploy.core.errors import shell_quoted
 from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.spec import ModelSpec, task_of
@@ -17,7 +17,7 @@ _LOG_INTERVAL_SECONDS = 10
 
 
 def note(text: str) -> None:
-    print(printable(in_cli_words(text)), file=sys.stderr)
+    print(printable(to_cli_syntax(text)), file=sys.stderr)
 
 
 def suggest(*command: object) -> None:
@@ -38,7 +38,7 @@ class WarningHandler(logging.Handler):
         note(record.getMessage())
 
 
-def results_only() -> AbstractContextManager[object]:
+def stdout_to_stderr() -> AbstractContextManager[object]:
     """Send other prints to standard error, since a model's own code may print."""
     return redirect_stdout(sys.stderr)
 

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from yolo_deploy.cli import options, output
 from yolo_deploy.cli.running import exit_on_failures
-from yolo_deploy.cli.wording import in_cli_words
+from yolo_deploy.cli.wording import to_cli_syntax
 from yolo_deploy.core.spec import TASKS
 from yolo_deploy.core.terminal import printable
 
@@ -41,7 +41,7 @@ def verify(
     """Compare two forms of a model on your images, and find where they diverge."""
     from yolo_deploy.verification import comparison
 
-    with output.results_only():
+    with output.stdout_to_stderr():
         report = comparison.verify(
             first,
             second,
@@ -56,7 +56,7 @@ def verify(
             backend=backend,
             device=device,
         )
-    notes, unread = ([*map(in_cli_words, texts)] for texts in (report.notes, report.unread))
+    notes, unread = ([*map(to_cli_syntax, texts)] for texts in (report.notes, report.unread))
     report = replace(report, notes=notes, unread=unread)
     print(printable(json.dumps(asdict(report), indent=2) if as_json else _format(report)))
     for problem in unread:

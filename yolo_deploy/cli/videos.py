@@ -70,7 +70,7 @@ def detect_videos(
             if folder:
                 if (feed := frame.source) not in recordings:
                     video = videos[feed.position]
-                    path = folder.place(_recording_name(video), video.path)
+                    path = folder.prepare_output_path(_recording_name(video), video.path)
                     recordings[feed] = Recording(path, video, frame.image)
                     stack.push(partial(on_exit, feed))
                 recordings[feed].add(draw(frame.image, frame.detections), frame.time)

@@ -12,7 +12,7 @@ from typing import Any
 
 from yolo_deploy.core.errors import shell_quoted
 
-_PYTHON_SNIPPET = re.compile(r"`(yd\.\w+\(.*?\)|[a-z_0-9]+=[^`]*)`")
+_PYTHON_SNIPPET = re.compile(r"(?<![^\s(])`(yd\.\w+\(.*?\)|[a-z_0-9]+=[^`]*)`")
 # Other arguments and functions have the same names on the command line.
 _FLAGS = {"confidence": "conf", "settings": "set", "sizes": "size", "batches": "batch"}
 _FLAGS |= {"backends": "backend", "precisions": "precision"}
@@ -21,7 +21,7 @@ _COMMANDS = {"Detector": "detect", "Classifier": "classify", "benchmark": "bench
 _CHOSEN_BY_FLAG = {"precision", "target"}
 
 
-def in_cli_words(message: str) -> str:
+def to_cli_syntax(message: str) -> str:
     return _PYTHON_SNIPPET.sub(_translate, message)
 
 

@@ -126,7 +126,7 @@ def _assign_gain_ids(model: ir.Model) -> dict[str, Array]:
 
 def _propagate_ids(node: ir.Node, operands: list[Array]) -> Array | None:
     """Return the gain ids of a node's output, or None if a gain cannot pass through the node."""
-    if node.op_type == "Concat" and topology.moves_values(node):
+    if node.op_type == "Concat" and topology.only_moves_values(node):
         return np.concatenate(operands) if node.attributes.get_int("axis") == 1 else None
     if node.op_type == "Slice":
         slice_inputs = node.inputs[1:]
@@ -134,5 +134,5 @@ def _propagate_ids(node: ir.Node, operands: list[Array]) -> Array | None:
             return None
         start, stop, _, *step = (array_of(slice_input).item() for slice_input in slice_inputs)
         return operands[0][slice(start, stop, *step)]
-    commutes = topology.moves_values(node) or topology.is_residual(node)
+    commutes = topology.only_moves_values(node) or topology.is_residual(node)
     return operands[0] if commutes or node.op_type in ("LeakyRelu", "Relu") else None

@@ -22,14 +22,15 @@ class Int8Options:
 
 
 def int8_options(
-    is_int8: bool, calib: PathLike | None, max_ap_drop: float | None
+    is_int8: bool,
+    calib: PathLike | None,
+    max_ap_drop: float | None,
+    switch: str = "`precision='int8'`",
 ) -> Int8Options | None:
-    """Return the checked options, or None if the export is not INT8."""
+    """Return the checked options, or None without INT8. `switch` is how a user asks for INT8."""
     if not is_int8:
         if calib is not None or max_ap_drop is not None:
-            raise YoloDeployError(
-                "`calib=` and `max_ap_drop=` are for INT8. Add `precision='int8'`."
-            )
+            raise YoloDeployError(f"`calib=` and `max_ap_drop=` are for INT8. Add {switch}.")
         return None
     if calib is None:
         raise YoloDeployError(

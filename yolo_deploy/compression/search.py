@@ -9,7 +9,7 @@ from yolo_deploy.core import progress
 
 # AP on a few hundred images moves by about 0.2 under any small change, so the search aims
 # well below the budget.
-SHARE_OF_BUDGET = 0.5
+BUDGET_FRACTION = 0.5
 NO_BUDGET = 100
 RANKING_MACS = 8e12  # Ranking may do this many multiplications: a few minutes on two cores.
 RANKING_IMAGES = (4, 32)
@@ -26,7 +26,7 @@ def choose_layers(
     def meets_budget(chosen: Sequence[str]) -> bool:
         # The CPU's model runs faster and usually fails first.
         return all(
-            estimator.ap_drop(chosen, runtime) <= budget * SHARE_OF_BUDGET
+            estimator.ap_drop(chosen, runtime) <= budget * BUDGET_FRACTION
             for runtime in RUNTIMES[::-1]
         )
 

@@ -48,7 +48,7 @@ def observed_tensors(model: ir.Model) -> list[str]:
     for node in model.graph:
         if topology.is_convolution(node):
             values += [node.inputs[0], node.outputs[0]]
-        elif topology.moves_values(node) or topology.is_residual(node):
+        elif topology.only_moves_values(node) or topology.is_residual(node):
             values += [x for x in topology.non_constant_inputs(node) if topology.is_feature_map(x)]
     return list(dict.fromkeys(map(name_of, values)))
 

@@ -18,7 +18,7 @@ from yolo_deploy.graph.metadata import ENGINE_SUFFIXES
 from yolo_deploy.graph.passes.fp16 import to_fp16
 from yolo_deploy.importers.naming import name_from_run
 from yolo_deploy.importers.source import ArtifactSource
-from yolo_deploy.io.files import PathLike, output_file, write_atomically
+from yolo_deploy.io.files import PathLike, checked_output_path, write_atomically
 from yolo_deploy.verification.export_check import ExportCheck
 
 
@@ -116,7 +116,7 @@ def build(
 
 
 def _output_path(given: PathLike, onnx: Path, purpose: str, suffixes: tuple[str, ...]) -> Path:
-    if (path := output_file(given, [onnx])).suffix.lower() not in suffixes:
+    if (path := checked_output_path(given, [onnx])).suffix.lower() not in suffixes:
         raise YoloDeployError(f"{purpose}, so {path} must end in {' or '.join(suffixes)}.")
     return path
 

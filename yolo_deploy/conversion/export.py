@@ -26,7 +26,7 @@ from yolo_deploy.graph.passes.standardize import standardize
 from yolo_deploy.graph.postprocess.dynamic import append_dynamic_postprocess
 from yolo_deploy.importers.loading import Source, SourceOptions, load_for_frames
 from yolo_deploy.importers.options import Description
-from yolo_deploy.io.files import PathLike, numbered_names, output_file, write_atomically
+from yolo_deploy.io.files import PathLike, checked_output_path, numbered_names, write_atomically
 from yolo_deploy.verification.export_check import ExportCheck
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def export_model(
     limit = max_det or source.spec.max_detections
     spec = replace(source.spec, precision=precision, max_detections=limit)
     origin = hashlib.sha256(b"\0".join(bytes(file.resolve()) for file in source.files)).hexdigest()
-    path = output_file(output or _default_path(spec, origin), source.files)
+    path = checked_output_path(output or _default_path(spec, origin), source.files)
     if path.suffix.lower() != ".onnx":
         raise YoloDeployError(f"export writes an ONNX file, so {path} must end in .onnx.")
     if (qat_state := source.qat_state) and not int8:

@@ -61,7 +61,13 @@ class Detections:
 
     def __repr__(self) -> str:
         counts = Counter(self.label.tolist()).most_common()
-        objects = list_some(f"{count} {label}" for label, count in counts) or "no objects"
+        objects = (
+            list_some(
+                f"{count} of class {label}" if label.isdecimal() else f"{count} {label}"
+                for label, count in counts
+            )
+            or "no objects"
+        )
         return f"<Detections: {objects}{', truncated' if self.truncated else ''}>"
 
     def to_dict(self) -> dict[str, Any]:

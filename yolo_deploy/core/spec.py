@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 
-MAX_SIDE = 8192
+MAX_INPUT_DIM = 8192
 MAX_CLASSES = 10_000
 MAX_HEADS = 8
 MAX_ANCHORS = 16
@@ -51,6 +51,8 @@ _NOT_EMPTY = msgspec.Meta(min_length=1)
 
 
 def check_batch(batch: int) -> None:
+    if not isinstance(batch, Integral):
+        raise YoloDeployError(f"`batch=` must be a whole number, not {batch!r}.")
     if not 1 <= batch <= MAX_BATCH:
         raise YoloDeployError(f"`batch=` must be between 1 and {MAX_BATCH:,}, not {batch}.")
 
@@ -236,7 +238,7 @@ class ModelSpec:
             raise YoloDeployError(f"the size of {self.name} must be at least 1x1.")
         most_anchors = max((len(head.anchors) for head in self.heads), default=0)
         for what, count, limit in (
-            ("pixels a side", max(self.width, self.height), MAX_SIDE),
+            ("pixels a side", max(self.width, self.height), MAX_INPUT_DIM),
             ("classes", len(self.labels), MAX_CLASSES),
             ("characters in a label", max(map(len, self.labels), default=0), MAX_LABEL),
             ("heads", len(self.heads), MAX_HEADS),
@@ -263,7 +265,7 @@ class ModelSpec:
         return DEFAULT_ROWS if self.max_detections is None else self.max_detections
 
     @property
-    def most_boxes(self) -> int:
+    def max_boxes(self) -> int:
         """The most boxes that one image can give."""
         return self.max_detections or MAX_DETECTIONS
 

@@ -14,9 +14,9 @@ from yolo_deploy.graph.metadata import (
     CPU_FORM_KEY,
     PRODUCER,
     SPEC_KEY,
-    not_onnx,
+    not_onnx_error,
     require_onnx_file,
-    spec_in,
+    spec_from_metadata,
 )
 from yolo_deploy.graph.passes.cutting import set_graph_outputs
 from yolo_deploy.graph.passes.fp16 import to_fp32
@@ -52,7 +52,7 @@ def read_onnx(path: Path) -> ir.Model:
     except (DecodeError, ValueError):
         model = None
     if model is None or not model.graph.outputs:
-        raise not_onnx(path)
+        raise not_onnx_error(path)
     return model
 
 
@@ -69,7 +69,7 @@ def load_artifact(path: Path) -> tuple[ir.Model, ModelSpec]:
         dims = values[name].shape if name in values else None
         return [dim if isinstance(dim, int) else 0 for dim in dims or ()]
 
-    spec = spec_in(model.metadata_props, model.producer_name, shape_of, path)
+    spec = spec_from_metadata(model.metadata_props, model.producer_name, shape_of, path)
     weights = model.graph.initializers.values()
     if any(isinstance(value.const_value, ir.ExternalTensor) for value in weights):
         raise YoloDeployError(

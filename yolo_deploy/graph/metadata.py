@@ -43,11 +43,11 @@ class OnnxMetadata:
     def __init__(self, path: Path) -> None:
         require_onnx_file(path)
         try:
-            self._path, self._proto = path, model_type().FromString(path.read_bytes())
+            self._path, self._proto = path, model_proto_class().FromString(path.read_bytes())
         except DecodeError:
-            raise not_onnx(path) from None
+            raise not_onnx_error(path) from None
         if not self._proto.graph.output:
-            raise not_onnx(path)
+            raise not_onnx_error(path)
         self.metadata = {entry.key: entry.value for entry in self._proto.metadata_props}
         self.producer: str = self._proto.producer_name
         self.is_exported = SPEC_KEY in self.metadata or self.producer == PRODUCER
@@ -61,7 +61,7 @@ class OnnxMetadata:
             dims = values[name].type.tensor_type.shape.dim if name in values else ()
             return [dim.dim_value for dim in dims]
 
-        return spec_in(self.metadata, self.producer, shape_of, self._path)
+        return spec_from_metadata(self.metadata, self.producer, shape_of, self._path)
 
     def cpu_form(self) -> bytes | None:
         """Return the model as it is tuned for the CPU, or None if that is stale, corrupt or absent.
@@ -105,7 +105,7 @@ def checksum(nodes: Iterable[Any]) -> int:
     return reduce(lambda so_far, node: zlib.crc32(node.SerializeToString(), so_far), nodes, 0)
 
 
-def spec_in(
+def spec_from_metadata(
     metadata: Mapping[str, str],
     producer: str | None,
     shape_of: Callable[[str], Sequence[int]],
@@ -117,7 +117,7 @@ def spec_in(
     """
     if SPEC_KEY not in metadata:
         if producer == PRODUCER:
-            raise lost_description(path)
+            raise missing_spec_error(path)
         raise YoloDeployError(
             f"{path} has no yolo-deploy description of its heads and preprocessing. "
             f"Give it one with {example('export', path)}."
@@ -135,7 +135,7 @@ def spec_in(
     return spec
 
 
-def lost_description(path: Path) -> YoloDeployError:
+def missing_spec_error(path: Path) -> YoloDeployError:
     return YoloDeployError(
         f"{path} has no yolo-deploy description, though yolo-deploy made its graph. Another tool "
         "has removed its metadata, as `polygraphy surgeon` does, or it is the graph for TensorRT "
@@ -173,12 +173,12 @@ def _export_hint(source: Path) -> str:
     return f"Export it first with {call}, and give the file that this writes."
 
 
-def not_onnx(path: Path) -> YoloDeployError:
+def not_onnx_error(path: Path) -> YoloDeployError:
     return YoloDeployError(f"{path} is not an ONNX file, or is cut short. Copy or make it again.")
 
 
 @cache
-def model_type() -> Any:
+def model_proto_class() -> Any:
     """Return ModelProto from onnx's generated module, since the whole package is slow to import."""
     package: Any = util.find_spec("onnx")
     location: Any = util.spec_from_file_location(

@@ -14,7 +14,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.extras import require
 from yolo_deploy.core.spec import LIMIT_INPUT, ModelSpec, Thresholds
 from yolo_deploy.graph import IR_VERSION, OPSET
-from yolo_deploy.graph.metadata import model_type
+from yolo_deploy.graph.metadata import model_proto_class
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -105,7 +105,9 @@ def _saturation_test_model() -> bytes:
         "input": [{"name": "x", "type": uint8}],
         "output": [{"name": node["output"][0], "type": uint8} for node in nodes],
     }
-    model = model_type()(ir_version=IR_VERSION, opset_import=[{"version": OPSET}], graph=graph)
+    model = model_proto_class()(
+        ir_version=IR_VERSION, opset_import=[{"version": OPSET}], graph=graph
+    )
     return bytes(model.SerializeToString())
 
 

@@ -60,7 +60,7 @@ def convolutions(model: ir.Model) -> dict[str, ir.Node]:
     return {name_of(node.outputs[0]): node for node in model.graph if is_convolution(node)}
 
 
-def moves_values(node: ir.Node) -> bool:
+def only_moves_values(node: ir.Node) -> bool:
     """Return whether it only selects or rearranges values, and so commutes with quantization."""
     if node.op_type != "Concat" and len(non_constant_inputs(node)) != 1:
         return False
@@ -129,7 +129,7 @@ def scale_groups(model: ir.Model) -> Callable[[str], str]:
     return connected(
         (name_of(node.outputs[0]), name_of(operand))
         for node in model.graph
-        if moves_values(node)
+        if only_moves_values(node)
         for operand in non_constant_inputs(node)
     )
 

@@ -41,11 +41,11 @@ class Family:
     color: Color = "rgb"
     pixel_scale: float = 1 / 255
     fit: Fit = "rounded-letterbox"
-    scores_one_class: bool = True
+    trains_single_class_score: bool = True
     """Whether a one-class model trains its class score. If not, its objectness is the score."""
     may_leave_boxes_raw: bool = False
     """Whether its exporter can leave the boxes undecoded, as YOLOX's does by default."""
-    once_normalized_input: bool = False
+    early_models_normalize_input: bool = False
     """Whether its early models took RGB with ImageNet's mean and std, as YOLOX's did."""
 
     @property
@@ -76,7 +76,10 @@ YOLOV5 = Family("YOLOv5", "yolov5", 1, Thresholds(0.25, 0.45), Thresholds(0.001,
 FAMILIES = {
     "yolov5": YOLOV5,
     "yolov7": replace(
-        YOLOV5, title="YOLOv7", scoring_thresholds=Thresholds(0.001, 0.65), scores_one_class=False
+        YOLOV5,
+        title="YOLOv7",
+        scoring_thresholds=Thresholds(0.001, 0.65),
+        trains_single_class_score=False,
     ),
     "yolox": Family(
         "YOLOX",
@@ -88,7 +91,7 @@ FAMILIES = {
         pixel_scale=1,
         fit="corner",
         may_leave_boxes_raw=True,
-        once_normalized_input=True,
+        early_models_normalize_input=True,
     ),
     **dict.fromkeys(("ultralytics", "yolov8", "yolov10", "yolo11", "yolo26"), ULTRALYTICS),
     "yolov9": replace(ULTRALYTICS, title="YOLOv9", thresholds=Thresholds(0.25, 0.45)),

@@ -31,7 +31,7 @@ __all__ = [
     "load_for_frames",
     "load_source",
     "options_for",
-    "own_options",
+    "options_for_one_model",
 ]
 
 _FILE_AND_FUNCTION = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
@@ -47,7 +47,7 @@ class Importer:
     """Loads the model at `options.size`. It may count `options.names`, but does not apply them."""
     extra_options: tuple[str, ...] = ()
     """The options that it takes besides `names` and `size`."""
-    checks_file_first: bool = False
+    loads_before_checking_options: bool = False
     """Whether to load the file before refusing options that do not apply.
 
     The error from loading can be more useful: a user who gives a state dict with `spec=` needs to
@@ -111,7 +111,7 @@ IMPORTERS = (
     Importer(
         _has_suffix(".pt", ".pth", ".ckpt", ".safetensors"),
         _load_checkpoint,
-        checks_file_first=True,
+        loads_before_checking_options=True,
     ),
 )
 
@@ -126,7 +126,9 @@ def options_for(model: Any) -> tuple[str, ...]:
     return importer.options if importer else _COMMON_OPTIONS
 
 
-def own_options(model: str, models: Iterable[str], options: SourceOptions) -> SourceOptions:
+def options_for_one_model(
+    model: str, models: Iterable[str], options: SourceOptions
+) -> SourceOptions:
     """Return the options for one of several models, without those that only the others accept."""
     for_others = {key for other in models for key in options_for(other)} - {*options_for(model)}
     return options._replace(**dict.fromkeys(for_others))
@@ -137,11 +139,11 @@ def load_source(model: Any, options: SourceOptions | None = None) -> Source:
     if not (importer := _importer_for(model)):
         raise _unknown_model_error(model)
     options, title = options or SourceOptions(), model if _is_path(model) else "a module"
-    if not importer.checks_file_first:
+    if not importer.loads_before_checking_options:
         options.allow(title, importer.options)
     parsed = options.parse()
     source = importer.load(model, parsed)
-    if importer.checks_file_first:
+    if importer.loads_before_checking_options:
         options.allow(title, importer.options)
     if parsed.names:
         source.spec = parsed.names.apply(source.spec, title)

@@ -66,6 +66,11 @@ class SourceOptions(NamedTuple):
                 raise YoloDeployError(f"`{option}=` does not apply to {model}. Leave it out.")
 
     def parse(self) -> ParsedOptions:
+        for option, value in (("weights", self.weights), ("names", self.names)):
+            if not isinstance(value, str | os.PathLike | None):
+                raise YoloDeployError(
+                    f"`{option}=` takes the path of a file, not a {type(value).__name__}."
+                )
         names = NamesFile.read(self.names) if self.names else None
         size = None if self.size is None else parse_size(self.size)
         return ParsedOptions(self.weights, names, size, self.spec, self.family)

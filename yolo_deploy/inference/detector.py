@@ -15,7 +15,7 @@ from yolo_deploy.importers.options import Description, SourceOptions
 from yolo_deploy.inference.predictor import ImageList, Predictor
 from yolo_deploy.inference.streaming import FrameStream, OnEnd, raise_error
 from yolo_deploy.io.files import PathLike
-from yolo_deploy.io.finding import SUFFIXES
+from yolo_deploy.io.finding import IMAGE_SUFFIXES
 from yolo_deploy.io.images.reading import ImageSource
 from yolo_deploy.io.video.base import Video
 from yolo_deploy.io.video.sources import as_video
@@ -240,7 +240,7 @@ class Detector(Predictor):
         for detections in results:
             if detections.truncated:
                 self._has_warned_of_limit = True
-                can_be_raised = (thresholds.max_det or self.spec.most_boxes) < MAX_DETECTIONS
+                can_be_raised = (thresholds.max_det or self.spec.max_boxes) < MAX_DETECTIONS
                 logger.warning(
                     "An image reached the limit with %d boxes, so weaker ones may be missing. %s",
                     len(detections),
@@ -252,6 +252,7 @@ class Detector(Predictor):
 def _is_list_of_videos(source: Any) -> bool:
     """Return whether a list names several videos, and not the image files of one sequence."""
     return isinstance(source, list | tuple) and all(
-        isinstance(item, int | str | os.PathLike) and Path(str(item)).suffix.lower() not in SUFFIXES
+        isinstance(item, int | str | os.PathLike)
+        and Path(str(item)).suffix.lower() not in IMAGE_SUFFIXES
         for item in source
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.registry import choose_backend, model_format
 from yolo_deploy.core.cpu import allowed_cores
-from yolo_deploy.io.finding import SUFFIXES, VIDEO_SUFFIXES, find_images, root_of
+from yolo_deploy.io.finding import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_images, source_root_folder
 from yolo_deploy.io.images.batches import read_batches
 from yolo_deploy.io.images.reading import Image, Page
 
@@ -91,8 +91,8 @@ def find_sources(sources: Iterable[str]) -> FoundSources:
         if is_stream(source):
             found.videos.append(as_video(source))
             continue
-        found.roots.append(root_of(source))
-        for path in find_images([source], SUFFIXES + VIDEO_SUFFIXES):
+        found.roots.append(source_root_folder(source))
+        for path in find_images([source], IMAGE_SUFFIXES + VIDEO_SUFFIXES):
             if path.suffix.lower() in VIDEO_SUFFIXES:
                 found.videos.append(as_video(path))
             else:

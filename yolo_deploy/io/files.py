@@ -15,7 +15,7 @@ from yolo_deploy.core.redaction import redacted_name
 
 PathLike = str | os.PathLike[str]
 
-PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
+TEMPORARY_NAME_PATTERN = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 _DOWNLOAD_AGAIN = "Download the weights file itself."
 _FAILED_DOWNLOADS = {
@@ -91,7 +91,7 @@ def numbered_paths(path: Path) -> Iterator[Path]:
     return map(path.with_name, numbered_names(path.stem, path.suffix))
 
 
-def create_new(path: Path) -> Path:
+def create_unique_file(path: Path) -> Path:
     """Create an empty file, with a numeric suffix if `path` is taken, and return its path.
 
     The check and the creation are one atomic step, so two processes cannot choose the same name.
@@ -112,18 +112,18 @@ def refuse_failed_download(weights: Path) -> None:
             raise YoloDeployError(f"{weights} is {what}")
 
 
-def output_file(path: PathLike, inputs: Iterable[Path]) -> Path:
+def checked_output_path(path: PathLike, inputs: Iterable[Path]) -> Path:
     """Check that a file can be written and is none of `inputs`, before slow work starts."""
     path = Path(path)
     if path.is_dir():
         raise YoloDeployError(f"{path} is a folder. Give the output a file name.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise YoloDeployError(f"{path} is an input and would be overwritten. Choose another name.")
-    writable_folder(path.parent, "Give the output another place.")
+    ensure_writable_folder(path.parent, "Give the output another place.")
     return path
 
 
-def writable_folder(folder: Path, remedy: str) -> None:
+def ensure_writable_folder(folder: Path, remedy: str) -> None:
     """Create a folder if it is missing, and raise an error if it cannot be written to."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -134,16 +134,18 @@ def writable_folder(folder: Path, remedy: str) -> None:
 
 
 def temporary_path_in(folder: Path) -> Path:
-    """Return a hidden temporary path in a folder. Its name matches PARTIAL_NAME."""
+    """Return a hidden temporary path in a folder. Its name matches TEMPORARY_NAME_PATTERN."""
     return folder / f".{uuid.uuid4().hex}.partial"
 
 
 def write_atomically(path: Path, content: bytes | memoryview, overwrite: bool = True) -> None:
     """Write a file so that a killed process or a full disk never leaves it half replaced."""
-    write_together({path: content}, overwrite)
+    write_all_atomically({path: content}, overwrite)
 
 
-def write_together(contents: Mapping[Path, bytes | memoryview], overwrite: bool = True) -> None:
+def write_all_atomically(
+    contents: Mapping[Path, bytes | memoryview], overwrite: bool = True
+) -> None:
     """Write several files, and rename them into place only when all have been written.
 
     A full disk therefore cannot leave a mix of old files and new ones. Without `overwrite`, a
@@ -154,7 +156,7 @@ def write_together(contents: Mapping[Path, bytes | memoryview], overwrite: bool 
         for path, content in contents.items():
             temporary_paths[path].write_bytes(content)
         for path, temporary in temporary_paths.items():
-            temporary.replace(path if overwrite else create_new(path))
+            temporary.replace(path if overwrite else create_unique_file(path))
     except OSError as error:
         raise YoloDeployError(f"cannot write {path}: {error.strerror}.") from error
     finally:

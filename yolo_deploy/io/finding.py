@@ -13,10 +13,20 @@ from yolo_deploy.core.redaction import is_url, redacted_name
 from yolo_deploy.io.files import local_path
 
 # An annotated image can be saved in these formats, with its source's suffix.
-COLOR_SUFFIXES = (".bmp", ".jpe", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
+WRITABLE_IMAGE_SUFFIXES = (
+    ".bmp",
+    ".jpe",
+    ".jpeg",
+    ".jpg",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
 # HEIC cannot be read. It is listed so that a phone's photos are reported, and not skipped.
 _OTHER_IMAGES = ".apng .avif .gif .heic .heif .jfif .jp2 .mpo .pbm .pgm .pnm"
-SUFFIXES = (*COLOR_SUFFIXES, *_OTHER_IMAGES.split())
+IMAGE_SUFFIXES = (*WRITABLE_IMAGE_SUFFIXES, *_OTHER_IMAGES.split())
 _VIDEOS = (
     ".264 .265 .3gp .asf .avi .dav .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 "
     ".mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m"
@@ -24,13 +34,13 @@ _VIDEOS = (
 VIDEO_SUFFIXES = tuple(_VIDEOS.split())
 
 
-def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) -> list[Path]:
+def find_images(sources: Iterable[str], suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
     """Expand files, folders and glob patterns into a list of files, in the order given.
 
     The files of one folder or pattern are sorted by name, and a note counts those that are skipped.
     """
     found: list[Path] = []
-    kinds = "images" if suffixes == SUFFIXES else "images or videos"
+    kinds = "images" if suffixes == IMAGE_SUFFIXES else "images or videos"
     for source in sources:
         path = local_path(source)
         if path.is_dir():
@@ -59,7 +69,7 @@ def find_images(sources: Iterable[str], suffixes: Collection[str] = SUFFIXES) ->
     return found
 
 
-def root_of(source: str) -> Path:
+def source_root_folder(source: str) -> Path:
     """Return the folder that holds a named file or folder, or the folder where a glob starts.
 
     Results mirror the path below this root. As with `cp -r`, that path includes the source's last
@@ -93,7 +103,7 @@ def _describe_skipped(skipped: Collection[Path], source: str, kinds: str) -> str
 
 
 def images_under(folder: Path) -> list[Path]:
-    return files_under(folder, SUFFIXES)
+    return files_under(folder, IMAGE_SUFFIXES)
 
 
 def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:

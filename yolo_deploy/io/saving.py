@@ -9,8 +9,8 @@ import cv2
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.redaction import is_url, redacted_name
-from yolo_deploy.io.files import numbered_paths, writable_folder, write_atomically
-from yolo_deploy.io.finding import COLOR_SUFFIXES
+from yolo_deploy.io.files import ensure_writable_folder, numbered_paths, write_atomically
+from yolo_deploy.io.finding import WRITABLE_IMAGE_SUFFIXES
 from yolo_deploy.io.images.reading import Image, Page
 
 _REMEDY = "Give `save=` another folder."
@@ -21,7 +21,7 @@ class ResultFolder:
 
     Args:
         folder: Where the results go.
-        roots: The folder that holds each path or glob that the user gave (see `root_of`). A result
+        roots: The folder that holds each path or glob that the user gave. A result
             keeps the part of its source's path that lies below their common ancestor.
         sources: Every source file. None of them is ever replaced.
         overwrite: Whether a result replaces a file of the same name, or gets a numeric suffix.
@@ -33,7 +33,7 @@ class ResultFolder:
         if is_url(str(folder)) or (folder.exists() and not folder.is_dir()):
             kind = "a file" if folder.exists() else "an address"
             raise YoloDeployError(f"{redacted_name(folder)} is {kind}. Give `save=` a folder.")
-        writable_folder(folder, _REMEDY)
+        ensure_writable_folder(folder, _REMEDY)
         self.folder, self.overwrite = folder, overwrite
         levels = map(set, zip(*map(_path_parts, roots), strict=False))
         self._common_prefix_length = len([*takewhile(lambda names: len(names) == 1, levels)])
@@ -50,16 +50,16 @@ class ResultFolder:
         if (source, page.number) in self._saved:
             return
         frame = f"-frame{page.number:0{len(str(page.total - 1))}}" if page.total > 1 else ""
-        suffix = source.suffix if source.suffix.lower() in COLOR_SUFFIXES else ".png"
-        path = self.place(source.stem + frame + suffix, source)
+        suffix = source.suffix if source.suffix.lower() in WRITABLE_IMAGE_SUFFIXES else ".png"
+        path = self.prepare_output_path(source.stem + frame + suffix, source)
         write_atomically(path, _encode(path, annotated), self.overwrite)
         self._saved.add((source, page.number))
 
-    def place(self, name: str, source: Path | None) -> Path:
+    def prepare_output_path(self, name: str, source: Path | None) -> Path:
         """Create a result's folder and return its output path. `source` is None for a stream."""
         parents = _path_parts(source.parent)[self._common_prefix_length :] if source else ()
         path = self.folder.joinpath(*parents, name)
-        writable_folder(path.parent, _REMEDY)
+        ensure_writable_folder(path.parent, _REMEDY)
         if self.overwrite:
             path = next(filter(self._may_replace, numbered_paths(path)))
             self._used_paths.add(str(path).casefold())  # Some file systems ignore case.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from yolo_deploy.core.results import Array, pairwise_iou
-from yolo_deploy.io.files import write_atomically, write_together
+from yolo_deploy.io.files import write_all_atomically, write_atomically
 from yolo_deploy.io.images.reading import Image
 
 TRAINING_SEEDS, VALIDATION_SEEDS = range(6000), range(6000, 6200)
@@ -86,7 +86,7 @@ def write_dataset(folder: Path, training: Iterable[int], validation: Iterable[in
                 labels := io.BytesIO(), np.column_stack([classes, rows / 2 / IMAGE_SIZE]), "%.5g"
             )
             jpeg = cv2.imencode(".jpg", image)[1].tobytes()
-            write_together({path: jpeg, path.with_suffix(".txt"): labels.getvalue()})
+            write_all_atomically({path: jpeg, path.with_suffix(".txt"): labels.getvalue()})
     path = folder / "data.yaml"
     write_atomically(path, f"train: train\nval: val\nnames: {[*SHAPES]}\n".encode())
     return path

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.io.files import PARTIAL_NAME, temporary_path_in
+from yolo_deploy.io.files import TEMPORARY_NAME_PATTERN, temporary_path_in
 
 Files = dict[str, str | bytes]
 """The content of each file, by its relative path. A path that ends in / is an empty folder."""
@@ -48,7 +48,9 @@ def source_files(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 def require_new_or_empty(folder: Path) -> None:
     """Refuse a path that is in use. The temporary folder of a killed run does not count."""
-    is_empty = folder.is_dir() and all(PARTIAL_NAME.fullmatch(p.name) for p in folder.iterdir())
+    is_empty = folder.is_dir() and all(
+        TEMPORARY_NAME_PATTERN.fullmatch(p.name) for p in folder.iterdir()
+    )
     if os.path.lexists(folder) and not is_empty:
         raise YoloDeployError(
             f"{folder} already exists, and a package never overwrites anything. "
@@ -92,7 +94,7 @@ def _move_to_parent(partial: Path) -> None:
                 (folder / name).rename(partial / name)
         raise
     for path in folder.iterdir():  # Killed runs may have left temporary folders behind.
-        if PARTIAL_NAME.fullmatch(path.name):
+        if TEMPORARY_NAME_PATTERN.fullmatch(path.name):
             shutil.rmtree(path, ignore_errors=True)
 
 

@@ -89,7 +89,7 @@ class BoxReference:
 
     def faults(self, outputs: ImageOutputs, thresholds: Thresholds) -> list[str | None]:
         """Return an item for each box compared: what is wrong with it, or None."""
-        from yolo_deploy.graph.postprocess.static import FEWEST_CANDIDATES
+        from yolo_deploy.graph.postprocess.static import MIN_NMS_CANDIDATES
 
         boxes, scores, classes = used_rows(outputs)
         faults = [
@@ -103,8 +103,8 @@ class BoxReference:
         if (surplus := len(boxes) - 2 * len(kept[0])) > 2:
             faults += [f"NMS keeps {len(boxes)} boxes, and {len(kept[0])} on the CPU"] * surplus
         # The back end may leave out what is below its threshold or past its limits.
-        last_row = scores[-1] if len(scores) == self._spec.most_boxes else 0
-        cutoff = max(thresholds.confidence, self._nth_score(FEWEST_CANDIDATES), last_row)
+        last_row = scores[-1] if len(scores) == self._spec.max_boxes else 0
+        cutoff = max(thresholds.confidence, self._nth_score(MIN_NMS_CANDIDATES), last_row)
         any_class = thresholds.agnostic or self._spec.best_class
         for box, score, class_id in zip(*kept, strict=True):
             if (min_score := score - error_at(score)) > cutoff:

@@ -59,7 +59,7 @@ class Detect(Task):
         thresholds: Thresholds,
     ) -> Detections:
         count, boxes, scores, classes = (outputs[name] for name in BOX_OUTPUTS)
-        limit = thresholds.max_det or spec.most_boxes
+        limit = thresholds.max_det or spec.max_boxes
         kept = min(count.item(), limit)
         truncated = bool(kept == limit or classes[-1] == MORE_CANDIDATES)
         xyxy = LetterboxTransform.of(image, spec).to_source(boxes[:kept])
@@ -104,13 +104,13 @@ class Detect(Task):
         from yolo_deploy.io.datasets.classes import match_classes
 
         classes, needed = match_classes(spec, dataset), detections_needed(dataset)
-        thresholds = replace(spec.scoring_thresholds, max_det=min(needed, spec.most_boxes))
-        if spec.most_boxes < needed:
+        thresholds = replace(spec.scoring_thresholds, max_det=min(needed, spec.max_boxes))
+        if spec.max_boxes < needed:
             logger.warning(
                 "%s gives at most %d boxes an image, which may lower its AP on this dataset. Build "
                 "it with `max_det=%d`.",
                 spec.name,
-                spec.most_boxes,
+                spec.max_boxes,
                 needed,
             )
         found: list[Detections] = []

@@ -38,7 +38,7 @@ def fingerprint(objective: Objective, qat: bool) -> dict[str, Any]:
     }
 
 
-def changed_parts(
+def changed_fingerprint_keys(
     saved: Mapping[str, Any], current: Mapping[str, Any], objective: Objective
 ) -> list[str]:
     """Return the keys at which a saved fingerprint differs from the current one."""

@@ -11,7 +11,7 @@ from yolo_deploy.core.errors import YoloDeployError, list_some
 from yolo_deploy.io.drawing import Annotator
 from yolo_deploy.io.files import write_atomically
 from yolo_deploy.training.distributed import DistributedContext
-from yolo_deploy.training.fingerprint import changed_parts, fingerprint
+from yolo_deploy.training.fingerprint import changed_fingerprint_keys, fingerprint
 from yolo_deploy.training.history import Epoch, History, TrainingResult
 from yolo_deploy.training.objective import Objective
 from yolo_deploy.training.options import TrainingOptions
@@ -133,7 +133,9 @@ class TrainingRun:
         write_atomically(self._folder / "batch.jpg", contact_sheet(augmented, annotate))
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        if changed := changed_parts(saved["settings"], self._fingerprint, self._objective):
+        if changed := changed_fingerprint_keys(
+            saved["settings"], self._fingerprint, self._objective
+        ):
             raise YoloDeployError(
                 f"the run in {self._folder.path} cannot go on with a change in "
                 f"{list_some(changed)}. "

@@ -16,7 +16,7 @@ from yolo_deploy.importers.checkpoint import Checkpoint, check_format, checkpoin
 from yolo_deploy.importers.darknet.cfg_writer import cfg_text
 from yolo_deploy.importers.darknet.weights import weights_bytes
 from yolo_deploy.importers.pytorch.unpickling import read_checkpoint
-from yolo_deploy.io.files import writable_folder, write_atomically, write_together
+from yolo_deploy.io.files import ensure_writable_folder, write_all_atomically, write_atomically
 from yolo_deploy.training.history import History
 from yolo_deploy.training.plots import progress_plot
 
@@ -65,7 +65,7 @@ class RunFolder:
 
     def _lock_folder(self) -> None:
         """Keep other runs out until `close`. The system drops the lock of a killed process."""
-        writable_folder(self.path, "Give `output=` another folder.")
+        ensure_writable_folder(self.path, "Give `output=` another folder.")
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
@@ -86,7 +86,7 @@ class RunFolder:
                 "best.names": names.encode(errors="replace"),
                 "best.weights": weights_bytes(model.weights),
             }
-        write_together({self / name: content for name, content in files.items()})
+        write_all_atomically({self / name: content for name, content in files.items()})
 
     def save_last(self, checkpoint: Checkpoint, run: dict[str, Any]) -> None:
         write_atomically(

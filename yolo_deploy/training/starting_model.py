@@ -18,7 +18,7 @@ from yolo_deploy.importers.darknet.cfg import read_cfg
 from yolo_deploy.importers.darknet.classes import output_layers, with_classes
 from yolo_deploy.importers.darknet.model import describe, is_darknet, resized
 from yolo_deploy.importers.darknet.official import OFFICIAL, official_weights
-from yolo_deploy.importers.darknet.shapes import head_values
+from yolo_deploy.importers.darknet.shapes import head_input_size
 from yolo_deploy.importers.darknet.torch_network import DarknetNetwork
 from yolo_deploy.importers.darknet.weights import (
     Weights,
@@ -141,7 +141,9 @@ def _output_rows(head: dn.DetectionHead | None, classes: int) -> tuple[Array, Ar
     if head is None:
         return np.arange(0), np.arange(classes)[None]
     if head.decoder.is_flat:
-        by_class, shared = np.split(np.arange(head_values(head, classes)), [head.side**2 * classes])
+        by_class, shared = np.split(
+            np.arange(head_input_size(head, classes)), [head.side**2 * classes]
+        )
         return shared, by_class.reshape(-1, classes)
     values = head.decoder.values_per_box(classes)
     rows = np.arange(len(head.anchors) * values).reshape(-1, values)

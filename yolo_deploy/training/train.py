@@ -79,6 +79,7 @@ def train(
     if not output:
         raise YoloDeployError("training needs `output=`, the folder for its files.")
     _check_range("epochs", epochs, 1, 100_000)
+    _check_range("batch", batch, 1, 4096)
     _check_range("seed", seed, 0, 2**32)
     _check_range("workers", workers, 0, 256)
     if not isinstance(settings or {}, Mapping):

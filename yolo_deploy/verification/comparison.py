@@ -70,6 +70,10 @@ class VerificationReport:
     first: str
     second: str
 
+    def __bool__(self) -> bool:
+        """Return whether the models agree, so that `assert yd.verify(...)` can fail."""
+        return self.agree
+
 
 def verify(
     first: PathLike,
@@ -114,7 +118,9 @@ def verify(
         >>> report.agree, report.causes
         (True, [])
     """
-    patterns = [images] if isinstance(images, str | os.PathLike) else images
+    patterns = [images] if isinstance(images, str | os.PathLike) else list(images)
+    if not all(isinstance(path, str | os.PathLike) for path in (first, second, *patterns)):
+        raise YoloDeployError("verify takes paths, both for its two models and for its images.")
     if not (paths := find_images(os.fspath(pattern) for pattern in patterns)):
         raise YoloDeployError("there are no images to compare the models on.")
     options = SourceOptions(weights, names, size, spec, family)

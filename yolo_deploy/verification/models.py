@@ -9,7 +9,12 @@ from yolo_deploy.backends.common.reference import ReferenceRunner
 from yolo_deploy.backends.registry import is_artifact, is_engine, open_runner
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import ModelSpec, Thresholds, task_of
-from yolo_deploy.importers.loading import SourceOptions, load_source, options_for, own_options
+from yolo_deploy.importers.loading import (
+    SourceOptions,
+    load_source,
+    options_for,
+    options_for_one_model,
+)
 from yolo_deploy.io.images.reading import Image
 from yolo_deploy.tasks.base import ImageOutputs
 
@@ -71,7 +76,7 @@ def open_models(
     # size is harder to change.
     sources = sorted({0, 1} - {*files}, key=lambda i: ("family" not in options_for(names[i]), i))
     for index in sources:
-        model_options = own_options(names[index], names, options)
+        model_options = options_for_one_model(names[index], names, options)
         if opened and not model_options.size:
             other = next(iter(opened.values())).spec
             model_options = model_options._replace(size=(other.width, other.height))

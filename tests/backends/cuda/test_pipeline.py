@@ -38,7 +38,7 @@ def test_a_steady_stream_replays_graphs_and_allocates_nothing(start, small, driv
 
 
 def test_a_batch_size_with_no_graph_runs_without_recording_one(start, small, monkeypatch):
-    monkeypatch.setattr(pipeline, "SMALL_BATCH", 1)
+    monkeypatch.setattr(pipeline, "CUDA_GRAPH_BATCH_LIMIT", 1)
     with start(small(), batch=4) as detector:
         assert_as_on_the_cpu(small(), IMAGES[:7], detector(IMAGES[:7]))
         assert [batch for _, batch in detector.runner.graphs] == [1, 4]

@@ -97,7 +97,7 @@ def test_the_indices_field_adds_a_fifth_output(tensorrt, name, settings, indices
     trt = tensorrt.api
     _, made = to_fields(trt, settings, asdict(settings.of(make_spec(), bool(indices))))
     stored = [field for field in made if field.name != "indices" or indices is not None]
-    creator = plugins.register_with(tensorrt)[name]
+    creator = plugins.register_plugins_with(tensorrt)[name]
     plugin = creator.create_plugin(
         name, trt.PluginFieldCollection(stored), trt.TensorRTPhase.RUNTIME
     )

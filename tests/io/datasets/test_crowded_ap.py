@@ -28,7 +28,9 @@ def test_2000_exact_detections_score_100():
 
 def test_a_crowd_is_scored_in_parts_whose_size_does_not_grow():
     boxes = np.array([(5 * (n % 50), 5 * (n // 50), 8, 8) for n in range(2000)], float)
-    of_objects, of_detections = scoring.split_crowd(boxes, np.zeros(2000, bool), boxes + 0.1)
+    of_objects, of_detections = scoring.partition_crowded_image(
+        boxes, np.zeros(2000, bool), boxes + 0.1
+    )
     assert np.bincount(of_objects).max() <= 100
     np.testing.assert_array_equal(of_objects, of_detections)
 

@@ -21,7 +21,8 @@ from yolo_deploy.backends.cuda.parameters import (
     NmsParameters,
     ResizeParameters,
 )
-from yolo_deploy.core.spec import ModelSpec
+from yolo_deploy.core.errors import UnavailableError
+from yolo_deploy.core.spec import Head, ModelSpec
 
 Launch = Callable[[str, tuple[int, int], int, Structure], None]
 """A function that launches a kernel, given its name, grid size, block size and parameters."""
@@ -54,6 +55,15 @@ def decode_workspace_bytes(batch: int) -> int:
     return batch * (8 * KEY_CAPACITY + 4)
 
 
+def _kernel_id(head: Head) -> int:
+    if head.decoder.kernel_id is None:
+        raise UnavailableError(
+            f"our CUDA kernels do not decode {head.kind} heads. Run the model on the CPU, or build "
+            "its engine with `plugins=False`."
+        )
+    return head.decoder.kernel_id
+
+
 @dataclass(frozen=True)
 class DecodeSettings:
     """The fields of the YoloDecode plugin. Each is a flat list, as TensorRT stores it.
@@ -82,7 +92,7 @@ class DecodeSettings:
         return cls(
             input_size=[spec.width, spec.height],
             classes=[len(spec.labels)],
-            kinds=[head.decoder.kernel_id for head in heads],
+            kinds=[_kernel_id(head) for head in heads],
             grids=[length for head in heads for length in (head.grid_width, head.grid_height)],
             anchor_counts=[len(head.anchors) for head in heads],
             anchors=[

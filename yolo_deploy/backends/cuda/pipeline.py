@@ -40,7 +40,7 @@ from yolo_deploy.io.images.reading import Image
 Images = Sequence[Image | DeviceImage]
 
 ALIGNMENT = 256  # TensorRT's requirement for every tensor.
-SMALL_BATCH = 8
+CUDA_GRAPH_BATCH_LIMIT = 8
 """A CUDA graph is captured for each batch size up to this, and for the maximum batch size. At the
 sizes between, the GPU's compute time hides the overhead of launching the kernels one by one."""
 CAPTURE_ATTEMPTS = 3
@@ -132,7 +132,9 @@ class Pipeline(Runner):
         try:
             with self.stream.current():
                 self._set_thresholds(self.spec.thresholds)
-                for batch in sorted({*range(1, min(self.batch, SMALL_BATCH) + 1), self.batch}):
+                for batch in sorted(
+                    {*range(1, min(self.batch, CUDA_GRAPH_BATCH_LIMIT) + 1), self.batch}
+                ):
                     if not self._ensure_graph(self.enqueue_model, batch):
                         break
         except BaseException:
@@ -274,7 +276,7 @@ class Pipeline(Runner):
                 return graph is not None
             except YoloDeployError as error:
                 reason = str(error)
-        warn_of_no_graph(reason)
+        warn_no_cuda_graph(reason)
         return False
 
     def _require_open(self) -> None:
@@ -282,7 +284,7 @@ class Pipeline(Runner):
             raise YoloDeployError("this model is closed.")
 
 
-def warn_of_no_graph(reason: object) -> None:
+def warn_no_cuda_graph(reason: object) -> None:
     logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", reason)
 
 

@@ -18,7 +18,7 @@ from yolo_deploy.backends.cuda.parameters import ResizeSource
 from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.io.images.device import DeviceImage
-from yolo_deploy.io.images.preprocessing import LetterboxTransform, visible_part
+from yolo_deploy.io.images.preprocessing import LetterboxTransform, center_crop_if_needed
 from yolo_deploy.io.images.reading import Image
 
 _ALIGNMENT = 64
@@ -50,7 +50,7 @@ class Staging:
         The GPU must have finished with the previous batch.
         """
         packed_images = [
-            _PackedImage(visible_part(image, self._spec), self._spec) for image in images
+            _PackedImage(center_crop_if_needed(image, self._spec), self._spec) for image in images
         ]
         size = self._frames_bytes + sum(packed.size for packed in packed_images)
         if size > len(self.buffer.host):

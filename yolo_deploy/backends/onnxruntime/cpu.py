@@ -29,7 +29,7 @@ class OnnxCpuRunner(Runner):
         self.version = f"ONNX Runtime {onnxruntime().__version__}"
         self._path, self.batch, self._threads = path, batch, threads
         self.spec = (metadata := OnnxMetadata(path)).spec
-        if needs_more_rows := (max_det or 0) > self.spec.most_boxes:
+        if needs_more_rows := (max_det or 0) > self.spec.max_boxes:
             self.spec = self.spec.with_capacity(max_det)
         content = (not needs_more_rows and metadata.cpu_form()) or _optimized_graph(path, self.spec)
         del metadata  # The runtime is about to make two more copies of the weights.

@@ -17,15 +17,17 @@ from yolo_deploy.backends.tensorrt.library import (
     load_tensorrt,
 )
 from yolo_deploy.backends.tensorrt.plugin_library import find_plugin_library, load_plugin_library
-from yolo_deploy.backends.tensorrt.plugins import register_with
-from yolo_deploy.backends.tensorrt.rtx_alias import load_alias
+from yolo_deploy.backends.tensorrt.plugins import register_plugins_with
+from yolo_deploy.backends.tensorrt.rtx_alias import load_rtx_library_alias
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError
+from yolo_deploy.core.extras import install_command
 from yolo_deploy.core.spec import ModelSpec, check_batch
 from yolo_deploy.graph.artifact import serialize
 from yolo_deploy.graph.passes.fp16 import to_fp32
 from yolo_deploy.io.cache import CacheEntry
 from yolo_deploy.io.files import PathLike
 
+_HOPPER = 90
 _RTX_DEFAULT_ARCHITECTURES = (
     80,
     86,
@@ -125,11 +127,11 @@ def compile_network(
         if options.embed_plugins or options.plugin_library:
             plugin_path = find_plugin_library(options.plugin_library)
         else:
-            register_with(library)
+            register_plugins_with(library)
             if device:  # Classic TensorRT runs the plugins while it builds.
                 device.load_kernels()
         if library.is_rtx:
-            load_alias()
+            load_rtx_library_alias()
     trt = library.api
     with device.current() if device else nullcontext():
         builder = trt.Builder(library.logger)
@@ -160,6 +162,12 @@ def choose_library(flavor: Flavor | None, device: Device | None) -> TensorRt:
     """Return the first TensorRT that can build here. Classic TensorRT needs a GPU for that."""
     libraries = [load_tensorrt(flavor)] if flavor else installed_tensorrts()
     for library in libraries:
+        if library.is_rtx and device and device.architecture == _HOPPER:
+            # It would build a plan for no GPU at all, which then fails to load.
+            raise UnavailableError(
+                f"{library.name} does not support the {device.name} (SM {_HOPPER}). Use classic "
+                f"TensorRT: run {install_command('tensorrt')}."
+            )
         if library.is_rtx or device:
             return library
     raise UnavailableError(
@@ -196,7 +204,7 @@ def _timing_cache(library: TensorRt, config: Any, gpu: str) -> Iterator[None]:
         timings = config.create_timing_cache(stored)
         if timings is not None and config.set_timing_cache(timings, False):
             break
-    library.take_errors()
+    library.pop_errors()
     yield
     entry.write(bytes(timings.serialize()))
 

@@ -43,14 +43,14 @@ class ExecutionContexts:
             self._by_batch[batch] = context
         return self._by_batch[batch]
 
-    def save_kernels(self) -> None:
+    def save_jit_cache(self) -> None:
         """Cache the kernels that TensorRT-RTX has compiled, so that the next process need not."""
         if self._jit_cache is not None and len(self._by_batch) > self._saved_contexts:
             self._cache_entry.write(bytes(self._jit_cache.serialize()))
             self._saved_contexts = len(self._by_batch)
 
     def release(self) -> None:
-        self.save_kernels()
+        self.save_jit_cache()
         self._by_batch.clear()
         self._context_config = self._jit_cache = self._engine = None
 

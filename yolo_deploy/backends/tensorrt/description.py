@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import ModelSpec
 
-NAME_BYTES = 4095
+MAX_ENGINE_NAME_BYTES = 4095
 LABELS_OUTPUT = "labels"
 _PREFIXES = {True: "yolo-deploy plugins ", False: "yolo-deploy standard "}
 
@@ -24,14 +24,14 @@ class EngineDescription:
     """Whether the name holds the labels. If they are too long, an extra output holds them."""
 
     @classmethod
-    def that_fits(cls, spec: ModelSpec, plugins: bool) -> "EngineDescription":
+    def fit_to_name_limit(cls, spec: ModelSpec, plugins: bool) -> "EngineDescription":
         """Return a description that fits in an engine's name, with the labels if there is room."""
         for description in (cls(spec, plugins), cls(spec, plugins, has_labels=False)):
-            if len(description.to_name().encode()) <= NAME_BYTES:
+            if len(description.to_name().encode()) <= MAX_ENGINE_NAME_BYTES:
                 return description
         raise YoloDeployError(
-            f"the anchors of {spec.name} overflow the {NAME_BYTES:,} bytes in which an engine "
-            "describes itself. Write them with fewer digits."
+            f"the anchors of {spec.name} overflow the {MAX_ENGINE_NAME_BYTES:,} bytes in which "
+            "an engine describes itself. Write them with fewer digits."
         )
 
     def to_name(self) -> str:

@@ -39,7 +39,7 @@ class TensorRt:
         # TensorRT keeps the first logger that it is given for the life of the process.
         self.logger = Logger()
 
-    def take_errors(self) -> str:
+    def pop_errors(self) -> str:
         """Return the errors that TensorRT has logged since the last call, one to a line."""
         text = "".join(f"\n  {message}" for message in self._errors)
         self._errors.clear()
@@ -47,7 +47,7 @@ class TensorRt:
 
     def failure(self, what: str, *causes: str) -> YoloDeployError:
         """Return an error that says it could not do `what`, followed by TensorRT's reasons."""
-        logged = self.take_errors()
+        logged = self.pop_errors()
         others = "".join(f"\n  {cause}" for cause in causes if cause.strip() not in logged)
         return YoloDeployError(f"{self.name} could not {what}.{logged}{others}")
 

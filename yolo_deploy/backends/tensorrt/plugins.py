@@ -41,11 +41,11 @@ def register_plugins(trt: Flavor | None = None) -> None:
     if device := first_device():
         device.load_kernels()
     for library in [load_tensorrt(trt)] if trt else installed_tensorrts():
-        register_with(library)
+        register_plugins_with(library)
 
 
 @cache
-def register_with(library: TensorRt) -> dict[str, Any]:
+def register_plugins_with(library: TensorRt) -> dict[str, Any]:
     """Register the plugins' creators with one TensorRT, and return them by name.
 
     The cache keeps them alive, because the registry does not own them.

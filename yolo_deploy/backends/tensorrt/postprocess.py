@@ -24,7 +24,7 @@ def prepare_for_tensorrt(
     remove_postprocess(model, spec)
     tune_for_gpu(model, spec)
     op, spec = builder_for(model), spec.with_fixed_rows()
-    description = EngineDescription.that_fits(spec, use_plugins and spec.has_postprocess)
+    description = EngineDescription.fit_to_name_limit(spec, use_plugins and spec.has_postprocess)
 
     def for_each_image(row: Value) -> Value:
         """Repeat a constant of the shape [1, n] along the batch axis."""

@@ -19,7 +19,7 @@ _DT_STRSZ, _DT_SYMENT, _DT_SONAME = 10, 11, 14
 
 
 @cache
-def load_alias() -> ctypes.CDLL | None:
+def load_rtx_library_alias() -> ctypes.CDLL | None:
     if sys.platform != "linux":
         return None
     with tempfile.NamedTemporaryFile(suffix=".so") as file:

@@ -19,7 +19,7 @@ from yolo_deploy.backends.tensorrt.description import (
     unpack_labels,
 )
 from yolo_deploy.backends.tensorrt.library import TensorRt, installed_tensorrts
-from yolo_deploy.backends.tensorrt.plugins import register_with
+from yolo_deploy.backends.tensorrt.plugins import register_plugins_with
 from yolo_deploy.core.errors import UnavailableError, YoloDeployError
 from yolo_deploy.core.spec import INPUT
 
@@ -39,7 +39,7 @@ def deserialize(
     for library in installed_tensorrts():
         # Classic TensorRT rejects a plugin library whose plugin names are already registered.
         if not embeds_plugins:
-            register_with(library)
+            register_plugins_with(library)
         runtime = library.api.Runtime(library.logger)
         runtime.engine_host_code_allowed = trusted
         if not trusted:
@@ -48,7 +48,7 @@ def deserialize(
             runtime.tempfile_control_flags = 0
         if (engine := runtime.deserialize_cuda_engine(serialized)) is not None:
             return library, runtime, engine
-        reasons += f"\n{library.name} says:{library.take_errors()}"
+        reasons += f"\n{library.name} says:{library.pop_errors()}"
     raise YoloDeployError(
         f"{source} does not load: it is damaged, or was built for another TensorRT version or "
         f"GPU. Run `yd.build()` on the ONNX file on this machine.{reasons}"
@@ -94,7 +94,7 @@ class TensorRtRunner(Pipeline):
                 )
                 self.addresses[LABELS_OUTPUT] = labels.device
             self.warm_up()
-            self._contexts.save_kernels()
+            self._contexts.save_jit_cache()
             if labels:
                 stream.download(labels, len(labels.host))
                 stream.synchronize()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.common.reference import ReferenceRunner
 from yolo_deploy.backends.cuda.device import open_device
-from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline, warn_of_no_graph
+from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline, warn_no_cuda_graph
 from yolo_deploy.backends.cuda.stream import Graph, Stream
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
@@ -100,7 +100,7 @@ class TorchCudaRunner(RawHeadPipeline):
             # A user's `forward` may copy from the host or synchronise with it. The capture is not
             # retried, since
             # each failed capture leaks PyTorch's memory.
-            warn_of_no_graph(error)
+            warn_no_cuda_graph(error)
             return None
         # PyTorch's own replay would spend longer choosing the stream than launching the graph.
         return Graph(self.stream.launcher(graph.raw_cuda_graph_exec()), graph.reset)

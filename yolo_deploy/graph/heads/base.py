@@ -13,8 +13,8 @@ class HeadDecoder:
     """
 
     name: str
-    kernel_id: int
-    """Its ID in plugins/heads.cuh. Engines store this number, so it never changes."""
+    kernel_id: int | None = None
+    """Its case in plugins/heads.cuh, if it has one. Engines store it, so it never changes."""
     has_anchors = True
     has_objectness = True
     has_bins = False

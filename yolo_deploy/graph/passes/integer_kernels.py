@@ -113,7 +113,7 @@ class _Lowering:
         if node and conv in self._convs:
             assert conv is not None
             return self.convolution(conv) if node is conv else self._activation(node, conv)
-        if node and topology.moves_values(node):
+        if node and topology.only_moves_values(node):
             moved = topology.non_constant_inputs(node)
             inputs = [self._integer(x) if x in moved else x for x in node.inputs]
             if node.op_type == "MaxPool":

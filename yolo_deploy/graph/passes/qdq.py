@@ -66,7 +66,7 @@ def quantized_inputs(model: ir.Model, chosen: Collection[str]) -> list[tuple[ir.
         result = node.outputs[0]
         # A pool or a concatenation that only feeds INT8 layers can run in INT8 at no cost.
         only_feeds_int8 = result.consumers() and quantized.issuperset(result.consumers())
-        if topology.moves_values(node) and only_feeds_int8 and not result.is_graph_output():
+        if topology.only_moves_values(node) and only_feeds_int8 and not result.is_graph_output():
             quantized.add(node)
         if node in quantized:
             reads += [(node, operand) for operand in topology.non_constant_inputs(node)]

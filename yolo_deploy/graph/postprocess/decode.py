@@ -20,9 +20,9 @@ def priors(op: Op, head: Head) -> Value:
     return constant(op, values.reshape(-1, 4))
 
 
-def decode_boxes(op: Op, rows: Value, own_priors: Value, head: Head, spec: ModelSpec) -> Value:
+def decode_boxes(op: Op, rows: Value, row_priors: Value, head: Head, spec: ModelSpec) -> Value:
     """Return the corners of these predictions, in input pixels."""
-    cell, anchor = slice_last_axis(op, own_priors, 0, 2), slice_last_axis(op, own_priors, 2, 4)
+    cell, anchor = slice_last_axis(op, row_priors, 0, 2), slice_last_axis(op, row_priors, 2, 4)
     return head.decoder.boxes(op, rows, cell, anchor, head, spec)
 
 

@@ -31,7 +31,7 @@ def _select_boxes(
 
     defaults = spec.thresholds.as_inputs()
     thresholds = {name: optional_input(name, defaults[name]) for name in spec.threshold_inputs}
-    limit = constant(op, [spec.most_boxes])
+    limit = constant(op, [spec.max_boxes])
     if spec.max_detections is None:
         limit = op.Min(limit, optional_input(LIMIT_INPUT, MAX_DETECTIONS))
     first_indices = accumulate((head.predictions for head in spec.heads), initial=0)

@@ -13,7 +13,7 @@ from yolo_deploy.graph.builder import INT64, loop
 from yolo_deploy.graph.ops import Op, Value, nonzero_indices, slice_last_axis
 from yolo_deploy.graph.postprocess.iou import suppresses
 
-FEW = 96
+MAX_ALL_PAIRS = 96
 """Up to this many candidates, trying every pair is faster than searching for neighbours."""
 SMALLEST_CHUNK = 384
 # With 10,000 classes, the sort keys still fit the 32 bits in which OpenVINO holds integers.
@@ -54,8 +54,8 @@ def greedy_nms(
     count = op.Size(by_score)
     state = op.Constant(value_ints=[0]), op.Slice(by_score, [0], [0])
     for name, applies, list_pairs in (
-        ("few", op.And(op.Greater(count, 0), op.LessOrEqual(count, FEW)), _all_pairs),
-        ("many", op.Greater(count, FEW), partial(_neighbours, iou=iou, spec=spec)),
+        ("few", op.And(op.Greater(count, 0), op.LessOrEqual(count, MAX_ALL_PAIRS)), _all_pairs),
+        ("many", op.Greater(count, MAX_ALL_PAIRS), partial(_neighbours, iou=iou, spec=spec)),
     ):
         state = loop(
             op, name, partial(one_round, list_pairs), initial_condition=applies, carried=state

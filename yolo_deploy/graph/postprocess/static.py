@@ -11,13 +11,13 @@ from yolo_deploy.graph.ops import NmsResult, Op, Value, constant, slice_last_axi
 from yolo_deploy.graph.postprocess import decode
 from yolo_deploy.graph.postprocess.iou import nms_groups, suppresses
 
-FEWEST_CANDIDATES = 1024  # Every pair of them is compared on every image.
+MIN_NMS_CANDIDATES = 1024  # Every pair of them is compared on every image.
 _LARGEST_TOP_K = 3840  # This is TensorRT's limit.
 
 
 def candidate_rows(spec: ModelSpec) -> int:
     """Return how many of an image's best scores reach NMS."""
-    return min(max(FEWEST_CANDIDATES, spec.rows), _LARGEST_TOP_K)
+    return min(max(MIN_NMS_CANDIDATES, spec.rows), _LARGEST_TOP_K)
 
 
 def select_boxes(

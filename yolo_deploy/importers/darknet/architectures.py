@@ -5,7 +5,7 @@ from functools import partial
 
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.cfg import GREEDY_NMS_EXPONENT
-from yolo_deploy.importers.darknet.shapes import head_values
+from yolo_deploy.importers.darknet.shapes import head_input_size
 
 Anchors = tuple[tuple[float, float], ...]
 
@@ -93,12 +93,12 @@ class _Builder:
         exponent = GREEDY_NMS_EXPONENT if v4_scale else None
         head = dn.DetectionHead("yolo", classes, anchors, v4_scale or 1, exponent)
         self.conv(filters, 3)
-        self.conv_with_bias(head_values(head, classes))
+        self.conv_with_bias(head_input_size(head, classes))
         self.add(head)
 
     def detection(self, classes: int, boxes: int) -> None:
         head = dn.DetectionHead("detection", classes, ((1, 1),) * boxes, side=7)
-        self.add(dn.Connected(head_values(head, classes), "linear"), head)
+        self.add(dn.Connected(head_input_size(head, classes), "linear"), head)
 
     def classifier(self, classes: int) -> None:
         self.add(dn.GlobalAveragePool())

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from yolo_deploy.importers.darknet import layers as dn
-from yolo_deploy.importers.darknet.shapes import head_values
+from yolo_deploy.importers.darknet.shapes import head_input_size
 
 
 def output_layers(architecture: dn.Architecture) -> dict[int, dn.DetectionHead | None]:
@@ -24,7 +24,7 @@ def with_classes(architecture: dn.Architecture, classes: int) -> dn.Architecture
     for index, head_layer in architecture.heads.items():
         layers[index] = replace(head_layer, classes=classes)
     for index, head in output_layers(architecture).items():
-        values = head_values(head, classes) if head else classes
+        values = head_input_size(head, classes) if head else classes
         match layer := layers[index]:
             case dn.Convolution():
                 layers[index] = replace(layer, filters=values)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import MAX_SIDE, nearest_size
+from yolo_deploy.core.spec import MAX_INPUT_DIM, nearest_size
 from yolo_deploy.importers.darknet import layers as dn
 
 MAX_VALUES = 2**31 - 1  # TensorRT and our kernels index a tensor with 32 bits.
@@ -34,16 +34,18 @@ class _GridMismatchError(_MismatchError):
 def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
     """Return each layer's input shape, which is the previous layer's output, and its own output."""
     width, height = architecture.width, architecture.height
-    if not (1 <= width <= MAX_SIDE and 1 <= height <= MAX_SIDE):
-        raise YoloDeployError(f"size {width}x{height}: each side must be 1 to {MAX_SIDE:,} pixels.")
+    if not (1 <= width <= MAX_INPUT_DIM and 1 <= height <= MAX_INPUT_DIM):
+        raise YoloDeployError(
+            f"size {width}x{height}: each side must be 1 to {MAX_INPUT_DIM:,} pixels."
+        )
     image = Shape(architecture.channels, height, width)
     outputs: list[Shape] = []
     for index, layer in enumerate(architecture.layers):
         try:
             _refuse_reading_a_head(architecture, index)
             span = getattr(layer, "size", 1) * getattr(layer, "dilation", 1)
-            if max(span, *dn.strides(layer)) > MAX_SIDE:
-                raise _MismatchError(f"the limit for a size or a stride is {MAX_SIDE:,}.")
+            if max(span, *dn.strides(layer)) > MAX_INPUT_DIM:
+                raise _MismatchError(f"the limit for a size or a stride is {MAX_INPUT_DIM:,}.")
             outputs.append(_output_shape(layer, outputs[-1] if outputs else image, outputs))
             if outputs[-1].values > MAX_VALUES:
                 raise _MismatchError(f"an output of {outputs[-1]} is over {MAX_VALUES:,} values.")
@@ -55,7 +57,7 @@ def layer_shapes(architecture: dn.Architecture) -> list[tuple[Shape, Shape]]:
     return list(zip([image, *outputs[:-1]], outputs, strict=True))
 
 
-def head_values(head: dn.DetectionHead, classes: int) -> int:
+def head_input_size(head: dn.DetectionHead, classes: int) -> int:
     """Return the `filters` or `output` that the layer before a head must have."""
     decoder, boxes = head.decoder, len(head.anchors)
     if decoder.is_flat:
@@ -102,7 +104,7 @@ def _output_shape(layer: dn.Layer, x: Shape, earlier: list[Shape]) -> Shape:
         case dn.DetectionHead():
             flat = layer.decoder.is_flat
             key, found = ("output", x.values) if flat else ("filters", x.channels)
-            if found != (needed := head_values(layer, layer.classes)):
+            if found != (needed := head_input_size(layer, layer.classes)):
                 raise _MismatchError(
                     f"classes={layer.classes} with {len(layer.anchors)} boxes a cell needs "
                     f"{key}={needed} in the layer before, which has {key}={found}."

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.classes import with_classes
-from yolo_deploy.importers.darknet.shapes import head_values, layer_shapes
+from yolo_deploy.importers.darknet.shapes import head_input_size, layer_shapes
 from yolo_deploy.io.files import existing_file, refuse_failed_download, write_atomically
 
 BATCH_NORM_EPSILON = 1e-5
@@ -164,7 +164,7 @@ def _explain_length(architecture: dn.Architecture, stored: int) -> str:
             else (f"{architecture.name} has", f"Give `names=` a file of {fitting} names.")
         )
         return (
-            f"The heads would fit classes={fitting} ({key}={head_values(head, fitting)}); "
+            f"The heads would fit classes={fitting} ({key}={head_input_size(head, fitting)}); "
             f"{source} classes={head.classes}. {remedy}"
         )
     if stored > parameter_count(architecture):

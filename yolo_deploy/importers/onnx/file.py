@@ -7,9 +7,9 @@ from typing import Any
 import onnx_ir as ir
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.spec import INPUT, MAX_METADATA, MAX_SIDE
+from yolo_deploy.core.spec import INPUT, MAX_INPUT_DIM, MAX_METADATA
 from yolo_deploy.graph.artifact import read_onnx
-from yolo_deploy.graph.metadata import PRODUCER, SPEC_KEY, lost_description
+from yolo_deploy.graph.metadata import PRODUCER, SPEC_KEY, missing_spec_error
 from yolo_deploy.graph.passes.fp16 import to_fp32
 from yolo_deploy.graph.passes.input_shape import set_input_shape
 from yolo_deploy.graph.passes.simplify import lift_constants
@@ -34,7 +34,7 @@ class ThirdPartyFile:
                 f"{path} is already exported. For another size or precision, export its source."
             )
         if self.model.producer_name == PRODUCER:
-            raise lost_description(path)
+            raise missing_spec_error(path)
         families.require_detection(metadata.get("task", "detect"), path)
         if (opset := self.model.opset_imports.get("", 0)) < _OLDEST_OPSET:
             raise YoloDeployError(
@@ -66,9 +66,9 @@ class ThirdPartyFile:
         """Whether it has metadata, as only files from Ultralytics, YOLOv5 and YOLOv9 do."""
         self.size = (width, height) if width and height else self._choose_size(requested_size)
         """A width and height at which the whole graph runs, with its own decode."""
-        if max(self.size) > MAX_SIDE:
+        if max(self.size) > MAX_INPUT_DIM:
             raise YoloDeployError(
-                f"{self.size[0]}x{self.size[1]} is past the limit of {MAX_SIDE:,} a side."
+                f"{self.size[0]}x{self.size[1]} is past the limit of {MAX_INPUT_DIM:,} a side."
             )
         _standardize(self.model)
 

@@ -29,7 +29,7 @@ class GraphHead(NamedTuple):
     channels: list[int]
 
 
-def tensors_of(heads: Sequence[GraphHead]) -> list[str]:
+def head_tensor_names(heads: Sequence[GraphHead]) -> list[str]:
     return [name for head in heads for name in head.tensors]
 
 
@@ -91,7 +91,9 @@ def drop_auxiliary_branches(model: ir.Model) -> bool:
     return True
 
 
-def set_channels(models: Sequence[ir.Model], tensor: str, channels: slice, constant: float) -> None:
+def set_constant_channels(
+    models: Sequence[ir.Model], tensor: str, channels: slice, constant: float
+) -> None:
     """Make some channels of a convolution's output constant, in several copies of one graph.
 
     The weights are read from the first of the models, which must be simplified.
@@ -109,12 +111,12 @@ def set_channels(models: Sequence[ir.Model], tensor: str, channels: slice, const
         conv.replace_input_with(2, add_constant(model.graph, f"{tensor}/own_bias", bias))
 
 
-def end_at_heads(model: ir.Model, heads: Sequence[GraphHead]) -> ir.Model:
+def cut_graph_at_heads(model: ir.Model, heads: Sequence[GraphHead]) -> ir.Model:
     """Return a network that has one output for each raw head, our opset and a dynamic batch.
 
     The model must have a static input shape, and is modified in place.
     """
-    set_graph_outputs(model, tensors_of(heads))
+    set_graph_outputs(model, head_tensor_names(heads))
     simplify(model)
     model = _convert_opset(model)
     simplify(model)

@@ -26,14 +26,14 @@ from yolo_deploy.importers.families import FAMILIES, Family
 from yolo_deploy.importers.onnx.file import ThirdPartyFile
 from yolo_deploy.importers.onnx.heads import (
     GraphHead,
+    cut_graph_at_heads,
     drop_auxiliary_branches,
-    end_at_heads,
     find_decoded_tensors,
     find_heads,
     has_mask_prototypes,
+    head_tensor_names,
     join_branches,
-    set_channels,
-    tensors_of,
+    set_constant_channels,
 )
 from yolo_deploy.importers.onnx.preprocessing import infer_preprocessing
 from yolo_deploy.importers.options import ParsedOptions
@@ -54,7 +54,7 @@ class OnnxSource(Source):
     ) -> None:
         self._file, self._heads, self.spec, self.files = file, heads, spec, files
         self._model = file.at_size(spec.width, spec.height)
-        set_graph_outputs(self._model, tensors_of(heads))
+        set_graph_outputs(self._model, head_tensor_names(heads))
         if (spec.width, spec.height) != file.size and not self._runs_at_spec_size():
             raise YoloDeployError(
                 f"{file.path} has {file.size[0]}x{file.size[1]} built into its layers. Leave out "
@@ -63,7 +63,7 @@ class OnnxSource(Source):
             )
 
     def network(self) -> ir.Model:
-        return end_at_heads(self._model.clone(), self._heads)
+        return cut_graph_at_heads(self._model.clone(), self._heads)
 
     def heads(self, pixels: Array) -> list[Array]:
         by_image = [join_branches(self._probe(image[None]), self._heads) for image in pixels]
@@ -78,7 +78,7 @@ class OnnxSource(Source):
 
     @cached_property
     def _probe(self) -> Probe:
-        return Probe(self._model, tensors_of(self._heads))
+        return Probe(self._model, head_tensor_names(self._heads))
 
     def _runs_at_spec_size(self) -> bool:
         """Return whether the graph runs at the spec's size, and its heads have the spec's grids."""
@@ -101,13 +101,13 @@ def load_onnx(path: PathLike, options: ParsedOptions) -> OnnxSource:
     heads = find_heads(model)
     family = _identify_family(file, model, heads, requested)
     spec = infer_preprocessing(file, model, family, _infer_spec(file, model, heads, family))
-    if len(spec.labels) == 1 and not family.scores_one_class:
+    if len(spec.labels) == 1 and not family.trains_single_class_score:
         # Fix each anchor's class score at almost 1, so that objectness * class score is just the
         # objectness.
         values = spec.heads[0].values_per_box(1)
-        for tensor in tensors_of(heads):
+        for tensor in head_tensor_names(heads):
             classes = slice(values - 1, None, values)
-            set_channels([model, file.model], tensor, classes, families.CERTAIN_LOGIT)
+            set_constant_channels([model, file.model], tensor, classes, families.CERTAIN_LOGIT)
     spec = _check_decode(file, model, heads, family, spec)
     operators = {node.op_type for node in model.graph}
     if operators & _NMS_OPERATORS:
@@ -196,7 +196,7 @@ def _check_decode(
     has_anchors = family.decoder.has_anchors
     decoded = find_decoded_tensors(model, spec.predictions, decode_check.row_length(spec))
     score_tensors = _final_score_tensors(model)
-    names = dict.fromkeys([*tensors_of(heads), *decoded, *score_tensors])
+    names = dict.fromkeys([*head_tensor_names(heads), *decoded, *score_tensors])
     results = Probe(model, [*names])(probe_input(spec, 1))
     raw = join_branches(results, heads)
     for tensor in decoded:
@@ -234,7 +234,7 @@ def _check_nms_free_output(
     Each row of that output has four corners, a score and a class.
     """
     output = name_of(model.graph.outputs[0])
-    results = Probe(model, [*tensors_of(heads), output])(probe_input(spec, 1))
+    results = Probe(model, [*head_tensor_names(heads), output])(probe_input(spec, 1))
     rows = results[output][0]
     _, (scores,) = decode_every_box(join_branches(results, heads), spec)
     for best_class, ours in ((False, scores.ravel()), (True, scores.max(1))):

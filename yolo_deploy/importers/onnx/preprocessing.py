@@ -42,7 +42,7 @@ def infer_preprocessing(
         progress.note(f"{file.path} swaps red and blue itself, so it gets {spec.color.upper()}.")
     if scaling.changes_values:
         # YOLOX changed its order of colors when it dropped the mean, so either order is possible.
-        if not scaling.white or (family.once_normalized_input and scaling.mean):
+        if not scaling.white or (family.early_models_normalize_input and scaling.mean):
             raise YoloDeployError(
                 f"{file.path} {scaling} before its first convolution, and it is not clear which "
                 "pixels that is meant for. Make the file again without that scaling, or export "
@@ -51,7 +51,7 @@ def infer_preprocessing(
         progress.note(f"{file.path} {scaling}, so it gets pixels from 0 to {scaling.white}.")
         scale = scaling.white / 255
         return replace(spec, pixel_scale=scale, pad_value=spec.pad_value / spec.pixel_scale * scale)
-    may_be_normalized = family.once_normalized_input and spec.color == family.color
+    may_be_normalized = family.early_models_normalize_input and spec.color == family.color
     if may_be_normalized and _was_trained_normalized(model, first, spec):
         progress.note(
             f"{file.path} has the weights of a YOLOX from before August 2021, so it gets RGB "

@@ -25,7 +25,7 @@ class ModuleFormat:
     std: tuple[float, ...] = ()
     order: tuple[str, ...] = ()
     """The order of `box`, `objectness` and `classes` in a box's values, or in a YOLOv1 cell's."""
-    plain_sizes: bool = False
+    predicts_linear_sizes: bool = False
     """Whether a YOLOv1 predicts its boxes' sizes, and not their square roots as in the paper."""
     class_logit: float | None = None
     """A constant logit that replaces the class output of a model that never trained it."""
@@ -197,7 +197,7 @@ def _to_flat_layout(raw: Tensor, head: Head, classes: int, module_format: Module
     cells = raw.reshape(-1, head.cells, width)
     order = module_format.order or ("box", "objectness") * boxes + ("classes",)
     coordinates, confidences, by_class = _split_fields(cells, order, head, classes)
-    if module_format.plain_sizes:
+    if module_format.predicts_linear_sizes:
         centres, sizes = coordinates.reshape(-1, head.predictions, 4).chunk(2, 2)
         coordinates = torch.cat([centres, sizes.relu().sqrt()], 2)
     blocks = [block.flatten(1) for block in (by_class, confidences, coordinates)]

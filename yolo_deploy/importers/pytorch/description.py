@@ -19,7 +19,7 @@ from yolo_deploy.core.spec import (
     DECODERS,
     MAX_ANCHORS,
     MAX_CLASSES,
-    MAX_SIDE,
+    MAX_INPUT_DIM,
     TASKS,
     Color,
     Fit,
@@ -52,7 +52,7 @@ _DECODER_OF_MODEL = {
 _NMS_EXPONENTS = {"greedynms": GREEDY_NMS_EXPONENT, "diou": 1.0}
 
 _Numbers = Annotated[tuple[float, ...], Meta(min_length=1, description="numbers")]
-_Length = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
+_Length = Annotated[int, Meta(ge=1, le=MAX_INPUT_DIM)]
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -217,11 +217,11 @@ def read_description(name: str, options: ParsedOptions) -> ModuleDescription:
     head_settings = _HeadSettings(decoder, heads, getattr(keys, "anchor_unit", "pixels"), source)
     spec = head_settings.added_to(_with_postprocessing(spec, keys, source))
     family = FAMILIES.get(decode)
-    is_class_untrained = len(spec.labels) == 1 and family and not family.scores_one_class
+    is_class_untrained = len(spec.labels) == 1 and family and not family.trains_single_class_score
     module_format = replace(
         module_format,
         order=_read_order(keys.order, spec.heads[0], decode, source),
-        plain_sizes=decoder.is_flat and keys.box_size == "plain",
+        predicts_linear_sizes=decoder.is_flat and keys.box_size == "plain",
         class_logit=CERTAIN_LOGIT if is_class_untrained else None,
     )
     return ModuleDescription(spec, module_format, head_settings)

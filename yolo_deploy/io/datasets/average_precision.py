@@ -139,7 +139,7 @@ def _split_crowded_images(
         )
         result = result[[row for rows in by_class for row in rows[:max_det]]]
         boxes, are_crowds = ([t.xywh for t in objects], [t.is_crowd for t in objects])
-        object_parts, detection_parts = split_crowd(
+        object_parts, detection_parts = partition_crowded_image(
             np.array(boxes, float), np.array(are_crowds), result[:, :4]
         )
         for part in np.union1d(object_parts, detection_parts):
@@ -178,7 +178,7 @@ def _result_rows(detections: Detections, classes: dict[int, int]) -> NDArray[Any
     return np.asarray(rows[rows[:, -1] >= 0])
 
 
-def split_crowd(
+def partition_crowded_image(
     objects: NDArray[Any], are_crowds: NDArray[Any], detections: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Split a crowded image's boxes into parts that can be scored separately.

@@ -9,9 +9,9 @@ from unicodedata import normalize
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import index_labels
 from yolo_deploy.io.datasets.dataset import Dataset, Sample
-from yolo_deploy.io.datasets.paths import find_named_images, working_folder_if_above
+from yolo_deploy.io.datasets.paths import cwd_if_ancestor, find_named_images
 from yolo_deploy.io.files import with_forward_slashes
-from yolo_deploy.io.finding import SUFFIXES
+from yolo_deploy.io.finding import IMAGE_SUFFIXES
 from yolo_deploy.io.text_files import read_text
 
 _CLASS_COLUMN_TITLES = ("label", "labels", "class", "category")
@@ -49,7 +49,7 @@ def read_class_csv(path: Path) -> Dataset:
     if are_indices := all(name.isdecimal() and str(int(name[:4])) == name for name in classes):
         classes = index_labels(max(map(int, classes)) + 1)
     here, class_ids = path.absolute().parent, {name: i for i, name in enumerate(classes)}
-    search_folders = ([here / path.stem], [here, here / "images"], working_folder_if_above(path))
+    search_folders = ([here / path.stem], [here, here / "images"], cwd_if_ancestor(path))
     files = find_named_images(
         path, [*class_of_image], search_folders, "Its paths start from its own folder."
     )
@@ -78,4 +78,4 @@ def _parse_rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[s
 
 
 def _is_image(cell: str) -> bool:
-    return cell.lower().endswith(SUFFIXES)
+    return cell.lower().endswith(IMAGE_SUFFIXES)

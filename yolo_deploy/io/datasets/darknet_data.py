@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Dataset, Split
-from yolo_deploy.io.datasets.paths import read_image_list, resolve_path, working_folder_if_above
+from yolo_deploy.io.datasets.paths import cwd_if_ancestor, read_image_list, resolve_path
 from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
 from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.text_files import read_lines, read_names, small_text_file
@@ -33,7 +33,7 @@ def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
             raise YoloDeployError(f"{path} has no {key}= line.")
     # Darknet's paths start from where it was run, which is usually the folder above this file.
     here = path.absolute().parent
-    fallback_bases = [here.parent, *working_folder_if_above(path)]
+    fallback_bases = [here.parent, *cwd_if_ancestor(path)]
     names_path = PurePosixPath(with_forward_slashes(settings["names"]))
     paths_start_here = not Path(names_path).is_absolute() and (here / names_path).exists()
     # The names file is kept beside the .data file, so the path written for it shows what this

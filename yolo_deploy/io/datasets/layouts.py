@@ -4,7 +4,7 @@ from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Split
-from yolo_deploy.io.datasets.paths import match_case, split_folder
+from yolo_deploy.io.datasets.paths import spelling_on_disk, split_folder
 from yolo_deploy.io.datasets.voc import is_voc
 
 # These files describe a dataset. An earlier group has more detail, so it wins over a later one.
@@ -25,7 +25,7 @@ def find_dataset(path: Path, split: Split) -> Path | None:
         lists = {name: path / f"ImageSets/Main/{name}.txt" for name in ("train", "val")}
         return lists[split] if all(map(Path.is_file, lists.values())) else path
     for names in _DATASET_FILES:
-        files = [file for name in names if (file := match_case(path / name)).is_file()]
+        files = [file for name in names if (file := spelling_on_disk(path / name)).is_file()]
         if len(files) > 1:
             raise YoloDeployError(
                 f"{path} holds both {files[0].name} and {files[1].name}. Give the one to read."

@@ -6,7 +6,7 @@ Label Studio and LabelImg write classes.txt, and Roboflow's Darknet export write
 from pathlib import Path
 
 from yolo_deploy.io.datasets.dataset import Dataset, Split
-from yolo_deploy.io.datasets.paths import match_case, split_folder
+from yolo_deploy.io.datasets.paths import spelling_on_disk, split_folder
 from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
 from yolo_deploy.io.finding import images_under
 from yolo_deploy.io.text_files import read_names
@@ -30,7 +30,7 @@ def _image_folder(path: Path, split: Split) -> Path:
     root = path.absolute().parent
     if root.name.lower() == "labels":
         root = root.parent
-    folder = images if (images := match_case(root / "images")).is_dir() else root
+    folder = images if (images := spelling_on_disk(root / "images")).is_dir() else root
     if split_folder(folder, "train") and split_folder(folder, "val"):
         return split_folder(folder, split) or folder
     return folder

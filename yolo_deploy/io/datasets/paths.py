@@ -27,7 +27,7 @@ def fold_case(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def match_case(path: Path) -> Path:
+def spelling_on_disk(path: Path) -> Path:
     """Return a path as it is spelled on disk, or unchanged if there is not exactly one match.
 
     Windows ignores case, and macOS ignores how an accent is encoded, so a dataset that was made on
@@ -35,7 +35,7 @@ def match_case(path: Path) -> Path:
     """
     if os.path.lexists(path) or not path.name:
         return path
-    if not (folder := match_case(path.parent)).is_dir():
+    if not (folder := spelling_on_disk(path.parent)).is_dir():
         return path
     if (same := folder / path.name).exists():
         return same
@@ -55,21 +55,23 @@ def _entries_by_folded_name(folder: Path, _modified_ns: int) -> dict[str, list[s
 
 def split_folder(folder: Path, split: Split) -> Path | None:
     """Return the subfolder that is named after a split and is not empty, if there is one."""
-    named = (match_case(folder / name) for name in _SPLIT_FOLDERS[split])
+    named = (spelling_on_disk(folder / name) for name in _SPLIT_FOLDERS[split])
     found = [path for path in named if any(path.glob("[!.]*"))]
     # Test images serve for validation only where there are no others.
     found = [path for path in found if path.name.lower() != "test"] or found
-    return unique_existing(found, f"the {split} split of {folder}")
+    return only_existing_path(found, f"the {split} split of {folder}")
 
 
-def working_folder_if_above(dataset: Path) -> list[Path]:
+def cwd_if_ancestor(dataset: Path) -> list[Path]:
     """Return the working folder as a base for paths, but only if the dataset is inside it."""
     return [Path.cwd()] if dataset.absolute().is_relative_to(Path.cwd()) else []
 
 
-def unique_existing(candidates: Iterable[Path], what: str) -> Path | None:
+def only_existing_path(candidates: Iterable[Path], what: str) -> Path | None:
     """Return the candidate that exists, or None. Two different ones are an error."""
-    found = {path.resolve(): path for path in [*map(match_case, candidates)][::-1] if path.exists()}
+    found = {
+        path.resolve(): path for path in [*map(spelling_on_disk, candidates)][::-1] if path.exists()
+    }
     if len(found) > 1:
         first, second, *_ = sorted(found)
         raise YoloDeployError(
@@ -98,7 +100,7 @@ def resolve_path(
         splits: The paths of all the dataset's splits, as they are written in its file.
     """
     path, what = PurePosixPath(with_forward_slashes(written)), f"{written}, which {named_in} names,"
-    if found := unique_existing((base / path for base in bases), what):
+    if found := only_existing_path((base / path for base in bases), what):
         return found
     # When leading folders are dropped, a folder's path keeps its last two parts. Otherwise
     # valid/images could match another split's images.
@@ -107,7 +109,7 @@ def resolve_path(
         *(base / path for base in fallback_bases),
         *relocated_paths(path, bases, min_parts, former_names, splits),
     ]
-    if found := unique_existing(guesses, what):
+    if found := only_existing_path(guesses, what):
         return found
     raise path_not_found_error(written, named_in, bases[0])
 
@@ -154,7 +156,7 @@ def relocated_paths(
                 parts[start - 1] not in dataset_folder_names or (folder / parts[0]).exists()
             ):
                 continue
-            if (candidate := match_case(folder.joinpath(*parts[start:]))).exists():
+            if (candidate := spelling_on_disk(folder.joinpath(*parts[start:]))).exists():
                 # If correcting a typo leads to some other folder, that is the likelier meaning.
                 found += [candidate] if corrections <= {candidate.resolve()} else []
                 break
@@ -187,13 +189,13 @@ def find_named_images(
     for start in range(len(shared) + 1):
         for folders in search_folders:
             candidates = [
-                [match_case(folder.joinpath(*parts[start:])) for parts in paths]
+                [spelling_on_disk(folder.joinpath(*parts[start:])) for parts in paths]
                 for folder in folders
-                if match_case(folder.joinpath(*paths[0][start:])).is_file()
+                if spelling_on_disk(folder.joinpath(*paths[0][start:])).is_file()
             ]
             if candidates:
                 complete = [files for files in candidates if all(map(Path.is_file, files))]
-                unique_existing(
+                only_existing_path(
                     (files[0] for files in complete), f"{names[0]}, which {dataset} names,"
                 )
                 return (complete or candidates)[0]
@@ -219,4 +221,4 @@ def read_image_list(
     paths = (
         p.relative_to(first) if p.is_relative_to(first) else p for p in map(PurePosixPath, lines)
     )
-    return [match_case(found / path) for path in paths]
+    return [spelling_on_disk(found / path) for path in paths]

@@ -8,13 +8,13 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import MAX_CLASSES, index_labels
 from yolo_deploy.io.datasets.dataset import Dataset, Split
 from yolo_deploy.io.datasets.paths import (
-    match_case,
+    cwd_if_ancestor,
+    only_existing_path,
     path_not_found_error,
     read_image_list,
     relocated_paths,
     resolve_path,
-    unique_existing,
-    working_folder_if_above,
+    spelling_on_disk,
 )
 from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
 from yolo_deploy.io.files import with_forward_slashes
@@ -48,7 +48,7 @@ def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
     if _has_extra_parent_prefix(path, root, all_entries):
         entries, splits = ([e.removeprefix("../") for e in group] for group in (entries, splits))
     images: dict[Path, list[Path]] = {}
-    fallback_bases = [path.absolute().parent, *working_folder_if_above(path)]
+    fallback_bases = [path.absolute().parent, *cwd_if_ancestor(path)]
     for found in (resolve_path(entry, path, [root], splits=splits) for entry in entries):
         images[found] = (
             images_under(found) if found.is_dir() else read_image_list(found, root, fallback_bases)
@@ -70,21 +70,21 @@ def _find_root(path: Path, written: str, entries: list[str]) -> Path:
 
     def holds_a_split(folder: Path) -> bool:
         spellings = {*relative, *(entry.removeprefix("../") for entry in relative)}
-        return any(match_case(folder / entry).exists() for entry in spellings)
+        return any(spelling_on_disk(folder / entry).exists() for entry in spellings)
 
-    if holds_a_split(stated := match_case(here / root)) or not relative:
+    if holds_a_split(stated := spelling_on_disk(here / root)) or not relative:
         return stated if stated.is_dir() else here
     # YOLOv5's paths are relative to its repository, whose data/ folder holds the YAML files.
     bases = [
-        *working_folder_if_above(path),
+        *cwd_if_ancestor(path),
         *([here.parent] if root.parts or here.name == "data" else []),
     ]
     others = filter(holds_a_split, (base / root for base in bases))
-    if found := unique_existing(others, f"the folder that the paths of {path} start from"):
+    if found := only_existing_path(others, f"the folder that the paths of {path} start from"):
         return found
     if stated.is_dir():
         return stated
-    if not (found := unique_existing(relocated_paths(root, [here], min_parts=0), written)):
+    if not (found := only_existing_path(relocated_paths(root, [here], min_parts=0), written)):
         raise path_not_found_error(written, path, here)
     return found
 
@@ -92,8 +92,8 @@ def _find_root(path: Path, written: str, entries: list[str]) -> Path:
 def _has_extra_parent_prefix(path: Path, root: Path, entries: list[str]) -> bool:
     """Return whether ../valid/images means valid/images, as it does in Roboflow's exports."""
     prefixed = [entry for entry in entries if entry.startswith("../")]
-    inside = [found for entry in prefixed if (found := match_case(root / entry[3:])).exists()]
-    outside = [found for entry in prefixed if (found := match_case(root / entry)).exists()]
+    inside = [found for entry in prefixed if (found := spelling_on_disk(root / entry[3:])).exists()]
+    outside = [found for entry in prefixed if (found := spelling_on_disk(root / entry)).exists()]
     if inside and outside and {*map(Path.resolve, inside)} != {*map(Path.resolve, outside)}:
         raise YoloDeployError(
             f"the paths in {path} are ambiguous: they could lead to {inside[0].resolve()} or "

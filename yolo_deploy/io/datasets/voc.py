@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample, missing_labels_note
-from yolo_deploy.io.datasets.paths import fold_case, match_case
+from yolo_deploy.io.datasets.paths import fold_case, spelling_on_disk
 from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.finding import files_under, has_files_under, images_under
 from yolo_deploy.io.text_files import read_lines
@@ -39,7 +39,7 @@ def read_voc(path: Path) -> Dataset:
         files = _xml_files(root)
     # FiftyOne keeps the images in data/, and the XML files in labels/.
     names = ["JPEGImages", "images", *(["data"] if (root / "labels").is_dir() else [])]
-    named = (images_under(match_case(root / name)) for name in names)
+    named = (images_under(spelling_on_disk(root / name)) for name in names)
     in_image_folder = next(filter(None, named), [])
     images = in_image_folder or images_under(root)
     by_stem = _by_stem(images)
@@ -67,7 +67,7 @@ def read_voc(path: Path) -> Dataset:
 
 def _xml_folder(root: Path) -> Path | None:
     """Return the folder that holds a dataset's XML files, without listing them all."""
-    folders = [match_case(root / name) for name in _XML_FOLDERS]
+    folders = [spelling_on_disk(root / name) for name in _XML_FOLDERS]
     # A folder with no XML file at its top level holds several splits, or is not a dataset.
     if any(root.glob("[!.]*.[xX][mM][lL]")):
         folders.append(root)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError, listed_problems
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample, missing_labels_note
-from yolo_deploy.io.datasets.paths import fold_case, match_case
-from yolo_deploy.io.finding import SUFFIXES, files_under
+from yolo_deploy.io.datasets.paths import fold_case, spelling_on_disk
+from yolo_deploy.io.finding import IMAGE_SUFFIXES, files_under
 from yolo_deploy.io.text_files import read_text
 
 _EDGE_TOLERANCE = 0.05  # Labelling tools let a box overhang the image a little.
@@ -64,7 +64,9 @@ def _label_files(images: Sequence[Path]) -> dict[Path, list[Path]]:
     taken = {file for files in exact.values() for file in files}
 
     def in_another_case(paths: list[Path]) -> list[Path]:
-        return [path for path in map(match_case, paths) if path.is_file() and path not in taken]
+        return [
+            path for path in map(spelling_on_disk, paths) if path.is_file() and path not in taken
+        ]
 
     return {image: exact[image] or in_another_case(candidates[image]) for image in images}
 
@@ -97,15 +99,17 @@ def _text_files(entry: Path, images: Sequence[Path]) -> Iterator[Path]:
     """Yield the text files in an entry's label folders, except the labels of unlisted images."""
     if entry.is_dir():
         for folder in _label_folders(entry):
-            yield from files_under(match_case(folder), (".txt",))
+            yield from files_under(spelling_on_disk(folder), (".txt",))
         return
     # A list may leave out some of a folder's images, and their labels with them.
     for parent in {image.parent for image in images}:
         stems = {
-            fold_case(path.stem) for path in parent.glob("*") if path.suffix.lower() in SUFFIXES
+            fold_case(path.stem)
+            for path in parent.glob("*")
+            if path.suffix.lower() in IMAGE_SUFFIXES
         }
         for folder in _label_folders(parent):
-            texts = match_case(folder).glob("[!.]*.[tT][xX][tT]")
+            texts = spelling_on_disk(folder).glob("[!.]*.[tT][xX][tT]")
             yield from (path for path in texts if fold_case(path.stem) not in stems)
 
 

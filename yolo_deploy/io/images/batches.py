@@ -62,7 +62,7 @@ def _read_ahead(
                 for page in ahead.popleft().result():
                     yield path, page
             except UnknownBitDepthError as error:
-                advice = "The `detect` and `classify` commands also take `bit_depth=`."
+                advice = "Where files are detected or classified, `bit_depth=` gives their depth."
                 yield path, UnknownBitDepthError(f"{error} {advice}")
             except (YoloDeployError, OSError) as error:
                 yield path, error

@@ -52,7 +52,7 @@ class LetterboxTransform(NamedTuple):
         return np.asarray(clipped.reshape(-1, 4), np.float32)
 
 
-def visible_part(image: AnyImage, spec: ModelSpec) -> AnyImage:
+def center_crop_if_needed(image: AnyImage, spec: ModelSpec) -> AnyImage:
     """Return the center crop if the model's resize mode is `crop`, or else the whole image."""
     if spec.fit != "crop":
         return image
@@ -103,6 +103,6 @@ def preprocess_uint8(image: Image, spec: ModelSpec) -> NDArray[Any]:
 
 
 def _resize(source: Image, spec: ModelSpec) -> tuple[LetterboxTransform, NDArray[Any]]:
-    transform = LetterboxTransform.of(image := visible_part(source, spec), spec)
+    transform = LetterboxTransform.of(image := center_crop_if_needed(source, spec), spec)
     resized = cv2.resize(image, (transform.resized_width, transform.resized_height))
     return transform, cv2.cvtColor(resized, cv2.COLOR_BGR2GRAY) if spec.color == "gray" else resized

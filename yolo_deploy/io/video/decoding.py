@@ -73,7 +73,7 @@ class FfmpegVideo(Video):
         if isinstance(source, Path):
             self.path, self.name = source, str(source)
         else:
-            ffmpeg.check_address(source)
+            ffmpeg.check_url(source)
             self.name = redacted_name(source)
 
     def count_frames(self) -> int | None:
@@ -175,5 +175,5 @@ class FfmpegVideo(Video):
     def _error(self, verb: str, error: Any, log: ffmpeg.Log) -> YoloDeployError:
         cause = f"{error.strerror}. Is it a whole video file?"
         if not self.is_local_file:
-            cause = ffmpeg.network_failure(error, log)
+            cause = ffmpeg.describe_network_error(error, log)
         return YoloDeployError(f"cannot {verb} {self.name}: {cause}")

@@ -20,7 +20,7 @@ TIMEOUT_SECONDS = 10.0
 _DEBIAN_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
-def check_address(address: str) -> None:
+def check_url(address: str) -> None:
     """Refuse a URL that FFmpeg would misparse, sending part of the credentials to a wrong host."""
     if host_of(address) is None:
         raise YoloDeployError(
@@ -85,7 +85,7 @@ def is_growing_playlist(address: str, may_be_master: bool = True) -> bool:
     return "#EXT-X-PLAYLIST-TYPE:EVENT" in text and "#EXT-X-ENDLIST" not in text
 
 
-def network_failure(error: Any, log: Log) -> str:
+def describe_network_error(error: Any, log: Log) -> str:
     """Return the cause and the remedy of PyAV's error, without the URL that it holds."""
     if problem := _certificate_problem(log):
         if (trusted := os.environ.get("SSL_CERT_FILE")) and not Path(trusted).is_file():

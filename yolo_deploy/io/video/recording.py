@@ -10,7 +10,7 @@ import cv2
 from yolo_deploy.core.cpu import default_threads
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.extras import require
-from yolo_deploy.io.files import PathLike, create_new, output_file
+from yolo_deploy.io.files import PathLike, checked_output_path, create_unique_file
 from yolo_deploy.io.images.inputs import as_host_image
 from yolo_deploy.io.images.reading import Image, ImageSource
 from yolo_deploy.io.video.base import Timeline
@@ -59,7 +59,7 @@ class VideoWriter:
             raise YoloDeployError(f"`fps=` must be from {_MIN_FPS} to {_MAX_FPS:,}, not {fps}.")
         if Path(path).suffix.lower() != ".mp4":
             raise YoloDeployError(f"{path} must end in .mp4, since videos are written as MP4.")
-        self.path = output_file(path, ()).absolute()
+        self.path = checked_output_path(path, ()).absolute()
         if self.path.exists() and not overwrite:
             raise YoloDeployError(f"{path} exists. Choose another name, or add `overwrite=True`.")
         self.rate, self.pixel_aspect = Fraction(float(fps)).limit_denominator(1001), Fraction(1)
@@ -122,7 +122,9 @@ class Recording:
             "frag_duration": "2000000",
             "flush_packets": "1",
         }
-        self._unfinished = create_new(path.with_name(f"{path.stem}.unfinished{path.suffix}"))
+        self._unfinished = create_unique_file(
+            path.with_name(f"{path.stem}.unfinished{path.suffix}")
+        )
         self._file = self._av.open(f"file:{self._unfinished}", "w", "mp4", options)
         settings = {"preset": "ultrafast", "crf": "23"}
         self._stream = stream = self._file.add_stream("libx264", video.rate, settings)
@@ -154,7 +156,9 @@ class Recording:
             return
         self._encode(None)
         if is_finished:
-            self.path = self._unfinished.replace(self.path if overwrite else create_new(self.path))
+            self.path = self._unfinished.replace(
+                self.path if overwrite else create_unique_file(self.path)
+            )
 
     def _encode(self, frame: Any) -> None:
         """Encode and write a frame. None flushes the encoder and closes the file."""

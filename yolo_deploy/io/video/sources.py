@@ -8,7 +8,7 @@ from typing import Any
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.files import existing_file, local_path
-from yolo_deploy.io.finding import SUFFIXES
+from yolo_deploy.io.finding import IMAGE_SUFFIXES
 from yolo_deploy.io.images.reading import EncodedImage
 from yolo_deploy.io.video.base import Camera, ImageFile, ImageSequence, Video
 from yolo_deploy.io.video.decoding import FfmpegVideo
@@ -31,7 +31,7 @@ def as_video(source: Any) -> Video:
         return FfmpegVideo(source) if _ADDRESS.match(source) else Camera(source)
     if isinstance(source, str | os.PathLike):
         path = existing_file(local_path(source))
-        return ImageFile(path) if path.suffix.lower() in SUFFIXES else FfmpegVideo(path)
+        return ImageFile(path) if path.suffix.lower() in IMAGE_SUFFIXES else FfmpegVideo(path)
     if isinstance(source, Iterable) and not _is_single_image(source):
         return ImageSequence(source)
     raise YoloDeployError(
