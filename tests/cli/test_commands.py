@@ -148,7 +148,7 @@ def test_a_file_address_names_a_path(run, small, photos, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, yolo_deploy.cli; print({'numpy', 'onnx', 'torch'} & set(sys.modules))"
+    script = "import sys, yolo_deploy.cli; print({'msgspec', 'numpy', 'torch'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

@@ -9,11 +9,11 @@ from typer import Argument, Option
 
 from yolo_deploy.cli.wording import to_cli_syntax
 from yolo_deploy.core.errors import list_some
-from yolo_deploy.core.spec import Head, ModelSpec, Thresholds, task_of
 from yolo_deploy.core.terminal import printable
 
 if TYPE_CHECKING:
     from yolo_deploy.backends.base import TensorInfo
+    from yolo_deploy.core.spec import Head, ModelSpec, Thresholds
     from yolo_deploy.verification.inspection import Inspection
 
 
@@ -35,6 +35,8 @@ def inspect(
 
 def _sections(found: "Inspection") -> dict[str, list[str]]:
     """Return the lines to print, by the title of their section."""
+    from yolo_deploy.core.spec import task_of
+
     spec, task = found.spec, task_of(found.spec)
     padding = "" if spec.fit in ("stretch", "crop") else f", padded with {spec.pad_value:.4g}"
     return {
@@ -56,7 +58,7 @@ def _sections(found: "Inspection") -> dict[str, list[str]]:
     }
 
 
-def _describe_head(head: Head) -> str:
+def _describe_head(head: "Head") -> str:
     text = f"{head.kind}, {head.grid_width}x{head.grid_height} cells"
     if not head.decoder.has_anchors:
         return text + (f", {head.bins} bins" if head.bins > 1 else "")
@@ -64,8 +66,8 @@ def _describe_head(head: Head) -> str:
     return f"{text}, anchors {anchors}, scale_xy {head.scale_xy:g}"
 
 
-def _describe_boxes(spec: ModelSpec) -> list[str]:
-    def describe(thresholds: Thresholds) -> str:
+def _describe_boxes(spec: "ModelSpec") -> list[str]:
+    def describe(thresholds: "Thresholds") -> str:
         nms = f"IoU {thresholds.iou:g}{' across classes' if thresholds.agnostic else ''}"
         return f"confidence {thresholds.confidence:g}, {'no NMS' if thresholds.iou == 1 else nms}"
 

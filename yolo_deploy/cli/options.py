@@ -5,8 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yolo_deploy.core.spec import MAX_DETECTIONS
-
 Weights = Annotated[
     Path | None,
     Option(metavar="FILE", help="A .weights file, or a checkpoint for FILE.py:FUNCTION."),
@@ -49,7 +47,6 @@ MaxDet = Annotated[
     Option(
         metavar="N",
         min=1,
-        max=MAX_DETECTIONS,
         help="The most boxes in an image. [default: all on a CPU, and 1,000 on a GPU]",
     ),
 ]

@@ -6,12 +6,15 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from yolo_deploy.cli.wording import to_cli_syntax
 from yolo_deploy.core.errors import shell_quoted
 from yolo_deploy.core.progress import Advance
-from yolo_deploy.core.spec import ModelSpec, task_of
 from yolo_deploy.core.terminal import printable
+
+if TYPE_CHECKING:
+    from yolo_deploy.core.spec import ModelSpec
 
 _LOG_INTERVAL_SECONDS = 10
 
@@ -25,8 +28,10 @@ def suggest(*command: object) -> None:
     print(printable(f"  yolo-deploy {' '.join(map(shell_quoted, command))}"), file=sys.stderr)
 
 
-def suggest_running(spec: ModelSpec, artifact: Path, *flags: str) -> None:
+def suggest_running(spec: "ModelSpec", artifact: Path, *flags: str) -> None:
     """Show the command that runs a model on a photograph."""
+    from yolo_deploy.core.spec import task_of
+
     task = task_of(spec)
     suggest(task.command, artifact, "photo.jpg", *(("--save", "out") * task.has_boxes), *flags)
 

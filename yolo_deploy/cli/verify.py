@@ -9,7 +9,6 @@ from typer import Argument, Exit, Option
 from yolo_deploy.cli import options, output
 from yolo_deploy.cli.running import exit_on_failures
 from yolo_deploy.cli.wording import to_cli_syntax
-from yolo_deploy.core.spec import TASKS
 from yolo_deploy.core.terminal import printable
 
 if TYPE_CHECKING:
@@ -67,6 +66,8 @@ def verify(
 
 
 def _format(report: "VerificationReport") -> str:
+    from yolo_deploy.core.spec import TASKS
+
     has_boxes = TASKS[report.task].has_boxes
     noun = "boxes" if has_boxes else "results"
     total, layers = report.matched + report.unmatched, report.layers_compared
