@@ -61,7 +61,7 @@ def test_detection_sees_a_file_upright_in_8_bits(detector, photo):
 
 def test_calibration_sees_a_file_upright_in_8_bits(detector, photo, tmp_path):
     path, plain = photo
-    seen = CalibrationInputs([path], detector.spec, tmp_path).one(0)
+    seen = CalibrationInputs([path], detector.spec, tmp_path).load(0)
     np.testing.assert_array_equal(seen, preprocess([plain], detector.spec))
 
 
