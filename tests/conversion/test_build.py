@@ -209,11 +209,11 @@ def test_a_graph_that_does_not_parse_gives_the_cause_once(tensorrt, small):
     "options, message",
     [
         ({"batch": 0}, "between 1 and 1,024"),
-        ({"batch": 2, "opt_batch": 3}, "--opt-batch"),
-        ({"workspace": 0}, "--workspace"),
+        ({"batch": 2, "opt_batch": 3}, "`opt_batch=`"),
+        ({"workspace": 0}, "`workspace=`"),
         ({"trt": "lean"}, "classic or rtx"),
         ({"confidence": 25}, "between 0 and 1"),
-        ({"embed_plugins": True, "plugins": False}, "Drop --no-plugins"),
+        ({"embed_plugins": True, "plugins": False}, "Drop `plugins=False`"),
     ],
 )
 def test_bad_options(small, tmp_path, options, message):
