@@ -25,12 +25,12 @@ def int8_options(
     is_int8: bool,
     calib: PathLike | None,
     max_ap_drop: float | None,
-    switch: str = "`precision='int8'`",
+    int8_argument: str = "`precision='int8'`",
 ) -> Int8Options | None:
-    """Return the checked options, or None without INT8. `switch` is how a user asks for INT8."""
+    """Return the checked options, or None without INT8. `int8_argument` is for messages."""
     if not is_int8:
         if calib is not None or max_ap_drop is not None:
-            raise YoloDeployError(f"`calib=` and `max_ap_drop=` are for INT8. Add {switch}.")
+            raise YoloDeployError(f"`calib=` and `max_ap_drop=` are for INT8. Add {int8_argument}.")
         return None
     if calib is None:
         raise YoloDeployError(

@@ -41,6 +41,9 @@ TASKS = Registry["Task"]("task", "yolo_deploy.tasks", "TASK")
 DECODERS = Registry["HeadDecoder"]("a head's kind", "yolo_deploy.graph.heads", "DECODER")
 
 Fit = Literal["stretch", "letterbox", "rounded-letterbox", "corner", "crop"]
+"""How an image is resized. "letterbox" is Darknet's, which truncates the resized size, and
+"rounded-letterbox" is Ultralytics', which rounds it. Both centre the image. "corner" is YOLOX's,
+which puts it at the top left, and "crop" is a centre crop."""
 Color = Literal["rgb", "bgr", "gray"]
 Precision = Literal["fp32", "fp16", "int8"]
 Size = int | str | tuple[int, int]

@@ -17,15 +17,15 @@ def cached_engine(onnx: Path, options: RunOptions) -> bytes:
     batch, device = options.batch or 1, open_device(options.gpu or 0)
     model, spec = load_artifact(onnx)
     spec = spec.with_capacity(options.max_det)
-    description = prepare_for_tensorrt(model, spec, use_plugins=True, fixed_thresholds=False)
+    engine_metadata = prepare_for_tensorrt(model, spec, use_plugins=True, fixed_thresholds=False)
     # The cache key is the graph and settings that TensorRT is given, so an upgrade that does not
     # change them causes no rebuild.
-    settings = (description, batch, builder.choose_library(None, device).name, device.name)
+    settings = (engine_metadata, batch, builder.choose_library(None, device).name, device.name)
     entry = CacheEntry("engines", settings, [serialize(model), Path(builder.__file__).read_bytes()])
     if serialized := entry.read():
         return serialized
     built = builder.build_engine(
-        model, spec, description, builder.BuildOptions(batch), device, onnx
+        model, spec, engine_metadata, builder.BuildOptions(batch), device, onnx
     )
     for note in (*built.notes, check_engine(built, onnx, device)):
         progress.note(note)
