@@ -8,6 +8,7 @@ The library speaks to a Python caller. In backticks it names an argument as `max
 import ast
 import re
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from yolo_deploy.core.errors import shell_quoted
@@ -56,7 +57,9 @@ def _flag(argument: str, value: object) -> str:
     return f"--{name}" if value is None or value is True else f"--{name} {shell_quoted(value)}"
 
 
+@cache
 def _known_flags() -> set[str]:
+    """Return every command's flags. Typer rebuilds all the commands each time it is asked."""
     from typer.main import get_command
 
     from yolo_deploy.cli import app
