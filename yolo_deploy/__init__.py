@@ -24,6 +24,7 @@ __all__ = [
     "Frame",
     "Head",
     "Inspection",
+    "Masks",
     "ModelSpec",
     "Package",
     "TrainingResult",
@@ -56,6 +57,7 @@ _MODULES = {
     "Frame": "inference.streaming",
     "Head": "core.spec",
     "Inspection": "verification.inspection",
+    "Masks": "core.masks",
     "ModelSpec": "core.spec",
     "Package": "serving.packager",
     "TrainingResult": "training.history",
@@ -83,6 +85,7 @@ if TYPE_CHECKING:
     from yolo_deploy.conversion.build import build
     from yolo_deploy.conversion.export import export
     from yolo_deploy.core.errors import YoloDeployError
+    from yolo_deploy.core.masks import Masks
     from yolo_deploy.core.results import Classification, Detections
     from yolo_deploy.core.spec import Head, ModelSpec
     from yolo_deploy.inference.classifier import Classifier

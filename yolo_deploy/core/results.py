@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 from yolo_deploy.core.errors import list_some
 from yolo_deploy.core.extras import require
+from yolo_deploy.core.masks import Masks
 
 Array = NDArray[Any]
+
+_PER_BOX_FIELDS = ("xyxy", "confidence", "class_id", "mask", "keypoints", "xywhr")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +30,11 @@ class Detections:
         truncated: Whether a limit on the number of boxes was reached, so that weaker ones may be
             missing.
         class_names: The names of all the model's classes.
+        mask: A segmentation model's `Masks`, and otherwise None.
+        keypoints: A pose model's keypoints as [box, keypoint, 3]: x, y and a score, which is 1 if
+            the model predicts none.
+        xywhr: An oriented-box model's rotated boxes: the centre, the width, the height and the
+            clockwise angle in radians. `xyxy` is then the upright box around each.
 
     Example:
         >>> found = detector("street.jpg")
@@ -41,6 +49,9 @@ class Detections:
     class_id: NDArray[np.int32]
     truncated: bool = False
     class_names: Sequence[str] = ()
+    mask: Masks | None = None
+    keypoints: NDArray[np.float32] | None = None
+    xywhr: NDArray[np.float32] | None = None
 
     @property
     def label(self) -> NDArray[np.str_]:
@@ -52,12 +63,8 @@ class Detections:
 
     def __getitem__(self, index: Any) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return replace(
-            self,
-            xyxy=self.xyxy[rows],
-            confidence=self.confidence[rows],
-            class_id=self.class_id[rows],
-        )
+        fields = {name: getattr(self, name) for name in _PER_BOX_FIELDS}
+        return replace(self, **{name: x[rows] for name, x in fields.items() if x is not None})
 
     def __repr__(self) -> str:
         counts = Counter(self.label.tolist()).most_common()
@@ -75,7 +82,8 @@ class Detections:
 
         Returns:
             A dictionary whose "detections" lists each box's "xyxy", "confidence", "class_id" and
-            "label". It also has "truncated" if a limit was reached.
+            "label", and its "mask", "keypoints" or "xywhr" if it has any. A mask is in COCO's
+            compressed run-length encoding. There is also "truncated" if a limit was reached.
         """
         rows = zip(
             self.xyxy.tolist(), self.confidence.tolist(), self.class_id.tolist(), strict=True
@@ -87,20 +95,31 @@ class Detections:
             }
             for box, confidence, class_id in rows
         ]
+        for index, detection in enumerate(detections):
+            if self.mask is not None:
+                detection["mask"] = self.mask.rle(index)
+            if self.keypoints is not None:
+                detection["keypoints"] = [*map(_rounded, self.keypoints[index].tolist())]
+            if self.xywhr is not None:
+                detection["xywhr"] = _rounded(self.xywhr[index].tolist())
         return ({"truncated": True} if self.truncated else {}) | {"detections": detections}
 
     def to_supervision(self) -> Any:
         """Return the boxes as a `supervision.Detections`, with the labels as its class names.
 
+        Masks become whole frames, and rotated boxes become the corners in `data["xyxyxyxy"]`.
+
         Raises:
             YoloDeployError: The supervision package is not installed.
         """
         supervision = require("supervision", "", "Run `pip install supervision`.")
+        corners = {} if self.xywhr is None else {"xyxyxyxy": rotated_corners(self.xywhr)}
         return supervision.Detections(
             xyxy=self.xyxy.copy(),
             confidence=self.confidence.copy(),
             class_id=self.class_id.astype(int),
-            data={"class_name": self.label},
+            mask=None if self.mask is None else np.asarray(self.mask),
+            data={"class_name": self.label, **corners},
         )
 
 
@@ -164,6 +183,20 @@ def _name(class_names: Sequence[str], class_id: int) -> str:
 def _scored_class(confidence: float, class_id: int, names: Sequence[str]) -> dict[str, Any]:
     label = _name(names, class_id)
     return {"confidence": round(confidence, 5), "class_id": class_id, "label": label}
+
+
+def _rounded(values: list[float]) -> list[float]:
+    """Round coordinates to two decimals, and the score or the angle that follows them to five."""
+    return [*(round(coordinate, 2) for coordinate in values[:-1]), round(values[-1], 5)]
+
+
+def rotated_corners(xywhr: Array) -> Array:
+    """Return the four corners of each rotated box as [box, 4, 2], in order around the box."""
+    cos, sin = np.cos(xywhr[:, 4]), np.sin(xywhr[:, 4])
+    half_sides = np.stack([[cos, sin], [-sin, cos]]).transpose(2, 0, 1) * xywhr[:, 2:4, None] / 2
+    signs = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], xywhr.dtype)
+    corners: Array = xywhr[:, None, :2] + signs @ half_sides
+    return corners
 
 
 def stack_padded(arrays: Sequence[Array], filler: object = 0) -> Array:

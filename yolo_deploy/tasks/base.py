@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.results import Array
@@ -21,6 +21,28 @@ ImageOutputs = Mapping[str, Array]
 """The model's outputs for one image, by name."""
 Predict = Callable[[Sequence["Image"], Thresholds], Sequence[Any]]
 """A function that runs a model on some images, and returns the task's result for each."""
+
+PROTOTYPES = "prototypes"
+MASK_WINDOWS, MASK_LOGITS = "mask_windows", "mask_logits"
+"""A GPU returns these in place of the prototypes, which would take longer to download. Each box has
+a window of the prototypes (left, top, right, bottom), and the windows' logits follow one another."""
+
+
+class ExtraChannels(NamedTuple):
+    """Channels that each prediction has beside its box and its classes."""
+
+    name: str
+    """The network's outputs are this name with each head's number, as in "keypoints0"."""
+    shape: tuple[int, ...]
+    """Their shape for one box."""
+    point_scale_and_offset: tuple[float, float] | None = None
+    """If this is set, the last axis is a point at (scale * raw + cell + offset) * stride, and
+    perhaps the logit of its score. Otherwise the channels are used as they are."""
+
+    @property
+    def output(self) -> str:
+        """The name of the model's output that has them for each box."""
+        return f"det_{self.name}"
 
 
 @dataclass
@@ -64,6 +86,14 @@ class Task(ABC):
     @abstractmethod
     def outputs(self, spec: ModelSpec) -> tuple[Output, ...]:
         """Return the outputs of the exported model."""
+
+    def extra_channels(self, spec: ModelSpec) -> ExtraChannels | None:
+        """Describe any channels that `postprocess` gathers, so that our kernels can do the same."""
+        return None
+
+    def prototypes(self, spec: ModelSpec) -> Output | None:
+        """Return the output that the extra channels are multiplied by to make masks, if any."""
+        return None
 
     def threshold_inputs(self, spec: ModelSpec) -> tuple[str, ...]:
         """Return the names of the inputs that set the thresholds while the model runs."""

@@ -32,6 +32,8 @@ class Detect(Task):
     model_noun, result_noun, predictor = "detector", "boxes", "Detector"
     metric, metric_key = "AP", "ap"
     has_boxes = True
+    iou_type = "bbox"
+    """What its AP compares, by COCO's name for it."""
 
     def network_output_sizes(self, spec: ModelSpec) -> dict[str, int]:
         return {

@@ -45,11 +45,11 @@ class LetterboxTransform(NamedTuple):
         return cls(width, height, left, top, *resized)
 
     def to_source(self, xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Map boxes from the network's input to the source image, and clip them to it."""
+        """Map boxes or points from the network's input to the source image, and clip them."""
         scale = (self.width / self.resized_width, self.height / self.resized_height)
         corners = (xyxy.reshape(-1, 2) - (self.left, self.top)) * scale
         clipped = np.minimum(np.maximum(corners, 0), (self.width, self.height))
-        return np.asarray(clipped.reshape(-1, 4), np.float32)
+        return np.asarray(clipped.reshape(xyxy.shape), np.float32)
 
 
 def center_crop_if_needed(image: AnyImage, spec: ModelSpec) -> AnyImage:

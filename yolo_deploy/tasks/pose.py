@@ -1,0 +1,60 @@
+"""Pose estimation: a box and its keypoints for each object.
+
+The task's options are `keypoints`, their number; `values`, which is 3 if each has a score and
+otherwise 2; and `scale` and `offset`. A keypoint lies at (scale * raw + cell + offset) * stride.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from yolo_deploy.core.results import Detections
+from yolo_deploy.core.spec import ModelSpec, Thresholds
+from yolo_deploy.graph.heads.base import strides
+from yolo_deploy.graph.ops import Op, Value, constant, slice_last_axis
+from yolo_deploy.io.images.device import DeviceImage
+from yolo_deploy.io.images.preprocessing import LetterboxTransform
+from yolo_deploy.io.images.reading import Image
+from yolo_deploy.tasks.base import ExtraChannels, ImageOutputs
+from yolo_deploy.tasks.extra_channels import DetectWithExtras
+
+KEYPOINTS = "det_keypoints"
+
+
+class Pose(DetectWithExtras):
+    name, model_noun, iou_type = "pose", "pose model", "keypoints"
+
+    def extra_channels(self, spec: ModelSpec) -> ExtraChannels:
+        options = spec.task_options
+        shape = (options["keypoints"], options["values"])
+        return ExtraChannels("keypoints", shape, (options["scale"], options["offset"]))
+
+    def decode_extras(self, op: Op, raw: Value, indices: Value, spec: ModelSpec) -> Value:
+        options, steps = spec.task_options, []
+        for head in spec.heads:
+            cells = np.indices((head.grid_height, head.grid_width))[::-1].reshape(2, -1).T
+            scales = np.full_like(cells, options["scale"], float)
+            steps.append(np.hstack([scales, cells + options["offset"]]) * (2 * strides(head, spec)))
+        own = op.Gather(constant(op, np.vstack(steps)[:, None]), indices)
+        scaled = op.Mul(slice_last_axis(op, raw, 0, 2), slice_last_axis(op, own, 0, 2))
+        points = op.Add(scaled, slice_last_axis(op, own, 2, 4))
+        if options["values"] == 2:
+            return points
+        return op.Concat(points, op.Sigmoid(slice_last_axis(op, raw, 2, 3)), axis=-1)
+
+    def result(
+        self,
+        outputs: ImageOutputs,
+        image: Image | DeviceImage,
+        spec: ModelSpec,
+        thresholds: Thresholds,
+    ) -> Detections:
+        found = super().result(outputs, image, spec, thresholds)
+        rows = outputs[KEYPOINTS][: len(found)]
+        keypoints = np.ones((*rows.shape[:2], 3), np.float32)
+        keypoints[..., :2] = LetterboxTransform.of(image, spec).to_source(rows[..., :2])
+        keypoints[..., 2 : rows.shape[2]] = rows[..., 2:]
+        return replace(found, keypoints=keypoints)
+
+
+TASK = Pose()
