@@ -1,21 +1,29 @@
 """Check that our decode gives the same boxes and scores as a third-party model's own decode.
 
 Here `rows` is the model's decoded output for one image, before any threshold or NMS. Each row is a
-prediction: four box values, the objectness if the head has one, and then the class scores.
+prediction: four box values, the objectness if the head has one, the class scores, and then any
+mask coefficients, keypoints or angle.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
 from yolo_deploy.core.results import Array
-from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph.postprocess.standalone import decode_every_box
+from yolo_deploy.core.spec import ModelSpec, task_of
+from yolo_deploy.graph.postprocess.standalone import decode_every_box, decode_every_prediction
 
 
 def row_length(spec: ModelSpec) -> int:
-    return 4 + spec.heads[0].decoder.has_objectness + len(spec.labels)
+    return 4 + spec.heads[0].decoder.has_objectness + len(spec.labels) + extra_columns(spec)
+
+
+def extra_columns(spec: ModelSpec) -> int:
+    """Return the number of values that follow the class scores in a row."""
+    extra = task_of(spec).extra_channels(spec)
+    return prod(extra.shape) if extra else int(spec.heads[0].decoder.is_rotated)
 
 
 def as_rows(decoded: Array, spec: ModelSpec) -> Array:
@@ -58,16 +66,21 @@ def best_score_is_among(values: Array, rows: Array, spec: ModelSpec) -> bool:
 def decode_agrees(
     rows: Array, heads: Sequence[Array], spec: ModelSpec, allow_raw_boxes: bool = False
 ) -> bool:
-    """Return whether decoding the raw heads gives the boxes and scores in the rows.
+    """Return whether decoding the raw heads gives all that the rows hold.
 
     The rows may hold corners, or centres and sizes. With `allow_raw_boxes` they may also hold the
     heads' box values, not decoded.
     """
-    (boxes,), (scores,) = decode_every_box(heads, spec)
+    boxes, scores, *others = (values[0] for values in decode_every_prediction(heads, spec))
+    extras = others[0].reshape(len(boxes), -1) if others else boxes[:, :0]
     box_formats = [
         boxes,
         np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]),
     ]
+    if spec.heads[0].decoder.is_rotated:
+        box_formats, extras = [extras[:, :4]], extras[:, 4:]
+    if not np.allclose(extras, rows[:, rows.shape[1] - extras.shape[1] :], rtol=2e-3, atol=0.02):
+        return False
     if allow_raw_boxes:
         box_formats.append(np.hstack([head[0, :4].reshape(4, -1) for head in heads]).T)
     same_boxes = any(
@@ -81,4 +94,4 @@ def decode_agrees(
 def _score_columns(rows: Array, spec: ModelSpec) -> tuple[Array, Array]:
     """Return the objectness, which has no column if the head lacks it, and the class scores."""
     first_class = 4 + spec.heads[0].decoder.has_objectness
-    return rows[:, 4:first_class], rows[:, first_class:]
+    return rows[:, 4:first_class], rows[:, first_class : first_class + len(spec.labels)]

@@ -11,6 +11,7 @@ from yolo_deploy.core.errors import YoloDeployError, one_of
 from yolo_deploy.core.spec import (
     DECODERS,
     MAX_DETECTIONS,
+    TASKS,
     Color,
     Fit,
     Head,
@@ -97,13 +98,8 @@ FAMILIES = {
     "yolov9": replace(ULTRALYTICS, title="YOLOv9", thresholds=Thresholds(0.25, 0.45)),
 }
 
-_IMPORTED_TASKS = {"detect"}
-_OTHER_TASKS = {
-    "segment": "a segmentation model",
-    "pose": "a pose model",
-    "obb": "an oriented-box model",
-    "classify": "an Ultralytics classifier",
-}
+_KEYPOINT_FORMULAS = ({"scale": 2.0, "offset": 0.0}, {"scale": 1.0, "offset": 0.5})
+_ROTATED_KINDS = ("rotated", "rotated_radians")
 
 
 def family_named(name: str) -> Family:
@@ -129,6 +125,26 @@ def for_one_to_one_head(spec: ModelSpec, top_k: int) -> ModelSpec:
     )
 
 
+def with_masks(spec: ModelSpec, coefficients: int, prototype_stride: int) -> ModelSpec:
+    """Return a detector's spec as a segmentation model's."""
+    options = {"coefficients": coefficients, "prototype_stride": prototype_stride}
+    return replace(spec, task="segment", task_options=options)
+
+
+def with_keypoints(spec: ModelSpec, keypoints: int, values: int) -> list[ModelSpec]:
+    """Return a detector's spec as a pose model's: YOLOv8's and YOLO11's, and then YOLO26's."""
+    shape = {"keypoints": keypoints, "values": values}
+    return [replace(spec, task="pose", task_options=shape | f) for f in _KEYPOINT_FORMULAS]
+
+
+def with_rotated_boxes(spec: ModelSpec) -> list[ModelSpec]:
+    """Return a detector's spec with rotated boxes: YOLOv8's and YOLO11's, and then YOLO26's."""
+    return [
+        replace(spec, task="obb", heads=tuple(replace(head, kind=kind) for head in spec.heads))
+        for kind in _ROTATED_KINDS
+    ]
+
+
 def require_color_or_gray(channels: int, model: object) -> None:
     if channels not in (1, 3):
         raise YoloDeployError(
@@ -137,11 +153,13 @@ def require_color_or_gray(channels: int, model: object) -> None:
         )
 
 
-def require_detection(stated_task: str, model: object) -> None:
-    """Refuse a third-party model that is not a detector. `stated_task` is an Ultralytics task."""
-    if stated_task not in _IMPORTED_TASKS:
-        what = _OTHER_TASKS.get(stated_task, f"a {stated_task[:40]} model")
-        raise YoloDeployError(f"{model} is {what}, which yolo-deploy does not export yet.")
+def require_known_task(stated_task: str, model: object) -> None:
+    """Refuse a third-party model of a task that we lack. Ultralytics' tasks have our names."""
+    if stated_task not in TASKS.names():
+        raise YoloDeployError(
+            f"{model} is a {stated_task[:40]} model, and yolo-deploy exports only models whose "
+            f"task is {one_of(TASKS.names())}."
+        )
 
 
 def at_size(spec: ModelSpec, width: int, height: int) -> ModelSpec:

@@ -25,7 +25,7 @@ Predict = Callable[[Sequence["Image"], Thresholds], Sequence[Any]]
 PROTOTYPES = "prototypes"
 MASK_WINDOWS, MASK_LOGITS = "mask_windows", "mask_logits"
 """A GPU returns these in place of the prototypes, which would take longer to download. Each box has
-a window of the prototypes (left, top, right, bottom), and the windows' logits follow one another."""
+a window of the prototypes (left, top, right, bottom). The windows' logits follow one another."""
 
 
 class ExtraChannels(NamedTuple):
@@ -153,7 +153,8 @@ class Task(ABC):
     ) -> Sequence[Value]:
         """Build every box as [batch, n, 4] and every score as [batch, n, class], before NMS.
 
-        INT8 export estimates its loss of accuracy from the errors in these.
+        Any further values are the rest of what the task predicts, such as every box's keypoints.
+        INT8 export estimates its loss of accuracy from the errors in all of these.
         """
 
     @abstractmethod

@@ -44,6 +44,13 @@ class DetectWithExtras(Detect):
         is_used = op.Unsqueeze(op.Greater(kept.scores, zero), [*range(2, 2 + len(shape))])
         return kept.counts, kept.boxes, kept.scores, kept.classes, op.Where(is_used, values, zero)
 
+    def predictions(
+        self, op: Op, network_outputs: Sequence[Value], spec: ModelSpec
+    ) -> Sequence[Value]:
+        raw = self._as_rows(op, self._join_heads(op, network_outputs, spec), spec)
+        values = self.decode_extras(op, raw, op.Range(0, spec.predictions, 1), spec)
+        return (*super().predictions(op, network_outputs, spec), values)
+
     def decode_extras(self, op: Op, raw: Value, indices: Value, spec: ModelSpec) -> Value:
         """Decode the extra channels of the predictions with these indices, a row for each."""
         return raw

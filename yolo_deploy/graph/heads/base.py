@@ -23,6 +23,8 @@ class HeadDecoder:
     """Whether each of the box's four values is followed by its uncertainty."""
     has_bounded_size = False
     """Whether a box's size is (2 * sigmoid)² times its anchor's, and not an exponential."""
+    is_rotated = False
+    """Whether `boxes` gives a centre, a size and an angle in place of corners."""
     anchors_in_cells = False
     """Whether a Darknet cfg gives its anchors in cells, and not in pixels."""
     is_activated = False

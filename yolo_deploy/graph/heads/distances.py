@@ -12,7 +12,8 @@ from yolo_deploy.graph.ops import Op, Value, constant, slice_last_axis
 
 
 class Distances(HeadDecoder):
-    name, kernel_id = "distances", 7
+    name = "distances"
+    kernel_id: int | None = 7
     has_anchors = False
     has_objectness = False
     has_bins = True
@@ -29,14 +30,15 @@ class Distances(HeadDecoder):
         self, op: Op, rows: Value, cell: Value, anchor: Value, head: Head, spec: ModelSpec
     ) -> Value:
         centre = op.Mul(op.Add(cell, 0.5), strides(head, spec))
-        distances = _distances(op, rows, head.bins)
+        distances = edge_distances(op, rows, head.bins)
         left_top, right_bottom = (
             op.Mul(slice_last_axis(op, distances, start, start + 2), anchor) for start in (0, 2)
         )
         return op.Concat(op.Sub(centre, left_top), op.Add(centre, right_bottom), axis=-1)
 
 
-def _distances(op: Op, rows: Value, bins: int) -> Value:
+def edge_distances(op: Op, rows: Value, bins: int) -> Value:
+    """Return the distances to the left, top, right and bottom, in cells."""
     if bins == 1:
         return slice_last_axis(op, rows, 0, 4)
     lengths = constant(op, np.arange(bins)[:, None])

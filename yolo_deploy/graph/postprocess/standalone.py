@@ -39,9 +39,14 @@ def append_decode(model: ir.Model, spec: ModelSpec) -> None:
     model.graph.outputs.extend(decoded)
 
 
-def decode_every_box(heads: Iterable[Array], spec: ModelSpec) -> tuple[Array, Array]:
-    """Return the corners as [batch, box, 4] and the scores as [batch, box, class], before NMS."""
+def decode_every_prediction(heads: Iterable[Array], spec: ModelSpec) -> list[Array]:
+    """Return all that `Task.predictions` describes, given the network's outputs."""
     append_decode(model := identity_model(spec), spec)
     feeds = dict(zip(spec.network_outputs, heads, strict=True))
-    boxes, scores = open_session(model, threads=1).run(None, feeds)
+    return [*open_session(model, threads=1).run(None, feeds)]
+
+
+def decode_every_box(heads: Iterable[Array], spec: ModelSpec) -> tuple[Array, Array]:
+    """Return the corners as [batch, box, 4] and the scores as [batch, box, class], before NMS."""
+    boxes, scores, *_ = decode_every_prediction(heads, spec)
     return boxes, scores

@@ -35,7 +35,7 @@ class ThirdPartyFile:
             )
         if self.model.producer_name == PRODUCER:
             raise missing_spec_error(path)
-        families.require_detection(metadata.get("task", "detect"), path)
+        families.require_known_task(metadata.get("task", "detect"), path)
         if (opset := self.model.opset_imports.get("", 0)) < _OLDEST_OPSET:
             raise YoloDeployError(
                 f"{path} has opset {opset}. Make it again with opset 12 or later."

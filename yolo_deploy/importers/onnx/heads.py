@@ -21,12 +21,17 @@ class GraphHead(NamedTuple):
     """A head as a graph holds it: the outputs of the last convolutions at one resolution.
 
     Each convolution ends one branch, such as the boxes' or the classes'. Concatenated, their
-    outputs are the raw head.
+    outputs are the raw head. The network's other outputs, such as prototypes, are held alike.
     """
 
     grid: tuple[int, int]
     tensors: list[str]
     channels: list[int]
+
+    def with_branches(self, positions: Sequence[int]) -> "GraphHead":
+        """Return a head that has only these branches, in this order."""
+        tensors, channels = ([items[i] for i in positions] for items in self[1:])
+        return GraphHead(self.grid, tensors, channels)
 
 
 def head_tensor_names(heads: Sequence[GraphHead]) -> list[str]:
@@ -41,7 +46,8 @@ def join_branches(results: dict[str, Array], heads: Sequence[GraphHead]) -> list
 def find_heads(model: ir.Model) -> list[GraphHead]:
     """Return the heads of a simplified graph with static shapes, in the order of its boxes."""
     by_grid = defaultdict[tuple[int, int], list[ir.Value]](list)
-    for conv in topology.last_convolutions(model.graph.outputs):
+    outputs = model.graph.outputs[:1] if find_prototypes(model) else model.graph.outputs
+    for conv in topology.last_convolutions(outputs):
         if topology.is_feature_map(result := conv.outputs[0]):
             _, height, width = dims_of(result)
             by_grid[width, height].append(result)
@@ -62,16 +68,14 @@ def find_decoded_tensors(model: ir.Model, boxes: int, row_length: int) -> list[s
     ]
 
 
-def has_mask_prototypes(model: ir.Model) -> bool:
-    """Return whether the second output is a feature map that no box comes from.
-
-    Such an output holds the mask prototypes of a segmentation model.
-    """
+def find_prototypes(model: ir.Model) -> GraphHead | None:
+    """Return a segmentation model's second output: a feature map that no box comes from."""
     outputs = model.graph.outputs
     if [len(output.shape or ()) for output in outputs[:2]] != [3, 4]:
-        return False
+        return None
     boxes, maps = ({*topology.last_convolutions([output])} for output in outputs[:2])
-    return not maps <= boxes
+    channels, height, width = dims_of(outputs[1])
+    return None if maps <= boxes else GraphHead((width, height), [name_of(outputs[1])], [channels])
 
 
 def drop_auxiliary_branches(model: ir.Model) -> bool:

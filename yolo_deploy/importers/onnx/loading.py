@@ -6,7 +6,7 @@ generated image.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -30,12 +30,13 @@ from yolo_deploy.importers.onnx.heads import (
     drop_auxiliary_branches,
     find_decoded_tensors,
     find_heads,
-    has_mask_prototypes,
+    find_prototypes,
     head_tensor_names,
     join_branches,
     set_constant_channels,
 )
 from yolo_deploy.importers.onnx.preprocessing import infer_preprocessing
+from yolo_deploy.importers.onnx.tasks import Reading, three_branch_readings
 from yolo_deploy.importers.options import ParsedOptions
 from yolo_deploy.importers.source import Source
 from yolo_deploy.io.files import PathLike
@@ -87,7 +88,7 @@ class OnnxSource(Source):
         except YoloDeployError:
             return False
         grids = [(head.grid_height, head.grid_width) for head in self.spec.heads]
-        return [head.shape[2:] for head in heads] == grids
+        return [head.shape[2:] for head in heads[: len(grids)]] == grids
 
 
 def load_onnx(path: PathLike, options: ParsedOptions) -> OnnxSource:
@@ -100,7 +101,8 @@ def load_onnx(path: PathLike, options: ParsedOptions) -> OnnxSource:
         requested = requested or FAMILIES["yolov9"]
     heads = find_heads(model)
     family = _identify_family(file, model, heads, requested)
-    spec = infer_preprocessing(file, model, family, _infer_spec(file, model, heads, family))
+    readings = _possible_readings(file, model, heads, family)
+    spec = infer_preprocessing(file, model, family, readings[0][1])
     if len(spec.labels) == 1 and not family.trains_single_class_score:
         # Fix each anchor's class score at almost 1, so that objectness * class score is just the
         # objectness.
@@ -108,7 +110,13 @@ def load_onnx(path: PathLike, options: ParsedOptions) -> OnnxSource:
         for tensor in head_tensor_names(heads):
             classes = slice(values - 1, None, values)
             set_constant_channels([model, file.model], tensor, classes, families.CERTAIN_LOGIT)
-    spec = _check_decode(file, model, heads, family, spec)
+    preprocessing = {name: getattr(spec, name) for name in ("color", "pixel_scale", "pad_value")}
+    for heads, possible in readings:
+        if checked := _check_decode(file, model, heads, family, replace(possible, **preprocessing)):
+            spec = checked
+            break
+    else:
+        raise _unknown_decode_error(file.path)
     operators = {node.op_type for node in model.graph}
     if operators & _NMS_OPERATORS:
         progress.note(f"The NMS in {path} gives way to ours, whose thresholds can be changed.")
@@ -124,14 +132,17 @@ def _identify_family(
     file: ThirdPartyFile, model: ir.Model, heads: Sequence[GraphHead], requested: Family | None
 ) -> Family:
     """Return the family whose heads have as many branches as the file's."""
-    if has_mask_prototypes(model):
-        families.require_detection("segment", file.path)
-    branches = {len(head.channels) for head in heads}
-    # In a file with Ultralytics' metadata, a third branch holds keypoints or an angle.
-    if branches == {3} and file.has_metadata and not (requested and requested.branches == 3):
-        _, classes, extra = heads[0].channels
-        is_pose = extra > 1 and len(file.labels) in (0, classes)
-        families.require_detection("pose" if is_pose else "obb", file.path)
+    branches, has_masks = {len(head.channels) for head in heads}, bool(find_prototypes(model))
+    if has_masks and branches != {3}:
+        raise YoloDeployError(
+            f"{file.path} predicts masks from anchors, as YOLOv5-seg does. yolo-deploy exports the "
+            "segmentation models of YOLOv8 and later."
+        )
+    # A third branch is YOLOX's objectness, or else Ultralytics' masks, keypoints or angle.
+    if branches == {3} and (requested.decoder.has_bins if requested else file.has_metadata):
+        return requested or families.ULTRALYTICS
+    if has_masks or (branches == {3} and heads[0].channels[:2] != [4, 1]):
+        branches = {families.ULTRALYTICS.branches}
     matching = [name for name, family in FAMILIES.items() if branches == {family.branches}]
     if not matching:
         raise _unknown_decode_error(file.path)
@@ -147,8 +158,20 @@ def _identify_family(
     return requested or FAMILIES[matching[0]]
 
 
+def _possible_readings(
+    file: ThirdPartyFile, model: ir.Model, heads: list[GraphHead], family: Family
+) -> list[Reading]:
+    """Return each way in which the heads could be decoded, the likeliest first."""
+    spec_of = partial(_infer_spec, file, model, family)
+    if len(heads[0].channels) == family.branches:
+        return [(heads, spec_of(heads))]
+    if readings := [*three_branch_readings(file, heads, find_prototypes(model), spec_of)]:
+        return readings
+    raise _unknown_decode_error(file.path)
+
+
 def _infer_spec(
-    file: ThirdPartyFile, model: ir.Model, heads: Sequence[GraphHead], family: Family
+    file: ThirdPartyFile, model: ir.Model, family: Family, heads: Sequence[GraphHead]
 ) -> ModelSpec:
     """Return the spec that the heads' shapes imply. Any anchors are placeholders of one pixel."""
     decoder, channels = family.decoder, heads[0].channels
@@ -191,8 +214,8 @@ def _count_anchors(file: ThirdPartyFile, model: ir.Model, heads: Sequence[GraphH
 
 def _check_decode(
     file: ThirdPartyFile, model: ir.Model, heads: list[GraphHead], family: Family, spec: ModelSpec
-) -> ModelSpec:
-    """Check our decode against the file's own, and return the spec with its anchors measured."""
+) -> ModelSpec | None:
+    """Return the spec with its anchors measured, or None if the file decodes in another way."""
     has_anchors = family.decoder.has_anchors
     decoded = find_decoded_tensors(model, spec.predictions, decode_check.row_length(spec))
     score_tensors = _final_score_tensors(model)
@@ -215,7 +238,7 @@ def _check_decode(
             f"the final scores of {file.path} are not those that its family's predictor gives. "
             f"{remedy}"
         )
-    raise _unknown_decode_error(file.path)
+    return None
 
 
 def _final_score_tensors(model: ir.Model) -> list[str]:
@@ -231,7 +254,7 @@ def _check_nms_free_output(
 ) -> ModelSpec:
     """Check that the file's output holds our best scores, and return the spec that selects them.
 
-    Each row of that output has four corners, a score and a class.
+    Each row of that output has a box, a score, a class and any further values of the task.
     """
     output = name_of(model.graph.outputs[0])
     results = Probe(model, [*head_tensor_names(heads), output])(probe_input(spec, 1))
@@ -239,7 +262,9 @@ def _check_nms_free_output(
     _, (scores,) = decode_every_box(join_branches(results, heads), spec)
     for best_class, ours in ((False, scores.ravel()), (True, scores.max(1))):
         best = np.sort(ours)[::-1][: len(rows)]
-        if rows.shape == (len(best), 6) and np.allclose(np.sort(rows[:, 4])[::-1], best, 1e-4, 0):
+        if rows.shape == (len(best), 6 + decode_check.extra_columns(spec)) and np.allclose(
+            np.sort(rows[:, 4])[::-1], best, 1e-4, 0
+        ):
             return replace(families.for_one_to_one_head(spec, len(rows)), best_class=best_class)
     raise _unknown_decode_error(file.path)
 

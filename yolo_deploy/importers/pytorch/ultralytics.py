@@ -85,7 +85,7 @@ def _saved_model(checkpoint: Any, path: Path) -> Stub:
             f"builds it: my_model.py:build `weights={str(path)!r}`."
         )
     name = name.removesuffix("Model").removeprefix("YOLOv10")
-    families.require_detection(_TASK_OF_CLASS.get(name, name), path)
+    families.require_known_task(_TASK_OF_CLASS.get(name, name), path)
     assert isinstance(saved, Stub)
     return saved
 
