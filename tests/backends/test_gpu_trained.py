@@ -15,7 +15,7 @@ from tests.support.gpu_backends import PLUGINS, TORCH
 from tests.support.marks import long
 from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.io.images.reading import read_image
-from yolo_deploy.tasks.box_matching import match_boxes
+from yolo_deploy.tasks.detect import TASK as DETECT
 from yolo_deploy.verification.comparison import Matches
 
 
@@ -64,7 +64,7 @@ def check_every_way_of_calling(start, onnx, photos):
     for way, results in ways.items():
         matches = Matches(TOLERANCES[detector.spec.precision])
         for found, wanted in zip(results, expected, strict=True):
-            matches.add(match_boxes(found, wanted, matches.tolerance, 0.3, (False, False)))
+            matches.add(DETECT.compare(found, wanted, matches.tolerance, 0.3, (False, False)))
         assert matches.agree and matches.matched > 15, (way, matches.matched, matches.unmatched)
     for alone, threaded in zip(ways["singly"], ways["from eight threads"], strict=True):
         np.testing.assert_array_equal(rows_of(alone), rows_of(threaded))

@@ -24,7 +24,7 @@ from yolo_deploy.io.images.reading import read_image
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.sample import CHECKPOINT
 from yolo_deploy.sample.scenes import labelled_scene, unseen_seeds, write_dataset
-from yolo_deploy.tasks.box_matching import match_boxes
+from yolo_deploy.tasks.detect import TASK as DETECT
 from yolo_deploy.verification.comparison import Matches
 
 ROOT = Path(__file__).parents[2]
@@ -190,7 +190,7 @@ def test_a_real_model(run_stock, trained, name, precision, runtime):
         matches, confidence = Matches(TOLERANCES[precision]), spec.thresholds.confidence
         for image, found in zip(images, detections(outputs, spec), strict=True):
             matches.add(
-                match_boxes(detector(image), found, matches.tolerance, confidence, (False, True))
+                DETECT.compare(detector(image), found, matches.tolerance, confidence, (False, True))
             )
     assert matches.matched > 20
     assert matches.agree, (matches.matched, matches.unmatched)

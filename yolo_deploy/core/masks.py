@@ -57,7 +57,7 @@ class Masks:
     def __getitem__(self, index: Any) -> "Mask | Masks":
         if isinstance(index, int | np.integer):
             frame = np.zeros(self.image_size, bool)
-            frame[self.region(int(index))] = self.crops[index]
+            frame[self.region(int(index))] = self.crops[int(index)]
             return frame
         if isinstance(index, tuple):
             raise IndexError(

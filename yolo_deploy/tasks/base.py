@@ -157,6 +157,18 @@ class Task(ABC):
         INT8 export estimates its loss of accuracy from the errors in all of these.
         """
 
+    def details(self, predictions: Sequence[Array], rows: Array, boxes: Array) -> Array:
+        """Return what some predictions have beside a box and scores, with a row for each.
+
+        `predictions` has one image's values from `predictions`, and `boxes` has the FP32 model's
+        box for each of `rows`.
+        """
+        return boxes[:, :0]
+
+    def detail_costs(self, expected: Array, found: Array, boxes: Array) -> Array | None:
+        """Return the share of each object's AP that its errors in `details` cost, if any do."""
+        return None
+
     @abstractmethod
     def objects(self, outputs: ImageOutputs) -> tuple[Array, Array, Array]:
         """Return the boxes, scores and classes in one image's outputs, in input pixels."""

@@ -1,6 +1,6 @@
 """Decide whether two runs of a model found the same boxes. Every task with boxes can use this."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +29,12 @@ def match_boxes(
     tolerance: Tolerance,
     confidence: float,
     fixed_thresholds: tuple[bool, bool],
+    task_similarity: Callable[[Detections, Detections], Array],
 ) -> Comparison:
-    """Match two results one to one. A box above `confidence` may match one that is below it."""
+    """Match two results one to one. A box above `confidence` may match one that is below it.
+
+    `task_similarity` compares the masks, keypoints or rotated boxes of the pairs that are found.
+    """
     shifts = np.abs(first.xyxy[:, None] - second.xyxy).max(2, initial=0)
     overlaps = np.where(shifts <= _SAME_CORNER_PIXELS, 1, pairwise_iou(first.xyxy, second.xyxy))
     overlaps[first.class_id[:, None] != second.class_id] = 0
@@ -48,7 +52,8 @@ def match_boxes(
         without_match += int((np.delete(result.confidence, paired) > min_score).sum())
     counted = np.maximum(first.confidence[rows], second.confidence[columns]) > confidence
     pairs = tuple(np.array(indices, int)[counted] for indices in (rows, columns))
-    close = (overlaps[pairs] >= tolerance.iou) & (differences[pairs] <= tolerance.score)
+    alike = np.minimum(overlaps[pairs], task_similarity(first[pairs[0]], second[pairs[1]]))
+    close = (alike >= tolerance.iou) & (differences[pairs] <= tolerance.score)
     unmatched = int((~close).sum()) + without_match
     return Comparison(
         int(close.sum()), unmatched, differences[pairs].tolist(), shifts[pairs].tolist()

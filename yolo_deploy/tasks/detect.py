@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from yolo_deploy.core.progress import Advance, logger
 from yolo_deploy.core.results import Array, Detections
 from yolo_deploy.core.spec import (
@@ -75,7 +77,11 @@ class Detect(Task):
         confidence: float,
         fixed_thresholds: tuple[bool, bool],
     ) -> Comparison:
-        return match_boxes(first, second, tolerance, confidence, fixed_thresholds)
+        return match_boxes(first, second, tolerance, confidence, fixed_thresholds, self.similarity)
+
+    def similarity(self, first: Detections, second: Detections) -> Array:
+        """Return how alike each pair is in all but its boxes, on the scale of an IoU."""
+        return np.ones(len(first))
 
     def check_outputs(
         self,

@@ -30,8 +30,8 @@ class GraphHead(NamedTuple):
 
     def with_branches(self, positions: Sequence[int]) -> "GraphHead":
         """Return a head that has only these branches, in this order."""
-        tensors, channels = ([items[i] for i in positions] for items in self[1:])
-        return GraphHead(self.grid, tensors, channels)
+        tensors = [self.tensors[i] for i in positions]
+        return GraphHead(self.grid, tensors, [self.channels[i] for i in positions])
 
 
 def head_tensor_names(heads: Sequence[GraphHead]) -> list[str]:
