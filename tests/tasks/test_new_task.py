@@ -104,5 +104,5 @@ def test_its_engine_builds(artifact, tensorrt, plugins, tmp_path):
 
 def test_a_version_without_the_task_refuses_the_file_by_name(artifact, monkeypatch):
     monkeypatch.setattr(TASKS, "_items", {})
-    with pytest.raises(yd.YoloDeployError, match="must be classify, detect.*not 'objectness'"):
+    with pytest.raises(yd.YoloDeployError, match=r"must be classify, detect.*not 'objectness'"):
         yd.Detector(artifact)

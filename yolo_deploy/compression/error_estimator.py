@@ -5,6 +5,9 @@ then costs AP in proportion to its square, and so does noise in the box. Scores 
 NMS, because NMS may keep either of two near-equal boxes, which looks like a large error but costs
 no AP.
 
+Masks, keypoints and rotated boxes have errors of their own, which their task prices. The estimate
+is then the larger of the losses in the boxes' AP and in the task's.
+
 A classifier is treated as a detector of one fixed box, and its loss is in points of top-1.
 """
 
@@ -36,6 +39,7 @@ AP_PER_CONFIDENCE = 80.0
 WORST_BOX_ERROR = 0.05  # A box this far off is already a miss, so more error costs nothing.
 RECALL_LEVELS = (0.25, 0.5)
 MIN_OBJECTS = 10
+DETAILED_PREDICTIONS = 32  # Masks are slow to compare, so each image gives a sample of this size.
 
 
 class ErrorEstimator:
@@ -54,12 +58,16 @@ class ErrorEstimator:
         self._network, self._spec = network, spec
         self._calibration, self._inputs = calibration, inputs
         self._all_images = range(len(inputs))
-        for index, (boxes, scores) in enumerate(self._decode((), "CPU", self._all_images)):
+        self._task = task_of(spec)
+        for index, predictions in enumerate(self._decode((), "CPU", self._all_images)):
+            boxes, scores, *_ = predictions
             positions = np.flatnonzero(scores > spec.scoring_thresholds.confidence / 10)
             best = scores.max(1)
             indices = np.flatnonzero(best > spec.scoring_thresholds.confidence)
             kept = (positions, scores.ravel()[positions], indices, best[indices], boxes[indices])
-            np.savez(inputs.folder / f"reference{index}.npz", *kept)
+            sample = _weighted_sample(best[indices], DETAILED_PREDICTIONS)
+            details = self._task.details(predictions, indices[sample], boxes[indices[sample]])
+            np.savez(inputs.folder / f"reference{index}.npz", *kept, sample, details)
         self._fp32_detections = list(self._detect((), "CPU"))
         self._drops: dict[tuple[frozenset[str], Runtime], float] = {}
         scores = np.concatenate([found[1] for found in self._fp32_detections])
@@ -88,21 +96,25 @@ class ErrorEstimator:
 
     def ap_drop_on(self, images: Sequence[int], layers: Collection[str], runtime: Runtime) -> float:
         """Return the estimated drop in AP on the images with these indices."""
-        cost = expected_objects = 0.0
-        for index, (boxes, scores) in zip(
-            images, self._decode(layers, runtime, images), strict=True
-        ):
+        score_cost = box_cost = task_cost = expected_objects = 0.0
+        for index, predictions in zip(images, self._decode(layers, runtime, images), strict=True):
+            boxes, scores, *_ = predictions
             with np.load(self._inputs.folder / f"reference{index}.npz") as stored:
-                positions, true_scores, indices, weights, true_boxes = stored.values()
+                positions, true_scores, indices, weights, true_boxes, sample, details = (
+                    stored.values()
+                )
             errors = scores.ravel()
             errors[positions] -= true_scores
             box_sizes = np.tile(np.maximum(true_boxes[:, 2:] - true_boxes[:, :2], 1), 2)
             box_errors = np.fmin(((boxes[indices] - true_boxes) / box_sizes) ** 2, WORST_BOX_ERROR)
-            cost += (
-                SCORE_COST * np.square(errors).sum()
-                + BOX_COST * (weights * box_errors.mean(1)).sum()
-            )
+            score_cost += SCORE_COST * np.square(errors).sum()
+            box_cost += BOX_COST * (weights * box_errors.mean(1)).sum()
+            if details.size:
+                found = self._task.details(predictions, indices[sample], true_boxes[sample])
+                costs = self._task.detail_costs(details, found, true_boxes[sample])
+                task_cost += weights.sum() * np.fmin(costs, 1).mean()
             expected_objects += weights.sum()
+        cost = score_cost + max(box_cost, task_cost)
         return float(self._estimated_fp32_ap * np.fmin(cost / max(expected_objects, 1e-9), 1))
 
     def recall(self, layers: Collection[str], runtime: Runtime) -> dict[float, float | None]:
@@ -138,7 +150,7 @@ class ErrorEstimator:
     def _decode(
         self, layers: Collection[str], runtime: Runtime, images: Iterable[int]
     ) -> Iterable[list[Array]]:
-        """Yield each image's boxes and scores before NMS."""
+        """Yield each image's predictions before NMS."""
         append_decode(model := self.quantized_model(layers, runtime), self._spec)
         session = open_session(model)
         for index in images:
@@ -154,4 +166,10 @@ class ErrorEstimator:
             outputs = zip(
                 spec.output_names, session.run(None, self._mirrored_input(index)), strict=True
             )
-            yield task_of(spec).objects({name: values[0] for name, values in outputs})
+            yield self._task.objects({name: values[0] for name, values in outputs})
+
+
+def _weighted_sample(weights: Array, count: int) -> Array:
+    """Return `count` positions, each repeated in proportion to its weight, or none if empty."""
+    steps = (np.arange(count if len(weights) else 0) + 0.5) / count
+    return np.asarray(np.searchsorted(np.cumsum(weights), steps * weights.sum()))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec, Output, Thresholds
@@ -165,9 +167,9 @@ class Task(ABC):
         """
         return boxes[:, :0]
 
-    def detail_costs(self, expected: Array, found: Array, boxes: Array) -> Array | None:
-        """Return the share of each object's AP that its errors in `details` cost, if any do."""
-        return None
+    def detail_costs(self, expected: Array, found: Array, boxes: Array) -> Array:
+        """Return the share of each object's AP that the errors in its `details` cost."""
+        return np.zeros(len(boxes))
 
     @abstractmethod
     def objects(self, outputs: ImageOutputs) -> tuple[Array, Array, Array]:

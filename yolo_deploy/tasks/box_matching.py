@@ -14,6 +14,7 @@ _SAME_OBJECT_IOU = 0.5
 _SAME_CORNER_PIXELS = 0.05  # A box with no area has no IoU, even with itself.
 _NEAR_CORNER_PIXELS = 0.25  # A tiny box has a low IoU with itself after any rounding.
 _WANTED_CANDIDATES = 50
+_SMALLEST_SPREAD = 0.05  # A keypoint's score can be nearly constant on a generated image.
 _LOWEST_CONFIDENCE = 1e-4  # FP16 holds smaller probabilities with too few digits.
 
 
@@ -80,11 +81,16 @@ class BoxReference:
     """
 
     def __init__(self, heads: Sequence[Array], spec: ModelSpec) -> None:
-        from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor, decode_every_box
+        from yolo_deploy.graph.postprocess.standalone import (
+            CpuPostprocessor,
+            decode_every_prediction,
+        )
 
         self._heads, self._spec, self._tolerance = heads, spec, TOLERANCES[spec.precision]
         self._postprocess = CpuPostprocessor(spec)
-        (self._boxes,), (self._scores,) = decode_every_box(heads, spec)
+        self._boxes, self._scores, *others = (x[0] for x in decode_every_prediction(heads, spec))
+        self._extras = others[0].reshape(len(self._boxes), -1) if others else self._boxes[:, :0]
+        self._extra_spread = np.maximum(self._extras.std(0), _SMALLEST_SPREAD)
 
     def thresholds_with_boxes(self) -> Thresholds:
         """Return the model's thresholds, with a confidence low enough to leave boxes to compare."""
@@ -97,10 +103,16 @@ class BoxReference:
         from yolo_deploy.graph.postprocess.static import MIN_NMS_CANDIDATES
 
         boxes, scores, classes = used_rows(outputs)
-        faults = [
-            None if self._cpu_predicts_box(*row) else f"the CPU has no {_describe(*row)}"
-            for row in zip(boxes, scores, classes, strict=True)
-        ]
+        # The output after the boxes' own has their mask coefficients, keypoints or rotated boxes.
+        name = self._spec.output_names[len(BOX_OUTPUTS)] if self._extras.size else None
+        faults: list[str | None] = []
+        for index, row in enumerate(zip(boxes, scores, classes, strict=True)):
+            if not len(same := self._same_predictions(*row)):
+                faults.append(f"the CPU has no {_describe(*row)}")
+            elif name and not self._any_has_extras(same, outputs[name][index]):
+                faults.append(f"{name} is wrong for the {_describe(*row)}")
+            else:
+                faults.append(None)
         error_at = self._tolerance.score_error_at
         lowered = thresholds.confidence - float(error_at(thresholds.confidence))
         on_cpu = self._postprocess(self._heads, replace(thresholds, confidence=lowered))
@@ -111,10 +123,15 @@ class BoxReference:
         last_row = scores[-1] if len(scores) == self._spec.max_boxes else 0
         cutoff = max(thresholds.confidence, self._nth_score(MIN_NMS_CANDIDATES), last_row)
         any_class = thresholds.agnostic or self._spec.best_class
+        min_overlap = thresholds.iou * self._tolerance.iou
+        if self._spec.heads[0].decoder.is_rotated:
+            # These are the upright boxes around the rotated ones, and rotated NMS also drops a box
+            # for overlapping one that it has dropped.
+            min_overlap /= 2
         for box, score, class_id in zip(*kept, strict=True):
             if (min_score := score - error_at(score)) > cutoff:
                 others = boxes[(scores >= min_score) & (any_class | (classes == class_id))]
-                if not _are_near(others, box, thresholds.iou * self._tolerance.iou).any():
+                if not _are_near(others, box, min_overlap).any():
                     faults.append(f"the GPU misses the {_describe(box, score, class_id)}")
         return faults
 
@@ -123,12 +140,19 @@ class BoxReference:
         scores = np.nan_to_num(self._scores.ravel())
         return float(np.partition(scores, -count)[-count]) if count <= len(scores) else 0.0
 
-    def _cpu_predicts_box(self, box: Array, score: float, class_id: int) -> bool:
+    def _same_predictions(self, box: Array, score: float, class_id: int) -> Array:
+        """Return the indices of the CPU's predictions that could be this box."""
         if not 0 <= class_id < self._scores.shape[1]:
-            return False
-        cpu_scores = self._scores[_are_near(self._boxes, box, self._tolerance.iou), class_id]
+            return np.empty(0, int)
+        near = np.flatnonzero(_are_near(self._boxes, box, self._tolerance.iou))
+        cpu_scores = self._scores[near, class_id]
         allowed = self._tolerance.score_error_at(np.maximum(cpu_scores, score))
-        return bool((np.abs(cpu_scores - score) <= allowed).any())
+        return near[np.abs(cpu_scores - score) <= allowed]
+
+    def _any_has_extras(self, predictions: Array, extras: Array) -> bool:
+        """Compare further values. Their units differ, so each is scaled by its spread."""
+        errors = np.abs(self._extras[predictions] - extras.ravel()) / self._extra_spread
+        return bool((errors.mean(1) <= 1 - self._tolerance.iou).any())
 
 
 def _describe(box: Array, score: float, class_id: int) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from yolo_deploy.core.results import Detections, rotated_corners
+from yolo_deploy.core.results import Array, Detections, rotated_corners
 from yolo_deploy.core.spec import ModelSpec, Output, Thresholds
 from yolo_deploy.graph.ops import Op, SelectBoxes, Value, slice_last_axis
 from yolo_deploy.io.images.device import DeviceImage
@@ -15,6 +15,8 @@ from yolo_deploy.tasks.base import ImageOutputs
 from yolo_deploy.tasks.detect import Detect
 
 ROTATED_BOXES = "det_xywhr"
+# For an upright box, this makes a small error cost what it costs a detector.
+_AP_PER_DISTANCE = 7.0
 
 
 class Obb(Detect):
@@ -53,6 +55,32 @@ class Obb(Detect):
         corners = rotated_corners(xywhr).clip(0, (width, height))
         xyxy = np.hstack([corners.min(1), corners.max(1)])
         return replace(found, xyxy=xyxy.astype(np.float32), xywhr=xywhr.astype(np.float32))
+
+    def similarity(self, first: Detections, second: Detections) -> Array:
+        """Return ProbIoU, which is the same for every way of writing one rotated box."""
+        assert first.xywhr is not None and second.xywhr is not None
+        return 1 - np.sqrt(-np.expm1(-_bhattacharyya_distance(first.xywhr, second.xywhr)))
+
+    def details(self, predictions: Sequence[Array], rows: Array, boxes: Array) -> Array:
+        return predictions[2][rows]
+
+    def detail_costs(self, expected: Array, found: Array, boxes: Array) -> Array:
+        return _AP_PER_DISTANCE * _bhattacharyya_distance(expected, found)
+
+
+def _bhattacharyya_distance(first: Array, second: Array) -> Array:
+    """Return the distance within each pair of rotated boxes, taken as Gaussians."""
+
+    def covariances(xywhr: Array) -> Array:
+        corners = rotated_corners(xywhr.astype(float)) - xywhr[:, None, :2]
+        # A pixel's own variance is added, so that a box with no width has an inverse.
+        return (corners.transpose(0, 2, 1) @ corners + np.eye(2)) / 12
+
+    a, b, shift = covariances(first), covariances(second), (first - second)[:, :2, None]
+    mean = (a + b) / 2
+    apart = (shift * np.linalg.solve(mean, shift)).sum((1, 2)) / 8
+    unlike = np.log(np.linalg.det(mean) / np.sqrt(np.linalg.det(a) * np.linalg.det(b))) / 2
+    return np.maximum(apart + unlike, 0)
 
 
 def _upright_boxes(op: Op, xywhr: Value) -> Value:

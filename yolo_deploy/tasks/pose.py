@@ -4,11 +4,12 @@ The task's options are `keypoints`, their number; `values`, which is 3 if each h
 otherwise 2; and `scale` and `offset`. A keypoint lies at (scale * raw + cell + offset) * stride.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from yolo_deploy.core.results import Detections
+from yolo_deploy.core.results import Array, Detections
 from yolo_deploy.core.spec import ModelSpec, Thresholds
 from yolo_deploy.graph.heads.base import strides
 from yolo_deploy.graph.ops import Op, Value, constant, slice_last_axis
@@ -19,6 +20,9 @@ from yolo_deploy.tasks.base import ExtraChannels, ImageOutputs
 from yolo_deploy.tasks.extra_channels import DetectWithExtras
 
 KEYPOINTS = "det_keypoints"
+# AP averages over thresholds of OKS that span 0.5, so it falls about twice as fast as OKS does.
+_AP_PER_OKS = 2.0
+_AREA_OF_BOX = 0.53  # This share of its box is what a person covers, on average, in COCO.
 
 
 class Pose(DetectWithExtras):
@@ -55,6 +59,31 @@ class Pose(DetectWithExtras):
         keypoints[..., :2] = LetterboxTransform.of(image, spec).to_source(rows[..., :2])
         keypoints[..., 2 : rows.shape[2]] = rows[..., 2:]
         return replace(found, keypoints=keypoints)
+
+    def similarity(self, first: Detections, second: Detections) -> Array:
+        assert first.keypoints is not None and second.keypoints is not None
+        if first.keypoints.shape != second.keypoints.shape:
+            return np.zeros(len(first))
+        # Like an IoU, the root falls in proportion to a small error. OKS falls with its square.
+        moved = np.sqrt(1 - _oks(first.keypoints, second.keypoints, first.xyxy)) / 2
+        return 1 - np.maximum(moved, np.abs(first.keypoints - second.keypoints)[..., 2].mean(1))
+
+    def details(self, predictions: Sequence[Array], rows: Array, boxes: Array) -> Array:
+        return predictions[2][rows]
+
+    def detail_costs(self, expected: Array, found: Array, boxes: Array) -> Array:
+        return _AP_PER_OKS * (1 - _oks(expected, found, boxes))
+
+
+def _oks(expected: Array, found: Array, boxes: Array) -> Array:
+    """Return COCO's object keypoint similarity of each pair. A keypoint counts by its score."""
+    from yolo_deploy.io.datasets.keypoints import keypoint_sigmas
+
+    areas = _AREA_OF_BOX * np.maximum(boxes[:, 2:] - boxes[:, :2], 1).prod(1, keepdims=True)
+    distances = np.square(found[..., :2] - expected[..., :2]).sum(2)
+    similarities = np.exp(-distances / (8 * areas * np.square(keypoint_sigmas(found.shape[1]))))
+    weights = expected[..., 2] + 1e-6 if expected.shape[2] == 3 else np.ones_like(distances)
+    return np.minimum((weights * similarities).sum(1) / weights.sum(1), 1)
 
 
 TASK = Pose()

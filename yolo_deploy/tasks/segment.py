@@ -5,15 +5,16 @@ A mask's logits are its coefficients times the image's prototypes. The task's op
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from yolo_deploy.core.masks import Mask, Masks
+from yolo_deploy.core.masks import Mask, Masks, shared_pixels
 from yolo_deploy.core.results import Array, Detections
 from yolo_deploy.core.spec import ModelSpec, Output, Thresholds
+from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.graph.ops import Op, SelectBoxes, Value
 from yolo_deploy.io.images.device import DeviceImage
 from yolo_deploy.io.images.preprocessing import LetterboxTransform
@@ -28,6 +29,9 @@ from yolo_deploy.tasks.base import (
 from yolo_deploy.tasks.extra_channels import DetectWithExtras
 
 COEFFICIENTS = "det_coefficients"
+# A box with the same IoU against its FP32 self costs a detector this much.
+_AP_PER_SQUARED_IOU = 2.0
+_SAMPLES_PER_SIDE = 24
 
 
 class Segment(DetectWithExtras):
@@ -52,6 +56,13 @@ class Segment(DetectWithExtras):
     ) -> Sequence[Value]:
         return (*super().postprocess(op, network_outputs, select_boxes, spec), network_outputs[-1])
 
+    def predictions(
+        self, op: Op, network_outputs: Sequence[Value], spec: ModelSpec
+    ) -> Sequence[Value]:
+        """Also give the prototypes, and the number of their pixels in an input pixel."""
+        scale = op.Constant(value_floats=[1 / spec.task_options["prototype_stride"]])
+        return (*super().predictions(op, network_outputs, spec), network_outputs[-1], scale)
+
     def result(
         self,
         outputs: ImageOutputs,
@@ -74,6 +85,52 @@ class Segment(DetectWithExtras):
         ]
         masks = Masks(crops, boxes[:, :2], (transform.height, transform.width))
         return replace(found, mask=masks)[np.array([crop.any() for crop in crops], bool)]
+
+    def similarity(self, first: Detections, second: Detections) -> Array:
+        """Return the masks' IoU, less a row and a column, which any rounding of a box can move."""
+        assert first.mask is not None and second.mask is not None
+        shared = shared_pixels(first.mask, second.mask)
+        union = first.mask.area + second.mask.area - shared
+        edge = np.array([sum(crop.shape) for crop in first.mask.crops], int)
+        return np.minimum((shared + edge) / union, 1)
+
+    def check_outputs(
+        self,
+        run: Callable[[Thresholds], ImageOutputs],
+        reference: Sequence[Array],
+        spec: ModelSpec,
+        fixed_thresholds: bool,
+    ) -> list[str | None]:
+        """Also check each box's logits, which no other output would show to be wrong."""
+        faults: list[str | None] = []
+        whole = LetterboxTransform(spec.width, spec.height, 0, 0, spec.width, spec.height)
+        stride, allowed = spec.task_options["prototype_stride"], 1 - TOLERANCES[spec.precision].iou
+
+        def run_and_check(thresholds: Thresholds) -> ImageOutputs:
+            outputs = run(thresholds)
+            windows = _logits_around_boxes(outputs, outputs["num_dets"].item(), whole, stride)
+            for (found, (left, top)), own in zip(windows, outputs[COEFFICIENTS], strict=False):
+                window = reference[-1][0, :, top:, left:][:, : len(found), : found.shape[1]]
+                # Terms of either sign cancel in a logit, so its error is judged by their sizes.
+                scale = np.linalg.norm(own[:, None, None] * window)
+                if not np.linalg.norm(found - np.tensordot(own, window, 1)) <= allowed * scale:
+                    faults.append(f"the mask at ({left * stride}, {top * stride}) is wrong")
+            return outputs
+
+        return super().check_outputs(run_and_check, reference, spec, fixed_thresholds) + faults
+
+    def details(self, predictions: Sequence[Array], rows: Array, boxes: Array) -> Array:
+        """Return each mask at a grid of points in its box."""
+        coefficients, prototypes, scale = predictions[2:]
+        steps = (np.arange(_SAMPLES_PER_SIDE)[:, None] + 0.5) / _SAMPLES_PER_SIDE
+        points = (boxes[:, None, :2] * (1 - steps) + boxes[:, None, 2:] * steps) * scale
+        points = points.clip(0, np.array(prototypes.shape[:0:-1]) - 1).astype(int)
+        sampled = prototypes[:, points[:, :, None, 1], points[:, None, :, 0]]
+        return np.einsum("nc,cnyx->nyx", coefficients[rows], sampled) > 0
+
+    def detail_costs(self, expected: Array, found: Array, boxes: Array) -> Array:
+        union = np.maximum((expected | found).sum((1, 2)), 1)
+        return _AP_PER_SQUARED_IOU * np.square((expected ^ found).sum((1, 2)) / union)
 
 
 def window_margin(transform: LetterboxTransform, stride: int) -> int:

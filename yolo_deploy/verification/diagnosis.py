@@ -104,6 +104,7 @@ def _settings(spec: ModelSpec) -> dict[str, object]:
         "the number of heads": len(spec.heads),
         "the branch": "NMS-free" if spec.thresholds.iou == 1 else "with NMS",
         **{title: getattr(spec, key) for key, title in _SPEC_FIELDS.items()},
+        **{f"the {spec.task} option {key!r}": value for key, value in spec.task_options.items()},
     }
     for number, head in enumerate(spec.heads, 1):
         settings[f"the number of anchors of head {number}"] = len(head.anchors)
