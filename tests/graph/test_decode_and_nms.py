@@ -26,6 +26,8 @@ class Form:
     def __call__(self, heads, spec, thresholds=DEFAULT):
         run = {"dynamic": postprocess.run_dynamic, "static": postprocess.run_static}.get(self.name)
         if run is None:
+            if spec.heads[0].decoder.kernel_id is None:
+                pytest.skip("the GPU kernels do not decode this head")
             run = partial(postprocess.run_kernels, Stream(open_device(0)))
         return output_rows(run(heads, spec, thresholds))
 
@@ -38,7 +40,7 @@ class Form:
             own_heads = [head[image] for head in heads]
             expected = reference.detect(own_heads, spec, thresholds, limit)
             assert_same_boxes(rows, expected)
-            assert (np.diff(rows[:, 4]) <= 0).all()
+            assert (np.diff(rows[:, -2]) <= 0).all()
         return found
 
 
@@ -192,9 +194,10 @@ def test_values_that_are_not_finite_spoil_their_own_box_alone(form, kind, poison
     heads = random_heads(spec, batch=1)
     for head in heads:
         head[np.random.default_rng(1).random(head.shape) < 0.02] = poison
-        if kind == "distances":
+        if not spec.heads[0].decoder.has_objectness and kind != "detection":
             # ONNX leaves the maximum of a NaN and a number open, so all of a box's classes are hit.
-            head[:, 4:] = np.where(np.isnan(head[:, 4:]).any(1, keepdims=True), poison, head[:, 4:])
+            scores = head[:, -len(spec.labels) :]
+            scores[:] = np.where(np.isnan(scores).any(1, keepdims=True), poison, scores)
     (rows,) = form.check(heads, spec)
     assert len(rows) > 10
     assert np.isfinite(rows).all()

@@ -16,10 +16,13 @@ def make_spec(kind="yolo", classes=3, grids=((5, 3), (10, 6)), size=(160, 96), b
         Head(kind, *grid, ANCHORS[: 4 - 2 * index], 1.05 + index / 10)
         for index, grid in enumerate(grids)
     )
-    if kind in ("yolox", "distances"):
+    if kind in ("yolox", "distances", *reference.ROTATED_KINDS):
         units = [((size[0] / columns, size[1] / rows),) for columns, rows in grids]
         heads = tuple(Head(kind, *g, u, bins=bins) for g, u in zip(grids, units, strict=True))
-    return replace(ModelSpec("test", *size, index_labels(classes), heads), **changes)
+    if kind == "queries":
+        heads = (Head(kind, sum(columns * rows for columns, rows in grids), 1, (size,)),)
+    task = "obb" if kind in reference.ROTATED_KINDS else "detect"
+    return replace(ModelSpec("test", *size, index_labels(classes), heads, task), **changes)
 
 
 def random_heads(spec, batch=2, seed=0, dtype=np.float32):
@@ -31,6 +34,8 @@ def random_heads(spec, batch=2, seed=0, dtype=np.float32):
             values = random.uniform(-0.2 if head.kind == "detection" else 0, 1.1, shape)
         else:
             values = random.normal(0, 1.2, shape)
+        if head.kind == "queries":
+            values[:, :4] = reference.sigmoid(values[:, :4])
         heads.append(values.astype(dtype))
     return heads
 

@@ -22,9 +22,17 @@ def threshold_columns(thresholds, batch):
     return {name: np.full((batch, 1), v, np.float32) for name, v in thresholds.as_inputs().items()}
 
 
+def _nms_outputs(outputs, spec):
+    """A rotated box takes the place of the upright one around it, as in the kernels' outputs."""
+    if spec.heads[0].decoder.is_rotated:
+        count, _, scores, classes, xywhr = outputs
+        return [count, xywhr, scores, classes]
+    return outputs
+
+
 def run_dynamic(heads, spec, thresholds):
     feeds = _head_feeds(heads, spec) | threshold_feeds(thresholds, spec)
-    return open_session(postprocess_model(spec), threads=1).run(None, feeds)
+    return _nms_outputs(open_session(postprocess_model(spec), threads=1).run(None, feeds), spec)
 
 
 def run_static(heads, spec, thresholds):
@@ -38,7 +46,7 @@ def run_static(heads, spec, thresholds):
     append_postprocess(op, model, spec.with_fixed_rows(), form)
     values = threshold_columns(thresholds, len(heads[0]))
     feeds |= {name: values[name] for name in columns}
-    return open_session(model, threads=1).run(None, feeds)
+    return _nms_outputs(open_session(model, threads=1).run(None, feeds), spec)
 
 
 def get(stream, mirror, dtype):

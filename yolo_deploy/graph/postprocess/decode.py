@@ -7,6 +7,16 @@ from yolo_deploy.graph.builder import FLOAT
 from yolo_deploy.graph.ops import Op, Value, constant, is_finite, mean_of_four, slice_last_axis
 
 
+def is_rotated(spec: ModelSpec) -> bool:
+    """Return whether a box is a centre, a size and an angle, and not two corners."""
+    return spec.heads[0].decoder.is_rotated
+
+
+def box_width(spec: ModelSpec) -> int:
+    """Return the number of values in a decoded box."""
+    return 5 if is_rotated(spec) else 4
+
+
 def as_planes(op: Op, raw: Value, head: Head, classes: int) -> Value:
     """Return a head of any kind and precision as FP32 [batch, anchors, values, cells]."""
     raw = raw if raw.dtype == FLOAT else op.Cast(raw, to=FLOAT)
@@ -21,7 +31,7 @@ def priors(op: Op, head: Head) -> Value:
 
 
 def decode_boxes(op: Op, rows: Value, row_priors: Value, head: Head, spec: ModelSpec) -> Value:
-    """Return the corners of these predictions, in input pixels."""
+    """Return the boxes of these predictions, in input pixels."""
     cell, anchor = slice_last_axis(op, row_priors, 0, 2), slice_last_axis(op, row_priors, 2, 4)
     return head.decoder.boxes(op, rows, cell, anchor, head, spec)
 
@@ -39,6 +49,9 @@ def decode_scores(op: Op, rows: Value, head: Head, spec: ModelSpec) -> Value:
     return scores
 
 
-def has_finite_corners(op: Op, boxes: Value) -> Value:
+def is_finite_box(op: Op, boxes: Value, spec: ModelSpec) -> Value:
     """Return whether each box is finite. A mean is NaN or infinite if any of its terms is."""
-    return is_finite(op, mean_of_four(op, boxes))
+    mean = mean_of_four(op, boxes)
+    if is_rotated(spec):
+        mean = op.Add(mean, slice_last_axis(op, boxes, 4, 5))
+    return is_finite(op, mean)

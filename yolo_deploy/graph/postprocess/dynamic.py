@@ -15,6 +15,7 @@ from yolo_deploy.graph.builder import FLOAT, INT32, INT64, append_postprocess, b
 from yolo_deploy.graph.ops import NmsResult, Op, Value, constant, nonzero_indices
 from yolo_deploy.graph.postprocess import decode
 from yolo_deploy.graph.postprocess.dynamic_nms import greedy_nms
+from yolo_deploy.graph.postprocess.dynamic_rotated_nms import rotated_nms
 from yolo_deploy.graph.postprocess.iou import nms_groups
 
 
@@ -49,7 +50,8 @@ def _select_boxes(
         max_kept = op.Min(op.Shape(scores), op.Cast(limit, to=INT64))
         if spec.nms:
             groups = nms_groups(op, classes, thresholds["agnostic"])
-            kept = greedy_nms(op, by_score, boxes, groups, thresholds["iou"], max_kept, spec)
+            nms = rotated_nms if decode.is_rotated(spec) else greedy_nms
+            kept = nms(op, by_score, boxes, groups, thresholds["iou"], max_kept, spec)
         else:
             kept = op.Slice(by_score, [0], max_kept, [0])
         joined = (
@@ -60,7 +62,8 @@ def _select_boxes(
 
     # A loop cannot stack results of different lengths, so they are joined, and padded after it.
     batch = op.Squeeze(op.Shape(raw_heads[0], end=1))
-    zero_rows = [constant(op, [[0] * 4]), constant(op, [0]), constant(op, [0], np.int32)]
+    width = decode.box_width(spec)
+    zero_rows = [constant(op, [[0] * width]), constant(op, [0]), constant(op, [0], np.int32)]
     zero_rows += [constant(op, [0], np.int32)] if with_indices else []
     # OpenVINO misreads the shape of a constant that is empty.
     empty = [op.Slice(row, [0], [0], [0]) for row in zero_rows]
@@ -70,7 +73,7 @@ def _select_boxes(
     rows = op.Max(op.ReduceMax(counts, keepdims=0), spec.rows)
     is_used = op.Less(op.Range(0, rows, 1), counts)
     used_positions, shape = op.Transpose(op.NonZero(is_used)), op.Shape(is_used)
-    shapes = [op.Concat(shape, [4], axis=0), *[shape] * (len(joined) - 1)]
+    shapes = [op.Concat(shape, [width], axis=0), *[shape] * (len(joined) - 1)]
     padded = [
         op.ScatterND(op.Expand(zeros, padded_shape), used_positions, values)
         for zeros, padded_shape, values in zip(zero_rows, shapes, joined, strict=True)
@@ -116,5 +119,5 @@ class _HeadCandidates:
         if self._first_index is not None:
             in_image = op.Add(op.Gather(indices, row), self._first_index)
             candidates.append(op.Cast(in_image, to=INT32))
-        finite = nonzero_indices(op, decode.has_finite_corners(op, boxes))
+        finite = nonzero_indices(op, decode.is_finite_box(op, boxes, spec))
         return [op.Gather(values, finite) for values in candidates]

@@ -8,7 +8,7 @@ import numpy as np
 from yolo_deploy.core.spec import MORE_CANDIDATES, Head, ModelSpec
 from yolo_deploy.graph.builder import FLOAT, INT32, loop
 from yolo_deploy.graph.ops import NmsResult, Op, Value, constant, slice_last_axis, take_rows
-from yolo_deploy.graph.postprocess import decode
+from yolo_deploy.graph.postprocess import decode, probiou
 from yolo_deploy.graph.postprocess.iou import nms_groups, suppresses
 
 MIN_NMS_CANDIDATES = 1024  # Every pair of them is compared on every image.
@@ -36,15 +36,18 @@ def select_boxes(
     alive = op.Cast(op.Greater(scores, 0.0), to=FLOAT)
     if spec.nms:
         suppression = _suppression_matrix(op, boxes, integers[0], thresholds, count, spec)
-        alive = _greedy_nms(op, alive, suppression, count)
+        if decode.is_rotated(spec):  # A rotated box suppresses others even if it is suppressed.
+            alive = op.Mul(alive, op.Sub(1.0, op.ReduceMax(suppression, [1], keepdims=0)))
+        else:
+            alive = _greedy_nms(op, alive, suppression, count)
 
     # This sort moves the survivors to the front, and keeps their order.
-    output_rows = min(spec.rows, count)
+    output_rows, width = min(spec.rows, count), decode.box_width(spec)
     priority = op.Mul(alive, constant(op, count - np.arange(count)))
     priority, order = op.TopK(priority, [output_rows], _outputs=2)
     present = op.Greater(priority, 0.0)
     results = [
-        op.Where(op.Unsqueeze(present, [2]), take_rows(op, boxes, order, 4), 0.0),
+        op.Where(op.Unsqueeze(present, [2]), take_rows(op, boxes, order, width), 0.0),
         op.Where(present, op.GatherElements(scores, order, axis=1), 0.0),
         *(op.Where(present, op.GatherElements(x, order, axis=1), 0) for x in integers),
     ]
@@ -60,7 +63,7 @@ def select_boxes(
 
 
 def decode_predictions(op: Op, heads: Sequence[Value], spec: ModelSpec) -> list[Value]:
-    """Return every box as [batch, n, 4] and every score as [batch, n, class]."""
+    """Return every box as [batch, n, 4 or 5] and every score as [batch, n, class]."""
     return _decode_heads(op, heads, replace(spec, best_class=False), constant(op, 0))
 
 
@@ -82,7 +85,7 @@ def _decode_head(
     rows = op.Reshape(op.Transpose(planes, perm=[0, 1, 3, 2]), shape)
     boxes = decode.decode_boxes(op, rows, decode.priors(op, head), head, spec)
     scores = decode.decode_scores(op, rows, head, spec)
-    valid = decode.has_finite_corners(op, boxes)
+    valid = decode.is_finite_box(op, boxes, spec)
     if (bound := head.decoder.score_bound(op, planes, head, classes)) is not None:
         valid = op.And(valid, op.Greater(op.Reshape(bound, [0, head.predictions, 1]), confidence))
     return boxes, op.Where(op.And(valid, op.Greater(scores, confidence)), scores, 0.0)
@@ -96,15 +99,15 @@ def _best_candidates(
     The top scores all belong to the predictions whose best class scores highest, so two small
     TopK nodes find them.
     """
-    classes, shortlist = len(spec.labels), None
+    classes, width, shortlist = len(spec.labels), decode.box_width(spec), None
     if spec.predictions > count:
         _, shortlist = op.TopK(op.ReduceMax(scores, [2], keepdims=0), [count], _outputs=2)
-        boxes = take_rows(op, boxes, shortlist, 4)
+        boxes = take_rows(op, boxes, shortlist, width)
         scores = take_rows(op, scores, shortlist, classes)
     scores, best = op.TopK(op.Flatten(scores), [count], _outputs=2)
     row = op.Div(best, classes)
     class_ids = op.Cast(op.Sub(best, op.Mul(row, classes)), to=INT32)
-    candidates = [take_rows(op, boxes, row, 4), scores, class_ids]
+    candidates = [take_rows(op, boxes, row, width), scores, class_ids]
     if with_indices:
         indices = row if shortlist is None else op.GatherElements(shortlist, row, axis=1)
         candidates.append(op.Cast(indices, to=INT32))
@@ -123,7 +126,12 @@ def _suppression_matrix(
     groups = nms_groups(op, classes, thresholds["agnostic"])
     same_group = op.Equal(op.Unsqueeze(groups, [2]), op.Unsqueeze(groups, [1]))
     iou = op.Unsqueeze(thresholds["iou"], [2])
-    overlaps = suppresses(op, op.Unsqueeze(boxes, [2]), op.Unsqueeze(boxes, [1]), iou, spec)
+    rows, columns = op.Unsqueeze(boxes, [2]), op.Unsqueeze(boxes, [1])
+    if decode.is_rotated(spec):
+        first, second = (probiou.Gaussians.of(op, side) for side in (rows, columns))
+        overlaps = probiou.suppresses(op, first, second, iou)
+    else:
+        overlaps = suppresses(op, rows, columns, iou, spec)
     rank = np.arange(count)
     scores_higher = op.Less(constant(op, rank[:, None]), constant(op, rank))
     return op.Cast(op.And(op.And(same_group, overlaps), scores_higher), to=FLOAT)
