@@ -5,7 +5,7 @@ READY := .venv/.ready
 SIMULATED := PYTHON=$(BIN)/python tests/simulated-gpu -m pytest -n 2 --dist worksteal
 
 .PHONY: demo test test-long fuzz lint cpp cpp-sanitized oldest triton gpu-check gpu-kit bench-peers bench-interfaces \
-	bench-scaling bench-training check-ultralytics sample
+	bench-tasks bench-scaling bench-training check-ultralytics sample
 
 demo: $(READY)
 	$(BIN)/yolo-deploy demo
@@ -89,6 +89,9 @@ bench-peers: $(READY) build/opencv4/.ready build/ultralytics/.ready
 	rm -rf build/peers
 	$(BIN)/python -m benchmarks.peers $(DATA) build/peers --opencv-python build/opencv4/bin/python \
 		--ultralytics-python build/ultralytics/bin/python
+
+bench-tasks: $(READY) build/ultralytics/.ready
+	$(BIN)/python -m benchmarks.tasks $(DATA) build/tasks --ultralytics-python build/ultralytics/bin/python
 
 bench-interfaces: $(READY) cpp
 	rm -rf build/peers

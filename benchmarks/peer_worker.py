@@ -1,4 +1,4 @@
-"""Run one pipeline for peers.py, in its own process and Python environment.
+"""Run one pipeline for peers.py or tasks.py, in its own process and Python environment.
 
 The first argument is the job, in JSON. Each line of input is a JSON request, to detect objects in
 some images or to time the pipeline, and gets one line of JSON in reply.
@@ -74,10 +74,11 @@ def opencv(job: Job) -> tuple[str, Detect]:
 def ultralytics(job: Job) -> tuple[str, Detect]:
     import ultralytics
 
-    model = ultralytics.YOLO(job["file"], task="detect")
+    model = ultralytics.YOLO(job["file"], task=job.get("task", "detect"))
 
     def detect_one(image: Any, confidence: float, iou: float) -> Boxes:
-        boxes = model(image, conf=confidence, iou=iou, verbose=False)[0].boxes
+        (result,) = model(image, conf=confidence, iou=iou, retina_masks=True, verbose=False)
+        boxes = result.boxes if result.obb is None else result.obb
         return boxes.xyxy.numpy(), boxes.conf.numpy(), boxes.cls.numpy()
 
     version = f"Ultralytics {ultralytics.__version__}"

@@ -1,0 +1,64 @@
+"""Compare our time from array to masks, keypoints and rotated boxes with Ultralytics', on the CPU.
+
+Both run the same ONNX file's network in FP32, in processes of their own that are timed in turns.
+"""
+
+import argparse
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import yolo_deploy as yd
+from benchmarks.peers import FRAMES, Worker, time_workers
+from benchmarks.peers_report import Case
+from yolo_deploy.benchmarking.timing import describe_cpu
+from yolo_deploy.graph.metadata import OnnxMetadata
+
+IMAGES = {
+    "yolo11n-dq": "coco-val",
+    "yolo11n-seg-dq": "coco-val",
+    "yolo26n-seg-dq": "coco-val",
+    "yolo11n-pose": "coco-val",
+    "yolo26n-pose-dq": "coco-val",
+    "yolov8n-obb-dq": "dota8",
+}
+FRAME_SIZES = ((640, 480), (1920, 1080), (3840, 2160))
+THRESHOLDS = (0.25, 0.7)
+
+
+def measure(name: str, args: argparse.Namespace) -> list[str]:
+    """Return the model's cells in the table: both times and their ratio, for each frame size."""
+    original = args.data / "models" / f"{name}.onnx"
+    exported = yd.export(original, output=args.folder / f"{name}.onnx")
+    job = {"frames": sorted((args.data / IMAGES[name]).rglob("*.jpg"))[-FRAMES:]}
+    ours = {"pipeline": "ours", "backend": "onnxruntime", "file": exported}
+    peer = {"pipeline": "ultralytics", "task": OnnxMetadata(exported).spec.task, "file": original}
+    cells = []
+    with ExitStack() as stack:
+        workers = {
+            "ours": Worker(sys.executable, job | ours, stack),
+            "peer": Worker(args.ultralytics_python, job | peer, stack),
+        }
+        for frame in FRAME_SIZES:
+            ms = time_workers(workers, Case(name, frame), THRESHOLDS, args.seconds)
+            cells.append(f"{ms['ours']:.1f} / {ms['peer']:.1f} ({ms['peer'] / ms['ours']:.2f}x)")
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=Path, help="where the exported files go")
+    parser.add_argument("--models", nargs="+", default=list(IMAGES), choices=IMAGES)
+    parser.add_argument("--seconds", type=float, default=8, help="how long to time each case")
+    parser.add_argument("--ultralytics-python", required=True)
+    args = parser.parse_args()
+    print(f"Milliseconds, ours / Ultralytics', on {describe_cpu()}\n")
+    print("| Model |", " | ".join(f"{width}x{height}" for width, height in FRAME_SIZES), "|")
+    print("|---" * (1 + len(FRAME_SIZES)) + "|")
+    for name in args.models:
+        print(f"| {name} |", " | ".join(measure(name, args)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
