@@ -43,7 +43,7 @@ def test_keypoints_follow_their_generations_formula(name):
         head[:, 4:] = -20
     outputs[1][0, 4, 2, 7] = 5
     raw = outputs[3][0, :, 2, 7].reshape(count, values)
-    points = (2 * raw[:, :2] + (7, 2) if name == "pose" else raw + (7.5, 2.5)) * 16
+    points = (2 * raw[:, :2] + (7, 2) if name == "pose" else raw + np.array([7.5, 2.5])) * 16
     scores = 1 / (1 + np.exp(-raw[:, 2])) if values == 3 else np.ones(count)
     on_cpu = run(outputs, spec, spec.thresholds)
     found = task_of(spec).result(on_cpu, np.empty((320, 320, 3)), spec, spec.thresholds)
