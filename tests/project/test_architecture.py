@@ -19,7 +19,7 @@ TREES = {
 PARSES_DARKNET_SECTIONS = "importers/darknet/cfg.py"
 # These have a key of format-1 checkpoints, and a flag of another project's script.
 OTHER_FLAGS = ("training/fingerprint.py", "importers/pytorch/ultralytics.py")
-PYTHON_ONLY = ("io/drawing.py", "io/video/recording.py")
+PYTHON_ONLY = ("io/drawing/__init__.py", "io/video/recording.py")
 
 
 def branches_on(tree, name):

@@ -1,6 +1,7 @@
 """The `detect` command: print the objects in images and videos, and save annotated copies."""
 
 import json
+import math
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.terminal import printable, table
 
 if TYPE_CHECKING:
-    from yolo_deploy.core.results import Detections
+    from yolo_deploy.core.results import Array, Detections
     from yolo_deploy.inference.files import FileResult
     from yolo_deploy.inference.streaming import Frame
 
@@ -111,13 +112,32 @@ def _image_table(item: "FileResult") -> str:
     found: Detections = item.result
     count = {0: "no objects", 1: "1 object"}.get(len(found), f"{len(found)} objects")
     title = f"{image_title(item)}: {count}{_limit_remark(found)}"
-    columns = (found.label.tolist(), found.confidence.tolist(), found.xyxy.tolist())
+    columns = _geometry_columns(found)
     rows = [
-        [f"  {label}", f"{confidence:.3f}", *(f"{coordinate:.0f}" for coordinate in box)]
-        for label, confidence, box in zip(*columns, strict=True)
+        [f"  {label}", f"{confidence:.3f}", *(f"{number:.0f}" for number in numbers)]
+        for label, confidence, *numbers in zip(
+            found.label.tolist(), found.confidence, *columns.values(), strict=True
+        )
     ]
-    header = ["  label", "confidence", "left", "top", "right", "bottom"]
+    header = ["  label", "confidence", *columns]
     return f"{title}\n{table(header, rows, text_columns=1)}" if rows else title
+
+
+def _geometry_columns(found: "Detections") -> dict[str, "Array"]:
+    """Return each box's position, and a summary of its mask or keypoints, by the column's title."""
+    from yolo_deploy.core.results import VISIBLE_KEYPOINT_SCORE
+
+    if found.xywhr is None:
+        columns = dict(zip(("left", "top", "right", "bottom"), found.xyxy.T, strict=True))
+    else:
+        columns = dict(zip(("x", "y", "width", "height"), found.xywhr.T[:4], strict=True))
+        # Adding zero turns -0 into 0.
+        columns["degrees"] = (found.xywhr[:, 4] * math.degrees(1)).round() + 0
+    if found.mask is not None:
+        columns["mask area"] = found.mask.area
+    if found.keypoints is not None:
+        columns["keypoints"] = (found.keypoints[..., 2] >= VISIBLE_KEYPOINT_SCORE).sum(1)
+    return columns
 
 
 def _frame_line(frame: "Frame") -> str:

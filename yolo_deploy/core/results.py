@@ -14,6 +14,9 @@ from yolo_deploy.core.masks import Masks
 
 Array = NDArray[Any]
 
+VISIBLE_KEYPOINT_SCORE = 0.5
+"""A keypoint that scores less is neither drawn nor counted in the table of `detect`."""
+
 _PER_BOX_FIELDS = ("xyxy", "confidence", "class_id", "mask", "keypoints", "xywhr")
 
 

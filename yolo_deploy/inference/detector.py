@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 class Detector(Predictor):
     """Open a detection model, and call it on images to get their boxes.
 
+    It also runs segmentation, pose and oriented-box models, whose `Detections` have a `mask`,
+    `keypoints` or `xywhr` as well.
+
     Any number of threads may share a detector. One that runs an .onnx file or an engine can also
     be pickled or forked into other processes. `close()` or a `with` block frees its memory.
 
@@ -35,7 +38,7 @@ class Detector(Predictor):
             unexported model: a Darknet cfg, a .pt file, "FILE.py:FUNCTION" or an `nn.Module`.
         confidence: The score that a box must exceed. By default it is the model's own.
         iou: The overlap above which NMS drops the weaker of two boxes. By default it is the
-            model's own.
+            model's own. The overlap of rotated boxes is their ProbIoU.
         agnostic: Whether NMS compares boxes of different classes. By default it is the model's
             own setting.
         max_det: The most boxes that one image can give. The outputs are enlarged to hold that
@@ -69,6 +72,8 @@ class Detector(Predictor):
         <Detector: yolov4, 608x608, fp32, 80 classes, onnxruntime on cpu>
         >>> detector("street.jpg")
         <Detections: 2 person, 1 dog>
+        >>> yd.Detector("yolo11n-seg.onnx")("street.jpg").mask
+        <Masks: 3 in a 768x576 image>
     """
 
     expected_task = "detect"
@@ -154,8 +159,8 @@ class Detector(Predictor):
             rgb: Whether an array or a channels-last tensor is RGB rather than BGR.
 
         Returns:
-            `Detections` for one image, and a list of them for a batch. Boxes are in the pixels of
-            their own image, with the best score first.
+            `Detections` for one image, and a list of them for a batch. Boxes, masks and keypoints
+            are in the pixels of their own image, with the best score first.
 
         Raises:
             YoloDeployError: An image cannot be read, the model cannot obey a threshold, or the
