@@ -27,7 +27,7 @@ _COCO_LIMBS = (
 
 
 def draw_masks(canvas: Image, masks: Masks, colors: Sequence[Color], scale: float) -> None:
-    """Tint each mask, and give it a pale outline so that neighbours of one class can be told apart."""
+    """Tint each mask, and give it a pale outline that parts it from neighbours of its class."""
     if tuple(masks.image_size) != canvas.shape[:2]:
         (height, width), (mask_height, mask_width) = canvas.shape[:2], masks.image_size
         raise YoloDeployError(
