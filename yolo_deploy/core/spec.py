@@ -40,10 +40,12 @@ BOX_OUTPUTS = ("num_dets", "det_boxes", "det_scores", "det_classes")
 TASKS = Registry["Task"]("task", "yolo_deploy.tasks", "TASK")
 DECODERS = Registry["HeadDecoder"]("a head's kind", "yolo_deploy.graph.heads", "DECODER")
 
-Fit = Literal["stretch", "letterbox", "rounded-letterbox", "corner", "crop"]
+Fit = Literal["stretch", "letterbox", "rounded-letterbox", "corner", "crop", "antialiased-crop"]
 """How an image is resized. "letterbox" is Darknet's, which truncates the resized size, and
 "rounded-letterbox" is Ultralytics', which rounds it. Both centre the image. "corner" is YOLOX's,
-which puts it at the top left, and "crop" is a centre crop."""
+which puts it at the top left, and "crop" is a centre crop. "antialiased-crop" is the centre crop of
+Ultralytics' classifiers, which resize with Pillow's filter first."""
+CROPPING_FITS = ("crop", "antialiased-crop")
 Color = Literal["rgb", "bgr", "gray"]
 Precision = Literal["fp32", "fp16", "int8"]
 Size = int | str | tuple[int, int]

@@ -25,6 +25,7 @@ from yolo_deploy.graph.heads.base import HeadDecoder
 DEFAULT_SIZE = (640, 640)
 CERTAIN_LOGIT = 12.0
 """A logit whose sigmoid is 0.99999. It stays within a head's usual range, which suits INT8."""
+_CLASSIFIER_STRIDE = 32
 _PAD_GREY = 114
 _DEFAULT_TOP_K = 300
 
@@ -145,6 +146,11 @@ def with_rotated_boxes(spec: ModelSpec) -> list[ModelSpec]:
     ]
 
 
+def classifier_spec(name: str, size: tuple[int, int], classes: int) -> ModelSpec:
+    """Return the spec of an Ultralytics classifier, with no class names yet."""
+    return ModelSpec(name, *size, index_labels(classes), (), "classify", fit="antialiased-crop")
+
+
 def require_color_or_gray(channels: int, model: object) -> None:
     if channels not in (1, 3):
         raise YoloDeployError(
@@ -165,7 +171,7 @@ def require_known_task(stated_task: str, model: object) -> None:
 def at_size(spec: ModelSpec, width: int, height: int) -> ModelSpec:
     """Return the spec with the same strides and anchors, for another input size."""
     strides = [spec.width // head.grid_width for head in spec.heads]
-    require_multiple(width, height, max(strides), spec.name)
+    require_multiple(width, height, max(strides, default=_CLASSIFIER_STRIDE), spec.name)
     heads = (
         replace(head, grid_width=width // stride, grid_height=height // stride)
         for head, stride in zip(spec.heads, strides, strict=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import onnxruntime
+import PIL.Image
 import pytest
 
 import yolo_deploy as yd
@@ -34,7 +35,9 @@ SCENES = [generated_scene(90 + 25 * seed, 130 - 9 * seed, seed) for seed in rang
 
 
 @pytest.mark.parametrize("color", ["rgb", "bgr", "gray"])
-@pytest.mark.parametrize("fit", ["stretch", "rounded-letterbox", "corner", "crop"])
+@pytest.mark.parametrize(
+    "fit", ["stretch", "rounded-letterbox", "corner", "crop", "antialiased-crop"]
+)
 def test_bytes_are_the_input_before_scaling(fit, color):
     spec = make_spec(fit=fit, color=color, pad_value=114 / 255)
     assert accepts_uint8_input(spec) and not accepts_uint8_input(
@@ -44,3 +47,22 @@ def test_bytes_are_the_input_before_scaling(fit, color):
         before, scaled = image.copy(), preprocess_uint8(image, spec).transpose(2, 0, 1) / 255
         np.testing.assert_allclose(scaled, preprocess([image], spec)[0], 0, 1e-6)
         np.testing.assert_array_equal(image, before)
+
+
+@pytest.mark.parametrize(
+    "source, size, resized, left, top",
+    [
+        ((100, 75), (32, 32), (42, 32), 5, 0),
+        ((64, 75), (32, 32), (32, 37), 0, 2),  # A margin of 2.5 rounds down, and one of 3.5 up.
+        ((64, 79), (32, 32), (32, 39), 0, 4),
+        ((9, 7), (32, 32), (41, 32), 4, 0),
+        ((100, 75), (64, 32), (64, 32), 0, 0),
+        ((400, 8), (32, 32), (1600, 32), 784, 0),
+    ],
+)
+def test_an_antialiased_crop_has_torchvisions_pixels(source, size, resized, left, top):
+    image = np.random.default_rng(0).integers(0, 256, (*source[::-1], 3), np.uint8)
+    whole = np.array(PIL.Image.fromarray(image).resize(resized, PIL.Image.Resampling.BILINEAR))
+    expected = whole[top : top + size[1], left : left + size[0], ::-1]
+    found = preprocess_uint8(image, make_spec(size=size, fit="antialiased-crop"))
+    np.testing.assert_array_equal(found, expected)

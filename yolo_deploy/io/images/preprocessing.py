@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_deploy.core.spec import ModelSpec
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.core.spec import CROPPING_FITS, ModelSpec
 from yolo_deploy.io.images.device import DeviceImage
 from yolo_deploy.io.images.reading import Image
 
@@ -53,7 +54,16 @@ class LetterboxTransform(NamedTuple):
 
 
 def center_crop_if_needed(image: AnyImage, spec: ModelSpec) -> AnyImage:
-    """Return the center crop if the model's resize mode is `crop`, or else the whole image."""
+    """Return the center crop if the model's resize mode has one, or else the whole image.
+
+    An antialiased crop already has the input's size, so the resize that follows only copies it.
+    """
+    if spec.fit == "antialiased-crop":
+        from yolo_deploy.io.images.antialiasing import antialiased_crop  # Pillow is slow to load.
+
+        if isinstance(image, DeviceImage):
+            raise YoloDeployError(f"{spec.name} resizes on the CPU. Give it images in host memory.")
+        return cast(AnyImage, antialiased_crop(image, spec.width, spec.height))
     if spec.fit != "crop":
         return image
     height, width = image.shape[:2]
@@ -84,7 +94,7 @@ def accepts_uint8_input(spec: ModelSpec) -> bool:
     Darknet's letterbox pads with 0.5, which lies between two 8-bit values.
     """
     level = spec.pad_value / spec.pixel_scale
-    return spec.fit in ("stretch", "crop") or (
+    return spec.fit in ("stretch", *CROPPING_FITS) or (
         0 <= level <= 255 and abs(level - round(level)) < 1e-3
     )
 
