@@ -110,7 +110,7 @@ public:
             out[part].d[0] = in[0].d[0];
             out[part].d[1] = builder.constant(part == 0 ? 1 : self().rows());
         }
-        out[1].d[out[1].nbDims++] = builder.constant(4);
+        out[1].d[out[1].nbDims++] = builder.constant(parameters_.box_values);
         return 0;
     }
 

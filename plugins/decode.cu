@@ -22,13 +22,13 @@ __device__ inline Key* keys_of(const DecodeParameters& p, int image) {
 }
 
 // Calls visit(key) for each candidate in one tile of consecutive predictions. Every thread of the
-// block must call it. The threads of a prediction divide its classes among them, and then the four
-// sides of its box. Neighbouring threads have neighbouring predictions, so their loads coalesce.
+// block must call it. The threads of a prediction divide its classes among them, and then the
+// values of its box. Neighbouring threads have neighbouring predictions, so their loads coalesce.
 template <int kThreads, class Visit>
 __device__ void scan_tile(const DecodeParameters& p, int image, int tile, Visit visit) {
     constexpr int kPredictions = kThreads / kThreadsPerPrediction;
     __shared__ Key best_keys[kThreadsPerPrediction][kPredictions];
-    __shared__ bool side_is_finite[4][kPredictions];
+    __shared__ bool value_is_finite[5][kPredictions];
     const int column = threadIdx.x % kPredictions, lane = threadIdx.x / kPredictions;
     const int index = tile * kPredictions + column;
     const Prediction prediction(p, image, min(index, p.prediction_count - 1));
@@ -55,13 +55,13 @@ __device__ void scan_tile(const DecodeParameters& p, int image, int tile, Visit 
     Key prediction_best = 0;
     for (int other = 0; other < kThreadsPerPrediction; ++other)
         prediction_best = max(prediction_best, best_keys[other][column]);
-    if (prediction_best && lane < 4)
-        side_is_finite[lane][column] = is_finite(prediction.side(lane));
+    if (prediction_best && lane < p.box_values)
+        value_is_finite[lane][column] = is_finite(prediction.box_value(lane));
     __syncthreads();
 
     if (!own_best) return;
-    for (int side = 0; side < 4; ++side)
-        if (!side_is_finite[side][column]) return;
+    for (int value = 0; value < p.box_values; ++value)
+        if (!value_is_finite[value][column]) return;
     if (!p.best_class)
         for_each_key(visit);
     else if (own_best == prediction_best)
@@ -192,10 +192,11 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     if (first + column >= count) return;
     const unsigned position = ~static_cast<unsigned>(key);
     const int row = image * p.candidate_rows + ranks[column];
-    if (lane < 4) {
+    if (lane < p.box_values) {
         const Prediction prediction(p, image, position / p.class_count);
-        reinterpret_cast<float*>(p.out.boxes + row)[lane] = prediction.side(lane);
-    } else if (lane == 4) {
+        reinterpret_cast<float*>(p.out.boxes)[row * p.box_values + lane] =
+            prediction.box_value(lane);
+    } else if (lane == p.box_values) {
         p.out.scores[row] = __uint_as_float(static_cast<unsigned>(key >> 32));
         p.out.classes[row] = position % p.class_count;
         if (p.out.indices) p.out.indices[row] = position / p.class_count;

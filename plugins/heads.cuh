@@ -3,6 +3,7 @@
 
 #include <half.cuh>
 
+#include "angles.cuh"
 #include "parameters.h"
 
 namespace yolo_deploy {
@@ -12,6 +13,18 @@ __device__ inline float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 constexpr float kLargestFloat = 3.402823466e38f;
 
 __device__ inline bool is_finite(float x) { return fabsf(x) <= kLargestFloat; }
+
+// Returns the head that makes the prediction with this index.
+__device__ inline const HeadParameters& head_of(const HeadParameters* heads, int count, int index) {
+    int head = count - 1;
+    while (index < heads[head].first_prediction) --head;
+    return heads[head];
+}
+
+__device__ inline float load_value(const HeadParameters& head, long long index) {
+    return head.is_half ? half_to_float(static_cast<const unsigned short*>(head.values)[index])
+                        : static_cast<const float*>(head.values)[index];
+}
 
 // The factors that turn a prediction's raw class values into scores.
 struct ClassScale {
@@ -23,7 +36,7 @@ struct ClassScale {
 class Prediction {
 public:
     __device__ Prediction(const DecodeParameters& p, int image, int index)
-        : p_(p), head_(p.heads[head_index(p, index)]) {
+        : p_(p), head_(head_of(p.heads, p.head_count, index)) {
         const int cells = head_.grid_width * head_.grid_height;
         const int anchors = head_.anchor_count;
         anchor_ = (index - head_.first_prediction) / cells;
@@ -37,8 +50,9 @@ public:
             box_ = start + cells * (p.class_count + anchors) + 4 * box;
             step_ = 1;
         } else {
-            const int first_class =
-                head_.kind == kDistances ? 4 * head_.bins : head_.kind == kGaussian ? 9 : 5;
+            const int first_class = !has_objectness()         ? 4 * head_.bins + is_rotated()
+                                    : head_.kind == kGaussian ? 9
+                                                              : 5;
             const int channels = first_class + p.class_count;
             box_ = (1LL * image * anchors + anchor_) * channels * cells + cell_;
             classes_ = box_ + first_class * cells;
@@ -48,24 +62,33 @@ public:
     }
 
     __device__ float objectness() const {
-        return head_.kind == kDistances ? 1.0f : probability(load(objectness_));
+        return has_objectness() ? probability(load(objectness_)) : 1.0f;
     }
 
     // Returns whether any of the classes first, first + step, ... can score above `confidence`.
     // YOLOv1's class values can exceed 1, so its objectness does not bound its scores.
     __device__ bool may_pass(float confidence, int first, int step) const {
-        if (head_.kind == kDistances) return sigmoid(largest_raw_class(first, step)) > confidence;
+        if (!has_objectness()) return sigmoid(largest_raw_class(first, step)) > confidence;
         return head_.kind == kDetection || objectness() > confidence;
     }
 
-    // Returns the box's left (0), top (1), right (2) or bottom (3), in input pixels.
-    __device__ float side(int number) const {
+    // Returns the box's left (0), top (1), right (2) or bottom (3), in input pixels. A rotated
+    // box instead has the five values of a RotatedBox.
+    __device__ float box_value(int number) const {
         const int axis = number % 2, columns = head_.grid_width;
         const int cell = axis ? cell_ / columns : cell_ % columns;
         const float stride =
             axis ? 1.0f * p_.input_height / head_.grid_height : 1.0f * p_.input_width / columns;
         const float centre = (cell + offset(axis)) * stride;
         const float anchor_size = head_.anchors[2 * anchor_ + axis];
+        if (is_rotated()) {
+            if (number == 4) return angle();
+            return number < 2 ? centre + turned_shift(axis) * anchor_size
+                              : (distance(axis) + distance(2 + axis)) * anchor_size;
+        }
+        if (head_.kind == kQueries)
+            return (coordinate(axis) + coordinate(2 + axis) * (number < 2 ? -0.5f : 0.5f)) *
+                   anchor_size;
         const float extent = head_.kind == kDistances
                                  ? distance(number) * anchor_size
                                  : size_in_anchors(coordinate(2 + axis)) * anchor_size * 0.5f;
@@ -93,17 +116,15 @@ public:
     }
 
 private:
-    __device__ static int head_index(const DecodeParameters& p, int index) {
-        int head = p.head_count - 1;
-        while (index < p.heads[head].first_prediction) --head;
-        return head;
+    __device__ bool has_objectness() const {
+        return head_.kind != kDistances && head_.kind != kQueries && !is_rotated();
     }
 
-    __device__ float load(long long index) const {
-        return head_.is_half
-                   ? half_to_float(static_cast<const unsigned short*>(head_.values)[index])
-                   : static_cast<const float*>(head_.values)[index];
+    __device__ bool is_rotated() const {
+        return head_.kind == kRotated || head_.kind == kRotatedRadians;
     }
+
+    __device__ float load(long long index) const { return load_value(head_, index); }
 
     __device__ float raw_class(int class_id) const { return load(classes_ + class_id * step_); }
 
@@ -129,9 +150,23 @@ private:
         return weighted / total;
     }
 
+    __device__ float angle() const {
+        const float raw = coordinate(4 * head_.bins);
+        return head_.kind == kRotated ? (sigmoid(raw) - 0.25f) * kPi : raw;
+    }
+
+    // Returns how far a rotated box's centre lies from its cell's. The distances are measured along
+    // the box's own sides.
+    __device__ float turned_shift(int axis) const {
+        const float along = (distance(2) - distance(0)) * 0.5f;
+        const float across = (distance(3) - distance(1)) * 0.5f;
+        const Direction turn = direction_of(angle());
+        return axis ? along * turn.sin + across * turn.cos : along * turn.cos - across * turn.sin;
+    }
+
     // Returns the offset from the cell's corner to the box's centre, in cells.
     __device__ float offset(int axis) const {
-        if (head_.kind == kDistances) return 0.5f;
+        if (!has_objectness()) return 0.5f;
         const float raw = coordinate(axis);
         return (head_.kind == kYolox ? raw : probability(raw)) * head_.scale_xy -
                (head_.scale_xy - 1.0f) * 0.5f;

@@ -3,8 +3,10 @@
 
 // The kernels form one translation unit, as under NVRTC, so nothing needs device linking.
 #include "decode.cu"
+#include "masks.cu"
 #include "nms.cu"
 #include "resize.cu"
+#include "rotated_nms.cu"
 
 namespace yolo_deploy {
 namespace {
@@ -41,7 +43,16 @@ cudaError_t enqueue_decode(DecodeParameters p, void* workspace, cudaStream_t str
 }
 
 cudaError_t enqueue_nms(const NmsParameters& p, int batch, cudaStream_t stream) {
-    return launch(yolo_nms, dim3(batch), kImageThreads, p, stream);
+    if (p.box_values == 4) return launch(yolo_nms, dim3(batch), kImageThreads, p, stream);
+    const dim3 blocks(tiles(p.candidate_rows, kTilePredictions), batch);
+    if (const auto error = launch(yolo_suppress, blocks, kTileThreads, p, stream)) return error;
+    return launch(yolo_keep, dim3(batch), kImageThreads, p, stream);
+}
+
+cudaError_t enqueue_masks(const MaskParameters& p, int batch, cudaStream_t stream) {
+    if (const auto error = launch(yolo_windows, dim3(batch), kImageThreads, p, stream))
+        return error;
+    return launch(yolo_masks, dim3(kMaskBlocks, batch), kTileThreads, p, stream);
 }
 
 cudaError_t enqueue_resize(const ResizeParameters& p, int batch, cudaStream_t stream) {

@@ -17,13 +17,23 @@ constexpr int kTileThreads = 256;
 constexpr int kThreadsPerPrediction = 8;
 constexpr int kTilePredictions = kTileThreads / kThreadsPerPrediction;
 constexpr int kImageThreads = 512;  // The block size of kernels that give an image few blocks.
+constexpr int kMaskBlocks = 128;  // This many blocks share the mask logits of one image.
+constexpr int kWholePrototypes = -1;  // See WHOLE_PROTOTYPES in yolo_deploy/tasks/base.py.
 
 // These numbers are the `kernel_id` of each decoder in yolo_deploy/graph/heads/.
-enum HeadKind { kYolo, kNewCoords, kGaussian, kRegion, kDetection, kYolov5, kYolox, kDistances };
-constexpr int kLastHeadKind = kDistances;
+enum HeadKind {
+    kYolo, kNewCoords, kGaussian, kRegion, kDetection, kYolov5, kYolox,
+    kDistances, kRotated, kRotatedRadians, kQueries
+};
+constexpr int kLastHeadKind = kQueries;
 
 struct Box {
     float left, top, right, bottom;
+};
+
+// With rotated heads, decode's and NMS's `boxes` hold these instead. The angle is in radians.
+struct RotatedBox {
+    float x, y, width, height, angle;
 };
 
 // One raw output of the network, and the settings that decode it.
@@ -33,7 +43,7 @@ struct HeadParameters {
     int kind;
     int grid_width, grid_height;
     int anchor_count;
-    int bins;  // A kDistances head predicts each side of a box as a softmax over this many bins.
+    int bins;  // An anchor-free head predicts each side of a box as a softmax over this many bins.
     int first_prediction;  // Predictions are numbered by head, anchor, row and column.
     float scale_xy;
     float anchors[2 * kMaxAnchors];
@@ -53,6 +63,7 @@ struct DecodeParameters {
     int head_count, prediction_count, class_count;
     int input_width, input_height;
     int best_class;  // If it is 1, a box is reported under its best class alone.
+    int box_values;  // It is 5 if the heads are rotated, and otherwise 4.
     int batch;
     int candidate_rows;  // This many of each image's best scores reach NMS.
     const float* confidence;  // Each image has its own threshold.
@@ -73,6 +84,50 @@ struct NmsParameters {
     float* scores;
     int* classes;
     int* indices;  // The number of each box's prediction in its image. Null if it is not wanted.
+    int box_values;  // It is 5 for rotated boxes, which alone use the fields below, or else 4.
+    unsigned char* survives;  // The workspace holds a flag for each candidate.
+    Box* upright_boxes;  // The upright box around each survivor. Null if it is not wanted.
+};
+
+struct GatherParameters {
+    HeadParameters heads[kMaxHeads];  // Their values are the extra channels, as [channel, cell].
+    int head_count, input_width, input_height;
+    int rows, channels;
+    // If point_values is not 0, each run of that many channels is a point at (point_scale * raw +
+    // cell + point_offset) * stride, and perhaps the logit of its score.
+    int point_values;
+    float point_scale, point_offset;
+    const int* counts;
+    const int* indices;
+    float* out;
+};
+
+// A rectangle of the prototypes, without its right column and its bottom row.
+struct Window {
+    int left, top, right, bottom;
+};
+
+// What the mask kernels need to know about one image that changes from batch to batch.
+struct MaskTarget {
+    float* logits;  // This is pinned host memory, with room for one image's prototypes.
+    int margin;  // See window_margin in yolo_deploy/tasks/segment.py.
+    int max_boxes;  // Any further boxes get empty windows.
+};
+
+struct MaskParameters {
+    const int* counts;
+    const Box* boxes;
+    const float* coefficients;
+    const float* prototypes;
+    const MaskTarget* targets;  // There is one for each image, in device memory.
+    int rows;
+    int channels, height, width;  // The shape of one image's prototypes.
+    int stride;  // The number of input pixels in a pixel of the prototypes.
+    int* starts;  // The workspace holds the position of each row's first logit.
+    // Each row's window. Their logits follow one another, row by row. If those would outnumber the
+    // prototypes' values, the prototypes are sent, and the first window's left is kWholePrototypes.
+    Window* windows;
+    int* sizes;  // The number of values that were written for each image.
 };
 
 // The two neighbours along one axis that a bilinear resize blends, with weights that sum to 2048.

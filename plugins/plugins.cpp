@@ -68,10 +68,17 @@ public:
         return type == (input < getNbOutputs() ? kOutputTypes[input] : trt::DataType::kFLOAT);
     }
 
+    // Rotated boxes need a flag for each candidate.
+    size_t getWorkspaceSize(const trt::DynamicPluginTensorDesc* in, int32_t,
+                            const trt::DynamicPluginTensorDesc*, int32_t) const noexcept override {
+        return parameters_.box_values == 4 ? 0 : in[1].max.d[0] * in[1].max.d[1];
+    }
+
     int32_t enqueue(const trt::PluginTensorDesc* tensors, const trt::PluginTensorDesc*,
-                    const void* const* in, void* const* out, void*,
+                    const void* const* in, void* const* out, void* workspace,
                     cudaStream_t stream) noexcept override {
         NmsParameters p = parameters_;
+        p.survives = static_cast<unsigned char*>(workspace);
         p.candidates = candidates_at(const_cast<void* const*>(in), getNbOutputs());
         p.candidate_rows = static_cast<int>(tensors[1].dims.d[1]);
         p.iou = static_cast<const float*>(in[getNbOutputs()]);

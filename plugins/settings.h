@@ -70,6 +70,11 @@ struct DecodeSettings {
         require_range("best_class", best_class, 1, 0, 1);
         require_range("candidates", candidates, 1, 1, kKeyCapacity);
         require_range("indices", indices, 1, 0, 1);
+        const std::size_t rotated = std::count_if(kinds.begin(), kinds.end(), [](int kind) {
+            return kind == kRotated || kind == kRotatedRadians;
+        });
+        if (rotated && rotated != heads)
+            throw std::invalid_argument("kinds mixes rotated and upright boxes");
         std::size_t sides = 0;
         double scores = 0;
         for (std::size_t i = 0; i < heads; ++i) {
@@ -85,6 +90,7 @@ struct DecodeSettings {
         p.input_width = input_size[0];
         p.input_height = input_size[1];
         p.best_class = best_class[0];
+        p.box_values = rotated ? 5 : 4;
         p.candidate_rows = candidates[0];
         const float* anchor = anchors.data();
         for (std::size_t i = 0; i < heads; ++i) {
@@ -110,6 +116,7 @@ struct NmsSettings {
     std::vector<int> input_size, max_detections;
     std::vector<float> distance_exponent;
     std::vector<int> indices{0};  // With 1, the plugin takes and outputs each box's index.
+    std::vector<int> rotated{0};  // With 1, boxes have five values and are compared by ProbIoU.
 
     template <class Visit>
     void for_each_field(Visit visit) {
@@ -117,6 +124,7 @@ struct NmsSettings {
         visit("max_detections", max_detections);
         visit("distance_exponent", distance_exponent);
         visit("indices", indices);
+        visit("rotated", rotated);
     }
 
     // Returns the kernel's parameters, without the addresses or the number of candidate rows.
@@ -126,7 +134,9 @@ struct NmsSettings {
         require_range("max_detections", max_detections, 1, 1, kMaxDetections);
         require_count("distance_exponent", distance_exponent, 1);
         require_range("indices", indices, 1, 0, 1);
+        require_range("rotated", rotated, 1, 0, 1);
         NmsParameters p{};
+        p.box_values = 4 + rotated[0];
         p.input_width = input_size[0];
         p.input_height = input_size[1];
         p.max_detections = max_detections[0];

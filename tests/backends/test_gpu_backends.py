@@ -285,5 +285,5 @@ def test_our_kernels_refuse_a_task_whose_outputs_they_cannot_fill(small, monkeyp
     spec = load_artifact(small())[1]
     outputs = (*spec.outputs, Output("det_angles", "float32", (spec.rows,), per_box=True))
     monkeypatch.setattr(type(task_of(spec)), "outputs", lambda *_: outputs)
-    with pytest.raises(UnavailableError, match=r"can only decode boxes and run NMS.*det_angles"):
+    with pytest.raises(UnavailableError, match=r"can only decode boxes.*det_angles"):
         yd.Detector(small(), backend="onnxruntime", device="cuda")

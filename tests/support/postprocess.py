@@ -56,7 +56,10 @@ def get(stream, mirror, dtype):
 
 
 def get_outputs(stream, mirrors, batch):
-    types, shapes = "iffi", [(-1,), (-1, 4), (-1,), (-1,)]
+    types, shapes = (
+        "iffi",
+        [(-1,), (-1, len(mirrors[1].host) // len(mirrors[2].host)), (-1,), (-1,)],
+    )
     parts = zip(mirrors, types, shapes, strict=True)
     return [get(stream, mirror, dtype).reshape(batch, *shape) for mirror, dtype, shape in parts]
 
@@ -67,11 +70,10 @@ def run_decode(stream, heads, spec, thresholds):
     confidence = upload(stream, threshold_columns(thresholds, batch)["confidence"])
     inputs = [(upload(stream, head), head.dtype == np.float16) for head in heads]
     workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
-    found = [
-        stream.allocate_host_device(size)
-        for size in kernels.output_bytes(batch, kernels.candidate_rows(spec))
-    ]
-    settings, outputs = kernels.DecodeSettings.of(spec), [mirror.device for mirror in found]
+    settings = kernels.DecodeSettings.of(spec)
+    sizes = kernels.output_bytes(batch, *settings.candidates, box_values=settings.box_values)
+    found = [*map(stream.allocate_host_device, sizes)]
+    outputs = [mirror.device for mirror in found]
     kernels.enqueue_decode(stream.launch, settings, batch, inputs, confidence, workspace, outputs)
     return found
 
@@ -83,14 +85,10 @@ def run_kernels(stream, heads, spec, thresholds):
         inputs += [
             upload(stream, c) for c in list(threshold_columns(thresholds, batch).values())[1:]
         ]
-        tables = [stream.allocate_host_device(n) for n in kernels.output_bytes(batch, spec.rows)]
+        settings, rows = kernels.NmsSettings.of(spec), kernels.candidate_rows(spec)
+        sizes = kernels.output_bytes(batch, spec.rows, box_values=settings.box_values)
+        tables = [*map(stream.allocate_host_device, sizes)]
         outputs = [table.device for table in tables]
-        kernels.enqueue_nms(
-            stream.launch,
-            kernels.NmsSettings.of(spec),
-            batch,
-            kernels.candidate_rows(spec),
-            inputs,
-            outputs,
-        )
+        workspace = stream.allocate(settings.workspace_bytes(batch, rows))
+        kernels.enqueue_nms(stream.launch, settings, batch, rows, inputs, outputs, workspace)
         return get_outputs(stream, tables, batch)

@@ -28,6 +28,9 @@ PROTOTYPES = "prototypes"
 MASK_WINDOWS, MASK_LOGITS = "mask_windows", "mask_logits"
 """A GPU returns these in place of the prototypes, which would take longer to download. Each box has
 a window of the prototypes (left, top, right, bottom). The windows' logits follow one another."""
+WHOLE_PROTOTYPES = -1
+"""If an image's logits would be larger than its prototypes, it has the prototypes in their place.
+Its first window then has this for its left, and their width and height for its right and bottom."""
 
 
 class ExtraChannels(NamedTuple):

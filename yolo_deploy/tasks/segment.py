@@ -23,6 +23,7 @@ from yolo_deploy.tasks.base import (
     MASK_LOGITS,
     MASK_WINDOWS,
     PROTOTYPES,
+    WHOLE_PROTOTYPES,
     ExtraChannels,
     ImageOutputs,
 )
@@ -147,14 +148,19 @@ def _logits_around_boxes(
     outputs: ImageOutputs, count: int, transform: LetterboxTransform, stride: int
 ) -> Iterator[tuple[Array, tuple[int, int]]]:
     """Yield each mask's logits in a window of the prototypes, and that window's left and top."""
-    if PROTOTYPES not in outputs:
+    if PROTOTYPES in outputs:
+        prototypes = outputs[PROTOTYPES]
+    elif outputs[MASK_WINDOWS][0, 0] == WHOLE_PROTOTYPES:
+        width, height = outputs[MASK_WINDOWS][0, 2:]
+        prototypes = outputs[MASK_LOGITS].reshape(-1, height, width)
+    else:
         start = 0
         for left, top, right, bottom in outputs[MASK_WINDOWS][:count].tolist():
             stop = start + (bottom - top) * (right - left)
             yield outputs[MASK_LOGITS][start:stop].reshape(bottom - top, right - left), (left, top)
             start = stop
         return
-    prototypes, margin = outputs[PROTOTYPES], window_margin(transform, stride)
+    margin = window_margin(transform, stride)
     corners = np.floor(outputs["det_boxes"][:count] / stride) + np.repeat([-margin, margin + 1], 2)
     windows = corners.clip(0, 2 * prototypes.shape[:0:-1]).astype(int).tolist()
     for (left, top, right, bottom), coefficients in zip(

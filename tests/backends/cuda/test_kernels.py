@@ -18,6 +18,7 @@ from yolo_deploy.core import spec as limits
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.spec import Head, Thresholds
 from yolo_deploy.io.files import shipped_folder
+from yolo_deploy.tasks.base import WHOLE_PROTOTYPES
 
 
 @pytest.mark.parametrize("architecture", [75, 87, 90, 120])
@@ -25,7 +26,8 @@ def test_nvrtc_compiles_every_kernel(architecture):
     pytest.importorskip("cuda.bindings.nvrtc")
     cubin = compile_kernels(architecture)
     assert cubin.startswith(b"\x7fELF")
-    for name in ("clear", "collect", "rescan", "select", "sort", "nms", "resize"):
+    names = "clear collect rescan select sort nms suppress keep gather windows masks resize"
+    for name in names.split():
         assert f".text.yolo_{name}".encode() in cubin
 
 
@@ -45,6 +47,8 @@ def test_python_has_the_constants_and_layouts_of_the_header(tmp_path):
         "kKeyCapacity": parameters.KEY_CAPACITY,
         "kTilePredictions": parameters.TILE_PREDICTIONS,
         "kTileThreads": parameters.TILE_THREADS,
+        "kMaskBlocks": parameters.MASK_BLOCKS,
+        "kWholePrototypes": WHOLE_PROTOTYPES,
         "kImageThreads": parameters.IMAGE_THREADS,
     }
     for structure in ctypes.Structure.__subclasses__():

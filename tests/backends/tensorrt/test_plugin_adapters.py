@@ -96,7 +96,8 @@ def test_the_indices_field_adds_a_fifth_output(tensorrt, name, settings, indices
     """Engines of format 1 have no such field, and must keep their inputs, outputs and workspace."""
     trt = tensorrt.api
     _, made = to_fields(trt, settings, asdict(settings.of(make_spec(), bool(indices))))
-    stored = [field for field in made if field.name != "indices" or indices is not None]
+    lacking = ("indices", "rotated") if indices is None else ()
+    stored = [field for field in made if field.name not in lacking]
     creator = plugins.register_plugins_with(tensorrt)[name]
     plugin = creator.create_plugin(
         name, trt.PluginFieldCollection(stored), trt.TensorRTPhase.RUNTIME
@@ -104,6 +105,7 @@ def test_the_indices_field_adds_a_fifth_output(tensorrt, name, settings, indices
     types = [trt.int32, trt.float32, trt.float32, trt.int32, trt.int32][:outputs]
     assert (plugin.num_outputs, plugin.get_output_data_types([])) == (outputs, types)
     if name == plugins.NMS:
+        assert plugin.get_workspace_size([SimpleNamespace(max=[3, 4096, 4])] * 2, []) == 0
         assert plugin.input_types(outputs + 2) == [[t] for t in (*types, trt.float32, trt.float32)]
     else:
         assert plugin.get_workspace_size([SimpleNamespace(max=[3])], []) == 3 * 524_292
@@ -124,7 +126,7 @@ def test_the_same_fields_give_the_kernels_the_same_parameters(ask, kind):
 
     kernels.enqueue_decode(launch, decode, 0, [(0, False)] * len(spec.heads), 0, 0, [0] * 4)
     kernels.enqueue_nms(launch, nms, 0, 0, [0] * 6, [0] * 4)
-    for settings, expected in ((decode, launched["yolo_select"]), (nms, launched["yolo_nms"])):
+    for settings, expected in ((decode, launched["yolo_select"]), (nms, [*launched.values()][-1])):
         assert contents(type(expected).from_buffer_copy(ask(settings))) == contents(expected)
 
 
@@ -138,6 +140,8 @@ def test_the_same_fields_give_the_kernels_the_same_parameters(ask, kind):
         (DecodeSettings, {"anchors": [1.0]}, "anchors has 1 values and needs 12"),
         (DecodeSettings, {"grids": [1 << 16] * 4}, "too many scores"),
         (DecodeSettings, {"indices": [2]}, "indices cannot be 2"),
+        (DecodeSettings, {"kinds": [7, 8]}, "mixes rotated and upright"),
+        (NmsSettings, {"rotated": [2]}, "rotated cannot be 2"),
         (NmsSettings, {"indices": [-1]}, "indices cannot be -1"),
         (NmsSettings, {"max_detections": [65537]}, "max_detections cannot be 65537"),
     ],

@@ -39,6 +39,10 @@ using std::max, std::min;
 
 // One thread runs at a time, so every operation is atomic.
 inline int atomicAdd(int* at, int value) { return (*at += value) - value; }
+inline void sincospif(float turns, float* sine, float* cosine) {
+    *sine = static_cast<float>(std::sin(M_PI * turns));
+    *cosine = static_cast<float>(std::cos(M_PI * turns));
+}
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline unsigned __float_as_uint(float x) { return simulation::same_bits<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return simulation::same_bits<float>(x); }

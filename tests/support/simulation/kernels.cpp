@@ -20,8 +20,11 @@ extern "C" char __start_shared_memory[], __stop_shared_memory[];
 // Inside this namespace their shared variables have internal linkage, so they can share a section.
 namespace {
 #include "decode.cu"
+#include "gather.cu"
+#include "masks.cu"
 #include "nms.cu"
 #include "resize.cu"
+#include "rotated_nms.cu"
 }  // namespace
 
 namespace simulation {
@@ -111,6 +114,11 @@ const Kernel* find_kernel(const std::string& name) {
         {"yolo_select", kernel_of<DecodeParameters, yolo_select>},
         {"yolo_sort", kernel_of<DecodeParameters, yolo_sort>},
         {"yolo_nms", kernel_of<NmsParameters, yolo_nms>},
+        {"yolo_suppress", kernel_of<NmsParameters, yolo_suppress>},
+        {"yolo_keep", kernel_of<NmsParameters, yolo_keep>},
+        {"yolo_gather", kernel_of<GatherParameters, yolo_gather>},
+        {"yolo_windows", kernel_of<MaskParameters, yolo_windows>},
+        {"yolo_masks", kernel_of<MaskParameters, yolo_masks>},
         {"yolo_resize", kernel_of<ResizeParameters, yolo_resize>}};
     const auto found = kernels.find(name);
     return found == kernels.end() ? nullptr : &found->second;

@@ -9,7 +9,7 @@ from yolo_deploy.core.extras import install_command, require
 from yolo_deploy.io.cache import cached
 from yolo_deploy.io.files import shipped_folder
 
-SOURCES = ("decode.cu", "nms.cu", "resize.cu")
+SOURCES = ("decode.cu", "gather.cu", "masks.cu", "nms.cu", "resize.cu", "rotated_nms.cu")
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Launch the CUDA kernels for decode, NMS and resize, whose source is in plugins/.
+"""Launch the CUDA kernels for decode, NMS, masks and resize, whose source is in plugins/.
 
 The Python TensorRT plugins and the GPU pipeline both call these functions. The fields of
 DecodeSettings and NmsSettings are also the plugins' fields, so engines store them.
@@ -14,15 +14,19 @@ from yolo_deploy.backends.cuda.parameters import (
     DEFAULT_CANDIDATES,
     IMAGE_THREADS,
     KEY_CAPACITY,
+    MASK_BLOCKS,
     TILE_PREDICTIONS,
     TILE_THREADS,
     Candidates,
     DecodeParameters,
+    GatherParameters,
+    MaskParameters,
     NmsParameters,
     ResizeParameters,
 )
 from yolo_deploy.core.errors import UnavailableError
-from yolo_deploy.core.spec import Head, ModelSpec
+from yolo_deploy.core.spec import DECODERS, Head, ModelSpec
+from yolo_deploy.tasks.base import ExtraChannels
 
 Launch = Callable[[str, tuple[int, int], int, Structure], None]
 """A function that launches a kernel, given its name, grid size, block size and parameters."""
@@ -35,19 +39,22 @@ def candidate_rows(spec: ModelSpec) -> int:
     return min(max(_CANDIDATES_PER_BOX * spec.rows, DEFAULT_CANDIDATES), KEY_CAPACITY)
 
 
-def output_layouts(rows: int, indices: bool = False) -> list[tuple[str, tuple[int, ...]]]:
+def output_layouts(
+    rows: int, indices: bool = False, box_values: int = 4
+) -> list[tuple[str, tuple[int, ...]]]:
     """Return the type of each output of decode or NMS, and its shape for one image.
 
     The outputs are the count, boxes, scores and classes. With `indices`, a fifth output holds the
     index of each box's prediction. Predictions are numbered by head, anchor, row and column.
     """
-    layouts = [("int32", (1,)), ("float32", (rows, 4)), ("float32", (rows,)), ("int32", (rows,))]
+    boxes = ("float32", (rows, box_values))
+    layouts = [("int32", (1,)), boxes, ("float32", (rows,)), ("int32", (rows,))]
     return [*layouts, ("int32", (rows,))] if indices else [*layouts]
 
 
-def output_bytes(batch: int, rows: int, indices: bool = False) -> list[int]:
+def output_bytes(batch: int, rows: int, indices: bool = False, box_values: int = 4) -> list[int]:
     """Return the size in bytes of each output of decode or NMS."""
-    return [4 * batch * prod(shape) for _, shape in output_layouts(rows, indices)]
+    return [4 * batch * prod(shape) for _, shape in output_layouts(rows, indices, box_values)]
 
 
 def decode_workspace_bytes(batch: int) -> int:
@@ -86,6 +93,12 @@ class DecodeSettings:
     indices: list[int] = field(default_factory=lambda: [0])
     """With [1], the plugin has a fifth output: each candidate's index. Older engines lack it."""
 
+    @property
+    def box_values(self) -> int:
+        """The number of values in a box: 5 if the heads are rotated, and otherwise 4."""
+        decoders = (DECODERS[name] for name in DECODERS.names())
+        return 4 + any(d.is_rotated and d.kernel_id == self.kinds[0] for d in decoders)
+
     @classmethod
     def of(cls, spec: ModelSpec, indices: bool = False) -> "DecodeSettings":
         heads = spec.heads
@@ -115,11 +128,45 @@ class NmsSettings:
     distance_exponent: list[float]
     indices: list[int] = field(default_factory=lambda: [0])
     """With [1], indices are the plugin's fifth input and fifth output. Older engines lack it."""
+    rotated: list[int] = field(default_factory=lambda: [0])
+    """With [1], boxes have five values and are compared by ProbIoU. Older engines lack it."""
+
+    @property
+    def box_values(self) -> int:
+        return 4 + self.rotated[0]
+
+    def workspace_bytes(self, batch: int, candidate_rows: int) -> int:
+        """Return the size of NMS's scratch memory: a flag for each rotated candidate."""
+        return self.rotated[0] * batch * candidate_rows
 
     @classmethod
     def of(cls, spec: ModelSpec, indices: bool = False) -> "NmsSettings":
         exponent = float(spec.distance_exponent or 0)
-        return cls([spec.width, spec.height], [spec.rows], [exponent], [int(indices)])
+        rotated = any(head.decoder.is_rotated for head in spec.heads)
+        return cls(
+            [spec.width, spec.height], [spec.rows], [exponent], [int(indices)], [int(rotated)]
+        )
+
+
+def _describe_heads(
+    params: DecodeParameters | GatherParameters,
+    settings: DecodeSettings,
+    heads: Sequence[tuple[int, bool]],
+) -> int:
+    """Fill in the heads and the input's size, and return the number of predictions."""
+    params.head_count, predictions = len(heads), 0
+    params.input_width, params.input_height = settings.input_size
+    anchor_starts = [0, *accumulate(2 * count for count in settings.anchor_counts)]
+    for index, (address, is_half) in enumerate(heads):
+        head = params.heads[index]
+        head.values, head.is_half, head.kind = address, is_half, settings.kinds[index]
+        head.grid_width, head.grid_height = settings.grids[2 * index : 2 * index + 2]
+        head.anchor_count, head.scale_xy = settings.anchor_counts[index], settings.scales_xy[index]
+        anchors = settings.anchors[anchor_starts[index] : anchor_starts[index + 1]]
+        head.anchors[: len(anchors)] = anchors
+        head.bins, head.first_prediction = settings.bins[index], predictions
+        predictions += head.anchor_count * head.grid_width * head.grid_height
+    return predictions
 
 
 def enqueue_decode(
@@ -137,9 +184,9 @@ def enqueue_decode(
     addresses of the outputs: four, or five if the indices are wanted.
     """
     params = DecodeParameters(
-        head_count=len(heads),
         class_count=settings.classes[0],
         best_class=settings.best_class[0],
+        box_values=settings.box_values,
         batch=batch,
         candidate_rows=settings.candidates[0],
         confidence=confidence,
@@ -147,17 +194,7 @@ def enqueue_decode(
         key_counts=workspace + 8 * KEY_CAPACITY * batch,
         out=Candidates(*candidates),
     )
-    params.input_width, params.input_height = settings.input_size
-    anchor_starts = [0, *accumulate(2 * count for count in settings.anchor_counts)]
-    for index, (address, is_half) in enumerate(heads):
-        head = params.heads[index]
-        head.values, head.is_half, head.kind = address, is_half, settings.kinds[index]
-        head.grid_width, head.grid_height = settings.grids[2 * index : 2 * index + 2]
-        head.anchor_count, head.scale_xy = settings.anchor_counts[index], settings.scales_xy[index]
-        anchors = settings.anchors[anchor_starts[index] : anchor_starts[index + 1]]
-        head.anchors[: len(anchors)] = anchors
-        head.bins, head.first_prediction = settings.bins[index], params.prediction_count
-        params.prediction_count += head.anchor_count * head.grid_width * head.grid_height
+    params.prediction_count = _describe_heads(params, settings, heads)
     launch("yolo_clear", (1, 1), 32, params)
     launch(
         "yolo_collect",
@@ -179,13 +216,16 @@ def enqueue_nms(
     rows: int,
     inputs: Sequence[int],
     detections: Sequence[int],
+    workspace: int = 0,
+    upright_boxes: int = 0,
 ) -> None:
-    """Launch the NMS kernel.
+    """Launch the NMS kernels.
 
     `inputs` holds the addresses of decode's four or five outputs, which have `rows` rows, and then
     those of the `iou` and `agnostic` inputs, which have one value per image. `detections` holds the
     addresses of the outputs. A fifth output, for the indices of the kept boxes, requires decode's
-    fifth output among the inputs.
+    fifth output among the inputs. Rotated boxes need a `workspace`, and can also be written as the
+    upright boxes around them.
     """
     *candidates, iou, agnostic = inputs
     if len(detections) > len(candidates):
@@ -199,8 +239,49 @@ def enqueue_nms(
         *settings.max_detections,
         *settings.distance_exponent,
         *detections,
+        box_values=settings.box_values,
     )
-    launch("yolo_nms", (batch, 1), IMAGE_THREADS, params)
+    if not settings.rotated[0]:
+        launch("yolo_nms", (batch, 1), IMAGE_THREADS, params)
+        return
+    params.survives, params.upright_boxes = workspace, upright_boxes
+    launch("yolo_suppress", (ceil(rows / TILE_PREDICTIONS), batch), TILE_THREADS, params)
+    launch("yolo_keep", (batch, 1), IMAGE_THREADS, params)
+
+
+def enqueue_gather(
+    launch: Launch,
+    spec: ModelSpec,
+    extra: ExtraChannels,
+    batch: int,
+    heads: Sequence[tuple[int, bool]],
+    detections: Sequence[int],
+    out: int,
+) -> None:
+    """Launch the kernel that writes each surviving box's extra channels to `out`.
+
+    `heads` holds the address of each head's extra channels, and whether they are FP16.
+    `detections` holds the addresses of the five outputs of NMS.
+    """
+    params = GatherParameters(
+        rows=spec.rows,
+        channels=prod(extra.shape),
+        counts=detections[0],
+        indices=detections[4],
+        out=out,
+    )
+    if extra.point_scale_and_offset:
+        params.point_values = extra.shape[-1]
+        params.point_scale, params.point_offset = extra.point_scale_and_offset
+    _describe_heads(params, DecodeSettings.of(spec), heads)
+    blocks = (ceil(spec.rows * params.channels / TILE_THREADS), batch)
+    launch("yolo_gather", blocks, TILE_THREADS, params)
+
+
+def enqueue_masks(launch: Launch, params: MaskParameters, batch: int) -> None:
+    """Launch the kernels that compute each box's mask logits in a window around it."""
+    launch("yolo_windows", (batch, 1), IMAGE_THREADS, params)
+    launch("yolo_masks", (MASK_BLOCKS, batch), TILE_THREADS, params)
 
 
 def enqueue_resize(launch: Launch, spec: ModelSpec, batch: int, sources: int, images: int) -> None:

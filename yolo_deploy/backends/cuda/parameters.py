@@ -13,6 +13,7 @@ KEY_CAPACITY = 65536
 TILE_THREADS = 256
 TILE_PREDICTIONS = 32
 IMAGE_THREADS = 512
+MASK_BLOCKS = 128
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -36,7 +37,7 @@ class DecodeParameters(Structure):
     _fields_ = (
         ("heads", HeadParameters * MAX_HEADS),
         *_fields(c_int, "head_count prediction_count class_count input_width input_height"),
-        *_fields(c_int, "best_class batch candidate_rows"),
+        *_fields(c_int, "best_class box_values batch candidate_rows"),
         *_fields(c_void_p, "confidence keys key_counts"),
         ("out", Candidates),
     )
@@ -49,6 +50,29 @@ class NmsParameters(Structure):
         *_fields(c_int, "input_width input_height candidate_rows max_detections"),
         ("distance_exponent", c_float),
         *_fields(c_void_p, "counts boxes scores classes indices"),
+        ("box_values", c_int),
+        *_fields(c_void_p, "survives upright_boxes"),
+    )
+
+
+class GatherParameters(Structure):
+    _fields_ = (
+        ("heads", HeadParameters * MAX_HEADS),
+        *_fields(c_int, "head_count input_width input_height rows channels point_values"),
+        *_fields(c_float, "point_scale point_offset"),
+        *_fields(c_void_p, "counts indices out"),
+    )
+
+
+class MaskTarget(Structure):
+    _fields_ = (("logits", c_void_p), *_fields(c_int, "margin max_boxes"))
+
+
+class MaskParameters(Structure):
+    _fields_ = (
+        *_fields(c_void_p, "counts boxes coefficients prototypes targets"),
+        *_fields(c_int, "rows channels height width stride"),
+        *_fields(c_void_p, "starts windows sizes"),
     )
 
 

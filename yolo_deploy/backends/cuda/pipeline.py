@@ -2,9 +2,9 @@
 
 Each GPU back end subclasses it, and supplies the step that runs the network.
 
-The network with its decode and NMS is one CUDA graph, which reads and writes fixed addresses. The
-steps around it are double-buffered, so that a batch can be staged and uploaded while the one before
-it runs.
+The network with its decode, NMS and masks is one CUDA graph, which reads and writes fixed
+addresses. The steps around it are double-buffered, so that a batch can be staged and uploaded while
+the one before it runs.
 """
 
 import gc
@@ -23,16 +23,17 @@ import numpy as np
 from yolo_deploy.backends.base import Outputs, Runner, Stages
 from yolo_deploy.backends.cuda import kernels
 from yolo_deploy.backends.cuda.device import call
+from yolo_deploy.backends.cuda.masks import MaskBuffer, MaskCropper
 from yolo_deploy.backends.cuda.staging import Staging
 from yolo_deploy.backends.cuda.stream import Graph, HostDeviceBuffer, Stream
-from yolo_deploy.core.errors import UnavailableError, YoloDeployError, list_some
+from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import (
-    BOX_OUTPUTS,
     INPUT,
     THRESHOLD_INPUTS,
     ModelSpec,
     Output,
     Thresholds,
+    task_of,
 )
 from yolo_deploy.io.images.device import DeviceImage
 from yolo_deploy.io.images.reading import Image
@@ -52,6 +53,7 @@ class _PendingBatch:
     """A submitted batch. It holds its images, because the GPU reads device images in place."""
 
     images: Images
+    has_outputs: bool
     outputs: Outputs = field(default_factory=dict)
 
 
@@ -61,6 +63,7 @@ class _Buffers:
 
     staging: Staging
     outputs: HostDeviceBuffer
+    masks: MaskBuffer | None
     done: int
     """A CUDA event that is recorded after the outputs are downloaded."""
     pending: _PendingBatch | None = None
@@ -77,9 +80,8 @@ class Pipeline(Runner):
         self.stream, self.spec, self.batch = stream, spec.with_fixed_rows(), batch
         self.device, self.gpu = f"cuda:{stream.device.ordinal}", stream.device.name
         stream.device.load_kernels()
-        self._outputs = outputs or spec.outputs
-        sizes = (batch * math.prod(o.shape) * np.dtype(o.dtype).itemsize for o in self._outputs)
-        *self._output_offsets, size = accumulate((n + -n % ALIGNMENT for n in sizes), initial=0)
+        self._outputs = [*(outputs or spec.outputs)]
+        """The outputs that are downloaded, which share one buffer."""
         self._upload_stream = Stream(stream.device)
         with stream.current():
             values = batch * spec.channels * spec.height * spec.width
@@ -87,13 +89,22 @@ class Pipeline(Runner):
             """The device address of each of the model's inputs and outputs, by name."""
             stream.fill(self.addresses[INPUT], 0, values)
             self.addresses |= {name: stream.allocate(4 * batch) for name in THRESHOLD_INPUTS}
+            self._masks = None
+            if prototypes := task_of(spec).prototypes(spec):
+                self._masks = MaskCropper(stream, spec, batch, prototypes)
+                self.addresses[prototypes.name] = stream.allocate(_size_of(prototypes, batch))
+                self._outputs = [o for o in self._outputs if o.name != prototypes.name]
+                self._outputs += self._masks.outputs
+            sizes = (_size_of(output, batch) for output in self._outputs)
+            *self._output_offsets, size = accumulate(sizes, initial=0)
             first_output = stream.allocate(size)
             addresses = (first_output + offset for offset in self._output_offsets)
-            self.addresses |= zip(spec.output_names, addresses, strict=True)
+            self.addresses |= zip((o.name for o in self._outputs), addresses, strict=True)
             self._buffers = [
                 _Buffers(
                     Staging(stream, spec, batch),
                     stream.allocate_host_device(size, first_output),
+                    MaskBuffer(self._masks) if self._masks else None,
                     event,
                 )
                 for event in (stream.create_event(), stream.create_event())
@@ -135,7 +146,7 @@ class Pipeline(Runner):
                 for batch in sorted(
                     {*range(1, min(self.batch, CUDA_GRAPH_BATCH_LIMIT) + 1), self.batch}
                 ):
-                    if not self._ensure_graph(self.enqueue_model, batch):
+                    if not self._ensure_graph(self._whole_run, batch):
                         break
         except BaseException:
             with suppress(YoloDeployError):  # It would only hide the cause.
@@ -146,7 +157,17 @@ class Pipeline(Runner):
         return self.submit(images, thresholds)()
 
     def submit(self, images: Images, thresholds: Thresholds) -> Callable[[], Outputs]:
-        return self._submit(images, thresholds, self.enqueue_model)
+        return self._submit(images, thresholds, self._whole_run)
+
+    @property
+    def _whole_run(self) -> Callable[[int], None]:
+        """The method that queues all the work between the resize and the download."""
+        return self._enqueue_model_and_masks if self._masks else self.enqueue_model
+
+    def _enqueue_model_and_masks(self, batch: int) -> None:
+        assert self._masks is not None
+        self.enqueue_model(batch)
+        self._masks.enqueue(batch, self.addresses)
 
     def stages(self, images: Sequence[Image]) -> Stages:
         self.infer(images, self.spec.thresholds)
@@ -194,7 +215,7 @@ class Pipeline(Runner):
         self, images: Images, thresholds: Thresholds, enqueue: Callable[[int], None] | None
     ) -> Callable[[], Outputs]:
         """Queue a batch. With no `enqueue`, it is only uploaded and resized."""
-        buffers, pending = next(self._next_buffers), _PendingBatch(images)
+        buffers, pending = next(self._next_buffers), _PendingBatch(images, enqueue is not None)
         with buffers.lock, self.stream.current():
             self._require_open()
             self._collect(buffers)
@@ -204,6 +225,8 @@ class Pipeline(Runner):
                     self._set_thresholds(thresholds)
                     self._upload_and_resize(images, buffers.staging.buffer, size)
                     if enqueue:
+                        if buffers.masks:
+                            buffers.masks.select(images, thresholds.max_det)
                         self._run(enqueue, len(images))
                         self.stream.download(buffers.outputs, len(buffers.outputs.host))
                     self.stream.record(buffers.done)
@@ -228,12 +251,19 @@ class Pipeline(Runner):
         """Wait for the batch that is using these buffers, if any, and copy out its outputs."""
         if pending := buffers.pending:
             call("cuEventSynchronize", buffers.done)
-            batch, host = len(pending.images), buffers.outputs.host
-            pending.outputs = {
-                output.name: np.ndarray((batch, *output.shape), output.dtype, host, offset).copy()
-                for output, offset in zip(self._outputs, self._output_offsets, strict=True)
-            }
+            if pending.has_outputs:
+                pending.outputs = self._copy_outputs(buffers, len(pending.images))
             buffers.pending = None
+
+    def _copy_outputs(self, buffers: _Buffers, batch: int) -> Outputs:
+        host = buffers.outputs.host
+        outputs = {
+            output.name: np.ndarray((batch, *output.shape), output.dtype, host, offset).copy()
+            for output, offset in zip(self._outputs, self._output_offsets, strict=True)
+        }
+        if buffers.masks:
+            buffers.masks.add_logits(outputs)
+        return outputs
 
     def _set_thresholds(self, thresholds: Thresholds) -> None:
         if thresholds != self._thresholds:
@@ -284,6 +314,12 @@ class Pipeline(Runner):
             raise YoloDeployError("this model is closed.")
 
 
+def _size_of(output: Output, batch: int) -> int:
+    """Return the bytes that an output takes, with the padding that aligns the next."""
+    size = batch * math.prod(output.shape) * np.dtype(output.dtype).itemsize
+    return size + -size % ALIGNMENT
+
+
 def warn_no_cuda_graph(reason: object) -> None:
     logging.getLogger("yolo_deploy").warning("Running with no CUDA graph: %s", reason)
 
@@ -303,62 +339,3 @@ def _exclusive_capture() -> Iterator[None]:
         finally:
             if was_enabled:
                 gc.enable()
-
-
-class RawHeadPipeline(Pipeline):
-    """A pipeline whose network ends at its raw heads. Our kernels then do the decode and NMS."""
-
-    head_addresses: list[int]
-    """Where `enqueue_network` writes the heads, as FP16 unless the model is FP32. If the model has
-    no post-processing, these are the addresses of its outputs, which are always FP32."""
-
-    def __init__(self, stream: Stream, spec: ModelSpec, batch: int) -> None:
-        _require_only_boxes(spec, self.name)
-        super().__init__(stream, spec, batch)
-        self._decode, self._nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
-        self.heads_are_fp16 = spec.has_postprocess and spec.precision != "fp32"
-        if not spec.has_postprocess:
-            self.head_addresses = [self.addresses[name] for name in spec.network_outputs]
-            return
-        with stream.current():
-            self._workspace = stream.allocate(kernels.decode_workspace_bytes(batch))
-            sizes = kernels.output_bytes(batch, self._decode.candidates[0])
-            self._candidates = [*map(stream.allocate, sizes)]
-
-    @abstractmethod
-    def enqueue_network(self, batch: int) -> None: ...
-
-    def enqueue_model(self, batch: int) -> None:
-        self.enqueue_network(batch)
-        if self.spec.has_postprocess:
-            self.enqueue_postprocess(batch)
-
-    def stages(self, images: Sequence[Image]) -> Stages:
-        stages = super().stages(images)
-        if not self.spec.has_postprocess:
-            return stages
-        return stages._replace(
-            decode_nms=self._isolated_stage(self.enqueue_postprocess, len(images))
-        )
-
-    def enqueue_postprocess(self, batch: int) -> None:
-        confidence, iou, agnostic = (self.addresses[name] for name in THRESHOLD_INPUTS)
-        launch = self.stream.launch
-        heads = [(address, self.heads_are_fp16) for address in self.head_addresses]
-        kernels.enqueue_decode(
-            launch, self._decode, batch, heads, confidence, self._workspace, self._candidates
-        )
-        outputs = [self.addresses[name] for name in BOX_OUTPUTS]
-        inputs, (rows,) = [*self._candidates, iou, agnostic], self._decode.candidates
-        kernels.enqueue_nms(launch, self._nms, batch, rows, inputs, outputs)
-
-
-def _require_only_boxes(spec: ModelSpec, backend: str) -> None:
-    """Refuse a model whose post-processing does more than our decode and NMS kernels do."""
-    reads_only_heads = len(spec.network_outputs) == len(spec.heads)
-    if spec.has_postprocess and not (reads_only_heads and spec.output_names == BOX_OUTPUTS):
-        raise UnavailableError(
-            f"on a GPU, {backend} can only decode boxes and run NMS, and {spec.name} needs more to "
-            f"give {list_some(spec.output_names)}. Run it with `device='cpu'`, or as an engine "
-            "from `yd.build()`."
-        )

@@ -53,11 +53,14 @@ class Stream:
     def allocate(self, size: int) -> int:
         return self._own("cuMemFree", call("cuMemAlloc", max(size, 1)))
 
+    def allocate_pinned(self, size: int) -> tuple[NDArray[np.uint8], int]:
+        """Return pinned memory and its address, which unified addressing lets kernels use too."""
+        address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address)), address
+
     def allocate_host_device(self, size: int, device: int | None = None) -> HostDeviceBuffer:
         """Allocate pinned memory, and device memory too unless its address is given."""
-        address = self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0))
-        host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
-        return HostDeviceBuffer(host, address, device or self.allocate(size))
+        return HostDeviceBuffer(*self.allocate_pinned(size), device or self.allocate(size))
 
     def free(self, buffer: HostDeviceBuffer) -> None:
         self._release("cuMemFreeHost", buffer.host_address)

@@ -1,6 +1,5 @@
 """Run the network on ONNX Runtime's CUDA provider, with our kernels for resize, decode and NMS."""
 
-import math
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -11,7 +10,7 @@ import numpy as np
 
 from yolo_deploy.backends.base import Probes, RunOptions
 from yolo_deploy.backends.cuda.device import open_device
-from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline
+from yolo_deploy.backends.cuda.raw_heads import RawHeadPipeline
 from yolo_deploy.backends.cuda.stream import Graph, Stream
 from yolo_deploy.backends.onnxruntime.cpu import fp32_probes
 from yolo_deploy.core.errors import UnavailableError
@@ -56,15 +55,11 @@ class OnnxCudaRunner(RawHeadPipeline):
         super().__init__(stream, spec.with_capacity(options.max_det), batch)
         remove_postprocess(model, spec)
         tune_for_gpu(model, spec)
-        self._dtype = np.dtype(np.float16 if self.heads_are_fp16 else np.float32)
         with stream.current():
             self._session = open_cuda_session(
                 model, stream.device.ordinal, user_compute_stream=stream.handle
             )
             self._shapes = [output.shape[1:] for output in self._session.get_outputs()]
-            sizes = (batch * math.prod(shape) * self._dtype.itemsize for shape in self._shapes)
-            if spec.has_postprocess:
-                self.head_addresses = [stream.allocate(size) for size in sizes]
         self.warm_up()
 
     def enqueue_network(self, batch: int) -> None:
@@ -72,9 +67,9 @@ class OnnxCudaRunner(RawHeadPipeline):
         location = ("cuda", self.stream.device.ordinal)
         shape = (batch, spec.channels, spec.height, spec.width)
         binding.bind_input(INPUT, *location, np.float32, shape, self.addresses[INPUT])
-        outputs = zip(spec.network_outputs, self._shapes, self.head_addresses, strict=True)
-        for name, head_shape, address in outputs:
-            binding.bind_output(name, *location, self._dtype.type, (batch, *head_shape), address)
+        for name, sides in zip(spec.network_outputs, self._shapes, strict=True):
+            dtype = np.float16 if self.is_fp16(name) else np.float32
+            binding.bind_output(name, *location, dtype, (batch, *sides), self.addresses[name])
         self._session.run_with_iobinding(binding)
 
     def probes(self, onnx: Path | None) -> Probes:

@@ -70,7 +70,9 @@ def _creators(library: TensorRt) -> list[Any]:
                 base.__init__(self)
             self.plugin_name, self.plugin_version, self.plugin_namespace = self.NAME, VERSION, ""
             self.settings = settings
-            self.layouts = kernels.output_layouts(self.rows(), bool(settings.indices[0]))
+            self.layouts = kernels.output_layouts(
+                self.rows(), bool(settings.indices[0]), settings.box_values
+            )
             self.output_types = [getattr(trt, dtype) for dtype, _ in self.layouts]
             self.num_outputs = len(self.layouts)
             self.stored_fields = to_fields(trt, self.SETTINGS, asdict(settings))
@@ -147,15 +149,15 @@ def _creators(library: TensorRt) -> list[Any]:
         def rows(self) -> int:
             return int(self.settings.max_detections[0])
 
-        def get_workspace_size(self, *_: Any) -> int:
-            return 0
+        def get_workspace_size(self, inputs: Any, _: Any) -> int:
+            return int(self.settings.workspace_bytes(inputs[1].max[0], inputs[1].max[1]))
 
         def input_types(self, _: int) -> list[list[Any]]:
             return [[dtype] for dtype in (*self.output_types, trt.float32, trt.float32)]
 
-        def run(self, launch: Any, tensors: Any, inputs: Any, outputs: Any, _: int) -> None:
+        def run(self, launch: Any, tensors: Any, inputs: Any, outputs: Any, workspace: int) -> None:
             batch, rows = tensors[1].dims[0], tensors[1].dims[1]
-            kernels.enqueue_nms(launch, self.settings, batch, rows, inputs, outputs)
+            kernels.enqueue_nms(launch, self.settings, batch, rows, inputs, outputs, workspace)
 
     class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc, name-defined]
         def __init__(self, plugin: Any) -> None:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.common.reference import ReferenceRunner
 from yolo_deploy.backends.cuda.device import open_device
-from yolo_deploy.backends.cuda.pipeline import RawHeadPipeline, warn_no_cuda_graph
+from yolo_deploy.backends.cuda.pipeline import warn_no_cuda_graph
+from yolo_deploy.backends.cuda.raw_heads import RawHeadPipeline
 from yolo_deploy.backends.cuda.stream import Graph, Stream
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
@@ -60,24 +61,21 @@ class TorchCudaRunner(RawHeadPipeline):
             self._network = network.to(self.device, self._dtype)
             self._network.to(memory_format=self._layout)
             shape = (batch, spec.channels, spec.height, spec.width)
-            self._input = self._view(self.addresses[INPUT], shape)
+            self._input = self._view(INPUT, shape)
             # Graphs never run at once, so one pool holds the intermediate tensors of them all.
             self._pool = torch.cuda.graph_pool_handle()
             # The heads are copied to fixed addresses, which every graph can then share.
-            shapes = [(batch, *head.shape[1:]) for head in self._forward(1)]
             self._heads = [
-                torch.empty(shape, dtype=self._dtype, device=self.device)
-                if spec.has_postprocess
-                else self._view(self.head_addresses[index], shape)
-                for index, shape in enumerate(shapes)
+                self._view(name, (batch, *head.shape[1:]), self.is_fp16(name))
+                for name, head in zip(spec.network_outputs, self._forward(1), strict=True)
             ]
-            self.head_addresses = [head.data_ptr() for head in self._heads]
             torch.cuda.current_stream(self.device).synchronize()
         self.warm_up()
 
-    def _view(self, address: int, shape: tuple[int, ...]) -> Tensor:
-        """Return an FP32 tensor over GPU memory that the pipeline owns."""
-        interface = {"shape": shape, "typestr": "<f4", "data": (address, False), "version": 2}
+    def _view(self, name: str, shape: tuple[int, ...], is_fp16: bool = False) -> Tensor:
+        """Return a tensor over GPU memory that the pipeline owns."""
+        data, typestr = (self.addresses[name], False), "<f2" if is_fp16 else "<f4"
+        interface = {"shape": shape, "typestr": typestr, "data": data, "version": 2}
         memory = SimpleNamespace(__cuda_array_interface__=interface)
         return torch.as_tensor(memory, device=self.device)
 

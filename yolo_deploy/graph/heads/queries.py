@@ -10,7 +10,7 @@ from yolo_deploy.graph.ops import Op, Value, slice_last_axis
 
 
 class Queries(Distances):
-    name, kernel_id = "queries", None
+    name, kernel_id = "queries", 10
     has_bins = False
 
     def boxes(

@@ -13,7 +13,7 @@ from yolo_deploy.graph.ops import Op, Value, slice_last_axis
 
 
 class Rotated(Distances):
-    name, kernel_id = "rotated", None
+    name, kernel_id = "rotated", 8
     is_rotated = True
 
     def box_values(self, bins: int = 1) -> int:

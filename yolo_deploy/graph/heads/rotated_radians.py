@@ -5,7 +5,7 @@ from yolo_deploy.graph.ops import Op, Value
 
 
 class RotatedRadians(Rotated):
-    name, kernel_id = "rotated_radians", None
+    name, kernel_id = "rotated_radians", 9
 
     def angle(self, op: Op, raw: Value) -> Value:
         return raw
