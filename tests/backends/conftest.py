@@ -4,6 +4,7 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support.gpu_backends import DETECTOR, NO_PLUGINS, ONNXRUNTIME, PLUGINS, TORCH
+from tests.support.task_models import task_source
 from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.registry import open_runner
 from yolo_deploy.core.errors import UnavailableError
@@ -23,8 +24,9 @@ def start(request, tmp_path_factory):
 
     def model(onnx, batch):
         if request.param == "torch":
-            source = load_source(onnx.with_suffix(".cfg"))
-            source.spec = spec = load_artifact(onnx)[1]
+            spec, cfg = load_artifact(onnx)[1], onnx.with_suffix(".cfg")
+            source = load_source(cfg) if cfg.exists() else task_source(spec.name)
+            source.spec = spec
             return open_runner(source, RunOptions("torch", "cuda", batch, precision=spec.precision))
         return onnx if request.param == "onnxruntime" else engine(onnx, batch)
 
