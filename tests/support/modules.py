@@ -62,3 +62,70 @@ def trained(make, *arguments, seed=0, size=(64, 96), scale=1, **options):
 
 def build():
     return Yolo()
+
+
+class AnchorFree(nn.Module):
+    """Has strides 8 and 16, 4 bins, 3 classes and `extra` channels after them.
+
+    `arrange` gets the list of each scale's (box, classes, extra), and returns the heads. Any
+    prototypes are returned after those.
+    """
+
+    def __init__(self, extra, has_prototypes=False, arrange=None, bins=4, classes=3):
+        super().__init__()
+        self.trunk, self.arrange = Trunk(), arrange or joined
+        self.heads = nn.ModuleList(
+            nn.ModuleList(nn.Conv2d(8, width, 1) for width in (4 * bins, classes, extra))
+            for _ in range(2)
+        )
+        for box, by_class, _ in self.heads:
+            nn.init.constant_(box.bias, 1.5)
+            nn.init.constant_(by_class.bias, -1.5)
+        self.prototypes = nn.Conv2d(8, extra, 3, 1, 1) if has_prototypes else None
+
+    def forward(self, x):
+        features = self.trunk(x)
+        scales = zip(self.heads, features, strict=True)
+        heads = self.arrange([[branch(y) for branch in head] for head, y in scales])
+        if self.prototypes is None:
+            return heads
+        # The features are centred, so that a mask covers only a part of its box.
+        return heads, self.prototypes(nn.functional.interpolate(features[0] - 1, scale_factor=2))
+
+
+def joined(scales):
+    return [torch.cat(parts, 1) for parts in scales]
+
+
+class Detr(nn.Module):
+    """Has a query for each of the 24 cells at stride 16 of a 96x64 image."""
+
+    def __init__(self, classes=3):
+        super().__init__()
+        self.trunk, self.queries = Trunk(), nn.Parameter(torch.randn(24, 8))
+        self.box, self.classes = nn.Linear(8, 4), nn.Linear(8, classes)
+        nn.init.constant_(self.classes.bias, -1.5)
+
+    def forward(self, x):
+        queries = self.trunk(x)[1].flatten(2).transpose(1, 2) + self.queries
+        return {"pred_logits": self.classes(queries), "pred_boxes": self.box(queries).sigmoid()}
+
+
+_COMMON = {"size": "96x64", "names": ["a", "b", "c"]}
+_ANCHOR_FREE = _COMMON | {"heads": [{"stride": 8, "bins": 4}, {"stride": 16, "bins": 4}]}
+TASK_SPECS = {
+    "segment": _ANCHOR_FREE | {"task": "segment", "coefficients": 6},
+    "pose": _ANCHOR_FREE | {"task": "pose", "keypoints": 5},
+    "pose26": _ANCHOR_FREE | {"task": "pose", "keypoints": [5, 2], "decode": "yolo26"},
+    "obb": _ANCHOR_FREE | {"task": "obb"},
+    "obb26": _ANCHOR_FREE | {"task": "obb", "decode": "yolo26"},
+    "detr": _COMMON | {"decode": "detr", "queries": 24},
+}
+
+
+def task_module(name, **options):
+    """Return a seeded module that `TASK_SPECS[name]` describes. It finds boxes in any image."""
+    if name == "detr":
+        return trained(Detr, **options)
+    extra = {"segment": 6, "pose": 15, "pose26": 10, "obb": 1, "obb26": 1}[name]
+    return trained(AnchorFree, extra, name == "segment", **options)

@@ -91,12 +91,14 @@ def spec_of(**changes):
     return read_description("m", ParsedOptions(spec=SPEC | changes)).spec
 
 
-@pytest.mark.parametrize("name", DECODERS.names())
-def test_every_decoder_can_be_named(name):
+@pytest.mark.parametrize("name", [name for name in DECODERS.names() if name != "queries"])
+def test_every_decoder_of_a_grid_can_be_named(name):
     decoder = DECODERS[name]
     keys = {"stride": 8} | ({"anchors": ANCHORS[8]} if decoder.has_anchors else {})
     (found,) = spec_of(
-        decode=name, heads={"grid": 3, "boxes": 2} if decoder.is_flat else keys
+        task="obb" if decoder.is_rotated else "detect",
+        decode=name,
+        heads={"grid": 3, "boxes": 2} if decoder.is_flat else keys,
     ).heads
     assert (found.kind, found.scale_xy) == (name, decoder.default_scale_xy)
     assert found.bins == (16 if decoder.has_bins else 1)

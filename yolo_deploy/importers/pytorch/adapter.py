@@ -12,8 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolo_deploy.core.errors import YoloDeployError, failure_in_user_code, one_of
+from yolo_deploy.core.errors import YoloDeployError, failure_in_user_code
 from yolo_deploy.core.spec import Head, ModelSpec, task_of
+from yolo_deploy.graph.heads.queries import Queries
+from yolo_deploy.importers.pytorch.layouts import Part, field_widths, find_layout
 from yolo_deploy.io.images.synthetic import probe_input
 
 
@@ -24,7 +26,7 @@ class ModuleFormat:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     order: tuple[str, ...] = ()
-    """The order of `box`, `objectness` and `classes` in a box's values, or in a YOLOv1 cell's."""
+    """The order of the fields, such as `box` and `classes`, in a prediction or a YOLOv1 cell."""
     predicts_linear_sizes: bool = False
     """Whether a YOLOv1 predicts its boxes' sizes, and not their square roots as in the paper."""
     class_logit: float | None = None
@@ -32,7 +34,7 @@ class ModuleFormat:
 
 
 class ModuleAdapter(nn.Module):
-    """Returns a tuple of raw heads, or of a classifier's probabilities.
+    """Returns a tuple of the spec's network outputs: raw heads, or a classifier's probabilities.
 
     Creating it runs the module once, and refuses a module whose outputs do not match the spec.
     """
@@ -53,14 +55,17 @@ class ModuleAdapter(nn.Module):
                 f"{failure_in_user_code(error)}"
             ) from error
         shapes = [tuple(output.shape[1:]) for output in outputs]
-        self.positions = _match_heads(shapes, spec)
+        self.layout = find_layout(shapes, spec, module_format.order)
         first = outputs[0]
         self.is_softmaxed = bool(first.min() >= 0 and (first.sum(1) - 1).abs().max() < 1e-4)
-        if self.has_boxes and all(map(_has_extra_sigmoid, self._arrange(outputs), spec.heads)):
+        arranged = self._arrange(outputs)
+        if self.has_boxes and all(map(_has_extra_sigmoid, arranged, spec.heads)):
             raise YoloDeployError(
                 f"all the objectness and class values of {spec.name} lie between 0 and 1, so it "
                 "applies a sigmoid itself, and decode would add a second. Return them raw."
             )
+        if self.has_boxes and isinstance(spec.heads[0].decoder, Queries):
+            _require_fractions(arranged[0][:, :4], spec)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         heads = self._arrange(self._outputs(images))
@@ -69,16 +74,22 @@ class ModuleAdapter(nn.Module):
         return tuple(map(partial(_with_class_logit, logit), heads, self.spec.heads))
 
     def _arrange(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        classes = len(self.spec.labels)
+        spec, module_format = self.spec, self.module_format
+        others = [outputs[position] for position in self.layout.others]
         if not self.has_boxes:
-            scores = outputs[0].flatten(1)
+            scores = others[0].flatten(1)
             return (scores if self.is_softmaxed else scores.softmax(1),)
-        return tuple(
-            (_to_flat_layout if head.decoder.is_flat else _to_channels_first)(
-                outputs[position], head, classes, self.module_format
-            )
-            for position, head in zip(self.positions, self.spec.heads, strict=True)
-        )
+        heads, extras, first_cell = [], [], 0
+        for parts, head in zip(self.layout.heads, spec.heads, strict=True):
+            if head.decoder.is_flat:
+                raw = outputs[parts[0].position]
+                heads.append(_to_flat_layout(raw, head, len(spec.labels), module_format))
+            else:
+                raw, *extra = _to_network_outputs(outputs, parts, head, spec, first_cell)
+                heads.append(raw)
+                extras += extra
+            first_cell += head.cells
+        return (*heads, *extras, *others)
 
     def _outputs(self, images: Tensor) -> list[Tensor]:
         if self.mean is not None:
@@ -97,6 +108,14 @@ def _has_extra_sigmoid(raw: Tensor, head: Head) -> bool:
     return bool(scores.min() >= 0 and scores.max() <= 1)
 
 
+def _require_fractions(boxes: Tensor, spec: ModelSpec) -> None:
+    if boxes.min() < 0 or boxes.max() > 1:
+        raise YoloDeployError(
+            f"the boxes of {spec.name} run from {boxes.min():.3g} to {boxes.max():.3g}. A query's "
+            "box is its centre and size as fractions of the input, so return it after its sigmoid."
+        )
+
+
 def _tensors(result: Any) -> list[Tensor]:
     """Return the tensors in a module's result, however they are nested."""
     if isinstance(result, Mapping):
@@ -104,57 +123,6 @@ def _tensors(result: Any) -> list[Tensor]:
     if isinstance(result, list | tuple):
         return [tensor for item in result for tensor in _tensors(item)]
     return [result] if isinstance(result, Tensor) else []
-
-
-def _accepted_shapes(head: Head, classes: int) -> list[tuple[int, ...]]:
-    """Return the shapes, without the batch, in which a module may return this head."""
-    boxes, rows, columns = len(head.anchors), head.grid_height, head.grid_width
-    if head.decoder.is_flat:
-        width = boxes * head.values_per_box(0) + classes
-        return [(head.cells * width,), (rows, columns, width), (width, rows, columns)]
-    width = head.values_per_box(classes)
-    return [(boxes * width, rows, columns), (boxes, rows, columns, width)]
-
-
-def _match_heads(shapes: Sequence[tuple[int, ...]], spec: ModelSpec) -> list[int]:
-    """Return the index of each head's output. Outputs are matched by shape, so in any order."""
-
-    def shape_text(shape: Sequence[int]) -> str:
-        return f"[{', '.join(map(str, ('N', *shape)))}]"
-
-    classes, positions = len(spec.labels), []
-    if task_of(spec).has_boxes:
-        wanted = {
-            f"head {number} of the description": _accepted_shapes(head, classes)
-            for number, head in enumerate(spec.heads, 1)
-        }
-    else:
-        wanted = {f"a {task_of(spec).model_noun}": [(classes,), (classes, 1, 1)]}
-    returns = f"{spec.name} returns {', '.join(map(shape_text, shapes)) or 'no tensors'}"
-    for what, layouts in wanted.items():
-        unmatched = [
-            index
-            for index, shape in enumerate(shapes)
-            if shape in layouts and index not in positions
-        ]
-        if not unmatched:
-            raise YoloDeployError(
-                f"{returns}. With {classes} classes at {spec.width}x{spec.height}, {what} needs "
-                f"{one_of(map(shape_text, layouts))}. Check the classes, strides and anchors, and "
-                "that the module does not decode in eval mode."
-            )
-        if layouts.count(shapes[unmatched[0]]) > 1:
-            raise YoloDeployError(
-                f"{returns}, which could have a cell's values first or last. Return them last, "
-                "flattened to [N, S*S*(5B+C)]."
-            )
-        positions.append(unmatched[0])
-    if len(shapes) > len(wanted):
-        raise YoloDeployError(
-            f"{returns}, and the description accounts for {len(wanted)} of them. Describe every "
-            "head, and return nothing else."
-        )
-    return positions
 
 
 def _split_fields(values: Tensor, order: Sequence[str], head: Head, classes: int) -> list[Tensor]:
@@ -167,17 +135,32 @@ def _split_fields(values: Tensor, order: Sequence[str], head: Head, classes: int
     return [torch.cat([part for name, part in parts if name == field], 2) for field in widths]
 
 
-def _to_channels_first(
-    raw: Tensor, head: Head, classes: int, module_format: ModuleFormat
-) -> Tensor:
-    """Return a head as [batch, anchors * values, rows, columns], in Darknet's order of values."""
-    grid, width = (head.grid_height, head.grid_width), head.values_per_box(classes)
-    if raw.ndim == 5:
-        raw = raw.permute(0, 1, 4, 2, 3).reshape(-1, len(head.anchors) * width, *grid)
-    if module_format.order in ((), ("box", "objectness", "classes")):
-        return raw
-    by_anchor = raw.reshape(-1, len(head.anchors), width, *grid)
-    return torch.cat(_split_fields(by_anchor, module_format.order, head, classes), 2).flatten(1, 2)
+def _to_network_outputs(
+    outputs: Sequence[Tensor], parts: Sequence[Part], head: Head, spec: ModelSpec, first_cell: int
+) -> list[Tensor]:
+    """Return a head in the layout that its decoder reads, and then any extra channels."""
+    widths, anchors = field_widths(head, spec), len(head.anchors)
+    wanted = tuple(name for name in ("box", "angle", "objectness", "classes") if name in widths)
+    grid, fields = (head.grid_height, head.grid_width), {}
+    for position, names in parts:
+        raw, sizes = outputs[position], [widths[name] for name in names]
+        if raw.ndim == 5:
+            raw = raw.permute(0, 1, 4, 2, 3).reshape(-1, anchors * sum(sizes), *grid)
+        elif raw.ndim == 3:  # It has the cells of every head, one head after another.
+            if raw.shape[1:] == (spec.predictions, sum(sizes)):
+                raw = raw.transpose(1, 2)
+            raw = raw[:, :, first_cell : first_cell + head.cells].reshape(-1, sum(sizes), *grid)
+        if anchors > 1 and names != wanted:
+            by_anchor = raw.reshape(-1, anchors, sum(sizes), *grid)
+            ordered = _split_fields(by_anchor, names, head, len(spec.labels))
+            return [torch.cat(ordered, 2).flatten(1, 2)]
+        if names == wanted:
+            fields["head"] = raw
+        else:
+            fields.update(zip(names, raw.split(sizes, 1) if sizes[1:] else [raw], strict=True))
+    if "head" not in fields:
+        fields["head"] = torch.cat([fields.pop(name) for name in wanted], 1)
+    return [fields.pop("head"), *fields.values()]
 
 
 def _with_class_logit(logit: float, raw: Tensor, head: Head) -> Tensor:

@@ -9,20 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from msgspec import Meta, Struct, defstruct
+from msgspec import defstruct
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import (
     DECODERS,
-    MAX_ANCHORS,
-    MAX_CLASSES,
-    MAX_INPUT_DIM,
     TASKS,
-    Color,
-    Fit,
     Head,
     ModelSpec,
     Thresholds,
@@ -32,88 +27,25 @@ from yolo_deploy.core.spec import (
 )
 from yolo_deploy.core.validation import validate
 from yolo_deploy.graph.heads.base import HeadDecoder
+from yolo_deploy.graph.heads.queries import Queries
 from yolo_deploy.importers.darknet.cfg import GREEDY_NMS_EXPONENT
 from yolo_deploy.importers.families import CERTAIN_LOGIT, FAMILIES
 from yolo_deploy.importers.options import NamesFile, ParsedOptions
 from yolo_deploy.importers.pytorch.adapter import ModuleFormat
+from yolo_deploy.importers.pytorch.description_keys import (
+    DECODER_OF_MODEL,
+    DetectorKeys,
+    ModelKeys,
+    description_schema,
+    head_schema,
+    keys_of_task,
+)
+from yolo_deploy.importers.pytorch.layouts import field_widths
 from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.text_files import read_names
 from yolo_deploy.io.yaml_files import read_yaml
 
-# `decode:` takes the name of any head's decoder, or one of these names of the models that use it.
-_DECODER_OF_MODEL = {
-    "yolov1": "detection",
-    "yolov2": "region",
-    "yolov3": "yolo",
-    "yolov4": "yolo",
-    "yolov7": "yolov5",
-    "yolov8": "distances",
-}
 _NMS_EXPONENTS = {"greedynms": GREEDY_NMS_EXPONENT, "diou": 1.0}
-
-_Numbers = Annotated[tuple[float, ...], Meta(min_length=1, description="numbers")]
-_Length = Annotated[int, Meta(ge=1, le=MAX_INPUT_DIM)]
-_Fraction = Annotated[float, Meta(ge=0, le=1)]
-
-
-class _ModelKeys(Struct, kw_only=True):
-    """The keys that every description may have. `size` and `names` have parsers of their own."""
-
-    size: Any = None
-    fit: Fit = "crop"
-    color: Color = "rgb"
-    pixel_range: Annotated[
-        Literal[1, 255], Meta(description="1 or 255, the value of a white pixel")
-    ] = 1
-    pad: float | None = None
-    mean: _Numbers | None = None
-    std: _Numbers | None = None
-    names: Any = None
-    classes: Annotated[int, Meta(ge=1, le=MAX_CLASSES)] | None = None
-
-
-class _DetectorKeys(_ModelKeys, kw_only=True):
-    """The keys of a model with boxes. `_head_schema` has the keys of each head."""
-
-    fit: Literal["stretch", "letterbox", "rounded-letterbox", "corner"] = "stretch"
-    heads: Annotated[
-        list[dict[Any, Any]],
-        Meta(min_length=1, description="a list, with keys and values for each head"),
-    ]
-    order: Any = None
-    scoring: Literal["multi-label", "best-class"] = "multi-label"
-    nms: Literal["iou", "greedynms", "diou", "none"] = "iou"
-    confidence: _Fraction = Thresholds.confidence
-    iou: _Fraction | None = None
-
-
-class _FlatHeadKeys(Struct):
-    grid: _Length
-    boxes: Annotated[int, Meta(ge=1, le=MAX_ANCHORS)]
-
-
-def _description_schema(has_boxes: bool, decoder: HeadDecoder) -> Any:
-    """Return the schema of a whole description. A key that its heads have no use for is refused."""
-    fields: list[Any] = [("task", Any, None)]
-    if not has_boxes:
-        return defstruct("Keys", fields, bases=(_ModelKeys,), kw_only=True)
-    fields.append(("decode", Any, None))
-    if decoder.is_flat:
-        fields.append(("box_size", Literal["square-root", "plain"], "square-root"))
-    if decoder.has_anchors:
-        fields.append(("anchor_unit", Literal["pixels", "cells", "fractions"], "pixels"))
-    return defstruct("Keys", fields, bases=(_DetectorKeys,), kw_only=True)
-
-
-def _head_schema(decoder: HeadDecoder) -> Any:
-    if decoder.is_flat:
-        return _FlatHeadKeys
-    fields: list[Any] = [("stride", _Length)]
-    if decoder.has_anchors:
-        fields += [("anchors", _Numbers), ("scale_xy", float, decoder.default_scale_xy)]
-    if decoder.has_bins:
-        fields.append(("bins", Annotated[int, Meta(ge=1, le=256)], 16))
-    return defstruct("HeadKeys", fields)
 
 
 @dataclass(frozen=True)
@@ -140,7 +72,7 @@ class _HeadSettings:
 
     decoder: HeadDecoder
     heads: list[Any]
-    """Each head's keys, as an instance of `_head_schema(decoder)`."""
+    """Each head's keys, as an instance of `head_schema`, or a DETR's own keys."""
     anchor_unit: str
     source: str
 
@@ -151,12 +83,15 @@ class _HeadSettings:
         )
         spec = replace(spec, heads=tuple(heads))
         _check_anchor_order(spec, self.source)
+        _check_prototype_stride(spec, self.source)
         return spec
 
     def _head(self, keys: Any, width: int, height: int, source: str) -> Head:
         decoder, size = self.decoder, (float(width), float(height))
         if decoder.is_flat:
             return Head(decoder.name, keys.grid, keys.grid, (size,) * keys.boxes)
+        if isinstance(decoder, Queries):
+            return Head(decoder.name, keys.queries, 1, (size,))
         if width % keys.stride or height % keys.stride:
             raise _key_error("stride", source, f"must divide the size, {width}x{height}")
         grid, cell = (width // keys.stride, height // keys.stride), (float(keys.stride),) * 2
@@ -193,12 +128,9 @@ def read_description(name: str, options: ParsedOptions) -> ModuleDescription:
     else:
         raw_keys, source, folder = read_yaml(given), str(given), Path(given).parent
 
-    # These two keys decide which of the others apply.
-    task = _read_choice(raw_keys, "task", TASKS.names(), "detect", source)
-    decode_choices = [*_DECODER_OF_MODEL, *DECODERS.names()]
-    decode = _read_choice(raw_keys, "decode", decode_choices, "yolov3", source)
-    decoder, has_boxes = DECODERS[_DECODER_OF_MODEL.get(decode, decode)], TASKS[task].has_boxes
-    keys: Any = validate(raw_keys, _description_schema(has_boxes, decoder), source)
+    task, decode, decoder = _read_task_and_decoder(raw_keys, source)
+    has_boxes = TASKS[task].has_boxes
+    keys: Any = validate(raw_keys, description_schema(task, decoder), source)
 
     if not options.size and keys.size is None:
         raise YoloDeployError(f"{source} has no size.")
@@ -210,21 +142,38 @@ def read_description(name: str, options: ParsedOptions) -> ModuleDescription:
             raise _key_error("classes", source, "must be at least 2 for a softmax")
         return ModuleDescription(spec, module_format)
 
-    heads = [
-        validate(head, _head_schema(decoder), f"head {number} of {source}")
-        for number, head in enumerate(keys.heads, 1)
-    ]
+    if isinstance(decoder, Queries):
+        heads = [keys]
+    else:
+        heads = [
+            validate(head, head_schema(decoder, decode), f"head {number} of {source}")
+            for number, head in enumerate(keys.heads, 1)
+        ]
+    spec = keys.with_task_options(spec, decode, source)
     head_settings = _HeadSettings(decoder, heads, getattr(keys, "anchor_unit", "pixels"), source)
     spec = head_settings.added_to(_with_postprocessing(spec, keys, source))
     family = FAMILIES.get(decode)
     is_class_untrained = len(spec.labels) == 1 and family and not family.trains_single_class_score
     module_format = replace(
         module_format,
-        order=_read_order(keys.order, spec.heads[0], decode, source),
+        order=_read_order(keys.order, spec, source),
         predicts_linear_sizes=decoder.is_flat and keys.box_size == "plain",
         class_logit=CERTAIN_LOGIT if is_class_untrained else None,
     )
     return ModuleDescription(spec, module_format, head_settings)
+
+
+def _read_task_and_decoder(written: Mapping[str, Any], source: str) -> tuple[str, str, HeadDecoder]:
+    """Read `task` and `decode`, which decide which of the other keys apply."""
+    task = _read_choice(written, "task", TASKS.names(), "detect", source)
+    task_keys, choices = keys_of_task(task), [*DECODER_OF_MODEL, *DECODERS.names()]
+    decode = _read_choice(written, "decode", choices, next(iter(task_keys.decoders)), source)
+    if not TASKS[task].has_boxes:
+        return task, decode, DECODERS[DECODER_OF_MODEL.get(decode, decode)]
+    decoder = DECODERS[task_keys.decoder_name(decode, task, source)]
+    if decoder.is_rotated and task_keys is DetectorKeys:
+        raise _key_error("decode", source, "gives rotated boxes, which need task: obb")
+    return task, decode, decoder
 
 
 def _read_choice(
@@ -239,7 +188,7 @@ def _key_error(key: str, source: str, problem: str) -> YoloDeployError:
     return YoloDeployError(f"{key} in {source} {problem}.")
 
 
-def _input_spec(keys: _ModelKeys, name: str, task: str, size: tuple[int, int]) -> ModelSpec:
+def _input_spec(keys: ModelKeys, name: str, task: str, size: tuple[int, int]) -> ModelSpec:
     """Return a spec that has the preprocessing, and no classes or heads yet."""
     usual_pad = 114 if keys.fit in ("rounded-letterbox", "corner") else 127.5
     pad, scale = usual_pad if keys.pad is None else keys.pad, keys.pixel_range / 255
@@ -247,7 +196,7 @@ def _input_spec(keys: _ModelKeys, name: str, task: str, size: tuple[int, int]) -
 
 
 def _with_classes(
-    spec: ModelSpec, keys: _ModelKeys, override: NamesFile | None, folder: Path, source: str
+    spec: ModelSpec, keys: ModelKeys, override: NamesFile | None, folder: Path, source: str
 ) -> ModelSpec:
     if not override and keys.names is None:
         if keys.classes is None:
@@ -275,7 +224,7 @@ def _is_name(value: object) -> bool:
     return isinstance(value, str) or type(value) is int
 
 
-def _read_normalization(keys: _ModelKeys, spec: ModelSpec, source: str) -> ModuleFormat:
+def _read_normalization(keys: ModelKeys, spec: ModelSpec, source: str) -> ModuleFormat:
     mean, std, white = keys.mean or (), keys.std or (), keys.pixel_range
     if not all(std):
         raise _key_error("std", source, "must not be zero")
@@ -290,7 +239,7 @@ def _read_normalization(keys: _ModelKeys, spec: ModelSpec, source: str) -> Modul
     return ModuleFormat(mean, std)
 
 
-def _with_postprocessing(spec: ModelSpec, keys: _DetectorKeys, source: str) -> ModelSpec:
+def _with_postprocessing(spec: ModelSpec, keys: DetectorKeys, source: str) -> ModelSpec:
     if keys.nms == "none" and keys.iou is not None:
         raise _key_error("iou", source, "does not apply with nms: none. Leave one of them out")
     return replace(
@@ -302,17 +251,23 @@ def _with_postprocessing(spec: ModelSpec, keys: _DetectorKeys, source: str) -> M
     )
 
 
-def _read_order(order: Any, head: Head, decode: str, source: str) -> tuple[str, ...]:
+def _read_order(order: Any, spec: ModelSpec, source: str) -> tuple[str, ...]:
     if order is None:
         return ()
-    if not head.decoder.has_objectness:
-        problem = f"is not for {decode} heads, which have the box and then the classes"
-        raise _key_error("order", source, problem)
-    boxes = len(head.anchors) if head.decoder.is_flat else 1
-    fields = ["box", "objectness"] * boxes + ["classes"]
+    head = spec.heads[0]
+    fields = [*field_widths(head, spec)]
+    if head.decoder.is_flat:
+        fields = ["box", "objectness"] * len(head.anchors) + ["classes"]
     if not isinstance(order, list | tuple) or sorted(map(str, order)) != sorted(fields):
         raise _key_error("order", source, f"must list these, in some order: [{', '.join(fields)}]")
     return tuple(order)
+
+
+def _check_prototype_stride(spec: ModelSpec, source: str) -> None:
+    stride = spec.task_options.get("prototype_stride", 1)
+    if spec.width % stride or spec.height % stride:
+        problem = f"must divide the size, {spec.width}x{spec.height}"
+        raise _key_error("prototype_stride", source, problem)
 
 
 def _check_anchor_order(spec: ModelSpec, source: str) -> None:
