@@ -184,6 +184,12 @@ class Task(ABC):
 
         return load_dataset(path, split, has_boxes=self.has_boxes)
 
+    def scored_classes(self, spec: ModelSpec, dataset: "Dataset") -> dict[int, int]:
+        """Map the model's classes to the dataset's, or refuse a dataset that cannot score it."""
+        from yolo_deploy.io.datasets.classes import match_classes
+
+        return match_classes(spec, dataset)
+
     @abstractmethod
     def evaluate(
         self, predict: Predict, batch: int, spec: ModelSpec, dataset: "Dataset", advance: Advance

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,16 +28,22 @@ from yolo_deploy.tasks.base import Comparison, ImageOutputs, Predict, Task
 from yolo_deploy.tasks.box_matching import BoxReference, match_boxes, used_rows
 
 if TYPE_CHECKING:
-    from yolo_deploy.io.datasets.dataset import Annotation, Dataset
+    from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Split
+
+_METRICS = {"bbox": "AP", "segm": "mask AP", "keypoints": "keypoint AP", "obb": "OBB AP"}
 
 
 class Detect(Task):
     name = command = "detect"
     model_noun, result_noun, predictor = "detector", "boxes", "Detector"
-    metric, metric_key = "AP", "ap"
+    metric_key = "ap"
     has_boxes = True
     iou_type = "bbox"
     """What its AP compares, by COCO's name for it."""
+
+    @cached_property
+    def metric(self) -> str:  # type: ignore[override]
+        return _METRICS[self.iou_type]
 
     def network_output_sizes(self, spec: ModelSpec) -> dict[str, int]:
         return {
@@ -104,14 +112,34 @@ class Detect(Task):
     def objects(self, outputs: ImageOutputs) -> tuple[Array, Array, Array]:
         return used_rows(outputs)
 
+    def load_dataset(self, path: Path, split: "Split" = "val") -> "Dataset":
+        from yolo_deploy.io.datasets import load_dataset
+
+        return load_dataset(path, split, iou_type=self.iou_type)
+
+    def scored_classes(self, spec: ModelSpec, dataset: "Dataset") -> dict[int, int]:
+        from yolo_deploy.io.datasets.shapes import require_keypoint_count, require_shapes
+
+        classes = super().scored_classes(spec, require_shapes(dataset, self.iou_type))
+        if count := self._keypoint_count(spec):
+            require_keypoint_count(dataset, {*classes.values()}, count)
+        return classes
+
+    def _keypoint_count(self, spec: ModelSpec) -> int:
+        extra = self.extra_channels(spec)
+        return extra.shape[0] if extra and self.iou_type == "keypoints" else 0
+
     def evaluate(
         self, predict: Predict, batch: int, spec: ModelSpec, dataset: "Dataset", advance: Advance
     ) -> dict[str, Any]:
-        """Return COCO's AP, at the thresholds that the model's family is scored at."""
-        from yolo_deploy.io.datasets.average_precision import average_precision, detections_needed
-        from yolo_deploy.io.datasets.classes import match_classes
+        """Return COCO's AP, at the thresholds that the model's family is scored at.
 
-        classes, needed = match_classes(spec, dataset), detections_needed(dataset)
+        "ap" compares what `iou_type` names. Masks and keypoints also give their boxes' "box_ap".
+        """
+        from yolo_deploy.io.datasets.average_precision import average_precision, detections_needed
+        from yolo_deploy.io.datasets.shape_precision import ShapeScorer
+
+        classes, needed = self.scored_classes(spec, dataset), detections_needed(dataset)
         thresholds = replace(spec.scoring_thresholds, max_det=min(needed, spec.max_boxes))
         if spec.max_boxes < needed:
             logger.warning(
@@ -121,19 +149,28 @@ class Detect(Task):
                 spec.max_boxes,
                 needed,
             )
-        found: list[Detections] = []
+        shapes = None
+        if self.iou_type != "bbox":
+            shapes = ShapeScorer(dataset, classes, self.iou_type, self._keypoint_count(spec))
+        boxes: list[Detections] = []
         annotations: list[list[Annotation]] = []
         for start in range(0, len(dataset.samples), batch):
             samples = dataset.samples[start : start + batch]
             images = [sample.read() for sample in samples]
-            found += predict(images, thresholds)
-            annotations += [
-                s.objects_in_pixels(image) for s, image in zip(samples, images, strict=True)
-            ]
+            results = predict(images, thresholds)
+            for sample, image, found in zip(samples, images, results, strict=True):
+                boxes.append(Detections(found.xyxy, found.confidence, found.class_id))
+                annotations.append(sample.objects_in_pixels(image))
+                if shapes:
+                    shapes.add(found, annotations[-1], (image.shape[0], image.shape[1]))
             advance(len(images))
-        scores = average_precision(found, annotations, classes)
+        scores = shapes.scores() if shapes else average_precision(boxes, annotations, classes)
+        # The upright box around a rotated one is not what such a model is trained to fit.
+        has_box_ap = self.iou_type in ("segm", "keypoints")
+        box_ap = {"box_ap": average_precision(boxes, annotations, classes).ap} if has_box_ap else {}
         return {
             **scores.overall,
+            **box_ap,
             "ap_confidence": thresholds.confidence,
             "ap_iou": thresholds.iou,
             "ap_max_det": scores.max_det,

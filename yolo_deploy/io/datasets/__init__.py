@@ -9,14 +9,17 @@ from yolo_deploy.io.datasets.class_folders import has_split_folders, read_class_
 from yolo_deploy.io.datasets.coco import read_coco
 from yolo_deploy.io.datasets.darknet_data import darknet_has_both_splits, read_darknet_data
 from yolo_deploy.io.datasets.dataset import Dataset, Split, drop_duplicate_boxes
+from yolo_deploy.io.datasets.dota import label_folder, read_dota
 from yolo_deploy.io.datasets.layouts import find_dataset
 from yolo_deploy.io.datasets.names_file import (
     is_names_file,
     names_file_has_both_splits,
     read_names_file,
 )
+from yolo_deploy.io.datasets.shapes import require_shapes
 from yolo_deploy.io.datasets.ultralytics import is_yaml, read_data_yaml, yaml_has_both_splits
 from yolo_deploy.io.datasets.voc import is_voc, read_voc
+from yolo_deploy.io.datasets.yolo_line import LineFormat
 from yolo_deploy.io.files import PathLike
 from yolo_deploy.io.finding import images_under
 
@@ -46,7 +49,12 @@ def has_both_splits(path: Path, has_boxes: bool = True) -> bool:
 
 
 def load_dataset(
-    path: PathLike, split: Split = "val", *, has_boxes: bool = True, with_labels: bool = True
+    path: PathLike,
+    split: Split = "val",
+    *,
+    has_boxes: bool = True,
+    with_labels: bool = True,
+    iou_type: str = "bbox",
 ) -> Dataset:
     """Read a dataset from its file, or from the folder that holds it.
 
@@ -55,28 +63,32 @@ def load_dataset(
         split: The images to take, if the dataset has both training and validation images.
         has_boxes: If false, the dataset is a classifier's, with one class for each image.
         with_labels: If false, YOLO text labels are not read, so a bad one raises no error.
+        iou_type: What to read beside each box: "segm", "keypoints", "obb", or nothing for "bbox".
     """
     if not has_boxes:
         return load_classification_dataset(path, split)
     given = Path(path)
     path = find_dataset(given, split) or given
+    line = LineFormat(iou_type) if with_labels else None
     if _has_suffix(path, ".json"):
-        dataset = read_coco(path)
+        dataset = read_coco(path, iou_type)
     elif is_yaml(path):
-        dataset = read_data_yaml(path, split, with_labels)
+        dataset = read_data_yaml(path, split, line)
     elif _has_suffix(path, ".data"):
-        dataset = read_darknet_data(path, split, with_labels)
+        dataset = read_darknet_data(path, split, line)
     elif is_names_file(path):
-        dataset = read_names_file(path, split, with_labels)
+        dataset = read_names_file(path, split, line)
     elif is_voc(path):
         dataset = read_voc(path)
+    elif labels := label_folder(path):
+        dataset = read_dota(path, [labels], LineFormat(iou_type).has_polygons)
     else:
         raise YoloDeployError(
             f"{path} {'is not a dataset' if path.exists() else 'does not exist'}. Give a COCO "
-            ".json, a data.yaml, a Darknet .data, a classes.txt or _darknet.labels, or a Pascal "
-            "VOC folder or ImageSets list."
+            ".json, a data.yaml, a Darknet .data, a classes.txt or _darknet.labels, a Pascal "
+            "VOC folder or ImageSets list, or a folder with DOTA's labelTxt."
         )
-    return drop_duplicate_boxes(dataset)
+    return require_shapes(drop_duplicate_boxes(dataset), iou_type)
 
 
 def load_classification_dataset(path: PathLike, split: Split = "val") -> Dataset:

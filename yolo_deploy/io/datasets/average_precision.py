@@ -15,6 +15,7 @@ from yolo_deploy.io.datasets.dataset import Annotation, Dataset
 METRICS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 COCO_MAX_DET = 100
 """COCO's maxDets: how many detections of one class in one image count towards AP."""
+_COCO_KEYPOINT_MAX_DET = 20
 
 # False positives can outscore true ones, so an image needs more detections than it has objects.
 _DETECTIONS_PER_OBJECT = 3
@@ -30,6 +31,24 @@ class Scores:
     by_class: dict[int, float]
     max_det: int
     """The maxDets that these scores were computed with."""
+
+    @classmethod
+    def of(cls, evaluation: Any) -> "Scores":
+        """Return the scores of a COCOeval that has matched its detections."""
+        evaluation.accumulate()
+        params = evaluation.params
+        # The axes are IoU threshold (0.5 to 0.95), recall, class and object size ("all" is first).
+        precision = np.asarray(evaluation.eval["precision"])[..., -1]
+        any_size, *by_size = np.moveaxis(precision, -1, 0)
+        # COCO has no small objects among those with keypoints.
+        names = ("ap", "ap50", "ap75", *(f"ap_{size}" for size in params.areaRngLbl[1:]))
+        overall = map(_mean_percent, (any_size, any_size[0], any_size[5], *by_size))
+        by_class = zip(params.catIds, map(_mean_percent, np.moveaxis(any_size, -1, 0)), strict=True)
+        return cls(
+            dict.fromkeys(METRICS) | dict(zip(names, overall, strict=True)),
+            {class_id: score for class_id, score in by_class if score is not None},
+            params.maxDets[-1],
+        )
 
     @property
     def ap(self) -> float:
@@ -50,16 +69,20 @@ def detections_needed(dataset: Dataset) -> int:
     return min(_DETECTIONS_PER_OBJECT * max(max_objects, COCO_MAX_DET), MAX_DETECTIONS)
 
 
-def max_det_for(annotations: Iterable[Sequence[Annotation]]) -> int:
+def coco_max_det(iou_type: str) -> int:
+    return _COCO_KEYPOINT_MAX_DET if iou_type == "keypoints" else COCO_MAX_DET
+
+
+def max_det_for(annotations: Iterable[Sequence[Annotation]], iou_type: str = "bbox") -> int:
     """Return maxDets for these images' objects: COCO's, unless an image has more than that."""
-    max_objects = _max_object_count(annotations)
-    return COCO_MAX_DET if max_objects <= COCO_MAX_DET else _DETECTIONS_PER_OBJECT * max_objects
+    max_objects, usual = _max_object_count(annotations), coco_max_det(iou_type)
+    return usual if max_objects <= usual else _DETECTIONS_PER_OBJECT * max_objects
 
 
-def max_det_note(max_det: int) -> str:
+def max_det_note(max_det: int, usual: int = COCO_MAX_DET) -> str:
     return (
-        f"An image has over {COCO_MAX_DET} objects, so AP counts up to {max_det:,} detections of a "
-        f"class in each image (maxDets), in place of COCO's {COCO_MAX_DET}."
+        f"An image has over {usual} objects, so AP counts up to {max_det:,} detections of a "
+        f"class in each image (maxDets), in place of COCO's {usual}."
     )
 
 
@@ -86,17 +109,7 @@ def average_precision(
     evaluation = coco.COCOeval(ground_truth, ground_truth.load_res(rows), "bbox")
     evaluation.params.maxDets = [max_det]
     evaluation.evaluate()
-    evaluation.accumulate()
-    # The axes are IoU threshold (0.5 to 0.95), recall, class and object size ("all" is first).
-    precision = np.asarray(evaluation.eval["precision"])[..., -1]
-    any_size, *by_size = np.moveaxis(precision, -1, 0)
-    overall = map(_mean_percent, (any_size, any_size[0], any_size[5], *by_size))
-    by_class = zip(sorted(scored), map(_mean_percent, np.moveaxis(any_size, -1, 0)), strict=True)
-    return Scores(
-        dict(zip(METRICS, overall, strict=True)),
-        {class_id: score for class_id, score in by_class if score is not None},
-        max_det,
-    )
+    return Scores.of(evaluation)
 
 
 def _max_object_count(annotations: Iterable[Sequence[Annotation]]) -> int:

@@ -1,12 +1,14 @@
-"""Read a detection dataset from COCO's JSON annotations."""
+"""Read a dataset from COCO's JSON annotations."""
 
 import glob
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.datasets.coco_shapes import with_shape
 from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample
 from yolo_deploy.io.datasets.paths import find_named_images
 from yolo_deploy.io.files import with_forward_slashes
@@ -15,7 +17,7 @@ from yolo_deploy.io.text_files import read_text
 _SECTIONS = ("images", "annotations", "categories")
 
 
-def read_coco(path: Path) -> Dataset:
+def read_coco(path: Path, iou_type: str) -> Dataset:
     try:
         content = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -30,14 +32,16 @@ def read_coco(path: Path) -> Dataset:
                 f"{path} lists no {section}, so it is not a COCO annotations file."
             )
     try:
-        return _build_dataset(path, *(content[section] for section in _SECTIONS))
+        return _build_dataset(path, iou_type, *(content[section] for section in _SECTIONS))
     except KeyError as error:
         raise YoloDeployError(f"an entry in {path} has no {error} field.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise YoloDeployError(f"{path} has a field of the wrong type: {error}.") from error
 
 
-def _build_dataset(path: Path, images: Any, annotations: Any, categories: Any) -> Dataset:
+def _build_dataset(
+    path: Path, iou_type: str, images: Any, annotations: Any, categories: Any
+) -> Dataset:
     names = _by_id(path, categories, "categories")
     class_ids = {category: index for index, category in enumerate(names)}
     images = _by_id(path, images, "images")
@@ -67,7 +71,19 @@ def _build_dataset(path: Path, images: Any, annotations: Any, categories: Any) -
         parsed = Annotation(
             class_ids[annotation["category_id"]], (left, top, width, height), area, is_crowd
         )
-        samples[annotation["image_id"]].objects.append(parsed)
+        try:
+            parsed = with_shape(parsed, annotation, iou_type)
+        except ValueError as error:
+            raise YoloDeployError(f"{name} {error}.") from error
+        sample = samples[annotation["image_id"]]
+        sample.objects.append(parsed)
+        if parsed.rle and sample.size != (size := (parsed.rle.width, parsed.rle.height)):
+            if sample.size:
+                raise YoloDeployError(
+                    f"{name} has a mask of {size[0]}x{size[1]}, but its image is "
+                    f"{sample.size[0]}x{sample.size[1]}. A mask's size is its height, then width."
+                )
+            samples[annotation["image_id"]] = replace(sample, size=size)
     classes = tuple(str(category["name"]).strip() for category in names.values())
     parent_names = {
         str(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Dataset, Split
 from yolo_deploy.io.datasets.paths import cwd_if_ancestor, read_image_list, resolve_path
+from yolo_deploy.io.datasets.yolo_line import LineFormat
 from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
 from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.text_files import read_lines, read_names, small_text_file
@@ -25,7 +26,7 @@ def _read_settings(path: Path) -> dict[str, str]:
     return settings
 
 
-def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
+def read_darknet_data(path: Path, split: Split, line: LineFormat | None) -> Dataset:
     settings = _read_settings(path)
     list_key = "train" if split != "val" and "train" in settings else "valid"
     for key in (list_key, "names"):
@@ -56,4 +57,4 @@ def read_darknet_data(path: Path, split: Split, with_labels: bool) -> Dataset:
         splits,
     )
     images = read_image_list(found, here, fallback_bases, former_names)
-    return read_yolo_labels(path, names, {found: images}, with_labels)
+    return read_yolo_labels(path, names, {found: images}, line)

@@ -3,18 +3,30 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.images.reading import Image, read_image
 
 Split = Literal["train", "val"]
 
+MAX_COORDINATE = 1e6
+"""No image is this large, and a polygon takes memory in proportion to its perimeter."""
+
+
+class Rle(NamedTuple):
+    """A mask in COCO's compressed run-length encoding."""
+
+    width: int
+    height: int
+    counts: bytes
+
 
 @dataclass(frozen=True)
 class Annotation:
-    """One labelled object."""
+    """One labelled object. It has more than a box only if it was read for a task that needs it."""
 
     class_id: int
     xywh: tuple[float, float, float, float]
@@ -23,6 +35,36 @@ class Annotation:
     """The area that makes the object small, medium or large for AP. None means the box's area."""
     is_crowd: bool = False
     """Whether AP ignores the object, so that it does not matter if a model finds or misses it."""
+    polygons: tuple[tuple[float, ...], ...] = ()
+    """The parts of its outline, or the corners of its rotated box, each as x, y, x, y..."""
+    rle: Rle | None = None
+    keypoints: tuple[float, ...] = ()
+    """The x, y and visibility of each keypoint in turn. A visibility of 0 means no label."""
+
+    @classmethod
+    def around(cls, class_id: int, polygon: Sequence[float], keep_polygon: bool) -> "Annotation":
+        """Return the object whose box is the smallest upright one around a polygon."""
+        xs, ys = polygon[::2], polygon[1::2]
+        box = (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+        return cls(class_id, box, polygons=(tuple(polygon),) if keep_polygon else ())
+
+    @property
+    def has_shape(self) -> bool:
+        return bool(self.polygons or self.rle or any(v > 0 for v in self.keypoints[2::3]))
+
+    def scaled(self, width: int, height: int) -> "Annotation":
+        """Return the object in pixels, given that it is in fractions of this width and height."""
+
+        def times(values: Sequence[float], *factors: int) -> tuple[float, ...]:
+            return tuple(value * factor for value, factor in zip(values, cycle(factors)))
+
+        x, y, w, h = self.xywh
+        return Annotation(
+            self.class_id,
+            (x * width, y * height, w * width, h * height),
+            polygons=tuple(times(polygon, width, height) for polygon in self.polygons),
+            keypoints=times(self.keypoints, width, height, 1),
+        )
 
 
 @dataclass(frozen=True)
@@ -57,10 +99,7 @@ class Sample:
         if not self.is_normalized:
             return self.objects
         height, width = image.shape[:2]
-        boxes = ((annotation.class_id, *annotation.xywh) for annotation in self.objects)
-        return [
-            Annotation(c, (x * width, y * height, w * width, h * height)) for c, x, y, w, h in boxes
-        ]
+        return [annotation.scaled(width, height) for annotation in self.objects]
 
 
 @dataclass(frozen=True)

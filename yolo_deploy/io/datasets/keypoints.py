@@ -4,6 +4,9 @@ import numpy as np
 
 from yolo_deploy.core.results import Array
 
+AREA_OF_BOX = 0.53
+"""The share of its box that a person covers in COCO, for labels that give OKS no area."""
+
 _COCO_SIGMAS = (26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89)
 
 

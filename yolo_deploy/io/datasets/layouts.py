@@ -4,6 +4,7 @@ from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.io.datasets.dataset import Split
+from yolo_deploy.io.datasets.dota import label_folder
 from yolo_deploy.io.datasets.paths import spelling_on_disk, split_folder
 from yolo_deploy.io.datasets.voc import is_voc
 
@@ -18,7 +19,7 @@ _DATASET_FILES = (
 
 
 def find_dataset(path: Path, split: Split) -> Path | None:
-    """Return the file or VOC folder to read for a split, or None if a folder holds no dataset."""
+    """Return the file or folder to read for a split, or None if a folder holds no dataset."""
     if not path.is_dir():
         return path
     if is_voc(path):
@@ -32,6 +33,8 @@ def find_dataset(path: Path, split: Split) -> Path | None:
             )
         if files:
             return files[0]
+    if label_folder(path):
+        return path
     # Roboflow exports each split as a dataset of its own.
     subfolder = split_folder(path, split) or split_folder(path, "val")
     return find_dataset(subfolder, split) if subfolder else None

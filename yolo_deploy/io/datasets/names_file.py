@@ -7,6 +7,7 @@ from pathlib import Path
 
 from yolo_deploy.io.datasets.dataset import Dataset, Split
 from yolo_deploy.io.datasets.paths import spelling_on_disk, split_folder
+from yolo_deploy.io.datasets.yolo_line import LineFormat
 from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
 from yolo_deploy.io.finding import images_under
 from yolo_deploy.io.text_files import read_names
@@ -20,9 +21,9 @@ def names_file_has_both_splits(path: Path) -> bool:
     return _image_folder(path, "train") != _image_folder(path, "val")
 
 
-def read_names_file(path: Path, split: Split, with_labels: bool) -> Dataset:
+def read_names_file(path: Path, split: Split, line: LineFormat | None) -> Dataset:
     names, folder = read_names(path), _image_folder(path, split)
-    return read_yolo_labels(path, names, {folder: images_under(folder)}, with_labels)
+    return read_yolo_labels(path, names, {folder: images_under(folder)}, line)
 
 
 def _image_folder(path: Path, split: Split) -> Path:

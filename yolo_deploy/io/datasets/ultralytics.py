@@ -1,5 +1,6 @@
 """Read a dataset from Ultralytics' data.yaml. The code in its `download` key is never run."""
 
+import re
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import MAX_CLASSES, index_labels
 from yolo_deploy.io.datasets.dataset import Dataset, Split
+from yolo_deploy.io.datasets.dota import label_folder, read_dota
 from yolo_deploy.io.datasets.paths import (
     cwd_if_ancestor,
     only_existing_path,
@@ -16,6 +18,7 @@ from yolo_deploy.io.datasets.paths import (
     resolve_path,
     spelling_on_disk,
 )
+from yolo_deploy.io.datasets.yolo_line import LineFormat
 from yolo_deploy.io.datasets.yolo_text import read_yolo_labels
 from yolo_deploy.io.files import with_forward_slashes
 from yolo_deploy.io.finding import images_under
@@ -31,12 +34,14 @@ def yaml_has_both_splits(path: Path) -> bool:
     return bool(content.get("train") and (content.get("val") or content.get("valid")))
 
 
-def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
+def read_data_yaml(path: Path, split: Split, line: LineFormat | None) -> Dataset:
     content = read_yaml(path)
-    if "kpt_shape" in content and with_labels:
-        raise YoloDeployError(
-            f"{path} is a pose dataset (kpt_shape), and only boxes are supported."
-        )
+    if line and "kpt_shape" in content:
+        if line.iou_type != "keypoints":
+            raise YoloDeployError(
+                f"{path} is a pose dataset (kpt_shape), so it needs a pose model."
+            )
+        line = replace(line, keypoint_shape=_keypoint_shape(path, content["kpt_shape"]))
     keys = ["train", "val", "valid"] if split != "val" else ["val", "valid"]
     if not (entries := next(filter(None, (_split_paths(content, key) for key in keys)), None)):
         raise YoloDeployError(f"{path} has no {keys[0]}: key that names its images.")
@@ -53,8 +58,30 @@ def read_data_yaml(path: Path, split: Split, with_labels: bool) -> Dataset:
         images[found] = (
             images_under(found) if found.is_dir() else read_image_list(found, root, fallback_bases)
         )
-    dataset = read_yolo_labels(path, _class_names(path, content), images, with_labels)
+    # Roboflow's "YOLOv5 OBB" export has a data.yaml, but DOTA's labels.
+    dota = [folder for entry in images if (folder := _dota_labels(entry))]
+    if line and len(dota) == len(images):
+        return read_dota(path, dota, line.has_polygons)
+    dataset = read_yolo_labels(path, _class_names(path, content), images, line)
     return replace(dataset, has_names=bool(content.get("names")))
+
+
+def _keypoint_shape(path: Path, written: Any) -> tuple[int, int]:
+    match written:
+        case [str(count), "2" | "3" as values] if re.fullmatch("[1-9][0-9]{0,3}", count):
+            return int(count), int(values)
+    raise YoloDeployError(
+        f"kpt_shape in {path} needs the number of keypoints and then 2 or 3, as in [17, 3]."
+    )
+
+
+def _dota_labels(images: Path) -> Path | None:
+    """Return the DOTA labels beside a folder of images, unless it has YOLO labels too."""
+    has_yolo_labels = spelling_on_disk(images.parent / "labels").is_dir() or any(
+        images.glob("*.txt")
+    )
+    is_dota = images.name.lower() == "images" and not has_yolo_labels
+    return label_folder(images.parent) if is_dota else None
 
 
 def _split_paths(content: dict[str, Any], key: str) -> list[str]:

@@ -1,34 +1,41 @@
-"""Read YOLO text labels: a file for each image, with a class and a normalized box on each line."""
+"""Read YOLO text labels: a file for each image, with an object on each line."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from yolo_deploy.core.errors import YoloDeployError, listed_problems
-from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Sample, missing_labels_note
+from yolo_deploy.core.errors import YoloDeployError
+from yolo_deploy.io.datasets.dataset import Dataset, Sample, missing_labels_note
+from yolo_deploy.io.datasets.label_lines import parse_lines, raise_problems
 from yolo_deploy.io.datasets.paths import fold_case, spelling_on_disk
+from yolo_deploy.io.datasets.shapes import missing_shapes_error
+from yolo_deploy.io.datasets.yolo_line import LineFormat
 from yolo_deploy.io.finding import IMAGE_SUFFIXES, files_under
-from yolo_deploy.io.text_files import read_text
 
-_EDGE_TOLERANCE = 0.05  # Labelling tools let a box overhang the image a little.
 _LABEL_LINE = re.compile(rb"^\W*\d[\d.]*(?:[ \t]+-?[\d.][\d.eE+-]*){4}", re.MULTILINE)
 
 
 def read_yolo_labels(
-    source: Path, classes: Sequence[str], entries: Mapping[Path, Sequence[Path]], with_labels: bool
+    source: Path,
+    classes: Sequence[str],
+    entries: Mapping[Path, Sequence[Path]],
+    line: LineFormat | None,
 ) -> Dataset:
     """Read the labels of a dataset's images. An image with no label file is a background.
 
-    `entries` maps each folder or list file that the dataset names to its images.
+    `entries` maps each folder or list file that the dataset names to its images. If `line` is
+    None, the labels are not read.
     """
     for entry, entry_images in entries.items():
         if not entry_images:
             raise YoloDeployError(f"{entry}, which {source} names, holds no images.")
     listed = [image for entry_images in entries.values() for image in entry_images]
     dataset = Dataset.unlabelled(source, images := [*dict.fromkeys(listed)])
-    if not with_labels:
+    if not line:
         return dataset
+    if line.iou_type == "keypoints" and not line.keypoint_shape:
+        raise missing_shapes_error(source, line.iou_type)
     files = _label_files(images)
     for entry, entry_images in entries.items():
         _refuse_orphan_labels(
@@ -41,15 +48,14 @@ def read_yolo_labels(
                 "that an empty file."
             )
     problems: list[str] = []
-    samples = []
+    samples, parse = [], partial(line.parse, classes=len(classes))
     for image in images:
-        objects, *others = [_read_labels(f, len(classes), problems) for f in files[image]] or [[]]
+        objects, *others = [parse_lines(f, parse, problems) for f in files[image]] or [[]]
         if any({*other} != {*objects} for other in others):
             first, second = files[image]
             problems.append(f"{first} and {second} label one image differently. Remove one.")
         samples.append(Sample(image, objects, is_normalized=True))
-    if problems:
-        raise YoloDeployError(listed_problems(problems))
+    raise_problems(problems)
     notes = missing_labels_note([image for image in images if not files[image]])
     if repeats := len(listed) - len(images):
         notes += (f"Images that are listed again count once: {repeats:,} repeats are left out.",)
@@ -119,42 +125,3 @@ def _is_label_file(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return bool(_LABEL_LINE.search(file.read(1024)))
-
-
-def _read_labels(path: Path, classes: int, problems: list[str]) -> list[Annotation]:
-    """Return a label file's objects, and add a message to `problems` for each bad line."""
-    objects = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if words := line.partition("#")[0].split():
-            try:
-                objects.append(_parse_annotation(words, classes))
-            except ValueError as error:
-                problems.append(f"{path}, line {number}: {error}.")
-    return objects
-
-
-def _parse_annotation(words: list[str], classes: int) -> Annotation:
-    """Parse a class and a box or a polygon. A ValueError says what is wrong with them."""
-    try:
-        class_id, *values = map(float, words)
-    except ValueError:
-        raise ValueError(
-            f"expected numbers between spaces, found {' '.join(words)[:50]!r}"
-        ) from None
-    if not (class_id.is_integer() and 0 <= class_id < classes):
-        raise ValueError(f"class {words[0]} is not among the dataset's, 0 to {classes - 1}")
-    is_polygon = len(values) >= 6 and len(values) % 2 == 0
-    if len(values) != 4 and not is_polygon:
-        raise ValueError(f"expected a class and x, y, width and height, found {len(words)} values")
-    if not all(
-        math.isfinite(value) and -_EDGE_TOLERANCE <= value <= 1 + _EDGE_TOLERANCE
-        for value in values
-    ):
-        raise ValueError("coordinates must be fractions of the image, from 0 to 1, not pixels")
-    if is_polygon:
-        xs, ys = values[::2], values[1::2]
-        return Annotation(int(class_id), (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)))
-    x, y, width, height = values
-    if min(width, height) < 0:
-        raise ValueError("a width or a height is negative")
-    return Annotation(int(class_id), (x - width / 2, y - height / 2, width, height))
