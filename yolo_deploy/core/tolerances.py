@@ -1,11 +1,15 @@
 """How far two runs of one model may differ, for each precision."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 import numpy as np
 
 from yolo_deploy.core.results import Array
-from yolo_deploy.core.spec import Precision
+from yolo_deploy.core.spec import ModelSpec, Precision
+
+# The share of a DETR's queries that two runs must have in common.
+_STABLE_QUERIES = 0.75
 
 
 class Tolerance(NamedTuple):
@@ -44,3 +48,32 @@ def head_error(expected: Array, found: Array) -> float:
     if expected.shape != found.shape or not np.isfinite(found).all():
         return np.inf
     return float(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-30))
+
+
+def output_errors(
+    spec: ModelSpec, expected: Sequence[Array], found: Sequence[Array]
+) -> list[float]:
+    """Return the error in each of a network's outputs, as a fraction of its range."""
+    with_queries = [index for index, head in enumerate(spec.heads) if head.decoder.has_queries]
+    return [
+        (_query_error if index in with_queries else head_error)(*pair)
+        for index, pair in enumerate(zip(expected, found, strict=False))
+    ]
+
+
+def _query_error(expected: Array, found: Array) -> float:
+    """Return the difference between two DETR heads, whose queries may come in any order.
+
+    A DETR takes its queries from the best cells of its encoder, so rounding reorders them and
+    replaces the weakest. Each query is compared with its nearest match, and those that match
+    worst are left out. Boxes are fractions of the input, and logits are measured by their range.
+    """
+    if head_error(expected, found) == np.inf:
+        return np.inf
+    ranges = np.ones(expected.shape[1])
+    ranges[4:] = max(np.abs(expected[:, 4:]).max(), 1e-30)
+    errors = []
+    for pair in zip(expected, found, strict=True):
+        ours, theirs = (head[:, 0].T / ranges for head in pair)
+        errors += [np.abs(theirs - query).max(1).min() for query in ours]
+    return float(np.quantile(errors, _STABLE_QUERIES))

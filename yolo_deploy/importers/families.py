@@ -4,6 +4,7 @@ They are those of the family's own predictor, so that an imported model gives th
 checks that the ONNX and Ultralytics importers share are here too.
 """
 
+import math
 import re
 from dataclasses import dataclass, replace
 
@@ -25,7 +26,7 @@ from yolo_deploy.graph.heads.base import HeadDecoder
 DEFAULT_SIZE = (640, 640)
 CERTAIN_LOGIT = 12.0
 """A logit whose sigmoid is 0.99999. It stays within a head's usual range, which suits INT8."""
-_CLASSIFIER_STRIDE = 32
+_DETR_STRIDE = 32
 _PAD_GREY = 114
 _DEFAULT_TOP_K = 300
 
@@ -36,7 +37,7 @@ class Family:
     kind: str
     """The name of its heads' decoder."""
     branches: int
-    """The number of convolutions that end each head."""
+    """The number of convolutions that end each head. A DETR has none."""
     thresholds: Thresholds
     scoring_thresholds: Thresholds
     """The thresholds at which the family reports AP."""
@@ -49,6 +50,8 @@ class Family:
     """Whether its exporter can leave the boxes undecoded, as YOLOX's does by default."""
     early_models_normalize_input: bool = False
     """Whether its early models took RGB with ImageNet's mean and std, as YOLOX's did."""
+    normalizes_input_of_vit: bool = False
+    """Whether its models with a ViT backbone take ImageNet's mean and std, as DEIMv2's do."""
 
     @property
     def decoder(self) -> HeadDecoder:
@@ -75,6 +78,10 @@ class Family:
 
 ULTRALYTICS = Family("Ultralytics", "distances", 2, Thresholds(0.25, 0.7), Thresholds(0.001, 0.7))
 YOLOV5 = Family("YOLOv5", "yolov5", 1, Thresholds(0.25, 0.45), Thresholds(0.001, 0.6))
+ULTRALYTICS_RTDETR = Family(
+    "Ultralytics' RT-DETR", "queries", 0, Thresholds(0.25), Thresholds(0.001), fit="stretch"
+)
+_DFINE = replace(ULTRALYTICS_RTDETR, title="D-FINE", thresholds=Thresholds(0.4))
 FAMILIES = {
     "yolov5": YOLOV5,
     "yolov7": replace(
@@ -97,6 +104,9 @@ FAMILIES = {
     ),
     **dict.fromkeys(("ultralytics", "yolov8", "yolov10", "yolo11", "yolo26"), ULTRALYTICS),
     "yolov9": replace(ULTRALYTICS, title="YOLOv9", thresholds=Thresholds(0.25, 0.45)),
+    "rtdetr": replace(_DFINE, title="RT-DETR", thresholds=Thresholds(0.6)),
+    "dfine": _DFINE,
+    "deim": replace(_DFINE, title="DEIM", normalizes_input_of_vit=True),
 }
 
 _KEYPOINT_FORMULAS = ({"scale": 2.0, "offset": 0.0}, {"scale": 1.0, "offset": 0.5})
@@ -146,6 +156,14 @@ def with_rotated_boxes(spec: ModelSpec) -> list[ModelSpec]:
     ]
 
 
+def detr_spec(
+    family: Family, name: str, size: tuple[int, int], classes: int, queries: int
+) -> ModelSpec:
+    """Return the spec of a DETR, which keeps its best pairs of query and class, with no NMS."""
+    head = Head(family.kind, queries, 1, ((float(size[0]), float(size[1])),))
+    return replace(family.make_spec(name, size, classes, (head,)), nms=False, best_class=False)
+
+
 def classifier_spec(name: str, size: tuple[int, int], classes: int) -> ModelSpec:
     """Return the spec of an Ultralytics classifier, with no class names yet."""
     return ModelSpec(name, *size, index_labels(classes), (), "classify", fit="antialiased-crop")
@@ -170,13 +188,26 @@ def require_known_task(stated_task: str, model: object) -> None:
 
 def at_size(spec: ModelSpec, width: int, height: int) -> ModelSpec:
     """Return the spec with the same strides and anchors, for another input size."""
-    strides = [spec.width // head.grid_width for head in spec.heads]
-    require_multiple(width, height, max(strides, default=_CLASSIFIER_STRIDE), spec.name)
-    heads = (
-        replace(head, grid_width=width // stride, grid_height=height // stride)
-        for head, stride in zip(spec.heads, strides, strict=True)
+    require_multiple(width, height, largest_stride(spec), spec.name)
+
+    def resized(head: Head) -> Head:
+        if head.decoder.has_queries:
+            return replace(head, anchors=((float(width), float(height)),))
+        stride = spec.width // head.grid_width
+        return replace(head, grid_width=width // stride, grid_height=height // stride)
+
+    return replace(spec, width=width, height=height, heads=tuple(map(resized, spec.heads)))
+
+
+def largest_stride(spec: ModelSpec) -> int:
+    """Return the number of pixels that the input's sides must be multiples of."""
+    strides = (
+        _DETR_STRIDE
+        if head.decoder.has_queries
+        else math.lcm(spec.width // head.grid_width, spec.height // head.grid_height)
+        for head in spec.heads
     )
-    return replace(spec, width=width, height=height, heads=tuple(heads))
+    return max(strides, default=1)
 
 
 def require_multiple(width: int, height: int, stride: int, model: object) -> None:

@@ -18,6 +18,7 @@ from yolo_deploy.core.extras import require
 from yolo_deploy.core.spec import ModelSpec, Size, parse_size, task_of
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
 from yolo_deploy.importers.darknet.model import darknet_source, is_darknet, load_darknet
+from yolo_deploy.importers.families import largest_stride
 from yolo_deploy.importers.naming import name_from_run, name_with_weights
 from yolo_deploy.importers.onnx.loading import load_onnx
 from yolo_deploy.importers.options import ParsedOptions, SourceOptions
@@ -165,10 +166,7 @@ def load_for_frames(model: Any, options: SourceOptions, frame: Size | None) -> S
         raise YoloDeployError("`frame=` is for detectors, and takes a size such as 1920x1080.")
     if spec.fit == "stretch":
         progress.note(f"{spec.name} stretches its images, so a smaller input will cost it some AP.")
-    stride = max(
-        math.lcm(spec.width // head.grid_width, spec.height // head.grid_height)
-        for head in spec.heads
-    )
+    stride = largest_stride(spec)
     longer = max(spec.width, spec.height)
     width, height = (
         math.ceil(longer * side / max(frame_size) / stride) * stride for side in frame_size

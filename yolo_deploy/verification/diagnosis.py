@@ -8,7 +8,7 @@ import numpy as np
 from yolo_deploy.core.errors import list_some
 from yolo_deploy.core.results import Array, pairwise_iou
 from yolo_deploy.core.spec import Head, ModelSpec, Precision, Thresholds, task_of
-from yolo_deploy.core.tolerances import TOLERANCES, coarser, head_error
+from yolo_deploy.core.tolerances import TOLERANCES, coarser, output_errors
 from yolo_deploy.graph.postprocess.standalone import CpuPostprocessor, decode_every_box
 from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import Image
@@ -153,7 +153,7 @@ def _head_differences(
     """Return a sentence for each raw head that differs by more than the precision allows."""
     if not (first.probes.heads and second.probes.heads):
         return []
-    errors = map(head_error, first.probes.heads(pixels), second.probes.heads(pixels))
+    errors = output_errors(first.spec, first.probes.heads(pixels), second.probes.heads(pixels))
     return [
         f"output {number} of the network differs by {error:.2%} of its range"
         for number, error in enumerate(errors, 1)

@@ -7,7 +7,7 @@ from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import INPUT, Precision
-from yolo_deploy.core.tolerances import TOLERANCES, head_error
+from yolo_deploy.core.tolerances import TOLERANCES, output_errors
 from yolo_deploy.graph.passes.fp16 import emulate_fp16
 from yolo_deploy.graph.passes.mish import algebraic_mish
 from yolo_deploy.graph.probing import layer_probe
@@ -83,7 +83,8 @@ class ExportCheck:
         model.graph.outputs.extend(values[n] for n in names if not values[n].is_graph_output())
         with runtime_errors():
             heads = open_session(model).run(names, {INPUT: pixels})
-        return max(map(head_error, self._expected, (head[compared] for head in heads)))
+        found = [head[compared] for head in heads]
+        return max(output_errors(self._source.spec, self._expected, found))
 
     def _locate_error(self, model: ir.Model, precision: Precision) -> str:
         """Return a sentence that names the first layer that diverges, or an empty string."""

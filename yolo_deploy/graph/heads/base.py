@@ -25,6 +25,8 @@ class HeadDecoder:
     """Whether a box's size is (2 * sigmoid)² times its anchor's, and not an exponential."""
     is_rotated = False
     """Whether `boxes` gives a centre, a size and an angle in place of corners."""
+    has_queries = False
+    """Whether its predictions are a DETR's queries, which have no fixed place or order."""
     anchors_in_cells = False
     """Whether a Darknet cfg gives its anchors in cells, and not in pixels."""
     is_activated = False

@@ -12,6 +12,7 @@ from yolo_deploy.graph.ops import Op, Value, slice_last_axis
 class Queries(Distances):
     name, kernel_id = "queries", 10
     has_bins = False
+    has_queries = True
 
     def boxes(
         self, op: Op, rows: Value, cell: Value, anchor: Value, head: Head, spec: ModelSpec

@@ -6,14 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-from onnx import version_converter
 
-from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
-from yolo_deploy.graph import OPSET, topology
+from yolo_deploy.graph import topology
 from yolo_deploy.graph.passes.cutting import set_graph_outputs
-from yolo_deploy.graph.passes.input_shape import make_batch_dynamic
-from yolo_deploy.graph.passes.simplify import simplify
 from yolo_deploy.graph.topology import add_constant, array_of, dims_of, name_of
 
 
@@ -115,15 +111,8 @@ def set_constant_channels(
         conv.replace_input_with(2, add_constant(model.graph, f"{tensor}/own_bias", bias))
 
 
-def cut_graph_at_heads(model: ir.Model, heads: Sequence[GraphHead]) -> ir.Model:
-    """Return a network that has one output for each raw head, our opset and a dynamic batch.
-
-    The model must have a static input shape, and is modified in place.
-    """
-    set_graph_outputs(model, head_tensor_names(heads))
-    simplify(model)
-    model = _convert_opset(model)
-    simplify(model)
+def join_outputs(model: ir.Model, heads: Sequence[GraphHead]) -> None:
+    """Give a graph that ends at the heads' branches one output for each head."""
     graph = model.graph
     branches = iter(list(graph.outputs))
     graph.outputs.clear()
@@ -134,16 +123,3 @@ def cut_graph_at_heads(model: ir.Model, heads: Sequence[GraphHead]) -> ir.Model:
             graph.append(ir.node("Concat", [output, *others], {"axis": 1}, outputs=[joined]))
             output = joined
         graph.outputs.append(output)
-    make_batch_dynamic(model)
-    model.metadata_props.clear()
-    return model
-
-
-def _convert_opset(model: ir.Model) -> ir.Model:
-    try:
-        return ir.from_proto(version_converter.convert_version(ir.to_proto(model), OPSET))
-    except (RuntimeError, version_converter.ConvertError) as error:
-        raise YoloDeployError(
-            f"the file's opset, {model.opset_imports['']}, does not convert to {OPSET}. "
-            f"Make it again with an opset from 12 to {OPSET}."
-        ) from error

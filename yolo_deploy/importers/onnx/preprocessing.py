@@ -18,6 +18,7 @@ from yolo_deploy.io.images.synthetic import probe_input
 
 _IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = 255 * np.array([0.229, 0.224, 0.225])
+_SMALLEST_PATCH = 8
 _FOCUS_CHANNELS = 12  # YOLOX's first layer stacks each 2x2 block of pixels as channels.
 # The first layer's output RMS exceeds this only for pixels outside the range it was trained on.
 _MAX_STEM_RMS = 40
@@ -31,8 +32,16 @@ def infer_preprocessing(
     `model` is a copy of the file's graph, simplified at the spec's size. If the weights need
     normalized pixels, that step is added to both graphs.
     """
-    first = next(iter(convolutions(model).values()))
-    if (first_input := name_of(first.inputs[0])) == INPUT:
+    if not (layers := [*convolutions(model).values()]):
+        raise YoloDeployError(f"{file.path} has no convolutions, so it is not a YOLO or a DETR.")
+    if (first_input := name_of((first := layers[0]).inputs[0])) == INPUT:
+        if family.normalizes_input_of_vit and any(map(_embeds_patches, layers)):
+            progress.note(
+                f"{file.path} has a vision transformer for a backbone, so its pixels are "
+                "normalized with ImageNet's mean and standard deviation."
+            )
+            for graph in (file.model, model):
+                _add_normalization(graph, _IMAGENET_MEAN / 255, _IMAGENET_STD / 255)
         return spec
     probe = Probe(model, [first_input])
     shape = (spec.channels, spec.height, spec.width)
@@ -61,6 +70,12 @@ def infer_preprocessing(
             _add_normalization(graph, _IMAGENET_MEAN, _IMAGENET_STD)
         return replace(spec, color="rgb")
     return spec
+
+
+def _embeds_patches(conv: ir.Node) -> bool:
+    """Return whether a convolution cuts the image into a vision transformer's patches."""
+    strides = conv.attributes.get_ints("strides", [1])
+    return name_of(conv.inputs[0]) == INPUT and strides[0] >= _SMALLEST_PATCH
 
 
 def _was_trained_normalized(model: ir.Model, first: ir.Node, spec: ModelSpec) -> bool:
