@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.gpu_kit import KIT
+from benchmarks.gpu_kit import KIT, POSE_MODEL, SEGMENTATION_MODEL
 
 ROOT = Path(__file__).parents[1]
 PYTHON = (sys.executable, "-u")
@@ -28,10 +28,15 @@ COMMAND = (*PYTHON, "-m", "yolo_deploy")
 PYTEST = (*PYTHON, "-m", "pytest", "-q", "--tb=short", "--show-capture=no")
 KERNEL_TESTS = (
     "tests/backends/cuda/test_kernels.py",
+    "tests/backends/cuda/test_task_kernels.py",
     "tests/graph/test_decode_and_nms.py",
     "tests/backends/cuda/test_staging.py",
 )
-PIPELINE_TESTS = ("tests/backends/test_gpu_backends.py", "tests/backends/cuda/test_pipeline.py")
+PIPELINE_TESTS = (
+    "tests/backends/test_gpu_backends.py",
+    "tests/backends/test_gpu_tasks.py",
+    "tests/backends/cuda/test_pipeline.py",
+)
 ENGINE_TESTS = tuple(
     f"tests/{name}" for name in ("backends/tensorrt", "backends/test_options.py", "verification")
 )
@@ -49,7 +54,8 @@ SANITIZER += ["--error-exitcode", "1", "--launch-timeout", "0"]
 # A sanitizer is slow, so it gets one case of each path through the kernels.
 SANITIZED_CASES = (
     "(selects and some and (4097 or 65537)) or (every_kind and float16 and 0.6) or limit "
-    "or (distributions and 16) or (resize and rgb) or nv12"
+    "or (distributions and 16) or (resize and rgb) or nv12 "
+    "or turned_crowd or gather or masks_are_cropped"
 )
 FAILURE_LINES = 30
 # This shell wrapper kills the step's process group when its input closes, which happens however
@@ -131,6 +137,13 @@ def step_groups(data: Path, backend: str, backends: Sequence[str]) -> list[list[
             Step(name, f"{name} beside the usual pipeline", command, [*needs_backend, "has-torch"])
         ]
 
+    def task(name: str, model: str) -> list[Step]:
+        command = [*PYTHON, "-m", "benchmarks.gpu_tasks", data / "models" / model]
+        command += ["--images", data / "coco-val/images", "--backend", backend]
+        command += ["--photos", 1, "--seconds", 0, "--repeats", 1] if is_simulated else []
+        return [Step(name, f"{model} against the CPU, and its speed", command, needs_backend)]
+
+    is_simulated = "YOLO_DEPLOY_SIMULATED_GPU" in os.environ
     tiny, v8n = data / "models/yolov4-tiny.cfg", data / "models/yolov8n.onnx"
     has_engines = backend == "tensorrt"
     bench = [*COMMAND, "bench", tiny, "--names", data / "models/coco.names", "--fp16"]
@@ -138,7 +151,7 @@ def step_groups(data: Path, backend: str, backends: Sequence[str]) -> list[list[
     bench += ["--data", data / "coco-val/annotations.json"]
     bench += ["--int8", "--calib", data / "coco-train"] if has_engines else []
     kernels = [*PYTHON, "-m", "benchmarks.gpu_kernels", data]
-    kernels += ["--repeats", 1, "--photos", 1] if "YOLO_DEPLOY_SIMULATED_GPU" in os.environ else []
+    kernels += ["--repeats", 1, "--photos", 1] if is_simulated else []
     cases = " or ".join("plugins" if name == "tensorrt" else name for name in backends) or "torch"
     soak = tests("gpu", f"memory_stays and ({cases})", *PIPELINE_TESTS, cores_each=cores)
     cpp = tests(
@@ -164,6 +177,8 @@ def step_groups(data: Path, backend: str, backends: Sequence[str]) -> list[list[
                 ["has-tensorrt"],
             ),
         ],
+        task("segment", SEGMENTATION_MODEL),
+        task("pose", POSE_MODEL),
         peers("yolov4-tiny", tiny),
         peers("yolov4-608", "yolov4", "--seeded"),
         peers("yolov8n", v8n) if has_engines else [],

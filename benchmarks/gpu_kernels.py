@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from yolo_deploy.backends.cuda.device import open_device
 from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.benchmarking.timing import measure
 from yolo_deploy.core.results import Array
-from yolo_deploy.core.spec import ModelSpec
+from yolo_deploy.core.spec import Head, ModelSpec, index_labels
 from yolo_deploy.importers.loading import SourceOptions, load_source
 from yolo_deploy.io.finding import images_under
 from yolo_deploy.io.images.preprocessing import preprocess
@@ -56,6 +57,13 @@ def microseconds(stream: Stream, launches: Sequence[Launch], repeats: int) -> fl
         graph.destroy()
 
 
+def describe_launches(stream: Stream, launches: Sequence[Launch], repeats: int) -> str:
+    """Return each kernel's microseconds. It needs those before it, so this is what it adds."""
+    cumulative = [microseconds(stream, launches[: n + 1], repeats) for n in range(len(launches))]
+    parts = zip(launches, np.diff(cumulative, prepend=0), strict=True)
+    return ", ".join(f"{launch[0][5:]} {time:.1f}" for launch, time in parts)
+
+
 class RecordedBatch:
     """Uploads a batch of heads, runs decode and NMS once, and records the kernels' launches."""
 
@@ -70,30 +78,31 @@ class RecordedBatch:
         )
         workspace = stream.allocate(kernels.decode_workspace_bytes(size))
         counts, rows = stream.allocate_host_device(4 * size), kernels.candidate_rows(spec)
+        decode, nms = kernels.DecodeSettings.of(spec), kernels.NmsSettings.of(spec)
         candidates = [
             counts.device,
-            *map(stream.allocate, kernels.output_bytes(size, rows)[1:]),
+            *map(stream.allocate, kernels.output_bytes(size, rows, box_values=nms.box_values)[1:]),
         ]
-        kept = [*map(stream.allocate, kernels.output_bytes(size, spec.rows))]
+        kept = [
+            *map(stream.allocate, kernels.output_bytes(size, spec.rows, box_values=nms.box_values))
+        ]
+        flags = stream.allocate(nms.workspace_bytes(size, rows))
 
         def record(*launch: Any) -> None:
             self.launches.append(launch)
             stream.launch(*launch)
 
-        decode = kernels.DecodeSettings.of(spec)
         kernels.enqueue_decode(
             record, decode, size, inputs, confidence_input, workspace, candidates
         )
-        kernels.enqueue_nms(
-            record, kernels.NmsSettings.of(spec), size, rows, [*candidates, *nms_inputs], kept
-        )
+        kernels.enqueue_nms(record, nms, size, rows, [*candidates, *nms_inputs], kept, flags)
         stream.download(counts, 4 * size)
         stream.synchronize()
         self.candidates = int(counts.host.view(np.int32).mean())
 
 
 def profile(spec: ModelSpec, photos: list[list[Array]], confidence: float, repeats: int) -> str:
-    """Return a line with the kernels' times, args each photograph's heads."""
+    """Return a line with the kernels' times, given each photograph's heads."""
     stream = Stream(open_device(0))
     with stream.current():
         singles = [RecordedBatch(stream, spec, heads, confidence) for heads in photos]
@@ -102,18 +111,26 @@ def profile(spec: ModelSpec, photos: list[list[Array]], confidence: float, repea
             stream, spec, [*map(np.concatenate, zip(*photos, strict=True))], confidence
         )
         in_a_batch = microseconds(stream, together.launches, repeats) / len(photos)
-        # A kernel needs those before it, so its time is what it adds to theirs.
-        launches = (worst := singles[int(np.argmax(times))]).launches
-        cumulative = [
-            microseconds(stream, launches[: n + 1], repeats) for n in range(len(launches))
-        ]
+        worst = singles[int(np.argmax(times))]
+        parts = describe_launches(stream, worst.launches, repeats)
     stream.close()
-    parts = zip(launches, np.diff(cumulative, prepend=0), strict=True)
     return (
         f"  confidence {confidence}: median {np.median(times):.1f} us, {in_a_batch:.1f} an image "
         f"in a batch of {len(photos)}; worst {max(times):.1f}, with {worst.candidates} candidates ("
-        f"{', '.join(f'{launch[0][5:]} {time:.1f}' for launch, time in parts)})"
+        f"{parts})"
     )
+
+
+def seeded_rotated_heads() -> tuple[ModelSpec, list[Array]]:
+    """Return heads like YOLOv8-OBB's at 1024. Few boxes overlap, which is the slow case."""
+    heads = tuple(Head("rotated", 1024 // s, 1024 // s, ((s, s),), bins=16) for s in (8, 16, 32))
+    spec = ModelSpec("seeded", 1024, 1024, index_labels(15), heads, "obb", best_class=True)
+    random = np.random.default_rng(0)
+    raw = [random.normal(size=(1, 80, head.grid_height, head.grid_width)) for head in heads]
+    for values in raw:
+        values[:, :64:16] += 8
+        values[:, 65:] = 1.5 * values[:, 65:] - 5.5
+    return replace(spec, thresholds=replace(spec.thresholds, iou=0.7)), raw
 
 
 def main() -> None:
@@ -137,6 +154,10 @@ def main() -> None:
         for confidence in CONFIDENCES:
             repeats = args.repeats if confidence else 1
             print(profile(source.spec, heads, confidence, repeats), flush=True)
+    spec, raw = seeded_rotated_heads()
+    print(f"Seeded rotated heads at {spec.width}, {spec.predictions:,} boxes:", flush=True)
+    for confidence in (0.25, 0.1, 0.005):
+        print(profile(spec, [raw], confidence, args.repeats), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ uses the standard library alone, because the check imports it before those wheel
 """
 
 import argparse
+import gzip
 import json
 import shutil
 import subprocess
@@ -12,9 +13,10 @@ import sys
 from pathlib import Path
 
 KIT = Path(__file__).parents[1] / "gpu-kit"
-MAX_MIB = 50
+MAX_MIB = 58
 WHEELS = ("hotcoco", "imagesize", "msgspec", "polygraphy")
 MODELS = ("yolov4-tiny.cfg", "yolov4-tiny.weights", "coco.names", "yolov8n.onnx")
+POSE_MODEL, SEGMENTATION_MODEL = "yolo11n-pose.pt", "yolo11n-seg-dq.onnx"
 SCORED_IMAGES, CALIBRATION_IMAGES = 32, 16
 
 
@@ -26,7 +28,7 @@ def copy_data(source: Path, target: Path) -> None:
     labels["annotations"] = [box for box in labels["annotations"] if box["image_id"] in kept]
     calibration = sorted((source / "coco-train/images").iterdir())[:CALIBRATION_IMAGES]
     names = [
-        *(f"models/{name}" for name in MODELS),
+        *(f"models/{name}" for name in (*MODELS, POSE_MODEL)),
         "reference/detections.json",
         *json.loads((source / "reference/detections.json").read_text())["yolov4-tiny"],
         *(f"coco-val/images/{Path(image['file_name']).name}" for image in labels["images"]),
@@ -36,6 +38,9 @@ def copy_data(source: Path, target: Path) -> None:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)
     (target / "coco-val/annotations.json").write_text(json.dumps(labels))
+    # Its weights were once 8-bit, so it shrinks to a quarter.
+    packed = gzip.compress((source / "models" / SEGMENTATION_MODEL).read_bytes())
+    (target / f"models/{SEGMENTATION_MODEL}.gz").write_bytes(packed)
 
 
 def download_wheels(target: Path, python: str, processor: str) -> None:

@@ -35,7 +35,9 @@ def resized(stream, spec, images, change=lambda frame: None):
     return pixels.reshape(len(images), -1, spec.height, spec.width), size
 
 
-@pytest.mark.parametrize("fit", ["stretch", "letterbox", "rounded-letterbox", "corner", "crop"])
+@pytest.mark.parametrize(
+    "fit", ["stretch", "letterbox", "rounded-letterbox", "corner", "crop", "antialiased-crop"]
+)
 @pytest.mark.parametrize("color", ["rgb", "bgr", "gray"])
 def test_resize_gives_the_pixels_of_the_cpu(stream, fit, color):
     spec = make_spec(size=(100, 60), fit=fit, color=color)

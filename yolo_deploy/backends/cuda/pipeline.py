@@ -89,12 +89,12 @@ class Pipeline(Runner):
             """The device address of each of the model's inputs and outputs, by name."""
             stream.fill(self.addresses[INPUT], 0, values)
             self.addresses |= {name: stream.allocate(4 * batch) for name in THRESHOLD_INPUTS}
-            self._masks = None
+            self.masks = None
             if prototypes := task_of(spec).prototypes(spec):
-                self._masks = MaskCropper(stream, spec, batch, prototypes)
+                self.masks = MaskCropper(stream, spec, batch, prototypes)
                 self.addresses[prototypes.name] = stream.allocate(_size_of(prototypes, batch))
                 self._outputs = [o for o in self._outputs if o.name != prototypes.name]
-                self._outputs += self._masks.outputs
+                self._outputs += self.masks.outputs
             sizes = (_size_of(output, batch) for output in self._outputs)
             *self._output_offsets, size = accumulate(sizes, initial=0)
             first_output = stream.allocate(size)
@@ -104,7 +104,7 @@ class Pipeline(Runner):
                 _Buffers(
                     Staging(stream, spec, batch),
                     stream.allocate_host_device(size, first_output),
-                    MaskBuffer(self._masks) if self._masks else None,
+                    MaskBuffer(self.masks) if self.masks else None,
                     event,
                 )
                 for event in (stream.create_event(), stream.create_event())
@@ -162,12 +162,12 @@ class Pipeline(Runner):
     @property
     def _whole_run(self) -> Callable[[int], None]:
         """The method that queues all the work between the resize and the download."""
-        return self._enqueue_model_and_masks if self._masks else self.enqueue_model
+        return self._enqueue_model_and_masks if self.masks else self.enqueue_model
 
     def _enqueue_model_and_masks(self, batch: int) -> None:
-        assert self._masks is not None
+        assert self.masks is not None
         self.enqueue_model(batch)
-        self._masks.enqueue(batch, self.addresses)
+        self.masks.enqueue(batch, self.addresses)
 
     def stages(self, images: Sequence[Image]) -> Stages:
         self.infer(images, self.spec.thresholds)
