@@ -8,6 +8,7 @@ import pytest
 
 import yolo_deploy as yd
 from tests.support import simulation
+from tests.support.boxes import rows_of
 from tests.support.gpu_backends import PLUGINS, OnDevice
 from tests.support.marks import long
 from tests.support.task_models import TASK_SPECS, task_source
@@ -41,9 +42,8 @@ def assert_same_results(results, expected):
     for found, wanted in zip(results, expected, strict=True):
         assert len(found) == len(wanted)
         # Rounding may swap two boxes whose scores are nearly equal.
-        found = (
-            found[np.abs(wanted.xyxy[:, None] - found.xyxy).sum(2).argmin(1)] if found else found
-        )
+        if len(found):
+            found = found[np.abs(rows_of(wanted)[:, None] - rows_of(found)).sum(2).argmin(1)]
         np.testing.assert_allclose(found.confidence, wanted.confidence, atol=1e-4)
         for field in ("xyxy", "class_id", "keypoints", "xywhr"):
             if getattr(wanted, field) is not None:
@@ -77,7 +77,7 @@ def test_lower_precisions_pass_the_check_of_a_new_engine(start, exported, name, 
 
 def test_batches_in_flight_keep_their_own_masks_whether_cropped_or_whole(start, exported):
     cpu = yd.Detector(exported("segment"))
-    few, many = (cpu.spec.thresholds_with(0.01, 1, max_det=count) for count in (2, 100))
+    few, many = (cpu.spec.thresholds_with(0.01, 1, max_det=count) for count in (8, 100))
     batches = [(IMAGES[:2], few), (IMAGES[2:4], many), (IMAGES[3:], few)]
     with start(exported("segment"), 2, yd.Detector) as detector:
         waits = [detector.runner.submit(*batch) for batch in batches]
