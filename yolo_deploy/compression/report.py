@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from yolo_deploy.core.errors import list_some
+
 REPORT_KEY = "yolo_deploy.int8"
 WORTHWHILE_SHARE, WORTHWHILE_SPEEDUP = 0.5, 1.2
+_NAMED_LAYERS = 24
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,11 @@ class QuantizationReport:
     def lines(self) -> list[str]:
         """Return the report as lines of text."""
         quantized = self.convolutions - len(self.left_out)
-        found = "objects" if self.metric == "AP" else "confident answers"
+        found = "objects" if self.metric.endswith("AP") else "confident answers"
         lines = [
             f"INT8: {quantized} of {self.convolutions} convolutions, "
             f"{self.share_of_operations:.0%} of the operations.",
-            f"Left in float: {', '.join(self.left_out)}.",
+            f"Left in float: {list_some(self.left_out, _NAMED_LAYERS)}.",
             f"Against FP32's {self.objects} {found} in {self.images} images, "
             f"with a budget of {self.budget:g} {self.metric}:"
             if self.objects

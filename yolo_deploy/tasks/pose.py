@@ -22,7 +22,6 @@ from yolo_deploy.tasks.extra_channels import DetectWithExtras
 KEYPOINTS = "det_keypoints"
 # AP averages over thresholds of OKS that span 0.5, so it falls about twice as fast as OKS does.
 _AP_PER_OKS = 2.0
-_AREA_OF_BOX = 0.53  # This share of its box is what a person covers, on average, in COCO.
 
 
 class Pose(DetectWithExtras):
@@ -77,9 +76,9 @@ class Pose(DetectWithExtras):
 
 def _oks(expected: Array, found: Array, boxes: Array) -> Array:
     """Return COCO's object keypoint similarity of each pair. A keypoint counts by its score."""
-    from yolo_deploy.io.datasets.keypoints import keypoint_sigmas
+    from yolo_deploy.io.datasets.keypoints import AREA_OF_BOX, keypoint_sigmas
 
-    areas = _AREA_OF_BOX * np.maximum(boxes[:, 2:] - boxes[:, :2], 1).prod(1, keepdims=True)
+    areas = AREA_OF_BOX * np.maximum(boxes[:, 2:] - boxes[:, :2], 1).prod(1, keepdims=True)
     distances = np.square(found[..., :2] - expected[..., :2]).sum(2)
     similarities = np.exp(-distances / (8 * areas * np.square(keypoint_sigmas(found.shape[1]))))
     weights = expected[..., 2] + 1e-6 if expected.shape[2] == 3 else np.ones_like(distances)
