@@ -33,17 +33,19 @@ find_package(OpenCV QUIET COMPONENTS core imgcodecs)
 
 # The code that needs no SDK is compiled once, for the library and for the tests.
 add_library(yolo_deploy_core OBJECT
-  src/onnx_file.cpp src/preprocessing.cpp src/resize.cpp src/spec.cpp)
+  src/antialias.cpp src/onnx_file.cpp src/outputs.cpp src/preprocessing.cpp src/resize.cpp
+  src/results.cpp src/spec.cpp
+  src/detect_task.cpp src/obb_task.cpp src/pose_task.cpp src/segment_task.cpp)
 target_compile_features(yolo_deploy_core PUBLIC cxx_std_17)
 target_include_directories(yolo_deploy_core PUBLIC include src ${KERNELS})
 target_link_libraries(yolo_deploy_core PRIVATE nlohmann_json::nlohmann_json)
 
-add_library(yolo_detect_text OBJECT EXCLUDE_FROM_ALL cli/arguments.cpp cli/report.cpp)
+add_library(yolo_detect_text OBJECT EXCLUDE_FROM_ALL cli/arguments.cpp cli/report.cpp cli/rle.cpp)
 target_compile_features(yolo_detect_text PUBLIC cxx_std_17)
 target_include_directories(yolo_detect_text PUBLIC cli include src)
 target_link_libraries(yolo_detect_text PRIVATE nlohmann_json::nlohmann_json)
 
-add_library(yolo_deploy SHARED src/detect_task.cpp src/detector.cpp src/model.cpp)
+add_library(yolo_deploy SHARED src/classifier.cpp src/detector.cpp src/model.cpp)
 add_library(yolo_deploy::yolo_deploy ALIAS yolo_deploy)
 target_compile_features(yolo_deploy PUBLIC cxx_std_17)
 target_include_directories(yolo_deploy PUBLIC
@@ -52,8 +54,8 @@ target_link_libraries(yolo_deploy PRIVATE yolo_deploy_core)
 target_link_options(yolo_deploy PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(yolo_deploy yolo_deploy_core PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON POSITION_INDEPENDENT_CODE ON)
-set_target_properties(yolo_deploy PROPERTIES PUBLIC_HEADER include/yolo_deploy.hpp
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Raise SOVERSION when a public structure changes, so that no older program loads this library.
+set_target_properties(yolo_deploy PROPERTIES PUBLIC_HEADER include/yolo_deploy.hpp SOVERSION 1)
 
 set(onnxruntime_state "not built; set ONNXRUNTIME_ROOT")
 if(ONNXRUNTIME_INCLUDE_DIR AND ONNXRUNTIME_LIBRARY)
@@ -72,7 +74,8 @@ if(TENSORRT_INCLUDE_DIR AND TENSORRT_LIBRARY AND (CMAKE_CUDA_COMPILER OR DEFINED
   set(tensorrt_state "built with ${TENSORRT_LIBRARY}")
   add_subdirectory(${KERNELS} plugins)
   find_package(CUDAToolkit REQUIRED)
-  target_sources(yolo_deploy PRIVATE src/engine.cpp src/pipeline.cpp src/staging.cpp)
+  target_sources(yolo_deploy PRIVATE
+    src/engine.cpp src/mask_cropper.cpp src/pipeline.cpp src/staging.cpp)
   target_compile_definitions(yolo_deploy PRIVATE YOLO_DEPLOY_WITH_TENSORRT)
   target_link_libraries(yolo_deploy PRIVATE yolo_deploy_kernels ${TENSORRT_LIBRARY})
 endif()

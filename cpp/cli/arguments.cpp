@@ -48,11 +48,13 @@ Arguments parse_arguments(const std::vector<std::string>& words) {
         else if (*word == "--trust-engine") given.options.trust_engine = true;
         else if (option == "--conf") given.thresholds.confidence = threshold();
         else if (option == "--iou") given.thresholds.iou = threshold();
+        else if (option == "--top") given.top = parse_number<int>(option, value());
         else if (option == "--threads") given.options.threads = parse_number<int>(option, value());
         else if (option == "--device") given.options.device = gpu_ordinal(given.device = value());
         else throw UsageError("there is no option " + *word + ".");
     }
     if (given.help) return given;
+    if (given.top && *given.top < 1) throw UsageError("--top must be at least 1.");
     if (given.sources.size() < 2) throw UsageError("name an artifact and at least one image.");
     if (std::count(given.sources.begin(), given.sources.end(), ""))
         throw UsageError("a path is empty.");

@@ -16,6 +16,7 @@ struct Arguments {
     yolo_deploy::Thresholds thresholds;
     yolo_deploy::ModelOptions options;
     std::string device;
+    std::optional<int> top;
     bool json = false, help = false;
 };
 

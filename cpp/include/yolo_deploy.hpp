@@ -1,4 +1,5 @@
-// Detects objects in images with the .onnx files and TensorRT engines that yolo-deploy makes.
+// Runs the .onnx files and TensorRT engines that yolo-deploy makes. A Detector finds objects, with
+// their masks, keypoints or rotated boxes if the model has them, and a Classifier names images.
 //
 //   yolo_deploy::Model model{"yolov4.engine"};
 //   yolo_deploy::Detector detector{model};
@@ -6,7 +7,9 @@
 //       std::cout << model.label(box.class_id) << ' ' << box.confidence << '\n';
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -51,15 +54,61 @@ struct Image {
     void* stream = nullptr;
 };
 
+// The part of an object's mask that is inside its box. The rest of the image is outside the mask.
+struct Mask {
+    int left = 0, top = 0;  // The column and the row of the first pixel in the image.
+    int width = 0, height = 0;
+    std::vector<std::uint8_t> pixels{};  // Packed rows, with 1 on the object and 0 elsewhere.
+
+    // Returns whether the object covers this pixel of the image.
+    bool contains(int column, int row) const {
+        return column >= left && column - left < width && row >= top && row - top < height &&
+               pixels[static_cast<std::size_t>(row - top) * width + (column - left)];
+    }
+};
+
+struct Point {
+    float x, y;
+};
+
+// It is clipped to the image. Its confidence is 1 if the model predicts none.
+struct Keypoint {
+    float x, y, confidence;
+};
+
+// It is not clipped to the image.
+struct OrientedBox {
+    float x, y;  // The centre.
+    float width, height;
+    float angle;  // Clockwise, in radians.
+
+    std::array<Point, 4> corners() const;  // They are in order around the box.
+};
+
 // One object. Its box is in the image's pixels, and is clipped to the image.
 struct Detection {
     float left, top, right, bottom;
     float confidence;
     int class_id;
+    // Each of these is empty unless the model's task gives it.
+    Mask mask{};
+    std::vector<Keypoint> keypoints{};
+    std::optional<OrientedBox> oriented{};  // The box above is then the upright one around it.
 };
 
 // An image's detections, in descending order of confidence.
 using Detections = std::vector<Detection>;
+
+// A classifier's result for one image.
+struct Classification {
+    std::vector<float> probabilities;  // There is one for each class.
+
+    // Returns the likeliest classes, best first.
+    std::vector<int> top(std::size_t count = 5) const;
+};
+
+// A Classifier runs a model whose task is `classify`, and a Detector runs the others.
+enum class Task { detect, segment, pose, obb, classify };
 
 // A threshold that is left empty comes from the Detector, or else from the model. A model without
 // NMS accepts no change to `iou` or `agnostic`.
@@ -90,6 +139,7 @@ public:
     Model& operator=(const Model&) = default;
 
     const std::string& name() const;
+    Task task() const;
     int width() const;  // The width and height are those of the network's input.
     int height() const;
     int batch() const;  // The most images that run at once.
@@ -99,6 +149,7 @@ public:
     Thresholds thresholds() const;
 
 private:
+    friend class Classifier;
     friend class Detector;
     std::shared_ptr<const detail::Network> network_;
 };
@@ -118,6 +169,23 @@ public:
     // Whether this image of the last call reached the model's limit on boxes, so that weaker ones
     // may be missing. `--max-det` sets that limit, in `yolo-deploy export` and `build`.
     bool truncated(std::size_t image = 0) const;
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+// Runs a classifier's Model. As with a Detector, each thread needs its own.
+class Classifier {
+public:
+    explicit Classifier(const Model& model);
+    Classifier(Classifier&&) noexcept;
+    Classifier& operator=(Classifier&&) noexcept;
+    ~Classifier();
+
+    Classification classify(const Image& image);
+    // This takes any number of images, of any sizes and formats.
+    std::vector<Classification> classify(const std::vector<Image>& images);
 
 private:
     struct State;

@@ -1,51 +1,35 @@
 #include "detect_task.h"
 
-#include <algorithm>
 #include <cmath>
-
-#include "preprocessing.h"
 
 namespace yolo_deploy::detail {
 
-void check_detect_outputs(const Network& network) {
-    const Spec& spec = network.spec;
-    for (const Output& needed : box_outputs(spec.max_detections)) {
-        const auto is_needed = [&](const Output& output) {
-            return output.name == needed.name && output.type == needed.type &&
-                   output.shape == needed.shape && output.per_box == needed.per_box;
-        };
-        if (std::none_of(spec.outputs.begin(), spec.outputs.end(), is_needed))
-            throw spec_mismatch(network.source, "a " + needed.name);
-    }
-}
-
-DetectResult read_detections(const BatchOutputs& outputs, int index, const Image& image,
-                             const Network& network) {
-    const Spec& spec = network.spec;
-    const OutputView &boxes = outputs.at(kBoxesOutput), &scores = outputs.at(kScoresOutput),
-                     &classes = outputs.at(kClassesOutput);
-    const int count = *outputs.at(kCountOutput).of_image<int>(index);
+DetectResult read_detections(const ImageOutputs& outputs) {
+    const Spec& spec = outputs.network.spec;
+    const int count = *outputs.read<int>(kCountOutput, 1);
     const int limit = spec.max_detections ? spec.max_detections : kMaxDetections;
-    const std::size_t rows = std::min({boxes.values / 4, scores.values, classes.values});
+    const std::size_t rows = outputs.batch.at(kClassesOutput).values;
     if (count < 0 || count > limit || static_cast<std::size_t>(count) > rows)
-        throw spec_mismatch(network.source, "a box count");
+        throw outputs.mismatch("a box count");
 
-    const int* class_ids = classes.of_image<int>(index);
-    DetectResult result{{}, count == limit || class_ids[rows - 1] == kMoreCandidates};
-    result.detections.reserve(count);
-    const LetterboxTransform transform{image, spec};
-    for (int row = 0; row < count; ++row) {
+    const float* xyxy = outputs.read<float>(kBoxesOutput, 4 * count);
+    const float* scores = outputs.read<float>(kScoresOutput, count);
+    const int* class_ids = outputs.read<int>(kClassesOutput, rows);
+    Detections found;
+    found.reserve(count);
+    for (int row = 0; row < count; ++row, xyxy += 4) {
         const int class_id = class_ids[row];
         if (class_id < 0 || class_id >= static_cast<int>(spec.labels.size()))
-            throw spec_mismatch(network.source, "a class, " + std::to_string(class_id) + ",");
-        const float* xyxy = boxes.of_image<float>(index) + 4 * row;
-        const Box box = transform.to_source({xyxy[0], xyxy[1], xyxy[2], xyxy[3]});
-        const float score = scores.of_image<float>(index)[row];
-        if (!std::isfinite(box.left + box.top + box.right + box.bottom + score))
-            throw spec_mismatch(network.source, "a box or score");
-        result.detections.push_back({box.left, box.top, box.right, box.bottom, score, class_id});
+            throw outputs.mismatch("a class, " + std::to_string(class_id) + ",");
+        const Box box = outputs.transform.to_source(Box{xyxy[0], xyxy[1], xyxy[2], xyxy[3]});
+        if (!std::isfinite(box.left + box.top + box.right + box.bottom + scores[row]))
+            throw outputs.mismatch("a box or score");
+        found.push_back({box.left, box.top, box.right, box.bottom, scores[row], class_id});
     }
-    return result;
+    if (spec.task == Task::segment) add_masks(outputs, found);
+    if (spec.task == Task::pose) add_keypoints(outputs, found);
+    if (spec.task == Task::obb) add_rotated_boxes(outputs, found);
+    return {std::move(found), count == limit || class_ids[rows - 1] == kMoreCandidates};
 }
 
 }  // namespace yolo_deploy::detail

@@ -47,6 +47,8 @@ struct Detector::State {
 
 Detector::Detector(const Model& model, const Thresholds& thresholds) {
     const auto& network = model.network_;
+    if (model.task() == Task::classify)
+        throw Error(network->source + " is a classifier, so it finds no boxes. Use a Classifier.");
     const ThresholdValues values = resolve(thresholds, network->spec.thresholds, *network);
     state_ = std::make_unique<State>(State{network, values, network->make_runner()});
 }
@@ -71,7 +73,7 @@ std::vector<Detections> Detector::detect(const std::vector<Image>& given,
     state_->truncated.clear();
     state_->runner->run(images, values, [&](const detail::BatchOutputs& outputs, int count) {
         for (int i = 0; i < count; ++i) {
-            auto result = detail::read_detections(outputs, i, images[found.size()], network);
+            auto result = detail::read_detections({network, outputs, i, images[found.size()]});
             found.push_back(std::move(result.detections));
             state_->truncated.push_back(result.truncated);
         }

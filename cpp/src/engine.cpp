@@ -201,7 +201,11 @@ void Engine::check_tensors() {
         const char* name = engine_->getIOTensorName(i);
         found[name] = values_per_image(engine_->getTensorShape(name));
     }
-    for (const Output& output : spec.outputs) expected[output.name] = output.values();
+    for (Output& output : spec.outputs) {
+        // Before format 2, a classifier's labels alone gave its size, and they may not be read yet.
+        if (!output.values()) output.shape = {static_cast<int>(found[output.name])};
+        expected[output.name] = output.values();
+    }
     fixed_thresholds = !found.count(kThresholdInputs[0]);
     if (!fixed_thresholds)
         for (std::size_t i = 0; i < spec.threshold_inputs(); ++i) expected[kThresholdInputs[i]] = 1;

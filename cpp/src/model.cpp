@@ -1,5 +1,4 @@
 // Implements Model, which opens a file with the back end that its suffix calls for.
-#include "detect_task.h"
 #include "files.h"
 #include "network.h"
 
@@ -38,11 +37,10 @@ std::shared_ptr<detail::Network> open(const std::filesystem::path& path,
 }  // namespace
 
 Model::Model(const std::filesystem::path& artifact, const ModelOptions& options)
-    : network_(open(artifact, options)) {
-    detail::check_detect_outputs(*network_);
-}
+    : network_(open(artifact, options)) {}
 
 const std::string& Model::name() const { return network_->spec.name; }
+Task Model::task() const { return network_->spec.task; }
 int Model::width() const { return network_->spec.width; }
 int Model::height() const { return network_->spec.height; }
 int Model::batch() const { return network_->batch; }

@@ -20,6 +20,9 @@ struct OutputView {
     }
 };
 
+// A GPU returns these in place of the prototypes. See MaskParameters in plugins/parameters.h.
+constexpr const char *kMaskWindows = "mask_windows", *kMaskLogits = "mask_logits";
+
 // Each output that the spec lists, by name.
 using BatchOutputs = std::map<std::string, OutputView>;
 

@@ -1,6 +1,7 @@
 // The ONNX Runtime back end, which runs an .onnx file on the CPU.
 #include <onnxruntime_cxx_api.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 
@@ -141,17 +142,19 @@ private:
                                         output_names_.size());
     }
 
-    // Returns a view of a tensor, or throws if its type or size is not what the spec says.
+    // Returns a view of a tensor, or throws if its type or shape is not what the spec says.
     OutputView view(const Ort::Value& tensor, const Output& output) const {
         const auto info = tensor.GetTensorTypeAndShapeInfo();
-        const std::size_t values = info.GetElementCount();
         const auto type = output.type == DataType::int32 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32
                                                          : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
-        const bool may_grow = output.per_box && !network_.spec.max_detections;
-        if (info.GetElementType() != type ||
-            (may_grow ? values < output.values() : values != output.values()))
+        const std::vector<int64_t> shape = info.GetShape();
+        std::vector<int64_t> expected{1};
+        expected.insert(expected.end(), output.shape.begin(), output.shape.end());
+        if (output.per_box && !network_.spec.max_detections && shape.size() > 1)
+            expected[1] = std::max(expected[1], shape[1]);
+        if (info.GetElementType() != type || shape != expected)
             throw spec_mismatch(network_.source, "a " + output.name);
-        return {tensor.GetTensorRawData(), values};
+        return {tensor.GetTensorRawData(), info.GetElementCount()};
     }
 
     const OnnxNetwork& network_;

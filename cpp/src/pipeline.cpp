@@ -1,6 +1,7 @@
 #include "pipeline.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "launch.h"
 #include "staging.h"
@@ -37,27 +38,15 @@ Pipeline::Pipeline(const Spec& spec, int batch, int device, std::unique_ptr<GpuM
     gpu_->stream = make_stream();
     gpu_->uploads = make_stream();
     gpu_->other_stream_ready = make_event();
-    for (const Output& output : spec.outputs) output_bytes_ += aligned(output.bytes() * batch);
-    for (Buffers& buffers : gpu_->buffers) {
-        buffers.results = allocate_pinned(output_bytes_);
-        buffers.done = make_event();
-    }
+    allocate_outputs();
     const std::size_t input_bytes = sizeof(float) * batch * spec.input_values();
     const std::size_t column_bytes = aligned(sizeof(float) * batch);
     gpu_->input = allocate(input_bytes);
-    gpu_->results = allocate(output_bytes_);
     gpu_->thresholds = MirroredBuffer{bindings_.thresholds.size() * column_bytes};
     bindings_.input = reinterpret_cast<float*>(gpu_->input.get());
     for (std::size_t i = 0; i < bindings_.thresholds.size(); ++i)
         bindings_.thresholds[i] =
             reinterpret_cast<float*>(gpu_->thresholds.device.get() + i * column_bytes);
-    std::size_t offset = 0;
-    for (const Output& output : spec.outputs) {
-        bindings_.outputs[output.name] = gpu_->results.get() + offset;
-        for (Buffers& buffers : gpu_->buffers)
-            buffers.outputs[output.name] = {buffers.results.get() + offset, output.values()};
-        offset += aligned(output.bytes() * batch);
-    }
 
     check(cudaMemsetAsync(bindings_.input, 0, input_bytes, gpu_->stream.get()), "clear the input");
     set_thresholds(spec.thresholds);
@@ -75,15 +64,48 @@ void Pipeline::Resources::drain() const noexcept {
     if (stream) cudaStreamSynchronize(stream.get());
 }
 
+void Pipeline::allocate_outputs() {
+    if (spec_.task == Task::segment) gpu_->masks.emplace(spec_, batch_, gpu_->stream.get());
+    const auto is_cropped = [&](const Output& output) {
+        return gpu_->masks && output.name == kPrototypesOutput;
+    };
+    const auto download_of = [&](const Output& output) {
+        return is_cropped(output) ? MaskCropper::windows(spec_) : output;
+    };
+    for (const Output& output : spec_.outputs)
+        output_bytes_ += aligned(download_of(output).bytes() * batch_);
+    gpu_->results = allocate(output_bytes_);
+    for (Buffers& buffers : gpu_->buffers) {
+        buffers.results = allocate_pinned(output_bytes_);
+        buffers.done = make_event();
+        if (gpu_->masks) buffers.masks = gpu_->masks->make_buffer(buffers.outputs);
+    }
+    std::size_t offset = 0;
+    for (const Output& output : spec_.outputs) {
+        void*& address = bindings_.outputs[output.name] = gpu_->results.get() + offset;
+        if (is_cropped(output)) mask_windows_ = std::exchange(address, gpu_->masks->prototypes());
+        const Output download = download_of(output);
+        for (Buffers& buffers : gpu_->buffers)
+            buffers.outputs[download.name] = {buffers.results.get() + offset, download.values()};
+        offset += aligned(download.bytes() * batch_);
+    }
+}
+
+// Queues all the work between the resize and the download.
+void Pipeline::enqueue(int batch) {
+    gpu_->model->enqueue(batch, bindings_, gpu_->stream.get());
+    if (gpu_->masks) gpu_->masks->enqueue(batch, bindings_.outputs, mask_windows_);
+}
+
 void Pipeline::record(int batch) {
     const cudaStream_t stream = gpu_->stream.get();
-    const auto enqueue = [&] { gpu_->model->enqueue(batch, bindings_, stream); };
     // A plain run comes first: loading kernels and allocating cannot happen during a capture.
-    enqueue();
+    enqueue(batch);
     check(cudaStreamSynchronize(stream), "run the network");
     if (!gpu_->model->is_capturable(batch, stream)) return;
     for (int attempt = 0; attempt < kCaptureAttempts && !gpu_->graphs.count(batch); ++attempt)
-        if (Graph graph = capture(stream, enqueue)) gpu_->graphs[batch] = std::move(graph);
+        if (Graph graph = capture(stream, [&] { enqueue(batch); }))
+            gpu_->graphs[batch] = std::move(graph);
 }
 
 void Pipeline::run(const std::vector<Image>& images, const ThresholdValues& thresholds,
@@ -124,16 +146,17 @@ void Pipeline::set_thresholds(const ThresholdValues& values) {
 
 void Pipeline::start(const Image* images, int count, Buffers& buffers) {
     const cudaStream_t stream = gpu_->stream.get();
-    const std::size_t size = stage_batch(images, count, spec_, buffers.staging);
-    check(cudaMemcpyAsync(buffers.staging.device.get(), buffers.staging.host.get(), size,
-                          cudaMemcpyHostToDevice, gpu_->uploads.get()),
-          "upload the images");
     for (const Image* image = images; image != images + count; ++image) {
         if (image->memory != Memory::device) continue;
         require_readable(image->pixels, device_);
         if (image->chroma) require_readable(image->chroma, device_);
         wait_for(static_cast<cudaStream_t>(image->stream));
     }
+    const std::size_t size = stage_batch(images, count, spec_, buffers.staging);
+    check(cudaMemcpyAsync(buffers.staging.device.get(), buffers.staging.host.get(), size,
+                          cudaMemcpyHostToDevice, gpu_->uploads.get()),
+          "upload the images");
+    if (gpu_->masks) gpu_->masks->select(buffers.masks, images, count);
     wait_for(gpu_->uploads.get());
     const ResizeParameters resize{reinterpret_cast<ResizeSource*>(buffers.staging.device.get()),
                                   bindings_.input,
@@ -147,7 +170,7 @@ void Pipeline::start(const Image* images, int count, Buffers& buffers) {
     if (const auto graph = gpu_->graphs.find(count); graph != gpu_->graphs.end())
         check(cudaGraphLaunch(graph->second.get(), stream), "launch the graph");
     else
-        gpu_->model->enqueue(count, bindings_, stream);
+        enqueue(count);
     check(cudaMemcpyAsync(buffers.results.get(), gpu_->results.get(), output_bytes_,
                           cudaMemcpyDeviceToHost, stream),
           "download the outputs");

@@ -1,14 +1,15 @@
 // Runs batches on a GPU: upload, resize, inference and download. The Python version is
 // yolo_deploy/backends/cuda/pipeline.py.
 //
-// The network with its decode and NMS is one CUDA graph, which reads and writes fixed addresses.
-// The steps around it use one of two sets of buffers in turn, so that a list's next batch can be
-// staged and uploaded while the one before it runs.
+// The network, with its decode, NMS and any cropping of masks, is one CUDA graph, which reads and
+// writes fixed addresses. The steps around it use one of two sets of buffers in turn, so that a
+// list's next batch can be staged and uploaded while the one before it runs.
 #pragma once
 
 #include <map>
 
 #include "gpu.h"
+#include "mask_cropper.h"
 #include "network.h"
 
 namespace yolo_deploy::detail {
@@ -44,7 +45,8 @@ private:
     struct Buffers {
         MirroredBuffer staging;
         PinnedBytes results;
-        BatchOutputs outputs;  // They point into `results`.
+        MaskBuffer masks;
+        BatchOutputs outputs;  // They point into `results` and `masks`.
         Event done;
     };
 
@@ -59,9 +61,12 @@ private:
         MirroredBuffer thresholds;
         std::array<Buffers, 2> buffers;
         std::unique_ptr<GpuModel> model;
+        std::optional<MaskCropper> masks;
         std::map<int, Graph> graphs;
     };
 
+    void allocate_outputs();
+    void enqueue(int batch);
     void record(int batch);
     void set_thresholds(const ThresholdValues& values);
     void start(const Image* images, int count, Buffers& buffers);
@@ -70,8 +75,9 @@ private:
 
     const Spec& spec_;
     const int batch_, device_;
-    std::size_t output_bytes_ = 0;  // All the outputs share one buffer, so one copy downloads them.
+    std::size_t output_bytes_ = 0;  // The outputs share one buffer, so one copy downloads them.
     Bindings bindings_{};
+    void* mask_windows_ = nullptr;  // They lie in that buffer, but the model does not write them.
     std::optional<ThresholdValues> thresholds_;  // The values that were last uploaded.
     std::unique_ptr<Resources> gpu_;
 };

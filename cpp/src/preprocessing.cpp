@@ -27,7 +27,8 @@ PixelLayout layout_of(Pixel format) {
 
 std::pair<int, int> resized_size(long long width, long long height, const Spec& spec) {
     const auto side = [](auto length) { return std::max(static_cast<int>(length), 1); };
-    if (spec.resize_mode == ResizeMode::stretch) return {spec.width, spec.height};
+    if (spec.resize_mode == ResizeMode::stretch || spec.resize_mode >= ResizeMode::crop)
+        return {spec.width, spec.height};
     if (spec.resize_mode == ResizeMode::letterbox) {
         if (spec.width * height < spec.height * width)
             return {spec.width, side(height * spec.width / width)};
@@ -40,8 +41,9 @@ std::pair<int, int> resized_size(long long width, long long height, const Spec& 
     return {side(std::nearbyint(width * scale)), side(std::nearbyint(height * scale))};
 }
 
-// Appends the bilinear weights for resizing one axis from `size` to `resized` pixels.
-void append_taps(std::vector<Taps>& taps, int size, int resized, bool is_x) {
+// Appends the bilinear weights for resizing the middle `size` of an axis's pixels to `resized`.
+void append_taps(std::vector<Taps>& taps, int whole, int size, int resized, bool is_x) {
+    const auto pixel = [&](int at) { return (whole - size) / 2 + std::clamp(at, 0, size - 1); };
     // OpenCV inverts the scale that it is given, which can differ in the last bit.
     const double step = 1 / (1.0 * resized / size);
     const auto weight = [](float share) { return static_cast<int>(std::rint(share * 2048.0f)); };
@@ -51,8 +53,7 @@ void append_taps(std::vector<Taps>& taps, int size, int resized, bool is_x) {
         // Past an edge, OpenCV puts all the weight on one column, but blends a row with itself.
         const bool outside = before < 0 || before >= size - 1;
         const float fraction = is_x && outside ? 0.0f : position - before;
-        taps.push_back({std::clamp(before, 0, size - 1), std::clamp(before + 1, 0, size - 1),
-                        weight(1.0f - fraction), weight(fraction)});
+        taps.push_back({pixel(before), pixel(before + 1), weight(1 - fraction), weight(fraction)});
     }
 }
 
@@ -98,13 +99,25 @@ LetterboxTransform::LetterboxTransform(const Image& image, const Spec& spec)
     top = is_centred ? (spec.height - resized_height) / 2 : 0;
 }
 
-Box LetterboxTransform::to_source(const Box& box) const {
+Point LetterboxTransform::to_source(const Point& point) const {
     const auto map = [](double at, int start, double size, int resized) {
         return static_cast<float>(std::clamp((at - start) * (size / resized), 0.0, size));
     };
-    const auto x = [&](float at) { return map(at, left, width, resized_width); };
-    const auto y = [&](float at) { return map(at, top, height, resized_height); };
-    return {x(box.left), y(box.top), x(box.right), y(box.bottom)};
+    return {map(point.x, left, width, resized_width), map(point.y, top, height, resized_height)};
+}
+
+Box LetterboxTransform::to_source(const Box& box) const {
+    const Point first = to_source(Point{box.left, box.top});
+    const Point last = to_source(Point{box.right, box.bottom});
+    return {first.x, first.y, last.x, last.y};
+}
+
+// The centre of the box's last pixel can lie half a source pixel outside it, and each of the two
+// bilinear resizes reads one neighbour more.
+int window_margin(const LetterboxTransform& transform, int prototype_stride) {
+    const double scale = std::max(1.0 * transform.resized_width / transform.width,
+                                  1.0 * transform.resized_height / transform.height);
+    return 2 + static_cast<int>(scale / prototype_stride / 2);
 }
 
 ResizeSource make_resize_source(const Image& image, const Spec& spec) {
@@ -123,11 +136,17 @@ ResizeSource make_resize_source(const Image& image, const Spec& spec) {
     return source;
 }
 
-std::vector<Taps> resize_taps(const Image& image, const ResizeSource& source) {
+std::vector<Taps> resize_taps(const Image& image, const ResizeSource& source, const Spec& spec) {
+    const long long width = image.width, height = image.height;
+    int columns = image.width, rows = image.height;
+    if (spec.resize_mode == ResizeMode::crop) {
+        columns = static_cast<int>(std::clamp(height * spec.width / spec.height, 1LL, width));
+        rows = static_cast<int>(std::clamp(width * spec.height / spec.width, 1LL, height));
+    }
     std::vector<Taps> taps;
     taps.reserve(source.resized_width + source.resized_height);
-    append_taps(taps, image.width, source.resized_width, true);
-    append_taps(taps, image.height, source.resized_height, false);
+    append_taps(taps, image.width, columns, source.resized_width, true);
+    append_taps(taps, image.height, rows, source.resized_height, false);
     return taps;
 }
 

@@ -31,11 +31,9 @@ void blend_row(ResizeSource source, int row, std::int16_t* planes) {
     }
 }
 
-}  // namespace
-
-void fill_input(const Image& image, const Spec& spec, float* input) {
+void fill_bilinear(const Image& image, const Spec& spec, float* input) {
     ResizeSource source = make_resize_source(image, spec);
-    const std::vector<Taps> taps = resize_taps(image, source);
+    const std::vector<Taps> taps = resize_taps(image, source, spec);
     source.taps = taps.data();
     const int width = source.resized_width;
     if (width != spec.width || source.resized_height != spec.height)
@@ -72,6 +70,14 @@ void fill_input(const Image& image, const Spec& spec, float* input) {
             for (int at = 0; at < width; ++at) out[c * plane + at] = level(channel, at) * scale;
         }
     }
+}
+
+}  // namespace
+
+void fill_input(const Image& image, const Spec& spec, float* input) {
+    if (spec.resize_mode != ResizeMode::antialiased_crop) return fill_bilinear(image, spec, input);
+    const auto pixels = antialiased_crop(image, spec);
+    fill_bilinear({pixels.data(), spec.width, spec.height, 3 * spec.width}, spec, input);
 }
 
 }  // namespace yolo_deploy::detail

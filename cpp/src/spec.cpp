@@ -13,7 +13,6 @@ namespace {
 using nlohmann::json;
 
 constexpr int kFormatVersion = 2;
-constexpr int kDefaultRows = 1000;  // Outputs that grow have at least this many rows.
 constexpr int kMaxOutputs = 16, kMaxAxes = 7, kMaxOutputValues = 1 << 28;
 // No valid description comes near these. Without them, 16 MiB of brackets would parse into 1 GB.
 constexpr int kMaxJsonContainers = 1000, kMaxJsonValues = 10 * kMaxClasses;
@@ -113,10 +112,38 @@ std::vector<Output> read_outputs(const json& entries, const std::string& source)
     return outputs;
 }
 
-// Fills in what formats 1 and 1.1 did not store. They always had NMS and its four outputs.
+TaskOptions read_task_options(const Reader& read, const Spec& spec) {
+    TaskOptions options;
+    if (spec.task == Task::segment) {
+        options.coefficients = read.count("coefficients", "mask coefficients", kMaxOutputValues);
+        options.prototype_stride = read.count("prototype_stride", "pixels in a prototype's pixel",
+                                              std::min(spec.width, spec.height));
+    } else if (spec.task == Task::pose) {
+        options.keypoints = read.count("keypoints", "keypoints", kMaxOutputValues);
+        options.keypoint_values = read.count("values", "values in a keypoint", 3);
+        if (options.keypoint_values < 2) throw damaged(read.source, "a keypoint has one value");
+    }
+    return options;
+}
+
+// Results are read, and kernels are launched, by the sizes that the task's options give.
+void check_task_outputs(const Spec& spec, const std::string& source) {
+    for (const Output& needed : task_outputs(spec)) {
+        // A shape that depends on labels which are still to be read is checked when it is used.
+        const auto is_needed = [&](const Output& output) {
+            return output.name == needed.name && output.type == needed.type &&
+                   (output.shape == needed.shape || needed.shape[0] == 0) &&
+                   output.per_box == needed.per_box;
+        };
+        if (std::none_of(spec.outputs.begin(), spec.outputs.end(), is_needed))
+            throw spec_mismatch(source, "a " + needed.name);
+    }
+}
+
+// Fills in what formats 1 and 1.1 did not store. Their detectors always had NMS.
 void migrate_format_1(Spec& spec) {
     spec.nms = true;
-    spec.outputs = box_outputs(spec.max_detections);
+    spec.outputs = task_outputs(spec);
 }
 
 Spec read_spec(const json& fields, const std::string& source) {
@@ -126,20 +153,23 @@ Spec read_spec(const json& fields, const std::string& source) {
                     ", and this library reads up to " + std::to_string(kFormatVersion) +
                     ". Upgrade yolo-deploy.");
     const Reader read{fields, source}, thresholds{fields.at("thresholds"), source};
-    if (read.choice("task", {"detect", "classify"}) != 0)
-        throw Error(source + " is a classifier, so it finds no boxes. Use `yolo-deploy classify`.");
+    Spec spec;
+    spec.task =
+        static_cast<Task>(read.choice("task", {"detect", "segment", "pose", "obb", "classify"}));
     const json& heads = fields.at("heads");
     check_limit(source, heads.size(), "heads", kMaxHeads);
     for (const json& head : heads)
         check_limit(source, head.at("anchors").size(), "anchors in a head", kMaxAnchors);
-    Spec spec;
     spec.name = fields.at("name").get<std::string>();
     spec.width = read.count("width", "pixels a side", kMaxSide);
     spec.height = read.count("height", "pixels a side", kMaxSide);
     spec.labels = read_labels(fields.at("labels"), source);
     spec.color = static_cast<Color>(read.choice("color", {"rgb", "bgr", "gray"}));
     spec.resize_mode = static_cast<ResizeMode>(
-        read.choice("fit", {"stretch", "letterbox", "rounded-letterbox", "corner"}));
+        read.choice("fit", {"stretch", "letterbox", "rounded-letterbox", "corner", "crop",
+                            "antialiased-crop"}));
+    if (spec.resize_mode >= ResizeMode::crop && spec.task != Task::classify)
+        throw damaged(source, "only a classifier crops its images");
     // These wide bounds only keep the network's input finite.
     spec.pixel_scale = read.number("pixel_scale", 0, 65536);
     spec.pad_value = read.number("pad_value", -65536, 65536);
@@ -148,24 +178,20 @@ Spec read_spec(const json& fields, const std::string& source) {
     spec.thresholds = {thresholds.number("confidence", 0, 1), thresholds.number("iou", 0, 1),
                        thresholds.fields.at("agnostic").get<bool>() ? 1.0f : 0.0f};
     if (format < 2) {
+        if (spec.task != Task::detect && spec.task != Task::classify)
+            throw damaged(source, "its task is newer than its format");
         migrate_format_1(spec);
     } else {
         spec.nms = fields.at("nms").get<bool>();
         spec.outputs = read_outputs(fields.at("outputs"), source);
+        spec.task_options = read_task_options({fields.at("task_options"), source}, spec);
     }
+    check_task_outputs(spec, source);
     if (!spec.nms) spec.thresholds[1] = 1;  // No overlap exceeds an IoU of 1.
     return spec;
 }
 
 }  // namespace
-
-std::vector<Output> box_outputs(int max_detections) {
-    const int rows = max_detections ? max_detections : kDefaultRows;
-    return {{kCountOutput, DataType::int32, {1}, false},
-            {kBoxesOutput, DataType::float32, {rows, 4}, true},
-            {kScoresOutput, DataType::float32, {rows}, true},
-            {kClassesOutput, DataType::int32, {rows}, true}};
-}
 
 Spec parse_spec(std::string_view text, const std::string& source) {
     return read_json(text, source, read_spec);

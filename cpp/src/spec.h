@@ -17,7 +17,7 @@ constexpr std::array<const char*, 3> kThresholdInputs{"confidence", "iou", "agno
 // The thresholds, in the order of kThresholdInputs.
 using ThresholdValues = std::array<float, 3>;
 
-enum class ResizeMode { stretch, letterbox, rounded_letterbox, corner };
+enum class ResizeMode { stretch, letterbox, rounded_letterbox, corner, crop, antialiased_crop };
 enum class Color { rgb, bgr, gray };
 enum class DataType { int32, float32 };
 
@@ -37,8 +37,18 @@ struct Output {
     std::size_t bytes() const { return 4 * values(); }  // Every DataType takes four bytes.
 };
 
+// The settings that only one task reads. The others' are zero.
+struct TaskOptions {
+    int coefficients = 0;      // A mask's logits are this many coefficients times the prototypes.
+    int prototype_stride = 0;  // The input pixels in a prototype's pixel.
+    int keypoints = 0;
+    int keypoint_values = 0;  // It is 3 if each keypoint has a score, and otherwise 2.
+};
+
 struct Spec {
     std::string name;
+    Task task = Task::detect;
+    TaskOptions task_options;
     int width = 0, height = 0;
     std::vector<std::string> labels;  // It is empty in an engine whose labels are an output.
     Color color = Color::rgb;
@@ -49,21 +59,34 @@ struct Spec {
     bool nms = true;
     std::vector<Output> outputs;
 
+    // Returns the number of rows in outputs of fixed shape. Those that grow have at least these.
+    int rows() const { return max_detections ? max_detections : 1000; }
     int channels() const { return color == Color::gray ? 1 : 3; }
     std::size_t input_values() const { return std::size_t{1} * channels() * width * height; }
 
     // Returns how many of kThresholdInputs the model has. Without NMS it has only the first.
-    std::size_t threshold_inputs() const { return nms ? kThresholdInputs.size() : 1; }
+    std::size_t threshold_inputs() const {
+        return task == Task::classify ? 0 : nms ? kThresholdInputs.size() : 1;
+    }
+
+    int prototype_width() const { return width / task_options.prototype_stride; }
+    int prototype_height() const { return height / task_options.prototype_stride; }
 };
 
 // The names of the outputs that NMS fills.
 constexpr const char *kCountOutput = "num_dets", *kBoxesOutput = "det_boxes",
                      *kScoresOutput = "det_scores", *kClassesOutput = "det_classes";
 
-// Returns the outputs that NMS fills in a model with this `max_detections`.
-std::vector<Output> box_outputs(int max_detections);
+// The names of the outputs that only one task has.
+constexpr const char *kCoefficientsOutput = "det_coefficients", *kPrototypesOutput = "prototypes",
+                     *kKeypointsOutput = "det_keypoints", *kRotatedOutput = "det_xywhr",
+                     *kProbabilitiesOutput = "probabilities";
 
-// These read stored JSON of any format up to 2. `source` names the file in error messages.
+// Returns the outputs that the result of the spec's task is read from.
+std::vector<Output> task_outputs(const Spec& spec);
+
+// These read stored JSON of any format up to 2. `source` names the file in error messages. A spec
+// that is returned lists all of its task_outputs(), though an engine's may yet lack its labels.
 Spec parse_spec(std::string_view json, const std::string& source);
 std::vector<std::string> parse_labels(std::string_view json, const std::string& source);
 

@@ -1,5 +1,6 @@
 #include "staging.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace yolo_deploy::detail {
@@ -14,7 +15,7 @@ public:
     StagedImage(const Image& image, const Spec& spec)
         : image_(image),
           source_(make_resize_source(image, spec)),
-          taps_(resize_taps(image, source_)) {
+          taps_(resize_taps(image, source_, spec)) {
         if (image.memory == Memory::device) return;
         // Two rows of NV12 share a row of chroma, so they stay together.
         const int group = image.chroma ? 2 : 1;
@@ -69,12 +70,44 @@ private:
     std::vector<int> rows_;
 };
 
+// Copies a plane of a device image, with any padding between its rows. Returns its first row.
+const void* download(const Image& image, const void* plane, int rows, PinnedBytes& copy) {
+    const std::ptrdiff_t last = image.pitch * (rows - 1);
+    const std::ptrdiff_t lowest = std::min<std::ptrdiff_t>(last, 0);
+    const std::size_t size = std::abs(last) + row_bytes(image);
+    const auto stream = static_cast<cudaStream_t>(image.stream);
+    copy = allocate_pinned(size);
+    check(cudaMemcpyAsync(copy.get(), static_cast<const unsigned char*>(plane) + lowest, size,
+                          cudaMemcpyDeviceToHost, stream),
+          "download a device image");
+    check(cudaStreamSynchronize(stream), "download a device image");
+    return copy.get() - lowest;
+}
+
+// The resize kernel has no antialiasing filter, so that resize runs on the host for any image.
+std::vector<unsigned char> crop_on_the_host(Image image, const Spec& spec) {
+    PinnedBytes pixels, chroma;
+    if (image.memory == Memory::device) {
+        image.pixels = download(image, image.pixels, image.height, pixels);
+        if (image.chroma) image.chroma = download(image, image.chroma, image.height / 2, chroma);
+    }
+    return antialiased_crop(image, spec);
+}
+
 }  // namespace
 
 std::size_t stage_batch(const Image* images, int count, const Spec& spec, MirroredBuffer& staging) {
     std::vector<StagedImage> staged;
     std::size_t at = aligned(count * sizeof(ResizeSource)), size = at;
-    for (int i = 0; i < count; ++i) size += staged.emplace_back(images[i], spec).size();
+    std::vector<std::vector<unsigned char>> crops(count);
+    for (int i = 0; i < count; ++i) {
+        Image image = images[i];
+        if (spec.resize_mode == ResizeMode::antialiased_crop) {
+            crops[i] = crop_on_the_host(image, spec);
+            image = {crops[i].data(), spec.width, spec.height, 3 * spec.width};
+        }
+        size += staged.emplace_back(image, spec).size();
+    }
     // The room to spare keeps images of nearly one size from each enlarging it again.
     if (size > staging.size) staging = MirroredBuffer{size + size / 4};
     ResizeSource* source = reinterpret_cast<ResizeSource*>(staging.host.get());

@@ -1,8 +1,8 @@
 // Tests the public API. It has two modes:
 //
-// `check-api ARTIFACT` checks that pitches, pixel formats, lists and threads all give the boxes of
-// one packed BGR image, and that mistakes are refused. The model must find boxes in noise at
-// confidence 0.1.
+// `check-api ARTIFACT` checks that pitches, pixel formats, lists and threads all give the result of
+// one packed BGR image, and that mistakes are refused. Unless the model is a classifier, it must
+// find boxes in noise at confidence 0.1.
 //
 // `check-api ARTIFACT FRAMES OPENS` looks for leaks. It runs FRAMES images and then opens the model
 // OPENS times, and prints the resident KiB after each tenth of each.
@@ -32,13 +32,31 @@ void expect(bool holds, const std::string& what) {
     std::cout << "ok: " << what << '\n';
 }
 
+int mask_area(const Detection& object) {
+    int area = 0;
+    for (int row = -1; row <= kHeight; ++row)
+        for (int column = -1; column <= kWidth; ++column) area += object.mask.contains(column, row);
+    return area;
+}
+
+bool same_extras(const Detection& a, const Detection& b) {
+    const auto near = [](const Keypoint& p, const Keypoint& q) {
+        return std::abs(p.x - q.x) + std::abs(p.y - q.y) < 0.02f;
+    };
+    const auto area = [](const Mask& m) { return std::count(m.pixels.begin(), m.pixels.end(), 1); };
+    const auto angle = [](const Detection& d) { return d.oriented ? d.oriented->angle : 0; };
+    return std::abs(area(a.mask) - area(b.mask)) <= 2 && std::abs(angle(a) - angle(b)) < 1e-4f &&
+           std::equal(a.keypoints.begin(), a.keypoints.end(), b.keypoints.begin(),
+                      b.keypoints.end(), near);
+}
+
 // Compares in any order and with a tolerance, since an engine's kernels vary with the batch size.
 bool same(const Detections& found, const Detections& expected) {
     const auto near = [](const Detection& a, const Detection& b) {
         const float shift = std::abs(a.left - b.left) + std::abs(a.top - b.top) +
                             std::abs(a.right - b.right) + std::abs(a.bottom - b.bottom);
         return a.class_id == b.class_id && shift < 0.02f &&
-               std::abs(a.confidence - b.confidence) < 1e-5f;
+               std::abs(a.confidence - b.confidence) < 1e-5f && same_extras(a, b);
     };
     return std::is_permutation(found.begin(), found.end(), expected.begin(), expected.end(), near);
 }
@@ -151,14 +169,50 @@ void check_device_images(Detector& detector, const Bytes& bgr) {
 }
 #endif
 
+void check_extras(const Model& model, const Detection& object) {
+    const auto& pixels = object.mask.pixels;
+    expect(pixels.empty() != (model.task() == Task::segment) &&
+               object.keypoints.empty() != (model.task() == Task::pose) &&
+               object.oriented.has_value() == (model.task() == Task::obb),
+           "a detection has what its task gives");
+    expect(mask_area(object) == std::count(pixels.begin(), pixels.end(), 1), "a mask's pixels");
+    expect_error("Use a Detector", [&] { Classifier{model}; });
+}
+
+void check_classifier(const Model& model, const Bytes& bgr) {
+    const Image image{bgr.data(), kWidth, kHeight, 0};
+    const Bytes padded = spread(bgr.data(), 3 * kWidth, kHeight, 509);
+    Classifier classifier{model};
+    const Classification expected = classifier.classify(image);
+    const std::vector<int> ranking = expected.top(SIZE_MAX);
+    expect(ranking.size() == model.labels().size() && expected.top(1) == std::vector{ranking[0]} &&
+               expected.probabilities[ranking[0]] > expected.probabilities[ranking.back()],
+           "the likeliest class comes first");
+    const auto agrees = [&] {
+        const auto results =
+            Classifier{model}.classify({image, {padded.data(), kWidth, kHeight, 509}, image});
+        return results.size() == 3 && results[1].top() == expected.top();
+    };
+    auto other = std::async(std::launch::async, agrees);
+    expect(agrees() && other.get(), "threads");
+    expect_error("null pointer", [&] { classifier.classify({nullptr, 8, 8, 0}); });
+    const Image misplaced{bgr.data(), 8, 8, 0, Pixel::bgr8, Memory::device};
+    expect_error("device", [&] { classifier.classify(misplaced); });
+    expect_error("Use a Classifier", [&] { Detector{model}; });
+    const Classifier moved = std::move(classifier);
+    expect_error("moved from", [&] { classifier.classify(image); });
+}
+
 void check(const char* artifact) {
     const Bytes bgr = noise(3 * kWidth * kHeight, 1);
     const Image image{bgr.data(), kWidth, kHeight, 0};
     const Model model{artifact};
+    if (model.task() == Task::classify) return check_classifier(model, bgr);
     Detector detector{model, kLow};
     const Detections expected = detector.detect(image);
     expect(expected.size() > 1, "boxes are found");
 
+    check_extras(model, expected[0]);
     check_layouts(detector, bgr, expected);
     check_batches_and_threads(model, detector, bgr);
     check_mistakes(model, detector, image);

@@ -9,8 +9,10 @@
 #include <future>
 #include <iostream>
 #include <iterator>
+#include <random>
 #include <thread>
 
+#include "detect_task.h"
 #include "launch.h"
 #include "pipeline.h"
 #include "preprocessing.h"
@@ -134,7 +136,8 @@ bool throws(const std::string& words, Work work) {
 
 void check_formats(const Bytes& pixels) {
     constexpr int kPitch = 3 * kWidth;
-    for (const ResizeMode mode : {ResizeMode::stretch, ResizeMode::letterbox}) {
+    for (const ResizeMode mode : {ResizeMode::stretch, ResizeMode::letterbox, ResizeMode::crop,
+                                  ResizeMode::antialiased_crop}) {
         Fixture gpu{mode};
         bool same = true;
         for (const Pixel format : {Pixel::bgr8, Pixel::rgba8, Pixel::gray8, Pixel::nv12})
@@ -162,6 +165,11 @@ void check_device_images(Fixture& gpu, const Bytes& pixels) {
         const Image on_host{memory.host.get(), kWidth, kHeight, 0, format};
         expect(gpu.gives_the_pixels_of_the_cpu(image, on_host), "a device image");
     }
+    const int pitch = 3 * kWidth, last = pitch * (kHeight - 1);
+    Image bottom_up{memory.device.get() + last, 100, kHeight, -pitch, Pixel::bgr8, Memory::device};
+    bottom_up.stream = writer.get();
+    const Image on_host{memory.host.get() + last, 100, kHeight, -pitch};
+    expect(gpu.gives_the_pixels_of_the_cpu(bottom_up, on_host), "a bottom-up device image");
 }
 
 void check_lists(Fixture& gpu, const Bytes& pixels) {
@@ -206,6 +214,102 @@ void check_lists(Fixture& gpu, const Bytes& pixels) {
     expect(application.get() && same, "another thread synchronises the device meanwhile");
 }
 
+// A model whose outputs are random numbers that were drawn beforehand. Each position in the batch
+// has its own: the first has no boxes, the last has so many that their masks outgrow the
+// prototypes, and the others have a few.
+class Recording final : public GpuModel {
+public:
+    explicit Recording(const Spec& spec) {
+        std::minstd_rand random;
+        std::uniform_real_distribution<float> number{-1, 1};
+        for (const Output& output : spec.outputs) {
+            PinnedBytes& memory = memory_[output.name];
+            memory = allocate_pinned(kTaskBatch * output.bytes());
+            outputs[output.name] = {memory.get(), output.values()};
+            float* values = reinterpret_cast<float*>(memory.get());
+            const bool is_position =
+                output.name == kKeypointsOutput || output.name == kRotatedOutput;
+            for (std::size_t i = 0; i < kTaskBatch * output.values(); ++i) {
+                values[i] = output.type == DataType::int32 ? 0 : number(random);
+                if (is_position) values[i] = (values[i] + 1) * kSide / 2;
+                // A few of the boxes lie outside the image, or are inverted.
+                if (output.name == kBoxesOutput)
+                    values[i] = i % 4 < 2 ? 12 + 16 * values[i] : values[i - 2] + 6 + 8 * values[i];
+            }
+        }
+        const int counts[kTaskBatch] = {0, 7, 5, kRows};
+        std::memcpy(memory_.at(kCountOutput).get(), counts, sizeof counts);
+    }
+
+    void enqueue(int batch, const Bindings& bindings, cudaStream_t stream) override {
+        ++calls;
+        for (const auto& [name, output] : outputs)
+            check(cudaMemcpyAsync(bindings.outputs.at(name), output.data, 4 * batch * output.values,
+                                  cudaMemcpyHostToDevice, stream),
+                  "upload an output");
+    }
+
+    bool is_capturable(int, cudaStream_t) override { return true; }
+
+    static constexpr int kTaskBatch = 4;
+    BatchOutputs outputs;
+    int calls = 0;
+
+private:
+    std::map<std::string, PinnedBytes> memory_;
+};
+
+struct Described final : Network {
+    std::unique_ptr<Runner> make_runner() const override { return nullptr; }
+};
+
+// Returns every number of every detection. The kernels round as the CPU does, so these are equal.
+std::vector<float> numbers_in(const Detections& found) {
+    std::vector<float> all;
+    for (const Detection& one : found) {
+        all.insert(all.end(), {one.left, one.top, one.right, one.bottom, one.confidence});
+        all.insert(all.end(), one.mask.pixels.begin(), one.mask.pixels.end());
+        for (const auto& [x, y, score] : one.keypoints) all.insert(all.end(), {x, y, score});
+        if (one.oriented) all.push_back(one.oriented->angle);
+    }
+    return all;
+}
+
+// The results through the pipeline must be those that the CPU reads from the model's own outputs.
+void check_task(Task task, const Bytes& pixels) {
+    Described network;
+    Spec& spec = network.spec;
+    spec.task = task, spec.task_options = {8, 2, 5, 3}, spec.labels = {"thing"};
+    spec.width = spec.height = kSide, spec.resize_mode = ResizeMode::rounded_letterbox;
+    spec.max_detections = kRows, spec.outputs = task_outputs(spec);
+    const OnDevice current{0};
+    auto made = std::make_unique<Recording>(spec);
+    const Recording& model = *made;
+    Pipeline pipeline{spec, Recording::kTaskBatch, 0, std::move(made)};
+    const int calls = model.calls;
+
+    // Each batch has other sizes, and the tiny images need a wider margin around their boxes.
+    std::vector<Image> images;
+    for (const int width : {90, 150, 3, 64, 40, 2, 131, 5, 33, 77, 101})
+        images.push_back(validate_image({pixels.data(), width, width * 3 / 4 + 1, 3 * kWidth}));
+    std::size_t done = 0, objects = 0, cropped = 0, whole = 0;
+    bool same = true;
+    pipeline.run(images, kThresholds, [&](const BatchOutputs& outputs, int count) {
+        for (int i = 0; i < count; ++i, ++done) {
+            const Image& image = images[done];
+            const auto found = read_detections({network, outputs, i, image}).detections;
+            const auto on_cpu = read_detections({network, model.outputs, i, image}).detections;
+            same = same && numbers_in(found) == numbers_in(on_cpu);
+            objects += found.size();
+            if (found.empty() || !outputs.count(kMaskWindows)) continue;
+            ++(*outputs.at(kMaskWindows).of_image<int>(i) == kWholePrototypes ? whole : cropped);
+        }
+    });
+    expect(same && done == images.size() && objects > 100, "a task's results");
+    expect(model.calls == calls, "each of its batches replays a graph");
+    if (task == Task::segment) expect(cropped > 2 && whole == 2, "crops, or else the prototypes");
+}
+
 }  // namespace
 
 int main() try {
@@ -218,7 +322,10 @@ int main() try {
         for (const float value : row) std::cout << value << ' ';
     check_formats(pixels);
     check_device_images(gpu, pixels);
+    Fixture antialiased{ResizeMode::antialiased_crop};
+    check_device_images(antialiased, pixels);
     check_lists(gpu, pixels);
+    for (const Task task : {Task::segment, Task::pose, Task::obb}) check_task(task, pixels);
 } catch (const std::exception& error) {
     std::cerr << "failed: " << error.what() << '\n';
     return 1;

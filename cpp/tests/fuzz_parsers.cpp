@@ -6,6 +6,7 @@
 #include <random>
 
 #include "arguments.h"
+#include "detect_task.h"
 #include "files.h"
 #include "jpeg.h"
 #include "onnx_file.h"
@@ -22,13 +23,46 @@ void require(bool holds) {
     if (!holds) std::abort();
 }
 
-// Parses a spec's JSON. A spec that is accepted must be safe to preprocess an image with.
+struct Described final : Network {
+    std::unique_ptr<Runner> make_runner() const override { return nullptr; }
+};
+
+// Reads a result from outputs that have the spec's sizes, and values that depend on `seed`.
+void read_random_outputs(const Network& network, const Image& image, unsigned seed) {
+    constexpr float kNumbers[] = {-1e30f, -3, 0, 0.5f, 1, 2.5f, 4, 7, 12, 16, 1e30f};
+    std::minstd_rand random{seed};
+    std::vector<std::vector<float>> memory;
+    BatchOutputs outputs;
+    for (const Output& output : network.spec.outputs) {
+        if (output.values() > 10'000) return;
+        std::vector<float>& values = memory.emplace_back(output.values());
+        for (float& value : values) value = kNumbers[random() % std::size(kNumbers)];
+        const int integer = output.name == kCountOutput ? random() % 8 : 0;
+        if (output.type == DataType::int32)
+            for (float& value : values) std::memcpy(&value, &integer, sizeof integer);
+        outputs[output.name] = {values.data(), values.size()};
+    }
+    try {
+        const DetectResult result = read_detections({network, outputs, 0, image});
+        const ImageResult printed{"", image.width, image.height, result.detections, false};
+        format_json(printed, network.spec.labels);
+        format_table(printed, network.spec.labels);
+    } catch (const Error&) {  // The values were refused, and not the spec.
+    }
+}
+
+// Parses a spec's JSON. A spec that is accepted must be safe to preprocess an image with, and to
+// read results by.
 void description(std::string_view text) {
-    const Spec spec = parse_spec(text, "file");
+    Described network;
+    const Spec& spec = network.spec = parse_spec(text, "file");
     if (spec.input_values() > 10'000) return;
     const unsigned char pixels[7 * 3 * 3] = {};
+    const Image image = validate_image({pixels, 7, 3, 0});
     std::vector<float> input(spec.input_values());
-    fill_input(validate_image({pixels, 7, 3, 0}), spec, input.data());
+    fill_input(image, spec, input.data());
+    if (spec.task != Task::classify)
+        read_random_outputs(network, image, std::hash<std::string_view>{}(text));
 }
 
 void labels(std::string_view text) { parse_labels(text, "file"); }

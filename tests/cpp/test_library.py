@@ -15,6 +15,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
+import PIL
 import pytest
 from rich.cells import cell_len
 
@@ -26,8 +27,10 @@ from tests.support.cpp import (
     RELEASE,
     ROOT,
     SANITIZED,
+    TASK_SPECS,
     assert_same_lines,
     call,
+    described_as,
     detect,
     make,
     python_lines,
@@ -46,7 +49,7 @@ from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import MAX_PIXELS
 from yolo_deploy.io.images.synthetic import generated_scene
 
-FITS = ("stretch", "letterbox", "rounded-letterbox", "corner")
+FITS = ("stretch", "letterbox", "rounded-letterbox", "corner", "crop", "antialiased-crop")
 COLORS = ("rgb", "bgr", "gray")
 PIXELS = ("bgr", "rgb", "bgra", "rgba", "gray", "nv12")
 ODD_LABELS = ['a "b" \\ \t\0\x1b[2J\x9b', "собака", "自転車🚲"]
@@ -62,22 +65,13 @@ def photos(tmp_path):
     return write_photos(tmp_path / "photos")
 
 
-def described_as(artifact, path, **changes):
-    """Save a copy of an ONNX file whose stored spec has these changes, and return its path."""
-    model = onnx.load(artifact)
-    (entry,) = (item for item in model.metadata_props if item.key == SPEC_KEY)
-    entry.value = json.dumps(json.loads(entry.value) | changes)
-    onnx.save(model, path)
-    return path
-
-
 def outputs_with(rows=1000, **changes):
     """Return the stored form of a detector's outputs, with these changes to `det_boxes`."""
     count, boxes, *others = map(asdict, limits.box_outputs(rows))
     return [count, boxes | changes, *others]
 
 
-def assert_pixels_of_python(size, pixel="bgr", fit="stretch", color="rgb"):
+def assert_pixels_of_python(size, pixel="bgr", fit="stretch", color="rgb", **changes):
     width, height = size
     shapes = {"gray": (height, width), "nv12": (height * 3 // 2, width)}
     shape = shapes.get(pixel, (height, width, len(pixel)))
@@ -85,13 +79,17 @@ def assert_pixels_of_python(size, pixel="bgr", fit="stretch", color="rgb"):
     if pixel != "bgr":
         name = "YUV2BGR_NV12" if pixel == "nv12" else f"{pixel.upper()}2BGR"
         bgr = cv2.cvtColor(given, getattr(cv2, f"COLOR_{name}"))
-    spec = make_spec(fit=fit, color=color)
+    spec = replace(make_spec(fit=fit, color=color), **changes)
     numbers = (PIXELS.index(pixel), spec.width, spec.height, FITS.index(fit), COLORS.index(color))
     for build in (SANITIZED, BUILD / "cpp"):
         found = call(
             build / "tests/preprocess-image", *size, *numbers, input=given.tobytes()
         ).stdout
-        assert found == preprocess([bgr], spec).tobytes(), size
+        expected = preprocess([bgr], spec)
+        # An older Pillow may run its two passes in the other order, which rounds differently.
+        is_exact = fit != "antialiased-crop" or int(PIL.__version__.split(".")[0]) >= 13
+        error = np.abs(np.frombuffer(found, np.float32) - expected.ravel()).max()
+        assert error <= (0 if is_exact else 1.01 / 255), size
 
 
 @pytest.mark.parametrize("max_det, count", [(None, 2000), (300, 300)])
@@ -148,6 +146,14 @@ def test_each_fit_gives_the_pixels_of_python(fit):
     # 320x101 and 320x103 scale to a half pixel, and 147x147 to just under a whole one.
     for size in [(1, 1), (700, 1), (2, 500), (320, 101), (320, 103), (147, 147), (320, 192)]:
         assert_pixels_of_python(size, fit=fit)
+
+
+@pytest.mark.parametrize("pixel", ["bgr", "rgba", "nv12"])
+@pytest.mark.parametrize("fit", FITS[-2:])
+def test_a_square_crop_gives_the_pixels_of_python(fit, pixel):
+    # These margins are even and odd, and their halves round both up and down.
+    for size in [(2, 2), (32, 32), (10, 26), (66, 64), (70, 64), (90, 214), (640, 480)]:
+        assert_pixels_of_python(size, pixel, fit, width=32, height=32)
 
 
 @pytest.mark.parametrize("pixel, color", [*product(PIXELS, COLORS)])
@@ -278,6 +284,9 @@ def test_damaged_input_is_refused_cleanly(small, tmp_path):
     (folder := tmp_path / "seeds").mkdir()
     for index, seed in enumerate(seeds):
         (folder / str(index)).write_bytes(bytes([index]) + seed)
+    for task in ("segment", "pose", "obb", "classify"):
+        few_values = replace(TASK_SPECS[task], width=16, height=8, heads=(), max_detections=6)
+        (folder / task).write_bytes(b"\0" + few_values.to_json().encode())
     call(SANITIZED / "tests/fuzz-parsers", 1000, *sorted(folder.iterdir()), timeout=120)
 
 
@@ -289,7 +298,7 @@ def test_the_api_handles_pitches_lists_threads_and_mistakes(small):
     "changes, message",
     [
         ({"format": 2.1}, "has format 2.1, and this library reads up to 2. Upgrade"),
-        ({"task": "classify"}, "is a classifier"),
+        ({"task": "classify"}, "a probabilities that does not match"),
         ({"task": "juggle"}, "the task 'juggle'"),
         ({"fit": "fisheye"}, "the fit 'fisheye'"),
         ({"width": "wide"}, "is damaged"),

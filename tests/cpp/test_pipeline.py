@@ -17,7 +17,8 @@ CPP, KERNELS = simulation.ROOT / "cpp", simulation.ROOT / "plugins"
 
 
 def build(program):
-    names = ("pipeline", "staging", "preprocessing", "resize")
+    names = ["pipeline", "mask_cropper", "staging", "preprocessing", "resize", "antialias"]
+    names += ["outputs", "results", "detect_task", "segment_task", "pose_task", "obb_task"]
     sources = [CPP / f"src/{name}.cpp" for name in names]
     arguments = [f"-I{CPP}/src", f"-I{CPP}/include", CPP / "tests/check_pipeline.cpp", *sources]
     arguments += ["-o", program]

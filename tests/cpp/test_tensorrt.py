@@ -12,6 +12,7 @@ import pytest
 import yolo_deploy as yd
 from tests.support.cpp import (
     BUILD,
+    assert_same_classes,
     assert_same_lines,
     call,
     detect,
@@ -53,6 +54,21 @@ def test_an_engine_gives_the_boxes_of_python(build, small, run, model, options):
     assert_same_lines(detect(*arguments, program=PROGRAM)[0], python_lines(run, *arguments), 0.1)
 
 
+@pytest.mark.parametrize(
+    "name", ["yolo11n-seg-dq", "yolo11n-pose", "yolov8n-obb-dq", "deimv2-atto"]
+)
+def test_an_engine_of_each_task_gives_the_results_of_python(build, data, run, name):
+    engine = build(yd.export(data / f"models/{name}.onnx", output="m.onnx"), batch=2)
+    arguments = (engine, data / ("dota8/images/val" if "obb" in name else "media/person.jpg"))
+    assert_same_lines(detect(*arguments, program=PROGRAM)[0], python_lines(run, *arguments), 0.25)
+
+
+def test_a_classifiers_engine_gives_the_classes_of_python(build, small, run):
+    arguments = (build(small("classifier"), batch=2), "photos")
+    expected = python_lines(run, *arguments, command="classify")
+    assert_same_classes(detect(*arguments, program=PROGRAM)[0], expected)
+
+
 def test_pitches_lists_threads_and_device_images(build, small):
     printed = call(BUILD / "cpp/tests/check-api", build(small(), batch=4)).stdout
     assert b"ok: threads" in printed and b"ok: a device image" in printed
@@ -71,7 +87,6 @@ def test_engines_that_cannot_do_what_is_asked(build, small, run):
     def refusal(*arguments):
         return detect(*arguments, "photos", program=PROGRAM, status=1)[1]
 
-    assert "is a classifier" in refusal(build(small("classifier")))
     engine = build(small(), fixed_thresholds=True)
     assert "thresholds are fixed" in refusal(engine, "--conf", 0.9)
     assert "no GPU 99" in refusal(engine, "--device", "cuda:99")
