@@ -50,6 +50,7 @@ def _sections(found: "Inspection") -> dict[str, list[str]]:
         ],
         "heads": [_describe_head(head) for head in spec.heads],
         "boxes": _describe_boxes(spec) if task.has_boxes else [],
+        **_describe_extras(spec),
         "inputs": [*map(_describe_tensor, found.inputs)],
         "outputs": [*map(_describe_tensor, found.outputs)],
         "parameters": [f"{found.parameters:,}"] if found.parameters else [],
@@ -66,16 +67,33 @@ def _describe_head(head: "Head") -> str:
     return f"{text}, anchors {anchors}, scale_xy {head.scale_xy:g}"
 
 
+def _describe_extras(spec: "ModelSpec") -> dict[str, list[str]]:
+    """Return the section on a model's masks or keypoints, if it has any."""
+    from yolo_deploy.core.spec import task_of
+
+    task = task_of(spec)
+    if prototypes := task.prototypes(spec):
+        count, height, width = prototypes.shape
+        return {"masks": [f"{count} prototypes of {width}x{height}"]}
+    if count := spec.task_options.get("keypoints", 0):
+        has_scores = spec.task_options["values"] == 3
+        return {
+            "keypoints": [f"{count}, {'each with a score' if has_scores else 'with no scores'}"]
+        }
+    return {}
+
+
 def _describe_boxes(spec: "ModelSpec") -> list[str]:
     def describe(thresholds: "Thresholds") -> str:
         nms = f"IoU {thresholds.iou:g}{' across classes' if thresholds.agnostic else ''}"
         return f"confidence {thresholds.confidence:g}, {'no NMS' if thresholds.iou == 1 else nms}"
 
     distance = f" - (d²/c²)^{spec.distance_exponent:g}" if spec.distance_exponent else ""
+    measure = "ProbIoU" if spec.heads[0].decoder.is_rotated else f"IoU{distance}"
     limit = f"at most {spec.max_boxes:,}"
     limit += "" if spec.max_detections else f" on a CPU and {spec.rows:,} on a GPU"
     return [
-        f"{'best class' if spec.best_class else 'multi-label'}, {limit}, overlap by IoU{distance}",
+        f"{'best class' if spec.best_class else 'multi-label'}, {limit}, overlap by {measure}",
         f"by default: {describe(spec.thresholds)}",
         f"for AP: {describe(spec.scoring_thresholds)}",
     ]
