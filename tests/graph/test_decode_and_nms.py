@@ -1,7 +1,6 @@
 """Both ONNX forms of decode and NMS, and the CUDA kernels, each against the NumPy reference."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -9,42 +8,11 @@ import pytest
 from tests.support import postprocess, reference
 from tests.support.boxes import assert_same_boxes, output_rows
 from tests.support.heads import HEAD_KINDS, blank_head, make_spec, planes, random_heads
-from tests.support.marks import on_gpu
 from yolo_deploy.backends.cuda import kernels, parameters
-from yolo_deploy.backends.cuda.device import open_device
-from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.core.spec import Head, Thresholds
 from yolo_deploy.graph.postprocess import static
 
 DEFAULT = Thresholds()
-
-
-class Form:
-    def __init__(self, name):
-        self.name = name
-
-    def __call__(self, heads, spec, thresholds=DEFAULT):
-        run = {"dynamic": postprocess.run_dynamic, "static": postprocess.run_static}.get(self.name)
-        if run is None:
-            run = partial(postprocess.run_kernels, Stream(open_device(0)))
-        return output_rows(run(heads, spec, thresholds))
-
-    def check(self, heads, spec, thresholds=DEFAULT):
-        found, limit = self(heads, spec, thresholds), None
-        if self.name != "dynamic":
-            limit = (static if self.name == "static" else kernels).candidate_rows(spec)
-            spec = spec.with_fixed_rows()
-        for image, rows in enumerate(found):
-            own_heads = [head[image] for head in heads]
-            expected = reference.detect(own_heads, spec, thresholds, limit)
-            assert_same_boxes(rows, expected)
-            assert (np.diff(rows[:, -2]) <= 0).all()
-        return found
-
-
-@pytest.fixture(params=["dynamic", "static", pytest.param("kernels", marks=on_gpu("kernel"))])
-def form(request):
-    return Form(request.param)
 
 
 @pytest.mark.parametrize("kind", HEAD_KINDS)

@@ -1,5 +1,4 @@
 """NMS of rotated boxes: its rule, its measure, its search for neighbours and its runtimes."""
-# ruff: noqa: F811
 
 import math
 
@@ -7,8 +6,6 @@ import numpy as np
 import pytest
 
 import yolo_deploy as yd
-from tests.graph.test_decode_and_nms import form  # noqa: F401
-from tests.graph.test_stock_runtimes import RUNTIMES, run_stock  # noqa: F401
 from tests.support import postprocess, reference
 from tests.support.boxes import assert_same_boxes, output_rows
 from tests.support.heads import make_spec, random_heads
@@ -141,7 +138,7 @@ def model(tmp_path_factory):
     return write_task_model(tmp_path_factory.mktemp("obb"), "obb")
 
 
-@RUNTIMES
+@pytest.mark.parametrize("runtime", ["oldest onnxruntime", "openvino"])
 def test_stock_runtimes(run_stock, model, runtime):
     with yd.Detector(model) as detector:
         scene = generated_scene(detector.spec.width, detector.spec.height)

@@ -1,25 +1,20 @@
 """Every file that export writes gives Detector's boxes in runtimes that have default options."""
 
-import os
 import shutil
-import subprocess
-import sys
 from functools import cache
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 
 import yolo_deploy as yd
-from tests.support import squares, stock, stored
+from tests.support import squares, stored
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.marks import long
-from yolo_deploy.core.tolerances import TOLERANCES, coarser
+from yolo_deploy.core.tolerances import TOLERANCES
 from yolo_deploy.graph.artifact import load_artifact, remove_postprocess
 from yolo_deploy.graph.passes.cpu import tune_for_cpu
 from yolo_deploy.graph.passes.gpu import tune_for_gpu
-from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import read_image
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.sample import CHECKPOINT
@@ -27,8 +22,6 @@ from yolo_deploy.sample.scenes import labelled_scene, unseen_seeds, write_datase
 from yolo_deploy.tasks.detect import TASK as DETECT
 from yolo_deploy.verification.comparison import Matches
 
-ROOT = Path(__file__).parents[2]
-OLDEST = ROOT / "build/oldest/bin/python"
 RUNTIMES = pytest.mark.parametrize("runtime", ["oldest onnxruntime", "onnxruntime", "openvino"])
 PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 REAL_MODELS = ("sample", "yolo-fastest-1.1-xl.cfg", "yolov4-tiny.cfg", "yolov8n.onnx")
@@ -37,38 +30,6 @@ CLOSE = {
     "fp16": {"pixels": 0.5, "score": 0.02},
     "int8": {"pixels": 1, "score": 0.05},
 }
-
-
-@pytest.fixture
-def run_stock(tmp_path):
-    """run_stock(runtime, path, spec, images) gives the outputs, and the precision to judge by."""
-
-    def in_subprocess(python, runtime, path, pixels, **variables):
-        np.save(images := tmp_path / "images.npy", pixels)
-        command = [python, "-m", stock.__name__, runtime, path, images, tmp_path / "outputs.npz"]
-        subprocess.run(command, check=True, cwd=ROOT, env=os.environ | variables)
-        with np.load(tmp_path / "outputs.npz") as outputs:
-            return dict(outputs)
-
-    def run_stock(runtime, path, spec, images):
-        pixels = preprocess(images, spec)
-        if runtime == "oldest onnxruntime":
-            if not OLDEST.exists():
-                pytest.skip("needs `make oldest`")
-            outputs = in_subprocess(OLDEST, "onnxruntime", path, pixels)
-        elif runtime == "openvino without VNNI":
-            limit = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-            outputs = in_subprocess(sys.executable, "openvino", path, pixels, **limit)
-        else:
-            outputs = stock.RUNTIMES[runtime](path)(pixels)
-        # OpenVINO's default is the CPU's 16-bit type, if it has one, whatever the file says. bf16
-        # keeps 8 significant bits, as INT8 does.
-        arithmetic = {"f32": "fp32", "f16": "fp16", "bf16": "int8"}[
-            str(outputs.get("floats", "f32"))
-        ]
-        return outputs, coarser(spec.precision, arithmetic)
-
-    return run_stock
 
 
 def detections(outputs, spec):
