@@ -30,6 +30,7 @@ KERNEL_TESTS = (
     "tests/backends/cuda/test_kernels.py",
     "tests/backends/cuda/test_task_kernels.py",
     "tests/graph/test_decode_and_nms.py",
+    "tests/graph/test_rotated_nms.py",
     "tests/backends/cuda/test_staging.py",
 )
 PIPELINE_TESTS = (

@@ -32,8 +32,6 @@ class Form:
     def __call__(self, heads, spec, thresholds=DEFAULT):
         run = {"dynamic": postprocess.run_dynamic, "static": postprocess.run_static}.get(self.name)
         if run is None:
-            if spec.heads[0].decoder.kernel_id is None:
-                pytest.skip("the GPU kernels do not decode this head")
             run = partial(postprocess.run_kernels, Stream(open_device(0)))
         return output_rows(run(heads, spec, thresholds))
 

@@ -13,7 +13,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import yolo_deploy as yd
-from tests.support.task_models import SPECS, write_task_model
+from tests.support.task_models import export_task_model
 from tests.support.videos import read_video, write_video
 from yolo_deploy.core.spec import task_of
 from yolo_deploy.io.images.synthetic import generated_scene
@@ -23,9 +23,9 @@ SCENE, NOTHING = generated_scene(200, 150), np.full((96, 160, 3), 128, np.uint8)
 IMAGES = [SCENE, NOTHING, generated_scene(90, 161, seed=2), generated_scene(641, 200, seed=3)]
 
 
-@pytest.fixture(scope="module", params=SPECS)
+@pytest.fixture(scope="module", params=FIELDS)
 def model(request, tmp_path_factory):
-    return write_task_model(tmp_path_factory.mktemp(request.param), request.param)
+    return export_task_model(request.param, tmp_path_factory.mktemp(request.param))
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_lists_streams_and_pickles_give_what_single_calls_do(detector):
 
 
 def test_a_limit_keeps_the_best_objects_whole(detector):
-    best = detector(SCENE, max_det=5)
+    best = detector(SCENE, max_det=2)
     assert best.truncated and len(best)
     assert_same(best, detector(SCENE)[: len(best)], detector.spec.task)
 
@@ -120,7 +120,7 @@ def test_detect_runs_and_saves_several_videos(model, detector, run, tmp_path):
 def test_inspect_says_what_the_task_adds(model, detector, run):
     expected = {
         "segment": "masks       4 prototypes of 40x24",
-        "pose": "keypoints   17, each with a score",
+        "pose": "keypoints   5, each with a score",
         "obb": "overlap by ProbIoU",
     }
     assert expected[detector.spec.task] in run("inspect", model).out

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+import yolo_deploy as yd
 from tests.support.heads import make_spec
 from yolo_deploy.core.spec import Thresholds, task_of
 from yolo_deploy.importers.families import with_keypoints, with_masks
@@ -48,3 +49,8 @@ class TaskNetwork(nn.Module):
 def task_source(name):
     spec = replace(TASK_SPECS[name], name=name)
     return TorchSource(lambda: TaskNetwork(spec).eval().requires_grad_(False), spec, ())
+
+
+def export_task_model(name, folder):
+    spec = replace(TASK_SPECS[name], name=name)
+    return yd.export(TaskNetwork(spec).eval(), spec, output=folder / f"{name}.onnx")

@@ -35,10 +35,12 @@ def inspect(
 
 def _sections(found: "Inspection") -> dict[str, list[str]]:
     """Return the lines to print, by the title of their section."""
-    from yolo_deploy.core.spec import task_of
+    from yolo_deploy.core.spec import CROPPING_FITS, task_of
 
     spec, task = found.spec, task_of(found.spec)
-    padding = "" if spec.fit in ("stretch", "crop") else f", padded with {spec.pad_value:.4g}"
+    padding = (
+        "" if spec.fit in ("stretch", *CROPPING_FITS) else f", padded with {spec.pad_value:.4g}"
+    )
     return {
         "model": [f"{spec.name}, {spec.precision}, {task.model_noun}"],
         "image": [
@@ -60,6 +62,8 @@ def _sections(found: "Inspection") -> dict[str, list[str]]:
 
 
 def _describe_head(head: "Head") -> str:
+    if head.decoder.has_queries:
+        return f"{head.predictions} queries"
     text = f"{head.kind}, {head.grid_width}x{head.grid_height} cells"
     if not head.decoder.has_anchors:
         return text + (f", {head.bins} bins" if head.bins > 1 else "")
@@ -90,10 +94,11 @@ def _describe_boxes(spec: "ModelSpec") -> list[str]:
 
     distance = f" - (d²/c²)^{spec.distance_exponent:g}" if spec.distance_exponent else ""
     measure = "ProbIoU" if spec.heads[0].decoder.is_rotated else f"IoU{distance}"
+    overlap = f", overlap by {measure}" if spec.nms else ""
     limit = f"at most {spec.max_boxes:,}"
     limit += "" if spec.max_detections else f" on a CPU and {spec.rows:,} on a GPU"
     return [
-        f"{'best class' if spec.best_class else 'multi-label'}, {limit}, overlap by {measure}",
+        f"{'best class' if spec.best_class else 'multi-label'}, {limit}{overlap}",
         f"by default: {describe(spec.thresholds)}",
         f"for AP: {describe(spec.scoring_thresholds)}",
     ]
