@@ -38,8 +38,8 @@ def copy_data(source: Path, target: Path) -> None:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)
     (target / "coco-val/annotations.json").write_text(json.dumps(labels))
-    # Its weights were once 8-bit, so it shrinks to a quarter.
-    packed = gzip.compress((source / "models" / SEGMENTATION_MODEL).read_bytes())
+    # Its weights were once 8-bit, so it shrinks to a quarter. The highest level takes minutes.
+    packed = gzip.compress((source / "models" / SEGMENTATION_MODEL).read_bytes(), compresslevel=5)
     (target / f"models/{SEGMENTATION_MODEL}.gz").write_bytes(packed)
 
 

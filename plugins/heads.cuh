@@ -82,9 +82,10 @@ public:
         const float centre = (cell + offset(axis)) * stride;
         const float anchor_size = head_.anchors[2 * anchor_ + axis];
         if (is_rotated()) {
-            if (number == 4) return angle();
-            return number < 2 ? centre + turned_shift(axis) * anchor_size
-                              : (distance(axis) + distance(2 + axis)) * anchor_size;
+            const RotatedBox box = rotated_box();
+            if (number == 4) return box.angle;
+            return number < 2 ? centre + (axis ? box.y : box.x) * anchor_size
+                              : (axis ? box.height : box.width) * anchor_size;
         }
         if (head_.kind == kQueries)
             return (coordinate(axis) + coordinate(2 + axis) * (number < 2 ? -0.5f : 0.5f)) *
@@ -150,18 +151,23 @@ private:
         return weighted / total;
     }
 
-    __device__ float angle() const {
+    // Returns a rotated box in anchors, from its cell's centre. Its distances are measured along
+    // its own sides. They are read in a loop, since each inlined softmax is slow to compile.
+    __device__ RotatedBox rotated_box() const {
+        float along = 0.0f, across = 0.0f, width = 0.0f, height = 0.0f;
+#pragma unroll 1
+        for (int side = 0; side < 4; ++side) {
+            const float length = distance(side), shift = length * (side < 2 ? -0.5f : 0.5f);
+            if (side % 2)
+                across += shift, height += length;
+            else
+                along += shift, width += length;
+        }
         const float raw = coordinate(4 * head_.bins);
-        return head_.kind == kRotated ? (sigmoid(raw) - 0.25f) * kPi : raw;
-    }
-
-    // Returns how far a rotated box's centre lies from its cell's. The distances are measured along
-    // the box's own sides.
-    __device__ float turned_shift(int axis) const {
-        const float along = (distance(2) - distance(0)) * 0.5f;
-        const float across = (distance(3) - distance(1)) * 0.5f;
-        const Direction turn = direction_of(angle());
-        return axis ? along * turn.sin + across * turn.cos : along * turn.cos - across * turn.sin;
+        const float angle = head_.kind == kRotated ? (sigmoid(raw) - 0.25f) * kPi : raw;
+        const Direction turn = direction_of(angle);
+        return {along * turn.cos - across * turn.sin, along * turn.sin + across * turn.cos, width,
+                height, angle};
     }
 
     // Returns the offset from the cell's corner to the box's centre, in cells.
