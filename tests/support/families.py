@@ -6,7 +6,7 @@ import onnx
 import torch
 from torch import nn
 
-from tests.support.modules import ANCHORS, Trunk, trained
+from tests.support.modules import ANCHORS, Trunk, block, trained
 
 CLASSES = 3
 NAMES = {0: "cat", 1: "it's a dog", 2: "鳥"}
@@ -100,6 +100,116 @@ class AnchorFree(Detector):
         return torch.cat([boxes, scores[..., None], (best % CLASSES)[..., None].float()], 2)
 
 
+class ThreeBranches(Detector):
+    """Decodes masks, keypoints or rotated boxes as YOLOv8 does, or with `bins=1` as YOLO26 does.
+
+    `keypoints` is their number and the values of each. `gain` spoils the third branch's decode.
+    """
+
+    def __init__(self, task, bins=4, classes=CLASSES, keypoints=(5, 3), keep=0, gain=1):
+        extra = {"segment": 6, "pose": keypoints[0] * keypoints[1], "obb": 1}[task]
+        super().__init__([4 * bins, classes, extra])
+        self.task, self.bins, self.keypoints = task, bins, keypoints
+        self.classes, self.keep, self.gain = classes, keep, gain
+        self.prototypes = nn.Sequential(nn.Upsample(scale_factor=2.0), block(8, extra))
+
+    def forward(self, x):
+        decoded = torch.cat([self.decode(*head) for head in self.branch_outputs(x)], 1)
+        rows = decoded.transpose(1, 2)
+        if self.keep:
+            scores, best = decoded[..., 4 : 4 + self.classes].flatten(1).topk(self.keep)
+            cell = (best // self.classes)[..., None].expand(-1, -1, decoded.shape[2])
+            kept, label = decoded.gather(1, cell), (best % self.classes)[..., None].float()
+            parts = [kept[..., :4], scores[..., None], label, kept[..., 4 + self.classes :]]
+            rows = torch.cat(parts, 2)
+        return (rows, self.prototypes(self.trunk(x)[0])) if self.task == "segment" else rows
+
+    def decode(self, stride, grid, branches):
+        sides, classes, extra = branches
+        if self.bins > 1:
+            shares = sides.reshape(sides.shape[0], -1, 4, self.bins).softmax(3)
+            sides = (shares * torch.arange(self.bins)).sum(3)
+        shift, size = (sides[..., 2:] - sides[..., :2]) / 2, sides[..., :2] + sides[..., 2:]
+        extra = extra * self.gain
+        if self.task == "obb":
+            extra = (extra.sigmoid() - 0.25) * torch.pi if self.bins > 1 else extra
+            (x, y), cos, sin = shift.split(1, 2), extra.cos(), extra.sin()
+            shift = torch.cat([x * cos - y * sin, x * sin + y * cos], 2)
+        elif self.task == "pose":
+            points = extra.reshape(extra.shape[0], -1, *self.keypoints)
+            offset = 2 * points[..., :2] if self.bins > 1 else points[..., :2] + 0.5
+            parts = [(offset + grid[:, None]) * stride, points[..., 2:].sigmoid()]
+            extra = torch.cat(parts[: self.keypoints[1] - 1], 3).flatten(2)
+        box = torch.cat([grid + 0.5 + shift, size], 2) * stride
+        return torch.cat([box, classes.sigmoid(), extra], 2)
+
+
+class Detr(nn.Module):
+    """A DETR with the steps that make one hard to import.
+
+    Its attention folds the batch into other axes, its queries are the best cells of its encoder,
+    one of its anchors is infinite, and its norm squares values that overflow FP16. `output` is
+    "sizes" for RT-DETR's own outputs, "pairs" for Ultralytics' and "queries" for its older ones.
+    """
+
+    QUERIES, KEEP = 20, 30
+
+    def __init__(self, output="sizes", classes=CLASSES, patches=False, power=1):
+        super().__init__()
+        self.output, self.classes, self.power = output, classes, power
+        self.trunk, self.patches = Trunk(), nn.Conv2d(3, 8, 8, 8) if patches else None
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+        self.rank, self.score = nn.Linear(8, 1), nn.Linear(8, classes)
+        self.first_box, self.last_box = nn.Linear(8, 4), nn.Linear(8, 4)
+        centres = (cells(torch.zeros(1, 1, 8, 12)) + 0.5) / torch.tensor([12, 8])
+        self.anchors = torch.cat([centres, torch.full_like(centres, 0.2)], 1).logit()[None]
+        self.anchors[0, 0] = torch.inf
+
+    def queries(self, x):
+        """Return each query's centre and size, as fractions, and its scores."""
+        features = self.trunk(x)[0] + (self.patches(x) if self.patches else 0)
+        tokens = features.flatten(2).transpose(1, 2)
+        best = self.rank(tokens)[..., 0].topk(self.QUERIES)[1]
+        queries = tokens.gather(1, best[..., None].expand(-1, -1, 8))
+        # Ultralytics indexes its anchors, and the others gather from them.
+        if self.output == "sizes":
+            # A trace of one image leaves the repeat out, as it does in D-FINE.
+            anchors = self.anchors.repeat(len(x), 1, 1) if len(x) > 1 else self.anchors
+            anchors = anchors.gather(1, best[..., None].expand(-1, -1, 4))
+        else:
+            anchors = self.anchors[0, best]
+        boxes = anchors + self.first_box(nn.functional.gelu(queries))
+        queries = queries + self.attention(queries, queries, queries, need_weights=False)[0]
+        points = 2 * boxes.sigmoid()[:, None, :, :2] - 1
+        sampled = nn.functional.grid_sample(features, points, align_corners=False)
+        queries = 1000 * (queries + sampled[:, :, 0].transpose(1, 2))
+        queries = queries / (queries.pow(2).mean(2, keepdim=True) + 1e-6).sqrt()
+        return (boxes + self.last_box(queries)).sigmoid(), self.score(queries).sigmoid()
+
+    def forward(self, x, sizes=None):
+        boxes, scores = self.queries(x)
+        if self.output == "queries":
+            return torch.cat([boxes, scores], 2)
+        scores, best = (scores**self.power).flatten(1).topk(self.KEEP)
+        boxes = boxes.gather(1, (best // self.classes)[..., None].expand(-1, -1, 4))
+        labels = best % self.classes
+        if self.output == "pairs":
+            return torch.cat([boxes, scores[..., None], labels[..., None].float()], 2)
+        centres, half = boxes[..., :2], boxes[..., 2:] / 2
+        corners = torch.cat([centres - half, centres + half], 2)
+        return labels, corners if sizes is None else corners * sizes.repeat(1, 2)[:, None], scores
+
+
+class Classifier(nn.Module):
+    def __init__(self, softmax=True):
+        super().__init__()
+        self.trunk, self.linear, self.softmax = Trunk(), nn.Linear(8, CLASSES), softmax
+
+    def forward(self, x):
+        logits = self.linear(nn.functional.adaptive_avg_pool2d(self.trunk(x)[1], 1).flatten(1))
+        return logits.softmax(1) if self.softmax else logits
+
+
 class Wrapped(nn.Module):
     """A module with steps of a user's own before it and after it."""
 
@@ -129,7 +239,11 @@ def save_onnx(path, module, metadata=True, batch=1, opset=12, dynamic=False):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         example = (torch.zeros(batch, 3, HEIGHT, WIDTH),)
-        settings = {"input_names": ["input"], "opset_version": opset, "dynamic_axes": axes}
+        names = ["input"]
+        if getattr(module, "output", None) == "sizes":
+            example += (torch.tensor([[WIDTH, HEIGHT]]),)
+            names.append("orig_target_sizes")
+        settings = {"input_names": names, "opset_version": opset, "dynamic_axes": axes}
         torch.onnx.export(module, example, path, dynamo=False, **settings)
     if metadata:
         model = onnx.load(path)

@@ -20,7 +20,9 @@ Spec = Annotated[
 Family = Annotated[
     str | None,
     Option(
-        metavar="NAME", help="For an ONNX file with no metadata: yolov5, yolov7, yolox or yolov8."
+        metavar="NAME",
+        help="For an ONNX file with no metadata: ultralytics, yolov5, yolov7, yolox, rtdetr, "
+        "dfine or deim.",
     ),
 ]
 Backend = Annotated[

@@ -62,7 +62,8 @@ def export(
         names: A file with one class name on each line. By default the model's own are used.
         size: The input size, as 416, "640x384" or (640, 384). By default it is the model's.
         frame: A camera's size. The network gets its aspect ratio, so less of the input is padding.
-        family: For an ONNX file with no metadata: "yolov5", "yolov7", "yolox" or "yolov8".
+        family: For an ONNX file with no metadata: "ultralytics", "yolov5", "yolov7", "yolox",
+            "rtdetr", "dfine" or "deim".
         max_det: The most boxes in an image. It gives the outputs a fixed shape.
         precision: "fp32", "fp16" or "int8".
         calib: For INT8, a folder of images or a dataset. They need no labels.

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.graph.topology import array_of, name_of
+from yolo_deploy.core.results import Array
+from yolo_deploy.graph.topology import add_constant, array_of, name_of, non_constant_inputs
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -20,7 +21,11 @@ def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> None:
     """
     graph = model.graph
     for name, value in graph.initializers.items():
-        if value.dtype == FLOAT and (peak := np.abs(array_of(value)).max(initial=0)) > LARGEST_HALF:
+        if value.dtype != FLOAT:
+            continue
+        # FP16 has infinity too, which a DETR gives to the anchors that it must not use.
+        sizes = np.abs(array_of(value))
+        if (peak := sizes.max(initial=0, where=sizes != np.inf)) > LARGEST_HALF:
             raise YoloDeployError(
                 f"{name} holds {peak:,.0f} once batch norm is folded in, and FP16 ends at "
                 f"{LARGEST_HALF:,.0f}. Keep this model in FP32."
@@ -31,7 +36,17 @@ def to_fp16(model: ir.Model, keep_fp32: Collection[str] = ()) -> None:
         if consumer is not cast:
             consumer.replace_input_with(index, cast.outputs[0])
     graph.insert_before(graph[0], cast)
+    chains = [chain for node in graph if (chain := _root_mean_square(node))]
+    constants = {
+        value: array_of(value)
+        for chain in chains
+        for node in chain
+        for value in node.inputs
+        if value and value.const_value is not None and value.dtype == FLOAT
+    }
     _retype(graph, FLOAT, HALF)
+    for chain in chains:
+        _restore_fp32(graph, chain, constants)
     for index, result in enumerate(graph.outputs):
         if (name := name_of(result)) in keep_fp32:
             result.name = f"{name}_fp16"
@@ -62,6 +77,49 @@ def emulate_fp16(model: ir.Model) -> None:
             model.graph.insert_after(node, [down, up])
             for consumer, index in uses:
                 consumer.replace_input_with(index, up.outputs[0])
+
+
+def _root_mean_square(root: ir.Node) -> list[ir.Node]:
+    """Return the nodes from a square to this square root, if they are those of a normalization.
+
+    A layer norm or RMS norm that is written out squares its input, and FP16 overflows from 256.
+    A trained DETR passes that on some images only, so no check on one image would be enough.
+    """
+    chain = [root]
+    while root.op_type == "Sqrt" and len({*(inputs := non_constant_inputs(chain[0]))}) == 1:
+        node = inputs[0].producer()
+        if node is None or len(inputs[0].consumers()) > 1:
+            break
+        chain.insert(0, node)
+        operands = non_constant_inputs(node)
+        if node.op_type == "Pow" or (node.op_type == "Mul" and operands == operands[:1] * 2):
+            return chain
+        if node.op_type not in ("Add", "Cast", "ReduceMean", "ReduceSum"):
+            break
+    return []
+
+
+def _restore_fp32(graph: ir.Graph, chain: list[ir.Node], constants: dict[ir.Value, Array]) -> None:
+    """Make a chain of FP16 nodes compute in FP32, given its constants as they were in FP32."""
+    for node in chain:
+        for index, value in enumerate(node.inputs):
+            name = f"{name_of(node.outputs[0])}/input{index}"
+            if value in constants:
+                node.replace_input_with(index, add_constant(graph, name, constants[value]))
+                if not value.uses():
+                    del graph.initializers[name_of(value)]
+            elif value and node is chain[0]:
+                graph.insert_before(node, cast := _cast(value, FLOAT))
+                cast.outputs[0].name = name
+                node.replace_input_with(index, cast.outputs[0])
+        if node.op_type == "Cast":
+            node.attributes["to"] = ir.AttrInt64("to", FLOAT.value)
+        node.outputs[0].type = ir.TensorType(FLOAT)
+    result = chain[-1].outputs[0]
+    uses = result.uses()
+    graph.insert_after(chain[-1], cast := _cast(result, HALF))
+    for consumer, index in uses:
+        consumer.replace_input_with(index, cast.outputs[0])
 
 
 def _cast(value: ir.Value, to: ir.DataType) -> ir.Node:

@@ -8,9 +8,15 @@ from onnx_ir.passes import common
 from onnxscript import optimizer
 
 
-def simplify(model: ir.Model) -> None:
+def simplify(model: ir.Model, fold_all: bool = False) -> None:
+    """With `fold_all`, constants are folded even where that makes the file larger."""
     lift_constants(model)
-    optimizer.fold_constants(model, onnx_shape_inference=True, input_size_limit=sys.maxsize)
+    optimizer.fold_constants(
+        model,
+        onnx_shape_inference=True,
+        input_size_limit=sys.maxsize,
+        should_fold=lambda _: fold_all or None,
+    )
     lift_constants(model)
     ir.passes.Sequential(
         common.RemoveUnusedNodesPass(),

@@ -17,6 +17,7 @@ from yolo_deploy.core.errors import YoloDeployError, one_of
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec, index_labels
 from yolo_deploy.graph.passes.batching import stack_images
+from yolo_deploy.graph.passes.opset import at_our_opset
 from yolo_deploy.graph.passes.simplify import simplify
 from yolo_deploy.graph.postprocess.standalone import decode_every_box
 from yolo_deploy.graph.probing import Probe
@@ -26,7 +27,7 @@ from yolo_deploy.importers.families import FAMILIES, Family
 from yolo_deploy.importers.onnx.file import ThirdPartyFile
 from yolo_deploy.importers.onnx.heads import GraphHead
 from yolo_deploy.importers.onnx.preprocessing import infer_preprocessing
-from yolo_deploy.importers.onnx.source import OnnxSource, at_our_opset
+from yolo_deploy.importers.onnx.source import OnnxSource
 from yolo_deploy.io.images.synthetic import probe_input
 
 
@@ -34,8 +35,8 @@ class DetrSource(OnnxSource):
     """A DETR, whose head is made of two tensors: [batch, query, 4] and [batch, query, class]."""
 
     def network(self) -> ir.Model:
-        model = at_our_opset(self._model.clone())
-        stack_images(model)
+        simplify(model := self._model.clone(), fold_all=True)
+        stack_images(model := at_our_opset(model))
         graph = model.graph
         rows, planes, head = (
             ir.val(f"queries/{name}", ir.DataType.FLOAT) for name in ("rows", "planes", "head")
@@ -80,7 +81,7 @@ def load_detr(file: ThirdPartyFile, requested: Family | None) -> OnnxSource:
             f"{file.path} has a batch of {file.batch} built into its attention. Make it again with "
             "a batch of 1 or a dynamic one."
         )
-    simplify(model := file.at_size(*file.size))
+    simplify(model := file.at_size(*file.size), fold_all=True)
     # The numbers of classes and queries do not affect the pixels, and are not known yet.
     spec = families.detr_spec(family, file.path.stem, file.size, classes=1, queries=1)
     spec = infer_preprocessing(file, model, family, file.with_color(spec))

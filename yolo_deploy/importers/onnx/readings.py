@@ -32,14 +32,12 @@ def possible_readings(
     """Return each way in which the heads could be decoded, the likeliest first."""
     if len(heads[0].channels) == family.branches:
         return [(heads, _infer_spec(file, model, family, heads))]
-    if readings := [*_three_branch_readings(file, model, heads, family)]:
-        return readings
     if file.labels and len(file.labels) not in heads[0].channels:
         raise YoloDeployError(
             f"{file.path} names {len(file.labels)} classes, but no branch of its heads has as "
             "many. Its metadata belongs to another model."
         )
-    raise unknown_decode_error(file.path)
+    return [*_three_branch_readings(file, model, heads, family)]
 
 
 def _three_branch_readings(

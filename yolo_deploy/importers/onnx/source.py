@@ -4,15 +4,13 @@ from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
-from onnx import version_converter
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.results import Array
 from yolo_deploy.core.spec import ModelSpec
-from yolo_deploy.graph import OPSET
 from yolo_deploy.graph.passes.cutting import set_graph_outputs
 from yolo_deploy.graph.passes.input_shape import make_batch_dynamic
-from yolo_deploy.graph.passes.simplify import simplify
+from yolo_deploy.graph.passes.opset import at_our_opset
 from yolo_deploy.graph.probing import Probe, layer_probe
 from yolo_deploy.importers import families
 from yolo_deploy.importers.onnx.file import ThirdPartyFile
@@ -74,18 +72,3 @@ class OnnxSource(Source):
             return False
         grids = [(head.grid_height, head.grid_width) for head in self.spec.heads]
         return [head.shape[2:] for head in heads[: len(grids)]] == grids
-
-
-def at_our_opset(model: ir.Model) -> ir.Model:
-    """Return a graph with a static input in our opset, simplified and with no metadata."""
-    simplify(model)
-    try:
-        model = ir.from_proto(version_converter.convert_version(ir.to_proto(model), OPSET))
-    except (RuntimeError, version_converter.ConvertError) as error:
-        raise YoloDeployError(
-            f"the file's opset, {model.opset_imports['']}, does not convert to {OPSET}. "
-            f"Make it again with an opset from 12 to {OPSET}."
-        ) from error
-    simplify(model)
-    model.metadata_props.clear()
-    return model

@@ -43,8 +43,14 @@ def load_yolo(file: ThirdPartyFile, requested: Family | None) -> OnnxSource:
         requested = requested or FAMILIES["yolov9"]
     heads = find_heads(model)
     family = _identify_family(file, model, heads, requested)
-    readings = possible_readings(file, model, heads, family)
-    heads, spec = _choose_reading(file, model, family, readings)
+    if not (reading := _choose_reading(file, model, heads, family)):
+        if len(heads[0].channels) != family.branches and _may_be_yolox(heads):
+            raise YoloDeployError(
+                f"{path} does not decode as {family.title} does. Its heads look like "
+                "`family='yolox'`."
+            )
+        raise unknown_decode_error(path)
+    heads, spec = reading
     operators = {node.op_type for node in model.graph}
     if operators & NMS_OPERATORS:
         progress.note(f"The NMS in {path} gives way to ours, whose thresholds can be changed.")
@@ -70,8 +76,7 @@ def _identify_family(
     if branches == 3:
         # A third branch is YOLOX's objectness, or else Ultralytics' masks, keypoints or angle.
         with_bins = [name for name, family in FAMILIES.items() if family.decoder.has_bins]
-        may_be_yolox = heads[0].channels[:2] == [4, 1] and not has_masks
-        matching = matching * may_be_yolox + with_bins
+        matching = [*matching, *with_bins] if _may_be_yolox(heads) and not has_masks else with_bins
         if file.has_metadata and not requested:
             return families.ULTRALYTICS
     if not matching or (has_masks and branches != 3):
@@ -88,12 +93,18 @@ def _identify_family(
     return requested or FAMILIES[matching[0]]
 
 
+def _may_be_yolox(heads: Sequence[GraphHead]) -> bool:
+    """Return whether the branches start with a box and an objectness, or YOLO26's one class."""
+    return heads[0].channels[:2] == [4, 1]
+
+
 def _choose_reading(
-    file: ThirdPartyFile, model: ir.Model, family: Family, readings: list[Reading]
-) -> Reading:
+    file: ThirdPartyFile, model: ir.Model, heads: list[GraphHead], family: Family
+) -> Reading | None:
     """Return the first reading that decodes as the file does, with its preprocessing."""
-    heads, spec = readings[0]
-    spec = infer_preprocessing(file, model, family, spec)
+    if not (readings := possible_readings(file, model, heads, family)):
+        return None
+    spec = infer_preprocessing(file, model, family, readings[0][1])
     if len(spec.labels) == 1 and not family.trains_single_class_score:
         # Fix each anchor's class score at almost 1, so that objectness * class score is just the
         # objectness.
@@ -102,7 +113,7 @@ def _choose_reading(
             classes = slice(values - 1, None, values)
             set_constant_channels([model, file.model], tensor, classes, families.CERTAIN_LOGIT)
     preprocessing = {name: getattr(spec, name) for name in ("color", "pixel_scale", "pad_value")}
-    for heads, possible in readings:
-        if checked := check_decode(file, model, heads, family, replace(possible, **preprocessing)):
-            return heads, checked
-    raise unknown_decode_error(file.path)
+    for parts, possible in readings:
+        if checked := check_decode(file, model, parts, family, replace(possible, **preprocessing)):
+            return parts, checked
+    return None
