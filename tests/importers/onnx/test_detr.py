@@ -83,6 +83,12 @@ def test_fp16_is_refused_if_it_overflows(theirs, tmp_path, monkeypatch):
         yd.export(theirs[0], family="dfine", precision="fp16", output=tmp_path / "half.onnx")
 
 
+def test_int8_is_refused(theirs, scenes, tmp_path):
+    options = {"precision": "int8", "calib": scenes, "output": tmp_path / "m.onnx"}
+    with pytest.raises(yd.YoloDeployError, match=r"is a DETR.* Use `precision='fp16'`"):
+        yd.export(theirs[0], family="dfine", **options)
+
+
 def test_it_builds_engines(half, tensorrt, tmp_path):
     for plugins in (True, False):
         engine = yd.build(half, batch=2, plugins=plugins, output=tmp_path / "m.engine")

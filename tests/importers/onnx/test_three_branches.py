@@ -56,6 +56,17 @@ def test_another_shape(tmp_path, task):
     assert_decodes_as(module, source)
 
 
+def test_a_rotated_nms_is_not_taken_for_an_nms_free_head(tmp_path):
+    def suppress(decoded):
+        best = decoded[0].T[decoded[0, 4].topk(9)[1]]
+        return (best * ((best @ best.T).triu(1).sum(0) < 1)[:, None])[None]
+
+    path, options = tmp_path / "m.onnx", {"opset": 14, "wrap": (None, suppress)}
+    write_onnx(path, ThreeBranches, task="obb", **options)
+    spec = load_source(path).spec
+    assert (spec.task, spec.thresholds.iou) == ("obb", 0.7)
+
+
 class AnchoredMasks(Anchored):
     def __init__(self):
         super().__init__()

@@ -22,7 +22,9 @@ from yolo_deploy.importers.onnx.heads import (
 )
 from yolo_deploy.io.images.synthetic import probe_input
 
-NMS_OPERATORS = {"NonMaxSuppression", "EfficientNMS_TRT"}
+# Ultralytics writes the NMS of rotated boxes out, around the upper triangle of their overlaps.
+_ROTATED_NMS = "Trilu"
+NMS_OPERATORS = {"NonMaxSuppression", "EfficientNMS_TRT", _ROTATED_NMS}
 
 
 def check_decode(
@@ -58,7 +60,7 @@ def _final_score_tensors(model: ir.Model) -> list[str]:
     """Return the tensors that hold the final scores: the input of the NMS, or else the outputs."""
     for node in model.graph:
         if node.op_type in NMS_OPERATORS:
-            return [name_of(node.inputs[1])]
+            return [] if node.op_type == _ROTATED_NMS else [name_of(node.inputs[1])]
     return [name_of(output) for output in model.graph.outputs if output.dtype == ir.DataType.FLOAT]
 
 
