@@ -11,7 +11,7 @@ import numpy as np
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, list_some, listed_problems
 from yolo_deploy.core.results import Array
-from yolo_deploy.core.spec import ModelSpec
+from yolo_deploy.core.spec import CROPPING_FITS, ModelSpec
 from yolo_deploy.io.datasets.dataset import Sample
 from yolo_deploy.io.images.preprocessing import LetterboxTransform
 from yolo_deploy.io.images.reading import Image
@@ -123,7 +123,7 @@ def _load_sample(
 
 def _resized_size(image: Image, spec: ModelSpec) -> tuple[int, int]:
     transform = LetterboxTransform.of(image, spec)
-    if spec.fit != "crop":
+    if spec.fit not in CROPPING_FITS:
         return transform.resized_width, transform.resized_height
     scale = max(spec.width / transform.width, spec.height / transform.height)
     return round(transform.width * scale), round(transform.height * scale)

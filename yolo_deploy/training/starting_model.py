@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,9 @@ import torch
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, suggestion
 from yolo_deploy.core.results import Array
+from yolo_deploy.core.spec import TASKS, ModelSpec
+from yolo_deploy.graph.artifact import read_onnx
+from yolo_deploy.graph.metadata import SPEC_KEY
 from yolo_deploy.importers.checkpoint import is_trained, load_trained
 from yolo_deploy.importers.darknet import layers as dn
 from yolo_deploy.importers.darknet.architectures import BUILT_IN
@@ -26,6 +30,7 @@ from yolo_deploy.importers.darknet.weights import (
     read_starting_weights,
 )
 from yolo_deploy.importers.options import SourceOptions
+from yolo_deploy.importers.pytorch.ultralytics import ultralytics_task
 from yolo_deploy.importers.pytorch.unpickling import read_checkpoint
 from yolo_deploy.io.files import sibling_file
 from yolo_deploy.io.text_files import read_names
@@ -93,7 +98,9 @@ def load_starting_model(options: TrainingOptions) -> StartingModel:
 
 def _from_checkpoint(options: TrainingOptions, names: tuple[str, ...]) -> StartingModel:
     path = Path(options.model)
-    if not (path.suffix.lower() == ".pt" and is_trained(content := read_checkpoint(path))):
+    content: Any = read_checkpoint(path) if path.suffix.lower() == ".pt" else None
+    if not is_trained(content):
+        _refuse_other_tasks(path, content)
         raise YoloDeployError(
             f"{options.model} cannot be trained here. Name a .cfg, a checkpoint that `train` "
             f"wrote, or a built-in ({', '.join(BUILT_IN)}).{suggestion(options.model, BUILT_IN)}"
@@ -108,6 +115,27 @@ def _from_checkpoint(options: TrainingOptions, names: tuple[str, ...]) -> Starti
         "training" in content,
         has_names=bool(names) or model.spec.has_names,
     )
+
+
+def _refuse_other_tasks(path: Path, checkpoint: Any) -> None:
+    """Refuse a file that states a task whose results are more than upright boxes or classes."""
+    is_onnx = path.suffix.lower() == ".onnx" and path.is_file()
+    name = _stated_task(path) if is_onnx else ultralytics_task(checkpoint)
+    if not (name and name in TASKS.names()):
+        return
+    if getattr(task := TASKS[name], "iou_type", "bbox") != "bbox":
+        raise YoloDeployError(
+            f"{path} is a {task.model_noun}, and training covers only upright boxes and "
+            "classes. Train it in its own framework. `export` can then quantize it to INT8."
+        )
+
+
+def _stated_task(path: Path) -> str | None:
+    """Return the task in the metadata of an ONNX file, whether ours or Ultralytics'."""
+    metadata = read_onnx(path).metadata_props
+    if SPEC_KEY in metadata:
+        return ModelSpec.from_json(metadata[SPEC_KEY], path).task
+    return metadata.get("task")
 
 
 def adapt_to_classes(

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import yolo_deploy as yd
-from tests.support.modules import TASK_SPECS, Detr, task_module, trained
+from tests.support.modules import TASK_SPECS, AnchorFree, Detr, task_module, trained
 from yolo_deploy.importers.loading import SourceOptions, load_source
 from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.synthetic import generated_scene
@@ -117,6 +117,18 @@ def test_tensors_of_one_shape_need_an_order():
         load("detr", module, names=[*"abcd"])
     head = network_outputs(load("detr", module, names=[*"abcd"], order=["classes", "box"]))[0]
     assert head[:, :4].min() > 0 > head[:, 4:].min()
+
+
+def test_order_settles_which_tensor_has_the_classes():
+    """The box and the keypoints both have 4 channels, so the classes could be beside either."""
+    keys = {"keypoints": [2, 2], "heads": [{"stride": s, "bins": 1} for s in (8, 16)]}
+    module = trained(AnchorFree, 4, arrange=LAYOUTS["the extra channels apart"], bins=1)
+    with pytest.raises(yd.YoloDeployError, match="which is which"):
+        load("pose", module, **keys)
+    found = network_outputs(load("pose", module, order=["box", "classes", "keypoints"], **keys))
+    expected = network_outputs(load("pose", trained(AnchorFree, 4, bins=1), **keys))
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(one, other)
 
 
 class UnboundedDetr(Detr):

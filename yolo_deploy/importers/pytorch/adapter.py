@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from yolo_deploy.core.errors import YoloDeployError, failure_in_user_code
 from yolo_deploy.core.spec import Head, ModelSpec, task_of
-from yolo_deploy.graph.heads.queries import Queries
 from yolo_deploy.importers.pytorch.layouts import Part, field_widths, find_layout
 from yolo_deploy.io.images.synthetic import probe_input
 
@@ -64,7 +63,7 @@ class ModuleAdapter(nn.Module):
                 f"all the objectness and class values of {spec.name} lie between 0 and 1, so it "
                 "applies a sigmoid itself, and decode would add a second. Return them raw."
             )
-        if self.has_boxes and isinstance(spec.heads[0].decoder, Queries):
+        if self.has_boxes and spec.heads[0].decoder.has_queries:
             _require_fractions(arranged[0][:, :4], spec)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:

@@ -27,7 +27,6 @@ from yolo_deploy.core.spec import (
 )
 from yolo_deploy.core.validation import validate
 from yolo_deploy.graph.heads.base import HeadDecoder
-from yolo_deploy.graph.heads.queries import Queries
 from yolo_deploy.importers.darknet.cfg import GREEDY_NMS_EXPONENT
 from yolo_deploy.importers.families import CERTAIN_LOGIT, FAMILIES
 from yolo_deploy.importers.options import NamesFile, ParsedOptions
@@ -90,7 +89,7 @@ class _HeadSettings:
         decoder, size = self.decoder, (float(width), float(height))
         if decoder.is_flat:
             return Head(decoder.name, keys.grid, keys.grid, (size,) * keys.boxes)
-        if isinstance(decoder, Queries):
+        if decoder.has_queries:
             return Head(decoder.name, keys.queries, 1, (size,))
         if width % keys.stride or height % keys.stride:
             raise _key_error("stride", source, f"must divide the size, {width}x{height}")
@@ -142,7 +141,7 @@ def read_description(name: str, options: ParsedOptions) -> ModuleDescription:
             raise _key_error("classes", source, "must be at least 2 for a softmax")
         return ModuleDescription(spec, module_format)
 
-    if isinstance(decoder, Queries):
+    if decoder.has_queries:
         heads = [keys]
     else:
         heads = [

@@ -18,7 +18,6 @@ from yolo_deploy.core.spec import (
     Thresholds,
 )
 from yolo_deploy.graph.heads.base import HeadDecoder
-from yolo_deploy.graph.heads.queries import Queries
 from yolo_deploy.importers import families
 
 # `decode:` takes the name of any head's decoder, or one of these names of the models that use it.
@@ -151,7 +150,7 @@ def description_schema(task: str, decoder: HeadDecoder) -> Any:
     fields: list[Any] = [("task", Any, None)]
     if not TASKS[task].has_boxes:
         return defstruct("Keys", fields, bases=(ModelKeys,), kw_only=True)
-    if isinstance(decoder, Queries):
+    if decoder.has_queries:
         fields.append(("queries", Annotated[int, Meta(ge=1, le=MAX_DETECTIONS)]))
         fields.append(("nms", Literal["none", "iou"], "none"))
     else:

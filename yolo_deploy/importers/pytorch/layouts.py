@@ -95,10 +95,11 @@ class _Matcher:
         accepted = [(boxes * width, rows, columns), (boxes, rows, columns, width)]
         if boxes > 1:
             return [Part(self.take(what, accepted), order)]
-        for groups in sorted(_groupings(order), key=len):
-            if parts := self._parts(head, groups, widths):
-                self.used.update(part.position for part in parts)
-                return parts
+        readings = [self._parts(head, groups, widths) for groups in _groupings(order)]
+        if readings := [parts for parts in readings if parts]:
+            parts = self._choose(readings, widths)
+            self.used.update(part.position for part in parts)
+            return parts
         if head.decoder.has_anchors:
             raise self._missing(what, accepted)
         fields = ", ".join(f"{name} {widths[name]}" for name in order)
@@ -121,6 +122,12 @@ class _Matcher:
             if not (found := [index for index in own + shared if index not in taken]):
                 return []
             parts.append(Part(found[0], fields))
+        return parts
+
+    def _choose(self, readings: list[list[Part]], widths: dict[str, int]) -> list[Part]:
+        """Return the reading with the fewest tensors. Only `order` can settle a tie."""
+        readings = [parts for parts in readings if len(parts) == min(map(len, readings))]
+        parts = next((parts for parts in readings if parts == sorted(parts)), readings[0])
         shapes = [self.shapes[part.position] for part in parts]
         prototypes = task_of(self.spec).prototypes(self.spec)
         if prototypes and prototypes.shape in shapes:
@@ -128,8 +135,8 @@ class _Matcher:
                 ", and the prototypes have the same shape as a part of a head. Return that head "
                 "as one tensor, with its coefficients after its classes."
             )
-        sizes = {sum(widths[name] for name in fields) for fields in groups}
-        if len(sizes) < len(groups) and not self.order:
+        sizes = {sum(widths[name] for name in fields) for _, fields in parts}
+        if (len(sizes) < len(parts) or len(readings) > 1) and not self.order:
             raise self.error(
                 ", and their shapes do not tell which is which. List them in the description as "
                 f"they are returned, as in order: [{', '.join(widths)}]."
