@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from tests.support.datasets import write_every_format, write_scenes
 from tests.support.models import small_cfg, write_model
+from tests.support.shapes import LABELLED, exact_scores, write_shapes
 from yolo_deploy.benchmarking.plan import BenchmarkPlan, read_plan
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import ModelSpec
@@ -112,6 +113,14 @@ def dataset_in(name):
     return lambda _: check_dataset(load_dataset(Path(name)))
 
 
+def shapes_in(name, iou_type):
+    def check(_):
+        check_dataset(dataset := load_dataset(Path(name), iou_type=iou_type))
+        assert 0 <= exact_scores(dataset, iou_type).ap <= 100
+
+    return check
+
+
 READERS = {
     **dict.fromkeys(("yolo.cfg", "region.cfg", "detection.cfg", "classifier.cfg"), check_cfg),
     "obj.names": check_names,
@@ -121,6 +130,10 @@ READERS = {
     "labels/scene 0.txt": dataset_in("data.yaml"),
     "labels.json": dataset_in("labels.json"),
     "Annotations/scene 0.xml": dataset_in("."),
+    **{f"{kind}/labels.json": shapes_in(f"{kind}/labels.json", kind) for kind in LABELLED},
+    **{f"{kind}/labels/scene 0.txt": shapes_in(f"{kind}/data.yaml", kind) for kind in LABELLED},
+    "keypoints/data.yaml": shapes_in("keypoints/data.yaml", "keypoints"),
+    "obb/labelTxt/scene 0.txt": shapes_in("obb/labelTxt", "obb"),
     "table.csv": lambda path: check_dataset(load_classification_dataset(path)),
     "description.yaml": lambda path: check_spec(
         read_description("m", ParsedOptions(spec=path)).spec
@@ -136,6 +149,8 @@ def good_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     boxes = [[(1, 12, 8, 72, 48), (0, 0, 0, 120, 80)], []]
     write_every_format(tmp_path, write_scenes("images", 2), boxes, ["cat", "dog"])
+    for kind, found in LABELLED.items():
+        write_shapes(Path(kind), [found])
     texts = {name: small_cfg(name[:-4]) for name in READERS if name.endswith(".cfg")} | {
         "table.csv": TABLE,
         "description.yaml": DESCRIPTION,
@@ -157,7 +172,8 @@ def test_an_edited_text_file(name, good_files):
     @given(EDITS)
     def check(edits):
         text = edited(good, edits)
-        assume(name != "data.yaml" or not re.search(r"[/\\]|\.\.", text))  # It would search there.
+        # It would search there.
+        assume(path.name != "data.yaml" or not re.search(r"[/\\]|\.\.", text))
         path.write_text(text, "utf-8")
         with a_result_or_a_message():
             read(path)

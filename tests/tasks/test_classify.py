@@ -113,7 +113,7 @@ def test_a_classifier_with_no_names_is_not_matched_by_order(run, small, folders)
 
 
 def test_bench_keeps_the_tasks_apart(run, by_colour, small, scenes):
-    assert "no measure in common" in run("bench", by_colour, small()).err
+    assert "different measures, top-1 and AP" in run("bench", by_colour, small()).err
     assert "needs a folder for each class" in run("bench", by_colour, "--data", scenes).err
 
 

@@ -102,8 +102,8 @@ def benchmark(
         report: An HTML page to write. Its chart, JSON and CSV go beside it.
         min_fps: Choose the most accurate row that is at least this fast. Its files are kept beside
             the report, or else in the current folder.
-        min_ap: The least AP of the chosen row, or the least top-1 accuracy for a classifier.
-            Without `min_fps`, the fastest such row is chosen.
+        min_ap: The least accuracy of the chosen row, by its task's own measure, such as mask AP or
+            top-1. Without `min_fps`, the fastest such row is chosen.
         callback: A function that is given the result so far, after each row and after the report.
             It lets a caller keep the finished rows even if the benchmark then fails.
 

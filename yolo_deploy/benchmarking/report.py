@@ -95,10 +95,11 @@ def _as_html(
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     header, lines = summary.table_cells(rows)
     task = TASKS[rows[0].task]
-    stage_count = 3 if task.has_boxes else 2  # The third stage is decode and NMS.
-    stages = [
-        [row.prepare_ms, row.network_ms, row.decode_nms_ms or 0.0][:stage_count] for row in rows
-    ]
+    stage_names = ["resize and upload", "network"]
+    if task.has_boxes:
+        stage_names += ["decode and NMS", f"{task.result_noun} in source pixels"]
+    all_times = ((r.prepare_ms, r.network_ms, r.decode_nms_ms, r.results_ms) for r in rows)
+    stages = [[time or 0.0 for time in times[: len(stage_names)]] for times in all_times]
     page: str = template.render(
         rows=rows,
         digests=digests,
@@ -112,6 +113,7 @@ def _as_html(
         requirement=requirement.describe(task.metric),
         chosen=chosen,
         stages=stages,
+        stage_names=stage_names,
         longest=max(sum(times) / row.batch for times, row in zip(stages, rows, strict=True)),
         classes=list(dict.fromkeys(name for row in rows for name in row.ap_by_class or ())),
         method=summary.describe_method(rows),

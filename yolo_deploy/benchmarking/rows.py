@@ -9,6 +9,7 @@ from yolo_deploy.core.progress import Advance
 from yolo_deploy.core.spec import TASKS, task_of
 from yolo_deploy.inference.predictor import Predictor
 from yolo_deploy.io.datasets import Dataset
+from yolo_deploy.io.images.reading import Image
 from yolo_deploy.io.images.synthetic import generated_scene
 
 TIMED_IMAGES = 8
@@ -62,6 +63,12 @@ class BenchmarkRow:
     top_images: int | None = None
     ap_max_det: int | None = None
     """COCO's maxDets, which is raised from 100 for a dataset with crowded images."""
+    ap_iou_type: str | None = None
+    """What the AP fields compare, by COCO's name: "bbox", "segm", "keypoints" or "obb"."""
+    box_ap: float | None = None
+    """The AP of the boxes, where `ap` is that of masks or keypoints."""
+    results_ms: float | None = None
+    """The time to turn the outputs into results, which includes making any masks."""
     task: str = field(kw_only=True)
     """The name of the model's task, such as "detect"."""
     other_scores: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -83,7 +90,7 @@ class BenchmarkRow:
         """Return the row as the JSON output has it, with `other_scores` among the other keys."""
         record = asdict(self)
         other_scores = record.pop("other_scores")
-        return {**record, **other_scores}
+        return {**record, "metric": self.metric, **other_scores}
 
 
 def can_be_scored(predictor: Predictor) -> bool:
@@ -137,6 +144,7 @@ def _time(predictor: Predictor, dataset: Dataset | None, seconds: float) -> Benc
         batch=runner.batch,
         prepare_ms=prepare.p50,
         decode_nms_ms=decode_nms.p50 if decode_nms else None,
+        results_ms=_time_results(predictor, images, seconds / 20),
         network_ms=network.p50,
         network_p99_ms=network.p99,
         latency_ms=end_to_end.p50,
@@ -146,3 +154,18 @@ def _time(predictor: Predictor, dataset: Dataset | None, seconds: float) -> Benc
         confidence=spec.thresholds.confidence if has_boxes else None,
         iou=spec.thresholds.iou if has_boxes else None,
     )
+
+
+def _time_results(predictor: Predictor, images: list[Image], seconds: float) -> float:
+    """Time the last stage on every image, since masks take longer for more and larger objects."""
+    runner, spec, task = predictor.runner, predictor.spec, task_of(predictor.spec)
+    outputs = [
+        {name: array[0].copy() for name, array in runner.infer([image], spec.thresholds).items()}
+        for image in images
+    ]
+    endless = cycle(zip(outputs, images, strict=True))
+
+    def make_results() -> list[Any]:
+        return [task.result(*pair, spec, spec.thresholds) for pair in islice(endless, runner.batch)]
+
+    return measure(make_results, seconds).p50

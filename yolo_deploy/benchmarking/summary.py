@@ -6,10 +6,15 @@ from collections.abc import Callable, Sequence
 from yolo_deploy.benchmarking.rows import BenchmarkRow
 from yolo_deploy.core.spec import TASKS
 from yolo_deploy.core.terminal import table
-from yolo_deploy.io.datasets.average_precision import COCO_MAX_DET, METRICS, max_det_note
+from yolo_deploy.io.datasets.average_precision import METRICS, coco_max_det, max_det_note
 
 TEXT_COLUMNS = 5
 """The table starts with this many columns of text, which are aligned to the left."""
+_AP_DEFINITIONS = {
+    "segm": "Mask AP is COCO's, by the IoU of masks",
+    "keypoints": "Keypoint AP is COCO's, by OKS",
+    "obb": "OBB AP is COCO's, by the IoU of rotated boxes",
+}
 
 
 def as_text(rows: Sequence[BenchmarkRow]) -> str:
@@ -45,7 +50,12 @@ def _score_columns(rows: Sequence[BenchmarkRow]) -> dict[str, str]:
     if any(row.accuracy is not None for row in rows):
         columns[task.metric_key] = task.metric
     if any(row.ap_images for row in rows):
-        columns.update(zip(METRICS, ("AP", "AP50", "AP75", "APs", "APm", "APl"), strict=True))
+        headings = (columns.get("ap", "AP"), "AP50", "AP75", "APs", "APm", "APl")
+        columns.update(zip(METRICS, headings, strict=True))
+    if any(row.ap_iou_type == "keypoints" for row in rows):
+        del columns["ap_small"]  # COCO's keypoint AP has no such size.
+    if any(row.box_ap is not None for row in rows):
+        columns["box_ap"] = "box AP"
     if any(row.top_images for row in rows):
         columns.update(top1="top-1", top5="top-5")
     return columns
@@ -78,16 +88,18 @@ def _describe_timing(row: BenchmarkRow) -> str:
 
 def _describe_scoring(row: BenchmarkRow) -> str:
     if row.ap_images:
+        definition = _AP_DEFINITIONS.get(row.ap_iou_type or "", "AP is COCO's")
+        classes = f"{row.ap_classes} {'class' if row.ap_classes == 1 else 'classes'}"
         return (
-            f"AP is COCO's, on {row.ap_images} images and {row.ap_classes} classes, at confidence "
+            f"{definition}, on {row.ap_images} images and {classes}, at confidence "
             f"{row.ap_confidence} and IoU {row.ap_iou}."
         )
     return f"Accuracy is on {row.top_images} images." if row.top_images else ""
 
 
 def _describe_max_det(row: BenchmarkRow) -> str:
-    max_det = row.ap_max_det or COCO_MAX_DET
-    return max_det_note(max_det) if max_det > COCO_MAX_DET else ""
+    max_det, usual = row.ap_max_det or 0, coco_max_det(row.ap_iou_type or "bbox")
+    return max_det_note(max_det, usual) if max_det > usual else ""
 
 
 def _for_each_model(

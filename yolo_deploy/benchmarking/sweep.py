@@ -33,7 +33,7 @@ from yolo_deploy.importers.loading import load_source
 from yolo_deploy.inference.predictor import Predictor
 from yolo_deploy.io.datasets import Dataset
 from yolo_deploy.io.datasets.average_precision import detections_needed, require_evaluator
-from yolo_deploy.io.datasets.classes import match_classes, unmatched_classes
+from yolo_deploy.io.datasets.classes import unmatched_classes
 from yolo_deploy.io.datasets.dataset import Sample
 from yolo_deploy.io.datasets.summary import summarize
 from yolo_deploy.io.files import existing_file
@@ -173,15 +173,16 @@ class Sweep:
                     require_evaluator()
         if task is not self._task:
             raise YoloDeployError(
-                f"a {self._task.model_noun} and a {task.model_noun} have no measure in common. "
-                "Benchmark them separately."
+                f"a {self._task.model_noun} and a {task.model_noun} are scored by different "
+                f"measures, {self._task.metric} and {task.metric}. Benchmark them separately."
             )
         if self._dataset:
             self._check_classes(spec, self._dataset)
 
     def _check_classes(self, spec: ModelSpec, dataset: Dataset) -> None:
         """Match the model's classes to the dataset's, and note those that its score leaves out."""
-        task, matched = task_of(spec), match_classes(spec, dataset)
+        task = task_of(spec)
+        matched = task.scored_classes(spec, dataset)
         if dataset.has_names and not spec.has_names:
             self._note(f"{spec.name} has no class names, so it takes the dataset's in their order.")
         lacking = unmatched_classes(dataset, matched)

@@ -31,11 +31,12 @@ if TYPE_CHECKING:
     from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Split
 
 _METRICS = {"bbox": "AP", "segm": "mask AP", "keypoints": "keypoint AP", "obb": "OBB AP"}
+_RESULT_NOUNS = {"segm": "masks", "keypoints": "keypoints"}
 
 
 class Detect(Task):
     name = command = "detect"
-    model_noun, result_noun, predictor = "detector", "boxes", "Detector"
+    model_noun, predictor = "detector", "Detector"
     metric_key = "ap"
     has_boxes = True
     iou_type = "bbox"
@@ -44,6 +45,10 @@ class Detect(Task):
     @cached_property
     def metric(self) -> str:  # type: ignore[override]
         return _METRICS[self.iou_type]
+
+    @cached_property
+    def result_noun(self) -> str:  # type: ignore[override]
+        return _RESULT_NOUNS.get(self.iou_type, "boxes")
 
     def network_output_sizes(self, spec: ModelSpec) -> dict[str, int]:
         return {
@@ -171,6 +176,7 @@ class Detect(Task):
         return {
             **scores.overall,
             **box_ap,
+            "ap_iou_type": self.iou_type,
             "ap_confidence": thresholds.confidence,
             "ap_iou": thresholds.iou,
             "ap_max_det": scores.max_det,

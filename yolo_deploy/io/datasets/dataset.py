@@ -119,6 +119,8 @@ class Dataset:
     """False for a classification dataset, whose samples each have one class and no real box."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the labels were read."""
+    keypoint_sigmas: tuple[float, ...] = ()
+    """Each keypoint's sigma for OKS, if the dataset gives its own."""
 
     @classmethod
     def unlabelled(cls, source: Path, images: Iterable[Path]) -> "Dataset":

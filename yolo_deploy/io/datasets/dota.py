@@ -88,6 +88,8 @@ def _parse_object(words: list[str]) -> tuple[list[float], str, bool]:
         raise ValueError(
             f"expected eight coordinates and a class name, found {' '.join(words)[:50]!r}"
         )
+    if len(words) == 9 and re.fullmatch(r"-?\d*\.\d+", words[8]):
+        raise ValueError("this is YOLO text, which belongs in a labels folder with a data.yaml")
     name, flag = words[8:], "0"
     if len(name) > 1 and re.fullmatch(r"\d(\.0*)?", name[-1]):
         flag = name.pop()

@@ -32,7 +32,9 @@ class ShapeScorer:
         params = self._coco.Params(iou_type)
         params.maxDets = [max_det_for(objects, iou_type)]
         if keypoints:
-            params.kpt_oks_sigmas = keypoint_sigmas(keypoints).tolist()
+            params.kpt_oks_sigmas = [*dataset.keypoint_sigmas] or keypoint_sigmas(
+                keypoints
+            ).tolist()
         categories = [{"id": index, "name": str(index)} for index in sorted(self._scored)]
         self._evaluation = self._coco.StreamingEval(categories, iou_type, params=params)
 

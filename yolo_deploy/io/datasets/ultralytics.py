@@ -1,6 +1,8 @@
 """Read a dataset from Ultralytics' data.yaml. The code in its `download` key is never run."""
 
+import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -63,6 +65,8 @@ def read_data_yaml(path: Path, split: Split, line: LineFormat | None) -> Dataset
     if line and len(dota) == len(images):
         return read_dota(path, dota, line.has_polygons)
     dataset = read_yolo_labels(path, _class_names(path, content), images, line)
+    if line and line.keypoint_shape and (sigmas := content.get("kpt_oks_sigmas")):
+        dataset = replace(dataset, keypoint_sigmas=_sigmas(path, sigmas, line.keypoint_shape[0]))
     return replace(dataset, has_names=bool(content.get("names")))
 
 
@@ -72,6 +76,16 @@ def _keypoint_shape(path: Path, written: Any) -> tuple[int, int]:
             return int(count), int(values)
     raise YoloDeployError(
         f"kpt_shape in {path} needs the number of keypoints and then 2 or 3, as in [17, 3]."
+    )
+
+
+def _sigmas(path: Path, written: Any, count: int) -> tuple[float, ...]:
+    with suppress(TypeError, ValueError):
+        sigmas = tuple(map(float, written)) if isinstance(written, list) else ()
+        if len(sigmas) == count and all(0 < sigma < math.inf for sigma in sigmas):
+            return sigmas
+    raise YoloDeployError(
+        f"kpt_oks_sigmas in {path} needs a positive number for each of the {count} keypoints."
     )
 
 
