@@ -1,65 +1,19 @@
 """The DeepStream package. DeepStream itself needs a GPU, and is not run."""
 
-import configparser
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from tests.support.deepstream import compile_parser, read_config
 from tests.support.packages import with_spec
-
-# The fields that the parser uses. DEEPSTREAM_CXXFLAGS="-I ..." puts the SDK's header in its place.
-DECLARATIONS = """
-#pragma once
-enum NvDsInferDataType { FLOAT, HALF, INT8, INT32 };
-struct NvDsInferDims { unsigned numElements; };
-struct NvDsInferLayerInfo {
-    NvDsInferDataType dataType; NvDsInferDims inferDims; const char* layerName; void* buffer;
-};
-struct NvDsInferNetworkInfo { unsigned width, height, channels; };
-struct NvDsInferParseDetectionParams {};
-struct NvDsInferObjectDetectionInfo {
-    unsigned classId; float left, top, width, height, detectionConfidence;
-};
-#define CHECK_CUSTOM_PARSE_FUNC_PROTOTYPE(function)
-"""
-
-CALLER = r"""
-#include "parser.cpp"
-#include <cstdlib>
-
-int main(int, char** arguments) {
-    int count = std::atoi(arguments[1]), classes[] = {2, 0, 1, 1}, labels[] = {9, 9, 9, 9};
-    float scores[] = {0.875, 0.75, 0.5, 0.25};
-    float boxes[] = {10, 20, 40, 30, -5, -6, 200, 100, 97, 0, 99, 9, 1, 2, 4, 8};
-    std::vector<NvDsInferLayerInfo> layers;
-    auto add = [&](const char* name, NvDsInferDataType type, void* buffer, unsigned size) {
-        NvDsInferLayerInfo layer{};
-        layer.layerName = name, layer.dataType = type, layer.buffer = buffer;
-        layer.inferDims.numElements = size;
-        if (std::strcmp(name, arguments[2])) layers.push_back(layer);
-    };
-    add("labels", INT32, labels, 4), add("det_classes", INT32, classes, 4);
-    add("det_scores", FLOAT, scores, 4), add("num_dets", INT32, &count, 1);
-    add("det_boxes", FLOAT, boxes, 16);
-    std::vector<NvDsInferObjectDetectionInfo> found;
-    if (!PARSE(layers, {96, 64, 3}, {}, found)) return 1;
-    for (const auto& o : found)
-        std::printf("%g %g %g %g %g %u\n", o.left, o.top, o.width, o.height,
-                    o.detectionConfidence, o.classId);
-}
-"""
 
 
 def packaged(run, artifact, *options):
     result = run("package", artifact, "--deepstream", "-o", "out", *options)
-    config = configparser.ConfigParser()
-    config.read("out/nvinfer.txt")
-    return {**config["property"], **config["class-attrs-all"]}, result.err
+    return read_config(Path("out")), result.err
 
 
 @pytest.mark.parametrize(
@@ -116,25 +70,29 @@ def test_each_label_keeps_its_line(run, small):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_the_parser(run, small):
-    config, _ = packaged(run, small())
-    Path("nvdsinfer_custom_impl.h").write_text(DECLARATIONS)
-    Path("caller.cpp").write_text(CALLER)
-    headers = os.environ.get("DEEPSTREAM_CXXFLAGS", "-I.").split()
-    flags = ["-std=c++17", "-Wall", "-Werror", f"-DPARSE={config['parse-bbox-func-name']}"]
-    subprocess.run(["g++", *flags, *headers, "-Iout", "caller.cpp"], check=True)
+    packaged(run, small())
+    parser = compile_parser(Path("out").absolute())
 
     def parse(count, leave_out=""):
-        result = subprocess.run(["./a.out", str(count), leave_out], capture_output=True, text=True)
-        return np.array(result.stdout.split(), float).reshape(-1, 6).tolist(), result
+        boxes = [[10, 20, 40, 30], [-5, -6, 200, 100], [97, 0, 99, 9], [1, 2, 4, 8]]
+        outputs = {
+            "labels": np.int32([9, 9, 9, 9]),
+            "det_classes": np.int32([2, 0, 1, 1]),
+            "det_scores": np.float32([0.875, 0.75, 0.5, 0.25]),
+            "num_dets": np.int32([count]),
+            "det_boxes": np.float32(boxes),
+        }
+        return parser({name: array for name, array in outputs.items() if name != leave_out})
 
     inside, clipped, last = (
         [10, 20, 30, 10, 0.875, 2],
         [0, 0, 96, 64, 0.75, 0],
         [1, 2, 3, 6, 0.25, 1],
     )
-    assert parse(3)[0] == [inside, clipped]  # The third lies outside the input.
-    assert parse(999)[0] == [inside, clipped, last]
-    assert ["reached the limit" in parse(count)[1].stderr for count in (3, 4)] == [False, True]
-    assert parse(0)[0] == [] and parse(0)[1].returncode == 0
-    _, failed = parse(3, "det_boxes")
-    assert failed.returncode == 1 and "no output det_boxes" in failed.stderr
+    assert parse(3).rows == [inside, clipped]  # The third lies outside the input.
+    assert parse(3).angles == [0, 0]
+    assert parse(999).rows == [inside, clipped, last]
+    assert ["reached the limit" in parse(count).err for count in (3, 4)] == [False, True]
+    assert parse(0).rows == [] and parse(0).status == 0
+    failed = parse(3, "det_boxes")
+    assert failed.status == 1 and "no output det_boxes" in failed.err

@@ -95,8 +95,13 @@ def test_a_model_without_nms_refuses_its_thresholds(run, small, target):
     assert result.status == 1 and "has no NMS, so --iou does not apply" in result.err
 
 
-def test_only_a_detectors_onnx_file_is_packaged(run, small):
-    assert "yd.Classifier" in run("package", small("classifier"), "--triton").err
+def test_a_classifier_takes_no_thresholds_and_needs_no_plugins(run, small):
+    assert run("package", small("classifier"), "--triton", "--conf", 0.5).status == 1
+    assert run("package", small("classifier"), "--triton", "-o", "out").status == 0
+    assert not Path("out/plugins").exists()
+
+
+def test_only_an_exported_onnx_file_is_packaged(run, small):
     assert "Give the .onnx file" in run("package", "model.engine", "--triton").err
     onnx.save(onnx.load(small()), "m.onnx", save_as_external_data=True, size_threshold=256)
     assert "weights in another file" in run("package", "m.onnx", "--triton").err

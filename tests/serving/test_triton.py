@@ -1,7 +1,6 @@
 """The Triton package, in a real Triton server."""
 
 import json
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,11 +19,8 @@ from yolo_deploy.core.spec import BOX_OUTPUTS
 from yolo_deploy.io.images.synthetic import generated_scene
 from yolo_deploy.serving.packager import package
 
-pytestmark = pytest.mark.skipif(
-    not (triton.ENVIRONMENT / ".ready").exists(), reason="needs a Triton server: run `make triton`"
-)
+pytestmark = triton.needs_server
 
-ROOT = Path(__file__).parents[2]
 LABELS = (AWKWARD, "dog", "")
 
 
@@ -54,18 +50,11 @@ def port(artifact, without_nms, tmp_path):
 
     The server also has `no_nms`, which is served as `front` is.
     """
-    direct, front, no_nms = tmp_path / AWKWARD, tmp_path / "front", tmp_path / "no_nms"
+    direct, others = tmp_path / AWKWARD, tmp_path / "others"
     package(artifact, "triton", name="direct", confidence=0.125, output=direct)
-    for model, folder in ((artifact, front), (without_nms, no_nms)):
-        package(model, "triton", name=folder.name, confidence=0.125, output=folder)
-        engine = folder / f"gpu/{folder.name}_engine/1"
-        shutil.copy(ROOT / "tests/support/triton_engine.py", engine / "model.py")
-        shutil.copy(model, engine / "model.onnx")
-    shutil.copytree(no_nms / "gpu", front / "gpu", dirs_exist_ok=True)
-    for config in front.glob("gpu/*/config.pbtxt"):
-        text = config.read_text().replace('"tensorrt"', '"python"').replace("KIND_GPU", "KIND_CPU")
-        config.write_text(text.replace("count: 4", "count: 1"))
-    with triton.serving(direct, tmp_path, f"--model-repository={front / 'gpu'}") as port:
+    for model, name in ((artifact, "front"), (without_nms, "no_nms")):
+        triton.add_gpu_models(others, model, name, confidence=0.125)
+    with triton.serving(direct, tmp_path, f"--model-repository={others}") as port:
         yield port
 
 
@@ -125,6 +114,7 @@ def check_a_request_of_several(port, model, detector, photos):
         assert labels.tolist() == [LABELS[int(class_id)] for class_id in rows[:, 5]]
     assert outputs["image_size"].tolist() == [[90, 260], [121, 237], [152, 214]]
     assert outputs["truncated"].tolist() == [[False]] * 3
+    assert set(outputs) == {*BOX_OUTPUTS, "det_labels", "image_size", "truncated"}
 
     status, error = triton.infer(port, model, images[:1], iou=[1.5])
     assert status == 400 and "between 0 and 1" in error

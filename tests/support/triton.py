@@ -6,6 +6,7 @@ environment of its own, which `make triton` creates.
 
 import json
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -16,9 +17,16 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
+import pytest
+
+import yolo_deploy as yd
 
 ENVIRONMENT = Path(__file__).parents[2] / "build" / "triton"
 PYTHON = ENVIRONMENT / "bin" / "python"
+
+needs_server = pytest.mark.skipif(
+    not (ENVIRONMENT / ".ready").exists(), reason="needs a Triton server: run `make triton`"
+)
 
 _PARSE_CONFIGS = """
 import json, sys
@@ -32,6 +40,19 @@ print(json.dumps([json_format.MessageToDict(config) for config in configs]))
 def parse_configs(paths):
     """Parse config.pbtxt files with Triton's schema, which refuses an unknown field or value."""
     return json.loads(subprocess.check_output([PYTHON, "-c", _PARSE_CONFIGS, *paths]))
+
+
+def add_gpu_models(repository, artifact, name, **options):
+    """Add a package's gpu/ models to a repository, with ONNX Runtime in the engine's place."""
+    folder = repository.with_name(name)
+    yd.package(artifact, "triton", name=name, plugins=False, output=folder, **options)
+    engine = folder / f"gpu/{name}_engine/1"
+    shutil.copy(Path(__file__).with_name("triton_engine.py"), engine / "model.py")
+    shutil.copy(folder / "tensorrt.onnx", engine)
+    for config in folder.glob("gpu/*/config.pbtxt"):
+        text = config.read_text().replace('"tensorrt"', '"python"').replace("KIND_GPU", "KIND_CPU")
+        config.write_text(text.replace("count: 4", "count: 1"))
+    shutil.copytree(folder / "gpu", repository, dirs_exist_ok=True)
 
 
 @contextmanager
@@ -69,7 +90,7 @@ def serving(package, scratch, *options):
             command, env=environment, stdout=file, stderr=file, start_new_session=True
         )
     try:
-        deadline = time.monotonic() + 90
+        deadline = time.monotonic() + 300
         while not _is_ready(port):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-4000:]
             time.sleep(0.1)

@@ -11,7 +11,7 @@ from yolo_deploy.core.errors import YoloDeployError, shell_quoted
 
 
 def package(
-    onnx: Annotated[Path, Argument(help="A detector from `yolo-deploy export`.")],
+    onnx: Annotated[Path, Argument(help="A model from `yolo-deploy export`.")],
     triton: Annotated[bool, Option("--triton", help="Write Triton model repositories.")] = False,
     deepstream: Annotated[
         bool, Option("--deepstream", help="Write an nvinfer config, labels and a parser.")
@@ -32,7 +32,7 @@ def package(
         Option("--output", "-o", metavar="DIR", help="[default: NAME-triton or NAME-deepstream]"),
     ] = None,
 ) -> None:
-    """Package a detector for Triton Inference Server or DeepStream."""
+    """Package a model for Triton Inference Server or DeepStream."""
     if triton == deepstream:
         raise YoloDeployError("a package is for one target. Give either --triton or --deepstream.")
     from yolo_deploy.serving import packager

@@ -58,7 +58,7 @@ class EngineSource:
         # that output too, fits the same config.
         if not description.has_labels:
             outputs.append(TensorConfig(LABELS_OUTPUT, "int32", pack_labels(spec.labels).shape))
-        return cls(spec, batch, plugins, serialize(model), inputs, outputs)
+        return cls(spec, batch, description.plugins, serialize(model), inputs, outputs)
 
     def files(self, engine_path: str) -> Files:
         """Return the graph, the plugins' sources and the build.sh that writes `engine_path`."""

@@ -1,4 +1,4 @@
-"""Package an exported detector as a folder that Triton Inference Server or DeepStream runs."""
+"""Package an exported model as a folder that Triton Inference Server or DeepStream runs."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,10 +8,10 @@ from typing import Literal, get_args
 from yolo_deploy.backends.registry import is_engine
 from yolo_deploy.core import progress
 from yolo_deploy.core.errors import YoloDeployError, one_of
-from yolo_deploy.core.spec import ModelSpec, check_batch, task_of
+from yolo_deploy.core.spec import check_batch
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.io.files import PathLike
-from yolo_deploy.serving.deepstream import deepstream_contents
+from yolo_deploy.serving.deepstream import deepstream_contents, require_deepstream_support
 from yolo_deploy.serving.engine_source import EngineSource
 from yolo_deploy.serving.folder import require_new_or_empty, write_folder
 from yolo_deploy.serving.triton import triton_contents
@@ -64,13 +64,15 @@ def package(
     agnostic: bool | None = None,
     output: PathLike | None = None,
 ) -> Package:
-    """Write a folder from which Triton Inference Server or DeepStream serves a detector.
+    """Write a folder from which Triton Inference Server or DeepStream serves a model.
 
     This needs no GPU, TensorRT or PyTorch. The folder has a script that builds the engine on the
     machine that will serve. It is written whole or not at all, and nothing is overwritten.
 
+    Triton serves every task. DeepStream takes boxes, masks and rotated boxes.
+
     Args:
-        onnx: A detector's .onnx file, as `export` writes it.
+        onnx: An .onnx file, as `export` writes it.
         target: "triton" or "deepstream".
         batch: The largest batch.
         plugins: Whether the engine decodes and runs NMS in our plugins. Without them it has only
@@ -87,8 +89,8 @@ def package(
         The folder, with any warnings and the commands to run next.
 
     Raises:
-        YoloDeployError: The file is not an exported detector, an option is invalid, or the folder
-            is in use or cannot be written.
+        YoloDeployError: The file is not an exported model that the target can serve, an option is
+            invalid, or the folder is in use or cannot be written.
 
     Example:
         >>> yd.package("yolov4.onnx", "triton", batch=16)
@@ -98,7 +100,8 @@ def package(
     require_new_or_empty(folder := Path(output or f"{onnx.stem}-{target}"))
     with progress.step(f"packaging {onnx}"):
         model, spec = load_artifact(onnx)
-        _require_boxes_of_whole_images(spec, onnx)
+        if target == "deepstream":
+            require_deepstream_support(spec, onnx)
         spec = replace(spec, thresholds=spec.thresholds_with(confidence, iou, agnostic))
         # DeepStream's nvinfer feeds an engine only the images, so the thresholds must be constants.
         fixed_thresholds = target == "deepstream"
@@ -129,17 +132,6 @@ def _check_options(onnx: Path, target: str, batch: int, name: str | None) -> Non
         raise YoloDeployError(
             f"{onnx} is an engine, and a package builds its own where it will run. "
             "Give the .onnx file that it was built from."
-        )
-
-
-def _require_boxes_of_whole_images(spec: ModelSpec, onnx: Path) -> None:
-    """Refuse a model that has no boxes, or that needs a center crop, which nvinfer cannot do."""
-    task = task_of(spec)
-    if not task.has_boxes or spec.fit == "crop":
-        raise YoloDeployError(
-            f"{onnx} does not find boxes in whole images, and only such models are packaged. Serve "
-            f"this {task.model_noun} from Python with yd.{task.predictor}, or with the engine from "
-            "`yd.build()`."
         )
 
 

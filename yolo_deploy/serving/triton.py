@@ -7,13 +7,14 @@ engine in the same server, and in cpu/ it runs the ONNX file itself.
 
 from collections.abc import Sequence
 
-from yolo_deploy.core.spec import BOX_OUTPUTS, ModelSpec
+from yolo_deploy.core.spec import ModelSpec
 from yolo_deploy.serving.engine_source import PLUGIN_LIBRARY, EngineSource, TensorConfig
 from yolo_deploy.serving.folder import Files, PackageContents, fill_template
+from yolo_deploy.serving.triton_outputs import declare_outputs
 from yolo_deploy.serving.wheel import build_wheel
 
 # The front model in triton_model.py uses these names too.
-IMAGE, IMAGE_SIZE, LABELS, TRUNCATED = "image", "image_size", "det_labels", "truncated"
+IMAGE = "image"
 ENGINE_PARAMETER = "engine"
 SPEC_FILE, ONNX_FILE = "spec.json", "model.onnx"
 
@@ -51,7 +52,7 @@ def triton_contents(engine: EngineSource, onnx: bytes, name: str) -> PackageCont
     """Return the package that serves the exported file `onnx` to clients as the model `name`."""
     spec, engine_name = engine.spec, f"{name}_engine"
     wheel_name, wheel = build_wheel()
-    front_config = _config(name, "python", engine.batch, _front_inputs(spec), _front_outputs(spec))
+    front_config = _config(name, "python", engine.batch, _front_inputs(spec), declare_outputs(spec))
     gpu_front_settings = _GPU_FRONT_SETTINGS.format(key=ENGINE_PARAMETER, engine=engine_name)
     engine_config = _config(engine_name, "tensorrt", engine.batch, engine.inputs, engine.outputs)
     files: Files = {
@@ -79,21 +80,6 @@ def triton_contents(engine: EngineSource, onnx: bytes, name: str) -> PackageCont
 def _front_inputs(spec: ModelSpec) -> list[TensorConfig]:
     thresholds = (TensorConfig(n, "float32", (1,), optional=True) for n in spec.threshold_inputs)
     return [TensorConfig(IMAGE, "bytes", (1,)), *thresholds]
-
-
-def _front_outputs(spec: ModelSpec) -> list[TensorConfig]:
-    """Return the box outputs, with a variable number of rows, and the front model's own outputs."""
-    boxes = [
-        TensorConfig(out.name, out.dtype, (-1, *out.shape[1:]) if out.per_box else out.shape)
-        for out in spec.outputs
-        if out.name in BOX_OUTPUTS
-    ]
-    return [
-        *boxes,
-        TensorConfig(LABELS, "bytes", (-1,)),
-        TensorConfig(IMAGE_SIZE, "int32", (2,)),
-        TensorConfig(TRUNCATED, "bool", (1,)),
-    ]
 
 
 def _config(

@@ -1,7 +1,7 @@
-"""The Triton model that clients call (the "front model"): it turns encoded images into boxes.
+"""The Triton model that clients call (the "front model"): it turns encoded images into results.
 
 It runs on Triton's Python back end, and can be imported only there. It decodes the images, runs a
-Detector on the engine or the ONNX file, and answers in the pixels of each source image.
+Detector or a Classifier on the engine or the ONNX file, and answers in each source image's pixels.
 """
 
 import json
@@ -16,20 +16,14 @@ import triton_python_backend_utils as triton
 
 from yolo_deploy.backends.base import Outputs, Runner, Stages
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.core.results import Detections, stack_padded
-from yolo_deploy.core.spec import BOX_OUTPUTS, INPUT, ModelSpec, Thresholds
+from yolo_deploy.core.results import Classification, Detections
+from yolo_deploy.core.spec import INPUT, ModelSpec, Thresholds, task_of
+from yolo_deploy.inference.classifier import Classifier
 from yolo_deploy.inference.detector import Detector
 from yolo_deploy.io.images.preprocessing import preprocess
 from yolo_deploy.io.images.reading import Image, decode_image
-from yolo_deploy.serving.triton import (
-    ENGINE_PARAMETER,
-    IMAGE,
-    IMAGE_SIZE,
-    LABELS,
-    ONNX_FILE,
-    SPEC_FILE,
-    TRUNCATED,
-)
+from yolo_deploy.serving.triton import ENGINE_PARAMETER, IMAGE, ONNX_FILE, SPEC_FILE
+from yolo_deploy.serving.triton_outputs import output_values
 
 
 class TritonEngineRunner(Runner):
@@ -67,11 +61,11 @@ class TritonEngineRunner(Runner):
 
 @dataclass
 class _RequestImage:
-    """One image of a request with its thresholds and, once it has been run, its boxes."""
+    """One image of a request with its thresholds and, once it has been run, its result."""
 
     pixels: Image
     thresholds: Thresholds
-    detections: Detections = field(init=False)
+    result: Detections | Classification = field(init=False)
 
 
 class TritonPythonModel:
@@ -83,14 +77,12 @@ class TritonPythonModel:
         # This spec has the package's default thresholds, which may differ from the ONNX file's.
         spec = ModelSpec.from_json((folder / SPEC_FILE).read_text("utf-8"), folder / SPEC_FILE)
         self._spec = spec
-        self._labels = np.array([label.encode() for label in spec.labels], object)
+        model: Path | Runner = folder / ONNX_FILE
         if engine := config["parameters"].get(ENGINE_PARAMETER):
-            runner = TritonEngineRunner(
+            model = TritonEngineRunner(
                 engine["string_value"], spec.with_fixed_rows(), config["max_batch_size"]
             )
-            self._detector = Detector(runner)
-        else:
-            self._detector = Detector(folder / ONNX_FILE)
+        self._predictor = Detector(model) if task_of(spec).has_boxes else Classifier(model)
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
         """Return a response for each request.
@@ -104,12 +96,12 @@ class TritonPythonModel:
             except YoloDeployError as error:
                 invalid_argument = triton.TritonError(str(error), triton.TritonError.INVALID_ARG)
                 responses[index] = triton.InferenceResponse(error=invalid_argument)
-        self._detect([image for images in accepted.values() for image in images])
+        self._predict([image for images in accepted.values() for image in images])
         responses |= {index: self._response(images) for index, images in accepted.items()}
         return [responses[index] for index in range(len(requests))]
 
     def finalize(self) -> None:
-        self._detector.close()
+        self._predictor.close()
 
     def _read_request(self, request: Any) -> list[_RequestImage]:
         encoded = triton.get_input_tensor_by_name(request, IMAGE).as_numpy()[:, 0]
@@ -126,27 +118,18 @@ class TritonPythonModel:
             for index, content in enumerate(encoded)
         ]
 
-    def _detect(self, images: list[_RequestImage]) -> None:
-        """Fill in each image's detections. Images with the same thresholds run together."""
+    def _predict(self, images: list[_RequestImage]) -> None:
+        """Fill in each image's result. Images with the same thresholds run together."""
         by_thresholds = defaultdict(list)
         for image in images:
             by_thresholds[image.thresholds].append(image)
         for thresholds, group in by_thresholds.items():
-            results = self._detector.predict([image.pixels for image in group], thresholds)
-            for image, detections in zip(group, results, strict=True):
-                image.detections = detections
+            results = self._predictor.predict([image.pixels for image in group], thresholds)
+            for image, result in zip(group, results, strict=True):
+                image.result = result
 
     def _response(self, images: list[_RequestImage]) -> Any:
-        results = [image.detections for image in images]
-        count, boxes, scores, classes = BOX_OUTPUTS
-        outputs = {
-            count: np.array([[len(found)] for found in results], np.int32),
-            boxes: stack_padded([found.xyxy for found in results]),
-            scores: stack_padded([found.confidence for found in results]),
-            classes: stack_padded([found.class_id for found in results]),
-            LABELS: stack_padded([self._labels[found.class_id] for found in results], b""),
-            IMAGE_SIZE: np.array([image.pixels.shape[1::-1] for image in images], np.int32),
-            TRUNCATED: np.array([[found.truncated] for found in results]),
-        }
+        sizes = [image.pixels.shape[1::-1] for image in images]
+        outputs = output_values([image.result for image in images], sizes)
         tensors = [triton.Tensor(name, array) for name, array in outputs.items()]
         return triton.InferenceResponse(output_tensors=tensors)

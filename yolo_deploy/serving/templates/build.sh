@@ -14,8 +14,12 @@ need() { hash "$1" 2>/dev/null || fail "$1 is not on the PATH. $2"; }
 
 need trtexec "Run this in the container that will serve, or set TENSORRT_ROOT."
 # Only a DeepStream package has parser.cpp.
-if [ -f parser.cpp ] && [ ! -f "$DEEPSTREAM_ROOT/sources/includes/nvdsinfer.h" ]; then
-    fail "$DEEPSTREAM_ROOT lacks DeepStream's headers. Set DEEPSTREAM_ROOT."
+if [ -f parser.cpp ]; then
+    header=$DEEPSTREAM_ROOT/sources/includes/nvdsinfer.h
+    [ -f "$header" ] || fail "$DEEPSTREAM_ROOT lacks DeepStream's headers. Set DEEPSTREAM_ROOT."
+    if grep -q rotation_angle parser.cpp && ! grep -q rotation_angle "$header"; then
+        fail "rotated boxes need DeepStream 9.0 or later, and $DEEPSTREAM_ROOT is older."
+    fi
 fi
 mkdir -p lib
 options=() libraries=() scratch=$(mktemp -d)

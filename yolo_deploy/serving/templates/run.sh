@@ -27,4 +27,5 @@ cd "${script%/*}"
 exec gst-launch-1.0 uridecodebin "uri=$uri" ! nvvideoconvert ! mux.sink_0 \
     nvstreammux name=mux batch-size=1 enable-padding=1 \
     width="${WIDTH:-1920}" height="${HEIGHT:-1080}" \
-    ! nvinfer config-file-path=nvinfer.txt ! nvvideoconvert ! nvdsosd ! "${SINK:-nveglglessink}"
+    ! nvinfer config-file-path=nvinfer.txt ! nvvideoconvert \
+    ! nvdsosd display-mask=@DISPLAY_MASK@ ! "${SINK:-nveglglessink}"

@@ -1,5 +1,8 @@
-// DeepStream's nvinfer element calls this parser with the engine's outputs for one frame. It
-// returns the boxes in the network's input pixels, and nvinfer maps them to the frame.
+// Reads the outputs that every engine with boxes has. DeepStream's nvinfer element calls parser.cpp
+// with one frame's outputs, takes its objects in the network's input pixels, and maps them to the
+// frame.
+
+#pragma once
 
 #include <nvdsinfer_custom_impl.h>
 
@@ -12,9 +15,11 @@
 
 namespace {
 
+using Layers = std::vector<NvDsInferLayerInfo>;
+
 // Outputs are found by name, because TensorRT chooses their order and an engine may have others.
-const NvDsInferLayerInfo* find_output(const std::vector<NvDsInferLayerInfo>& layers,
-                                      const char* name, NvDsInferDataType type) {
+const NvDsInferLayerInfo* find_output(const Layers& layers, const char* name,
+                                      NvDsInferDataType type) {
     for (const auto& layer : layers)
         if (!std::strcmp(layer.layerName, name) && layer.dataType == type && layer.buffer)
             return &layer;
@@ -22,12 +27,10 @@ const NvDsInferLayerInfo* find_output(const std::vector<NvDsInferLayerInfo>& lay
     return nullptr;
 }
 
-}  // namespace
-
-extern "C" bool NvDsInferParseYoloDeploy(const std::vector<NvDsInferLayerInfo>& layers,
-                                         const NvDsInferNetworkInfo& network,
-                                         const NvDsInferParseDetectionParams&,
-                                         std::vector<NvDsInferObjectDetectionInfo>& objects) {
+// Calls visit(row, object) with each box that reaches into the input, clipped to it. Returns false
+// if an output is missing.
+template <typename Object, typename Visit>
+bool for_each_box(const Layers& layers, const NvDsInferNetworkInfo& network, Visit visit) {
     const auto* count = find_output(layers, "num_dets", INT32);
     const auto* boxes = find_output(layers, "det_boxes", FLOAT);
     const auto* scores = find_output(layers, "det_scores", FLOAT);
@@ -48,16 +51,16 @@ extern "C" bool NvDsInferParseYoloDeploy(const std::vector<NvDsInferLayerInfo>& 
     const auto height = static_cast<float>(network.height);
     for (int row = 0; row < rows; ++row) {
         const float* box = static_cast<const float*>(boxes->buffer) + 4 * row;
-        NvDsInferObjectDetectionInfo object{};
+        Object object{};
         object.classId = static_cast<const std::int32_t*>(classes->buffer)[row];
         object.detectionConfidence = static_cast<const float*>(scores->buffer)[row];
         object.left = std::clamp(box[0], 0.0f, width);
         object.top = std::clamp(box[1], 0.0f, height);
         object.width = std::clamp(box[2], 0.0f, width) - object.left;
         object.height = std::clamp(box[3], 0.0f, height) - object.top;
-        if (object.width > 0 && object.height > 0) objects.push_back(object);
+        if (object.width > 0 && object.height > 0) visit(row, object);
     }
     return true;
 }
 
-CHECK_CUSTOM_PARSE_FUNC_PROTOTYPE(NvDsInferParseYoloDeploy);
+}  // namespace
