@@ -8,7 +8,7 @@ from yolo_deploy.io.datasets.class_csv import read_class_csv
 from yolo_deploy.io.datasets.class_folders import has_split_folders, read_class_folders
 from yolo_deploy.io.datasets.coco import read_coco
 from yolo_deploy.io.datasets.darknet_data import darknet_has_both_splits, read_darknet_data
-from yolo_deploy.io.datasets.dataset import Dataset, Split, drop_duplicate_boxes
+from yolo_deploy.io.datasets.dataset import BOXES, Dataset, Split, drop_duplicate_boxes
 from yolo_deploy.io.datasets.dota import label_folder, read_dota
 from yolo_deploy.io.datasets.layouts import find_dataset
 from yolo_deploy.io.datasets.names_file import (
@@ -54,7 +54,7 @@ def load_dataset(
     *,
     has_boxes: bool = True,
     with_labels: bool = True,
-    iou_type: str = "bbox",
+    iou_type: str = BOXES,
 ) -> Dataset:
     """Read a dataset from its file, or from the folder that holds it.
 

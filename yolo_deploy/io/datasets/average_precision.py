@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from yolo_deploy.core.extras import require
 from yolo_deploy.core.results import Detections
 from yolo_deploy.core.spec import MAX_DETECTIONS
-from yolo_deploy.io.datasets.dataset import Annotation, Dataset
+from yolo_deploy.io.datasets.dataset import BOXES, KEYPOINTS, Annotation, Dataset
 
 METRICS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 COCO_MAX_DET = 100
@@ -70,10 +70,10 @@ def detections_needed(dataset: Dataset) -> int:
 
 
 def coco_max_det(iou_type: str) -> int:
-    return _COCO_KEYPOINT_MAX_DET if iou_type == "keypoints" else COCO_MAX_DET
+    return _COCO_KEYPOINT_MAX_DET if iou_type == KEYPOINTS else COCO_MAX_DET
 
 
-def max_det_for(annotations: Iterable[Sequence[Annotation]], iou_type: str = "bbox") -> int:
+def max_det_for(annotations: Iterable[Sequence[Annotation]], iou_type: str = BOXES) -> int:
     """Return maxDets for these images' objects: COCO's, unless an image has more than that."""
     max_objects, usual = _max_object_count(annotations), coco_max_det(iou_type)
     return usual if max_objects <= usual else _DETECTIONS_PER_OBJECT * max_objects

@@ -12,26 +12,34 @@ import numpy as np
 
 from yolo_deploy.core.results import rotated_corners
 from yolo_deploy.io.datasets.average_precision import require_evaluator
-from yolo_deploy.io.datasets.dataset import MAX_COORDINATE, Annotation, Rle
+from yolo_deploy.io.datasets.dataset import (
+    BOXES,
+    KEYPOINTS,
+    MASKS,
+    MAX_COORDINATE,
+    ROTATED_BOXES,
+    Annotation,
+    Rle,
+)
 
 
 def with_shape(box: Annotation, entry: Mapping[str, Any], iou_type: str) -> Annotation:
     """Add what `iou_type` compares to an annotation's box, if its entry in the file has that."""
-    if iou_type == "keypoints":
+    if iou_type == KEYPOINTS:
         keypoints = _numbers(entry.get("keypoints") or [], "keypoints")
         if len(keypoints) % 3:
             raise ValueError(
                 f"needs x, y and visibility for each keypoint, but has {len(keypoints)} values"
             )
         return replace(box, keypoints=keypoints)
-    if iou_type == "obb" and (xywhr := _rotated_box(box, entry)):
+    if iou_type == ROTATED_BOXES and (xywhr := _rotated_box(box, entry)):
         corners = rotated_corners(np.array([xywhr]))
         return replace(box, polygons=(tuple(corners.ravel().tolist()),))
     segmentation = entry.get("segmentation")
-    if iou_type == "bbox" or not segmentation:
+    if iou_type == BOXES or not segmentation:
         return box
     if isinstance(segmentation, dict):
-        return replace(box, rle=_rle(segmentation)) if iou_type == "segm" else box
+        return replace(box, rle=_rle(segmentation)) if iou_type == MASKS else box
     return replace(box, polygons=_polygons(segmentation))
 
 

@@ -12,6 +12,9 @@ from yolo_deploy.io.images.reading import Image, read_image
 
 Split = Literal["train", "val"]
 
+BOXES, MASKS, KEYPOINTS, ROTATED_BOXES = "bbox", "segm", "keypoints", "obb"
+"""The values of `iou_type`: the kinds of label that AP can compare, by the evaluator's names."""
+
 MAX_COORDINATE = 1e6
 """No image is this large, and a polygon takes memory in proportion to its perimeter."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_deploy.core.results import Detections
 from yolo_deploy.io.datasets.average_precision import Scores, max_det_for, require_evaluator
-from yolo_deploy.io.datasets.dataset import Annotation, Dataset
+from yolo_deploy.io.datasets.dataset import KEYPOINTS, ROTATED_BOXES, Annotation, Dataset
 from yolo_deploy.io.datasets.keypoints import AREA_OF_BOX, keypoint_sigmas
 
 
@@ -73,14 +73,14 @@ class ShapeScorer:
     def _truth(self, each: Annotation, size: tuple[int, int]) -> dict[str, Any]:
         """Return an object as a COCO annotation."""
         truth = {"category_id": each.class_id, "bbox": [*each.xywh], "iscrowd": int(each.is_crowd)}
-        if self._iou_type == "keypoints":
+        if self._iou_type == KEYPOINTS:
             keypoints = [*each.keypoints] or [0.0] * 3 * self._keypoints
             return truth | {
                 "keypoints": keypoints,
                 "num_keypoints": sum(visibility > 0 for visibility in keypoints[2::3]),
                 "area": each.area or AREA_OF_BOX * each.xywh[2] * each.xywh[3],
             }
-        if self._iou_type == "obb":
+        if self._iou_type == ROTATED_BOXES:
             xywhr = _smallest_rotated_box(each)
             return truth | {"obb": xywhr, "area": xywhr[2] * xywhr[3]}
         rle = self._mask(each, size)

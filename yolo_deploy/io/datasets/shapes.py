@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.io.datasets.dataset import Dataset
+from yolo_deploy.io.datasets.dataset import BOXES, KEYPOINTS, MASKS, ROTATED_BOXES, Dataset
 
 
 class _Wording(NamedTuple):
@@ -15,17 +15,17 @@ class _Wording(NamedTuple):
 
 
 _WORDING = {
-    "segm": _Wording(
+    MASKS: _Wording(
         "masks",
         "a COCO file with `segmentation`, or YOLO text with polygons",
         "Objects with no mask are ignored by mask AP",
     ),
-    "keypoints": _Wording(
+    KEYPOINTS: _Wording(
         "keypoints",
         "a COCO file with `keypoints`, or a data.yaml with kpt_shape",
         "Objects with no keypoints are ignored by keypoint AP",
     ),
-    "obb": _Wording(
+    ROTATED_BOXES: _Wording(
         "rotated boxes",
         "DOTA's labelTxt, YOLO text with four corners, or a COCO file with `obb` or polygons",
         "Objects with no rotated box count as upright",
@@ -42,7 +42,7 @@ def missing_shapes_error(source: object, iou_type: str) -> YoloDeployError:
 
 def require_shapes(dataset: Dataset, iou_type: str) -> Dataset:
     """Refuse a dataset with boxes alone, and add a note if only some objects lack a shape."""
-    if iou_type == "bbox":
+    if iou_type == BOXES:
         return dataset
     if not any(each.has_shape for sample in dataset.samples for each in sample.objects):
         raise missing_shapes_error(dataset.source, iou_type)

@@ -9,7 +9,7 @@ from typing import Any
 
 from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import MAX_CLASSES, index_labels
-from yolo_deploy.io.datasets.dataset import Dataset, Split
+from yolo_deploy.io.datasets.dataset import KEYPOINTS, Dataset, Split
 from yolo_deploy.io.datasets.dota import label_folder, read_dota
 from yolo_deploy.io.datasets.paths import (
     cwd_if_ancestor,
@@ -39,7 +39,7 @@ def yaml_has_both_splits(path: Path) -> bool:
 def read_data_yaml(path: Path, split: Split, line: LineFormat | None) -> Dataset:
     content = read_yaml(path)
     if line and "kpt_shape" in content:
-        if line.iou_type != "keypoints":
+        if line.iou_type != KEYPOINTS:
             raise YoloDeployError(
                 f"{path} is a pose dataset (kpt_shape), so it needs a pose model."
             )

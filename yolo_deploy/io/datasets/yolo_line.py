@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from yolo_deploy.io.datasets.dataset import Annotation
+from yolo_deploy.io.datasets.dataset import MASKS, ROTATED_BOXES, Annotation
 
 _EDGE_TOLERANCE = 0.05  # Labelling tools let a box overhang the image a little.
 
@@ -18,7 +18,7 @@ class LineFormat:
 
     @property
     def has_polygons(self) -> bool:
-        return self.iou_type in ("segm", "obb")
+        return self.iou_type in (MASKS, ROTATED_BOXES)
 
     def parse(self, words: list[str], classes: int) -> Annotation:
         try:

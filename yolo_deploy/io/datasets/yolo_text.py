@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from yolo_deploy.core.errors import YoloDeployError
-from yolo_deploy.io.datasets.dataset import Dataset, Sample, missing_labels_note
+from yolo_deploy.io.datasets.dataset import KEYPOINTS, Dataset, Sample, missing_labels_note
 from yolo_deploy.io.datasets.label_lines import parse_lines, raise_problems
 from yolo_deploy.io.datasets.paths import fold_case, spelling_on_disk
 from yolo_deploy.io.datasets.shapes import missing_shapes_error
@@ -34,7 +34,7 @@ def read_yolo_labels(
     dataset = Dataset.unlabelled(source, images := [*dict.fromkeys(listed)])
     if not line:
         return dataset
-    if line.iou_type == "keypoints" and not line.keypoint_shape:
+    if line.iou_type == KEYPOINTS and not line.keypoint_shape:
         raise missing_shapes_error(source, line.iou_type)
     files = _label_files(images)
     for entry, entry_images in entries.items():
