@@ -3,8 +3,14 @@ from functools import cache
 import pytest
 
 import yolo_deploy as yd
-from tests.support.gpu_backends import DETECTOR, NO_PLUGINS, ONNXRUNTIME, PLUGINS, TORCH
-from tests.support.task_models import task_source
+from tests.support.gpu_backends import (
+    DETECTOR,
+    NO_PLUGINS,
+    ONNXRUNTIME,
+    PLUGINS,
+    TORCH,
+    task_source,
+)
 from yolo_deploy.backends.base import RunOptions
 from yolo_deploy.backends.registry import open_runner
 from yolo_deploy.core.errors import UnavailableError

@@ -9,9 +9,8 @@ import pytest
 import yolo_deploy as yd
 from tests.support import simulation
 from tests.support.boxes import rows_of
-from tests.support.gpu_backends import PLUGINS, OnDevice
+from tests.support.gpu_backends import PLUGINS, OnDevice, task_source
 from tests.support.marks import long
-from tests.support.task_models import TASK_SPECS, task_source
 from yolo_deploy.backends.common.self_check import require_match_with_cpu
 from yolo_deploy.compression.options import int8_options
 from yolo_deploy.conversion.export import export_model
@@ -77,7 +76,7 @@ def test_lower_precisions_pass_the_check_of_a_new_engine(start, exported, name, 
 
 def test_batches_in_flight_keep_their_own_masks_whether_cropped_or_whole(start, exported):
     cpu = yd.Detector(exported("segment"))
-    few, many = (cpu.spec.thresholds_with(0.01, 1, max_det=count) for count in (8, 100))
+    few, many = (cpu.spec.thresholds_with(0.01, 1, max_det=count) for count in (4, 100))
     batches = [(IMAGES[:2], few), (IMAGES[2:4], many), (IMAGES[3:], few)]
     with start(exported("segment"), 2, yd.Detector) as detector:
         waits = [detector.runner.submit(*batch) for batch in batches]
@@ -86,7 +85,7 @@ def test_batches_in_flight_keep_their_own_masks_whether_cropped_or_whole(start, 
             assert PROTOTYPES not in outputs
             is_whole = outputs[MASK_WINDOWS][:, 0, 0] == WHOLE_PROTOTYPES
             assert is_whole.tolist() == [thresholds is many] * 2
-            assert (outputs[MASK_LOGITS].shape[1] == 4 * 24 * 40) == (thresholds is many)
+            assert (outputs[MASK_LOGITS].shape[1] == 6 * 16 * 24) == (thresholds is many)
             results = [
                 task_of(cpu.spec).result(
                     {name: x[index] for name, x in outputs.items()}, image, cpu.spec, thresholds
@@ -118,7 +117,7 @@ def test_masks_are_in_the_graph_of_an_engine_with_no_room_for_labels(
     "name, precision",
     [
         (name, precision) if (name, precision) == ("obb", "fp32") else long(name, precision)
-        for name in TASK_SPECS
+        for name in ("segment", "pose", "obb", "detr")
         for precision in ("fp32", "fp16", "int8")
     ],
 )
@@ -127,4 +126,4 @@ def test_engines_build(tensorrt, exported, tmp_path, name, precision, plugins):
     onnx = exported(name, precision)
     content = yd.build(onnx, batch=2, plugins=plugins, output=tmp_path / "a.engine").read_bytes()
     assert (b"YoloNms" in content) == plugins
-    assert all(output.encode() in content for output in TASK_SPECS[name].output_names)
+    assert all(output.encode() in content for output in load_artifact(onnx)[1].output_names)

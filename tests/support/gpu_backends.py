@@ -1,5 +1,6 @@
 """What the tests of the GPU back ends share. Their `start` fixture is in tests/backends."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,8 @@ import yolo_deploy as yd
 from benchmarks.gpu_kernels import upload
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.marks import on_gpu
+from tests.support.modules import TASK_SPECS, task_module
+from yolo_deploy.importers.loading import SourceOptions, load_source
 from yolo_deploy.io.images.synthetic import generated_scene
 
 CONFIDENCE = 0.1
@@ -21,6 +24,13 @@ ONNXRUNTIME = pytest.param("onnxruntime", marks=on_gpu())
 PLUGINS, NO_PLUGINS = (
     pytest.param(name, marks=on_gpu("tensorrt")) for name in ("plugins", "no-plugins")
 )
+
+
+def task_source(name):
+    """Return a tiny PyTorch model of a task. The name lets its export lead back to it."""
+    source = load_source(task_module(name), SourceOptions(spec=TASK_SPECS[name]))
+    source.spec = replace(source.spec, name=name, max_detections=100)
+    return source
 
 
 def assert_as_on_the_cpu(onnx, images, results, confidence=CONFIDENCE, **thresholds):
