@@ -73,7 +73,8 @@ def seeded_checkpoint(yolo: Any, name: str, images: list[Image], folder: Path) -
                 and isinstance(layer, torch.nn.Conv2d)
                 and layer.bias is not None
             ):
-                layer.bias.data.fill_(-3.0)
+                # One class has fewer chances to pass the threshold than many have.
+                layer.bias.data.fill_(-3.0 if layer.out_channels > 1 else -2.0)
             elif isinstance(layer, torch.nn.Linear):
                 layer.weight.data *= 30  # Otherwise every class would be about as likely.
         resize = torch.nn.functional.interpolate
