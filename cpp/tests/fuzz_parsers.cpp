@@ -98,7 +98,7 @@ void command_line(std::string_view text) {
         else words.emplace_back();
     for (const std::string& source : parse_arguments(words).sources) {
         has_image_name(normalize_path(source));
-        const ImageResult result{source, 1, 1, {{0, 0, 1, 1, 0.5f, 0}}};
+        const ImageResult result{source, 1, 1, {{0, 0, 1, 1, 0.5f, 0}}, false};
         for (const char letter : format_json(result, {source})) require(letter >= ' ');
         require(format_table(result, {source}).find('\x1B') == std::string::npos);
     }

@@ -113,7 +113,7 @@ def test_options_and_outputs_that_disagree_are_refused(run, photos, task, change
 @pytest.mark.parametrize(
     "name, image",
     [
-        ("yolo11n-seg-dq", "media/dog.jpg"),
+        long("yolo11n-seg-dq", "media/dog.jpg"),
         long("yolo26n-seg-dq", "media/horses.jpg"),
         long("yolo11n-pose", "media/person.jpg"),
         long("yolo26n-pose-dq", "media/person.jpg"),
@@ -122,5 +122,7 @@ def test_options_and_outputs_that_disagree_are_refused(run, photos, task, change
     ],
 )
 def test_a_trained_model_gives_the_results_of_python(data, run, name, image):
-    arguments = (yd.export(data / f"models/{name}.onnx", output="m.onnx"), data / image)
+    family = "deim" if name.startswith("deim") else None
+    artifact = yd.export(data / f"models/{name}.onnx", family=family, output="m.onnx")
+    arguments = (artifact, data / image)
     assert_same_lines(detect(*arguments, program=RELEASE)[0], python_lines(run, *arguments), 0.25)

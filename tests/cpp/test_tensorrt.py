@@ -12,6 +12,7 @@ import pytest
 import yolo_deploy as yd
 from tests.support.cpp import (
     BUILD,
+    TASK_SPECS,
     assert_same_classes,
     assert_same_lines,
     call,
@@ -19,6 +20,7 @@ from tests.support.cpp import (
     make,
     python_lines,
     write_photos,
+    write_random_model,
 )
 from yolo_deploy.backends.tensorrt.plugin_library import FILE_NAME
 
@@ -54,12 +56,9 @@ def test_an_engine_gives_the_boxes_of_python(build, small, run, model, options):
     assert_same_lines(detect(*arguments, program=PROGRAM)[0], python_lines(run, *arguments), 0.1)
 
 
-@pytest.mark.parametrize(
-    "name", ["yolo11n-seg-dq", "yolo11n-pose", "yolov8n-obb-dq", "deimv2-atto"]
-)
-def test_an_engine_of_each_task_gives_the_results_of_python(build, data, run, name):
-    engine = build(yd.export(data / f"models/{name}.onnx", output="m.onnx"), batch=2)
-    arguments = (engine, data / ("dota8/images/val" if "obb" in name else "media/person.jpg"))
+@pytest.mark.parametrize("task", ["segment", "pose", "obb", "detr"])
+def test_an_engine_of_each_task_gives_the_results_of_python(build, run, task):
+    arguments = (build(write_random_model("m.onnx", TASK_SPECS[task]), batch=2), "photos", "photos")
     assert_same_lines(detect(*arguments, program=PROGRAM)[0], python_lines(run, *arguments), 0.25)
 
 
