@@ -48,7 +48,13 @@ def _write_out_gelu(graph: ir.Graph, gelu: ir.Node) -> None:
         add_constant(graph, f"{name_of(result)}/{number:.2}", np.array(number, np.float32))
         for number in (math.sqrt(2), 1.0, 0.5)
     )
-    steps = [("Div", [root_two]), ("Erf", []), ("Add", [one]), ("Mul", [x]), ("Mul", [half])]
+    steps: list[tuple[str, list[ir.Value | None]]] = [
+        ("Div", [root_two]),
+        ("Erf", []),
+        ("Add", [one]),
+        ("Mul", [x]),
+        ("Mul", [half]),
+    ]
     value = x
     for index, (operator, others) in enumerate(steps):
         output = ir.val(f"{name_of(result)}/step{index}", type=result.type, shape=result.shape)
