@@ -88,7 +88,7 @@ def open_model(model: Path, backend: str, precision: Precision, folder: Path) ->
     return yd.Detector(open_runner(opened, options))
 
 
-def agrees(detector: yd.Detector, photos: Sequence[Image], expected: Sequence[Any]) -> bool:
+def agrees(detector: yd.Detector, photos: list[Image], expected: Sequence[Any]) -> bool:
     """Print how the results, with their masks or keypoints, compare with the CPU's."""
     task, matches = task_of(detector.spec), Matches(TOLERANCES[detector.spec.precision])
     for found, wanted in zip(detector(photos, confidence=0.1), expected, strict=True):

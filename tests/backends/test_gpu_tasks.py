@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -21,6 +22,12 @@ from yolo_deploy.tasks.base import MASK_LOGITS, MASK_WINDOWS, PROTOTYPES, WHOLE_
 # Noise gives no two boxes the same score. The smallest image needs a wider margin around its masks.
 SIZES = [(240, 320), (131, 97), (96, 160), (7, 9), (200, 200)]
 IMAGES = [np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8) for size in SIZES]
+
+
+def cases(precisions, quick):
+    """Return each model in each precision. All but one are long, and a DETR has no INT8."""
+    pairs = product(["segment", "pose", "obb", "detr"], precisions)
+    return [pair if pair == quick else long(*pair) for pair in pairs if pair != ("detr", "int8")]
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +70,7 @@ def test_every_way_of_calling_gives_the_results_of_the_cpu(start, exported, stre
         assert_same_results([detector(IMAGES[0], max_det=3)], [expected[0][:3]])
 
 
-@pytest.mark.parametrize("name", ["segment", *map(long, ["pose", "obb", "detr"])])
-@pytest.mark.parametrize("precision", ["fp16", long("int8")])
+@pytest.mark.parametrize("name, precision", cases(["fp16", "int8"], ("segment", "fp16")))
 def test_lower_precisions_pass_the_check_of_a_new_engine(start, exported, name, precision, request):
     if precision == "int8" and simulation.IS_ACTIVE:
         request.getfixturevalue("fp16_rounding")
@@ -113,14 +119,7 @@ def test_masks_are_in_the_graph_of_an_engine_with_no_room_for_labels(
         assert driver_calls.count("cuLaunchKernel") == driver_calls.count("cuGraphLaunch") == 1
 
 
-@pytest.mark.parametrize(
-    "name, precision",
-    [
-        (name, precision) if (name, precision) == ("obb", "fp32") else long(name, precision)
-        for name in ("segment", "pose", "obb", "detr")
-        for precision in ("fp32", "fp16", "int8")
-    ],
-)
+@pytest.mark.parametrize("name, precision", cases(["fp32", "fp16", "int8"], ("obb", "fp32")))
 @pytest.mark.parametrize("plugins", [True, False])
 def test_engines_build(tensorrt, exported, tmp_path, name, precision, plugins):
     onnx = exported(name, precision)
