@@ -59,6 +59,7 @@ class ErrorEstimator:
         self._calibration, self._inputs = calibration, inputs
         self._all_images = range(len(inputs))
         self._task = task_of(spec)
+        self._fp32_queries: dict[int, list[Array]] = {}
         for index, predictions in enumerate(self._decode((), "CPU", self._all_images)):
             boxes, scores, *_ = predictions
             positions = np.flatnonzero(scores > spec.scoring_thresholds.confidence / 10)
@@ -105,10 +106,8 @@ class ErrorEstimator:
                 )
             errors = scores.ravel()
             errors[positions] -= true_scores
-            box_sizes = np.tile(np.maximum(true_boxes[:, 2:] - true_boxes[:, :2], 1), 2)
-            box_errors = np.fmin(((boxes[indices] - true_boxes) / box_sizes) ** 2, WORST_BOX_ERROR)
             score_cost += SCORE_COST * np.square(errors).sum()
-            box_cost += BOX_COST * (weights * box_errors.mean(1)).sum()
+            box_cost += BOX_COST * weights @ _box_errors(true_boxes, boxes[indices])
             if details.size:
                 found = self._task.details(predictions, indices[sample], true_boxes[sample])
                 costs = self._task.detail_costs(details, found, true_boxes[sample])
@@ -154,7 +153,11 @@ class ErrorEstimator:
         append_decode(model := self.quantized_model(layers, runtime), self._spec)
         session = open_session(model)
         for index in images:
-            yield [values[0] for values in session.run(None, self._mirrored_input(index))]
+            predictions = [values[0] for values in session.run(None, self._mirrored_input(index))]
+            if any(head.decoder.has_queries for head in self._spec.heads):
+                order = _query_order(self._fp32_queries.setdefault(index, predictions), predictions)
+                predictions = [values[order] for values in predictions]
+            yield predictions
 
     def _detect(self, layers: Collection[str], runtime: Runtime) -> Iterable[Sequence[Array]]:
         """Yield each image's boxes, scores and classes after NMS."""
@@ -167,6 +170,28 @@ class ErrorEstimator:
                 spec.output_names, session.run(None, self._mirrored_input(index)), strict=True
             )
             yield self._task.objects({name: values[0] for name, values in outputs})
+
+
+def _query_order(expected: Sequence[Array], found: Sequence[Array]) -> Array:
+    """Return a different one of a DETR's queries for each FP32 query, since rounding reorders them.
+
+    The best-scoring FP32 queries choose first, and each takes the one that would cost least.
+    """
+    (true_boxes, true_scores), (boxes, scores) = expected, found
+    weights = true_scores.max(1)
+    costs = SCORE_COST * (np.square(scores).sum(1) - 2 * true_scores @ scores.T)
+    costs += BOX_COST * weights[:, None] * _box_errors(true_boxes[:, None], boxes)
+    costs, order = np.nan_to_num(costs), np.empty(len(boxes), int)
+    for query in np.argsort(-weights, kind="stable"):
+        order[query] = costs[query].argmin()
+        costs[:, order[query]] = np.inf
+    return order
+
+
+def _box_errors(expected: Array, found: Array) -> Array:
+    """Return the mean squared error of each box's edges, as a fraction of its sides."""
+    sides = np.tile(np.maximum(expected[..., 2:] - expected[..., :2], 1), 2)
+    return np.asarray(np.fmin(((found - expected) / sides) ** 2, WORST_BOX_ERROR).mean(-1))
 
 
 def _weighted_sample(weights: Array, count: int) -> Array:

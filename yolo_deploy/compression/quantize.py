@@ -31,11 +31,6 @@ def quantize(
     `qat_calibration` holds the weights and ranges from quantization-aware training, if there was
     any. The network is then not calibrated again.
     """
-    if any(head.decoder.has_queries for head in spec.heads):
-        raise Int8RefusedError(
-            f"{spec.name} is a DETR. INT8 changes which queries it picks, so the AP that it would "
-            "lose cannot be estimated. Use `precision='fp16'`."
-        )
     progress.note(options.summary)
     convs = topology.convolutions(network)
     total_macs = sum(map(multiplications, network.graph))

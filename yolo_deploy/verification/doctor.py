@@ -65,7 +65,7 @@ def run_checks() -> Iterator[Finding]:
                 package_versions, "bench", "hotcoco", "matplotlib", "jinja2"
             ),
             "video files and streams": partial(package_versions, "video", "av"),
-            "Ultralytics .pt files": _ultralytics,
+            "Ultralytics' other layers": _ultralytics,
             "NVIDIA GPU": _gpu,
             "our CUDA kernels": _kernels,
         }
@@ -102,8 +102,8 @@ def _ultralytics() -> str:
         return f"ultralytics {metadata.version('ultralytics')}"
     except metadata.PackageNotFoundError:
         raise UnavailableError(
-            "ultralytics (AGPL) is not installed. Run `pip install ultralytics`. Its ONNX files "
-            "need nothing."
+            "ultralytics (AGPL) is not installed. Only .pt files with layers beyond those of YOLOv8, "
+            "v10, 11 and 26 need it. Run `pip install ultralytics`."
         ) from None
 
 
