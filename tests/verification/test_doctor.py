@@ -38,7 +38,7 @@ def test_doctor_returns_its_rows_in_order():
         "torch on the CPU, and export",
         "bench: AP and reports",
         "video files and streams",
-        "Ultralytics .pt files",
+        "Ultralytics' other layers",
         "NVIDIA GPU",
         "our CUDA kernels",
         "tensorrt, classic",

@@ -102,8 +102,8 @@ def _ultralytics() -> str:
         return f"ultralytics {metadata.version('ultralytics')}"
     except metadata.PackageNotFoundError:
         raise UnavailableError(
-            "ultralytics (AGPL) is not installed. Only .pt files with layers beyond those of YOLOv8, "
-            "v10, 11 and 26 need it. Run `pip install ultralytics`."
+            "ultralytics (AGPL) is not installed. Only .pt files with layers beyond those of "
+            "YOLOv8, v10, 11 and 26 need it. Run `pip install ultralytics`."
         ) from None
 
 
