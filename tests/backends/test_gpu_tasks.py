@@ -25,9 +25,9 @@ IMAGES = [np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8) for si
 
 
 def cases(precisions, quick):
-    """Return each model in each precision. All but one are long, and a DETR has no INT8."""
+    """Return each model in each precision. All but one are long."""
     pairs = product(["segment", "pose", "obb", "detr"], precisions)
-    return [pair if pair == quick else long(*pair) for pair in pairs if pair != ("detr", "int8")]
+    return [pair if pair == quick else long(*pair) for pair in pairs]
 
 
 @pytest.fixture(scope="module")

@@ -93,7 +93,7 @@ def _describe_boxes(spec: "ModelSpec") -> list[str]:
         return f"confidence {thresholds.confidence:g}, {'no NMS' if thresholds.iou == 1 else nms}"
 
     distance = f" - (d²/c²)^{spec.distance_exponent:g}" if spec.distance_exponent else ""
-    measure = "ProbIoU" if spec.heads[0].decoder.is_rotated else f"IoU{distance}"
+    measure = "ProbIoU" if spec.is_rotated else f"IoU{distance}"
     overlap = f", overlap by {measure}" if spec.nms else ""
     limit = f"at most {spec.max_boxes:,}"
     limit += "" if spec.max_detections else f" on a CPU and {spec.rows:,} on a GPU"

@@ -182,7 +182,7 @@ class ModelSpec:
         height: The height of the network's input, in pixels.
         labels: The name of each class.
         heads: The raw outputs that boxes are decoded from. A classifier has none.
-        task: The name of its task: "detect" or "classify".
+        task: The name of its task: "detect", "segment", "pose", "obb" or "classify".
         color: The order of the input's channels.
         pixel_scale: What 8-bit pixels are multiplied by.
         fit: How an image is resized to the input.
@@ -314,6 +314,11 @@ class ModelSpec:
     def predictions(self) -> int:
         """The number of boxes that all the heads predict for one image."""
         return sum(head.predictions for head in self.heads)
+
+    @property
+    def is_rotated(self) -> bool:
+        """Whether a decoded box is a centre, a size and an angle, and not two corners."""
+        return any(head.decoder.is_rotated for head in self.heads)
 
     @property
     def threshold_inputs(self) -> tuple[str, ...]:

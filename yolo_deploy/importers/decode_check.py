@@ -23,7 +23,7 @@ def row_length(spec: ModelSpec) -> int:
 def extra_columns(spec: ModelSpec) -> int:
     """Return the number of values that follow the class scores in a row."""
     extra = task_of(spec).extra_channels(spec)
-    return prod(extra.shape) if extra else int(spec.heads[0].decoder.is_rotated)
+    return prod(extra.shape) if extra else int(spec.is_rotated)
 
 
 def as_rows(decoded: Array, spec: ModelSpec) -> Array:
@@ -77,7 +77,7 @@ def decode_agrees(
         boxes,
         np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]),
     ]
-    if spec.heads[0].decoder.is_rotated:
+    if spec.is_rotated:
         box_formats, extras = [extras[:, :4]], extras[:, 4:]
     if not np.allclose(extras, rows[:, rows.shape[1] - extras.shape[1] :], rtol=2e-3, atol=0.02):
         return False

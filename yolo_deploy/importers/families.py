@@ -28,7 +28,7 @@ CERTAIN_LOGIT = 12.0
 """A logit whose sigmoid is 0.99999. It stays within a head's usual range, which suits INT8."""
 _DETR_STRIDE = 32
 _PAD_GREY = 114
-_DEFAULT_TOP_K = 300
+DEFAULT_TOP_K = 300
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def for_one_to_one_head(spec: ModelSpec, top_k: int) -> ModelSpec:
     nothing. A `top_k` that the user chose is kept. The exporter's default is dropped, because it
     would cut crowded scenes short.
     """
-    if top_k != _DEFAULT_TOP_K:
+    if top_k != DEFAULT_TOP_K:
         spec = replace(spec, max_detections=min(top_k, MAX_DETECTIONS))
     return replace(
         spec,

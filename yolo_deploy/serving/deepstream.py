@@ -12,7 +12,7 @@ from yolo_deploy.core.spec import BOX_OUTPUTS, CROPPING_FITS, ModelSpec, task_of
 from yolo_deploy.serving.engine_source import PARSER_LIBRARY, EngineSource
 from yolo_deploy.serving.folder import Files, PackageContents, fill_template
 from yolo_deploy.tasks.base import PROTOTYPES
-from yolo_deploy.tasks.obb import ROTATED_BOXES
+from yolo_deploy.tasks.obb import XYWHR_OUTPUT
 from yolo_deploy.tasks.segment import COEFFICIENTS
 
 _ENGINE_FILE = "model.engine"
@@ -54,7 +54,7 @@ _PARSERS: dict[tuple[str, ...], _Parser] = {
             "cut that box at the frame's edge.",
         ),
     ),
-    (ROTATED_BOXES,): _Parser(
+    (XYWHR_OUTPUT,): _Parser(
         "parse_rotated_boxes.cpp",
         oldest_deepstream="9.0",
         warnings=(

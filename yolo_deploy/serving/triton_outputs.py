@@ -8,8 +8,8 @@ from yolo_deploy.core.results import Array, Classification, Detections, stack_pa
 from yolo_deploy.core.spec import BOX_OUTPUTS, ModelSpec, task_of
 from yolo_deploy.serving.engine_source import TensorConfig
 from yolo_deploy.tasks.classify import OUTPUT as PROBABILITIES
-from yolo_deploy.tasks.obb import ROTATED_BOXES
-from yolo_deploy.tasks.pose import KEYPOINTS
+from yolo_deploy.tasks.obb import XYWHR_OUTPUT
+from yolo_deploy.tasks.pose import KEYPOINTS_OUTPUT
 
 _COUNT, _BOXES, _SCORES, _CLASSES = BOX_OUTPUTS
 _LABELS, _MASKS, _TRUNCATED, _IMAGE_SIZE = "det_labels", "det_masks", "truncated", "image_size"
@@ -41,10 +41,12 @@ def declare_outputs(spec: ModelSpec) -> list[TensorConfig]:
     shapes = {output.name: output.shape for output in spec.outputs}
     if task.prototypes(spec):
         outputs.append(TensorConfig(_MASKS, "bytes", (-1,)))
-    if KEYPOINTS in shapes:
-        outputs.append(TensorConfig(KEYPOINTS, "float32", (-1, shapes[KEYPOINTS][1], 3)))
-    if ROTATED_BOXES in shapes:
-        outputs.append(TensorConfig(ROTATED_BOXES, "float32", (-1, 5)))
+    if KEYPOINTS_OUTPUT in shapes:
+        outputs.append(
+            TensorConfig(KEYPOINTS_OUTPUT, "float32", (-1, shapes[KEYPOINTS_OUTPUT][1], 3))
+        )
+    if XYWHR_OUTPUT in shapes:
+        outputs.append(TensorConfig(XYWHR_OUTPUT, "float32", (-1, 5)))
     return outputs
 
 
@@ -74,9 +76,9 @@ def _values_of_boxes(found: Detections) -> dict[str, Array]:
     if found.mask is not None:
         values[_MASKS] = _encoded([found.mask.rle(index)["counts"] for index in range(len(found))])
     if found.keypoints is not None:
-        values[KEYPOINTS] = found.keypoints
+        values[KEYPOINTS_OUTPUT] = found.keypoints
     if found.xywhr is not None:
-        values[ROTATED_BOXES] = found.xywhr
+        values[XYWHR_OUTPUT] = found.xywhr
     return values
 
 

@@ -124,7 +124,7 @@ class BoxReference:
         cutoff = max(thresholds.confidence, self._nth_score(MIN_NMS_CANDIDATES), last_row)
         any_class = thresholds.agnostic or self._spec.best_class
         min_overlap = thresholds.iou * self._tolerance.iou
-        if self._spec.heads[0].decoder.is_rotated:
+        if self._spec.is_rotated:
             # These are the upright boxes around the rotated ones, and rotated NMS also drops a box
             # for overlapping one that it has dropped.
             min_overlap /= 2

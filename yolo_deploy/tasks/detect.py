@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,25 +29,16 @@ from yolo_deploy.tasks.box_matching import BoxReference, match_boxes, used_rows
 if TYPE_CHECKING:
     from yolo_deploy.io.datasets.dataset import Annotation, Dataset, Split
 
-_METRICS = {"bbox": "AP", "segm": "mask AP", "keypoints": "keypoint AP", "obb": "OBB AP"}
-_RESULT_NOUNS = {"segm": "masks", "keypoints": "keypoints"}
-
 
 class Detect(Task):
     name = command = "detect"
-    model_noun, predictor = "detector", "Detector"
-    metric_key = "ap"
+    model_noun, result_noun, predictor = "detector", "boxes", "Detector"
+    metric, metric_key = "AP", "ap"
     has_boxes = True
     iou_type = "bbox"
     """What its AP compares, by COCO's name for it."""
-
-    @cached_property
-    def metric(self) -> str:  # type: ignore[override]
-        return _METRICS[self.iou_type]
-
-    @cached_property
-    def result_noun(self) -> str:  # type: ignore[override]
-        return _RESULT_NOUNS.get(self.iou_type, "boxes")
+    reports_box_ap = False
+    """Whether the AP of its boxes is worth reporting beside its own."""
 
     def network_output_sizes(self, spec: ModelSpec) -> dict[str, int]:
         return {
@@ -132,7 +122,7 @@ class Detect(Task):
 
     def _keypoint_count(self, spec: ModelSpec) -> int:
         extra = self.extra_channels(spec)
-        return extra.shape[0] if extra and self.iou_type == "keypoints" else 0
+        return extra.shape[0] if extra and extra.point_scale_and_offset else 0
 
     def evaluate(
         self, predict: Predict, batch: int, spec: ModelSpec, dataset: "Dataset", advance: Advance
@@ -155,7 +145,7 @@ class Detect(Task):
                 needed,
             )
         shapes = None
-        if self.iou_type != "bbox":
+        if self.iou_type != Detect.iou_type:
             shapes = ShapeScorer(dataset, classes, self.iou_type, self._keypoint_count(spec))
         boxes: list[Detections] = []
         annotations: list[list[Annotation]] = []
@@ -170,9 +160,9 @@ class Detect(Task):
                     shapes.add(found, annotations[-1], (image.shape[0], image.shape[1]))
             advance(len(images))
         scores = shapes.scores() if shapes else average_precision(boxes, annotations, classes)
-        # The upright box around a rotated one is not what such a model is trained to fit.
-        has_box_ap = self.iou_type in ("segm", "keypoints")
-        box_ap = {"box_ap": average_precision(boxes, annotations, classes).ap} if has_box_ap else {}
+        box_ap = {}
+        if self.reports_box_ap:
+            box_ap["box_ap"] = average_precision(boxes, annotations, classes).ap
         return {
             **scores.overall,
             **box_ap,

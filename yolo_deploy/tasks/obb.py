@@ -14,7 +14,7 @@ from yolo_deploy.io.images.reading import Image
 from yolo_deploy.tasks.base import ImageOutputs
 from yolo_deploy.tasks.detect import Detect
 
-ROTATED_BOXES = "det_xywhr"
+XYWHR_OUTPUT = "det_xywhr"
 # For an upright box, this makes a small error cost what it costs a detector.
 _AP_PER_DISTANCE = 7.0
 
@@ -22,10 +22,11 @@ _AP_PER_DISTANCE = 7.0
 class Obb(Detect):
     """Its heads decode to rotated boxes. `det_boxes` has the upright box around each."""
 
-    name, model_noun, iou_type = "obb", "rotated-box model", "obb"
+    name, model_noun = "obb", "rotated-box model"
+    metric, iou_type = "OBB AP", "obb"
 
     def outputs(self, spec: ModelSpec) -> tuple[Output, ...]:
-        rotated = Output(ROTATED_BOXES, "float32", (spec.rows, 5), per_box=True)
+        rotated = Output(XYWHR_OUTPUT, "float32", (spec.rows, 5), per_box=True)
         return (*super().outputs(spec), rotated)
 
     def postprocess(
@@ -51,7 +52,7 @@ class Obb(Detect):
         found = super().result(outputs, image, spec, thresholds)
         width, height, left, top, resized_width, resized_height = LetterboxTransform.of(image, spec)
         scale = (*2 * (width / resized_width, height / resized_height), 1)
-        xywhr = (outputs[ROTATED_BOXES][: len(found)] - (left, top, 0, 0, 0)) * scale
+        xywhr = (outputs[XYWHR_OUTPUT][: len(found)] - (left, top, 0, 0, 0)) * scale
         corners = rotated_corners(xywhr).clip(0, (width, height))
         xyxy = np.hstack([corners.min(1), corners.max(1)])
         return replace(found, xyxy=xyxy.astype(np.float32), xywhr=xywhr.astype(np.float32))

@@ -19,13 +19,14 @@ from yolo_deploy.io.images.reading import Image
 from yolo_deploy.tasks.base import ExtraChannels, ImageOutputs
 from yolo_deploy.tasks.extra_channels import DetectWithExtras
 
-KEYPOINTS = "det_keypoints"
+KEYPOINTS_OUTPUT = "det_keypoints"
 # AP averages over thresholds of OKS that span 0.5, so it falls about twice as fast as OKS does.
 _AP_PER_OKS = 2.0
 
 
 class Pose(DetectWithExtras):
-    name, model_noun, iou_type = "pose", "pose model", "keypoints"
+    name, model_noun, result_noun = "pose", "pose model", "keypoints"
+    metric, iou_type, reports_box_ap = "keypoint AP", "keypoints", True
 
     def extra_channels(self, spec: ModelSpec) -> ExtraChannels:
         options = spec.task_options
@@ -53,7 +54,7 @@ class Pose(DetectWithExtras):
         thresholds: Thresholds,
     ) -> Detections:
         found = super().result(outputs, image, spec, thresholds)
-        rows = outputs[KEYPOINTS][: len(found)]
+        rows = outputs[KEYPOINTS_OUTPUT][: len(found)]
         keypoints = np.ones((*rows.shape[:2], 3), np.float32)
         keypoints[..., :2] = LetterboxTransform.of(image, spec).to_source(rows[..., :2])
         keypoints[..., 2 : rows.shape[2]] = rows[..., 2:]

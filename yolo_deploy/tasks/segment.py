@@ -36,7 +36,8 @@ _SAMPLES_PER_SIDE = 24
 
 
 class Segment(DetectWithExtras):
-    name, model_noun, iou_type = "segment", "segmentation model", "segm"
+    name, model_noun, result_noun = "segment", "segmentation model", "masks"
+    metric, iou_type, reports_box_ap = "mask AP", "segm", True
 
     def extra_channels(self, spec: ModelSpec) -> ExtraChannels:
         return ExtraChannels("coefficients", (spec.task_options["coefficients"],))

@@ -4,12 +4,14 @@ import cv2
 import numpy as np
 import pytest
 
+from benchmarks.gpu_kernels import upload
 from tests.support import postprocess
 from tests.support.heads import make_spec
 from tests.support.marks import on_gpu
 from yolo_deploy.backends.cuda import kernels, staging
 from yolo_deploy.backends.cuda.parameters import ResizeSource
 from yolo_deploy.backends.cuda.staging import Staging
+from yolo_deploy.io.images.device import DeviceImage
 from yolo_deploy.io.images.preprocessing import preprocess
 
 pytestmark = on_gpu("kernel")
@@ -81,6 +83,15 @@ def test_views_with_any_strides(stream, name, height):
 def test_the_usual_views_are_copied_in_whole_lines_from_where_they_lie(name):
     lines = staging._HostPixels(view := VIEWS[name], np.arange(9))._bytes
     assert np.shares_memory(lines, view) and lines.strides[1] == 1 and lines.shape[1] >= 900
+
+
+@pytest.mark.parametrize("view", [np.s_[:, :, :3], np.s_[::-1, 9:200, 2::-1]])
+def test_an_image_on_the_gpu_gets_the_antialiased_crop(stream, view):
+    spec = make_spec(size=(32, 32), fit="antialiased-crop")
+    with stream.current():
+        whole = DeviceImage(upload(stream, WHOLE), WHOLE.shape, WHOLE.strides, stream.handle, None)
+    pixels, _ = resized(stream, spec, [whole[view]])
+    np.testing.assert_array_equal(pixels, preprocess([WHOLE[view].copy()], spec))
 
 
 def test_the_last_row_of_a_bgra_frame_is_not_read_past_its_end(stream):

@@ -9,6 +9,7 @@ import torch
 import yolo_deploy as yd
 from tests.support.boxes import assert_same_boxes, rows_of
 from tests.support.families import Detr, write_onnx
+from yolo_deploy.compression.error_estimator import _query_order
 from yolo_deploy.core.tolerances import output_errors
 from yolo_deploy.graph.artifact import load_artifact
 from yolo_deploy.importers.loading import SourceOptions, load_source
@@ -83,10 +84,19 @@ def test_fp16_is_refused_if_it_overflows(theirs, tmp_path, monkeypatch):
         yd.export(theirs[0], family="dfine", precision="fp16", output=tmp_path / "half.onnx")
 
 
-def test_int8_is_refused(theirs, scenes, tmp_path):
-    options = {"precision": "int8", "calib": scenes, "output": tmp_path / "m.onnx"}
-    with pytest.raises(yd.YoloDeployError, match=r"is a DETR.* Use `precision='fp16'`"):
-        yd.export(theirs[0], family="dfine", **options)
+def test_int8s_estimate_does_not_count_a_new_order_of_queries_as_an_error():
+    random = np.random.default_rng(0)
+    corners, scores = random.uniform(0, 100, (50, 2)), random.random((50, 3)) ** 4
+    boxes, shuffled = np.hstack([corners, corners + 30]), random.permutation(50)
+    noisy = [x[shuffled] * random.normal(1, 0.005, x.shape) for x in (boxes, scores)]
+    np.testing.assert_array_equal(shuffled[_query_order([boxes, scores], noisy)], range(50))
+
+
+def test_int8_is_exported_with_an_estimate(theirs, scenes, tmp_path):
+    options = {"calib": scenes, "max_ap_drop": 100, "output": tmp_path / "m.onnx"}
+    path = yd.export(theirs[0], family="dfine", precision="int8", **options)
+    assert all(0 < drop < 5 for drop in yd.inspect(path).int8.ap_drop.values())
+    assert len(yd.Detector(path, confidence=0.01)(SCENES[0]))
 
 
 def test_it_builds_engines(half, tensorrt, tmp_path):

@@ -214,6 +214,15 @@ def test_dota_lines_as_tools_write_them(tmp_path):
     ]
 
 
+def test_a_dota_class_name_may_have_a_hash_in_it(tmp_path):
+    written(tmp_path, "obb")
+    lines = ["# parts", *(f"1 1 9 1 9 4 1 4 {end}" for end in ("bolt#8 0", "C# 1 # worn"))]
+    (tmp_path / DOTA).write_text("\n".join(lines))
+    dataset = load_dataset((tmp_path / DOTA).parent)
+    objects = [(dataset.classes[o.class_id], o.is_crowd) for o in dataset.samples[0].objects]
+    assert objects == [("bolt#8", False), ("C#", True)]
+
+
 def test_a_data_yaml_may_name_images_that_have_dota_labels(tmp_path):
     path = written(tmp_path, "obb")["yaml"]
     shutil.rmtree(tmp_path / "labels")

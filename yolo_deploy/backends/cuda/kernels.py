@@ -142,7 +142,7 @@ class NmsSettings:
     @classmethod
     def of(cls, spec: ModelSpec, indices: bool = False) -> "NmsSettings":
         exponent = float(spec.distance_exponent or 0)
-        rotated = any(head.decoder.is_rotated for head in spec.heads)
+        rotated = spec.is_rotated
         return cls(
             [spec.width, spec.height], [spec.rows], [exponent], [int(indices)], [int(rotated)]
         )

@@ -10,7 +10,7 @@ from yolo_deploy.backends.cuda.stream import Stream
 from yolo_deploy.core.errors import UnavailableError, list_some
 from yolo_deploy.core.spec import BOX_OUTPUTS, THRESHOLD_INPUTS, ModelSpec, task_of
 from yolo_deploy.io.images.reading import Image
-from yolo_deploy.tasks.obb import ROTATED_BOXES
+from yolo_deploy.tasks.obb import XYWHR_OUTPUT
 
 
 class RawHeadPipeline(Pipeline):
@@ -74,7 +74,7 @@ class RawHeadPipeline(Pipeline):
         inputs, (rows,) = [*self._candidates, iou, agnostic], self._decode.candidates
         kept, upright = [*self._detections], 0
         if self._nms.rotated[0]:
-            upright, kept[1] = kept[1], addresses[ROTATED_BOXES]
+            upright, kept[1] = kept[1], addresses[XYWHR_OUTPUT]
         kernels.enqueue_nms(
             launch, self._nms, batch, rows, inputs, kept, self._nms_workspace, upright
         )
@@ -87,8 +87,8 @@ class RawHeadPipeline(Pipeline):
 def _require_kernels_for(spec: ModelSpec, backend: str) -> None:
     """Refuse a model whose post-processing does more than our kernels do."""
     task, outputs, inputs = task_of(spec), {*BOX_OUTPUTS}, len(spec.heads)
-    if any(head.decoder.is_rotated for head in spec.heads):
-        outputs.add(ROTATED_BOXES)
+    if spec.is_rotated:
+        outputs.add(XYWHR_OUTPUT)
     if extra := task.extra_channels(spec):
         outputs.add(extra.output)
         inputs += len(spec.heads)

@@ -49,6 +49,8 @@ class Staging:
 
         The GPU must have finished with the previous batch.
         """
+        if self._spec.fit == "antialiased-crop":  # Only Pillow has this filter.
+            images = [self._on_the_host(image) for image in images]
         packed_images = [
             _PackedImage(center_crop_if_needed(image, self._spec), self._spec) for image in images
         ]
@@ -64,6 +66,16 @@ class Staging:
             frames[index] = packed.write(self.buffer.host[offset:], self.buffer.device + offset)
             offset += packed.size
         return size
+
+    def _on_the_host(self, image: Image | DeviceImage) -> Image:
+        if not isinstance(image, DeviceImage):
+            return image
+        spans = [(side - 1) * step for side, step in zip(image.shape, image.strides, strict=True)]
+        before = -sum(span for span in spans if span < 0)
+        self._stream.require_readable(image.address)
+        self._stream.wait_for(image.stream)
+        content = self._stream.read(image.address - before, 1 + sum(map(abs, spans)))
+        return np.ascontiguousarray(as_strided(content[before:], image.shape, image.strides))
 
 
 class _PackedImage:

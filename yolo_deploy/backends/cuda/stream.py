@@ -72,6 +72,16 @@ class Stream:
     def download(self, buffer: HostDeviceBuffer, size: int) -> None:
         call("cuMemcpyDtoHAsync", buffer.host_address, buffer.device, size, self.handle)
 
+    def read(self, address: int, size: int) -> NDArray[np.uint8]:
+        """Wait for the stream, and return a copy of some device memory."""
+        buffer = self.allocate_host_device(size, address)
+        try:
+            self.download(buffer, size)
+            self.synchronize()
+            return buffer.host.copy()
+        finally:
+            self._release("cuMemFreeHost", buffer.host_address)
+
     def fill(self, address: int, value: float, count: int) -> None:
         """Write `count` copies of an FP32 value."""
         (bits,) = struct.unpack("I", struct.pack("f", value))

@@ -127,8 +127,9 @@ class TensorRtRunner(Pipeline):
             raise self._library.failure("run the engine")
 
     def capture(self, batch: int, enqueue: Callable[[], None]) -> Graph | None:
-        # Without plugins, NMS is a loop whose length the host must read from the GPU.
-        if self.spec.has_postprocess and not self._has_plugins:
+        # Without plugins, greedy NMS is a loop whose length the host must read from the GPU.
+        is_greedy = self.spec.has_postprocess and self.spec.nms and not self.spec.is_rotated
+        if is_greedy and not self._has_plugins:
             return None
         context = self._contexts.for_batch(batch)
         if self._library.is_rtx and not context.is_stream_capturable(self.stream.handle):

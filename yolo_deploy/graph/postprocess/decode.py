@@ -7,14 +7,9 @@ from yolo_deploy.graph.builder import FLOAT
 from yolo_deploy.graph.ops import Op, Value, constant, is_finite, mean_of_four, slice_last_axis
 
 
-def is_rotated(spec: ModelSpec) -> bool:
-    """Return whether a box is a centre, a size and an angle, and not two corners."""
-    return spec.heads[0].decoder.is_rotated
-
-
 def box_width(spec: ModelSpec) -> int:
     """Return the number of values in a decoded box."""
-    return 5 if is_rotated(spec) else 4
+    return 5 if spec.is_rotated else 4
 
 
 def as_planes(op: Op, raw: Value, head: Head, classes: int) -> Value:
@@ -52,6 +47,6 @@ def decode_scores(op: Op, rows: Value, head: Head, spec: ModelSpec) -> Value:
 def is_finite_box(op: Op, boxes: Value, spec: ModelSpec) -> Value:
     """Return whether each box is finite. A mean is NaN or infinite if any of its terms is."""
     mean = mean_of_four(op, boxes)
-    if is_rotated(spec):
+    if spec.is_rotated:
         mean = op.Add(mean, slice_last_axis(op, boxes, 4, 5))
     return is_finite(op, mean)

@@ -50,7 +50,7 @@ def _select_boxes(
         max_kept = op.Min(op.Shape(scores), op.Cast(limit, to=INT64))
         if spec.nms:
             groups = nms_groups(op, classes, thresholds["agnostic"])
-            nms = rotated_nms if decode.is_rotated(spec) else greedy_nms
+            nms = rotated_nms if spec.is_rotated else greedy_nms
             kept = nms(op, by_score, boxes, groups, thresholds["iou"], max_kept, spec)
         else:
             kept = op.Slice(by_score, [0], max_kept, [0])

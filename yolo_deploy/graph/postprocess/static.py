@@ -36,7 +36,7 @@ def select_boxes(
     alive = op.Cast(op.Greater(scores, 0.0), to=FLOAT)
     if spec.nms:
         suppression = _suppression_matrix(op, boxes, integers[0], thresholds, count, spec)
-        if decode.is_rotated(spec):  # A rotated box suppresses others even if it is suppressed.
+        if spec.is_rotated:  # A rotated box suppresses others even if it is suppressed.
             alive = op.Mul(alive, op.Sub(1.0, op.ReduceMax(suppression, [1], keepdims=0)))
         else:
             alive = _greedy_nms(op, alive, suppression, count)
@@ -127,7 +127,7 @@ def _suppression_matrix(
     same_group = op.Equal(op.Unsqueeze(groups, [2]), op.Unsqueeze(groups, [1]))
     iou = op.Unsqueeze(thresholds["iou"], [2])
     rows, columns = op.Unsqueeze(boxes, [2]), op.Unsqueeze(boxes, [1])
-    if decode.is_rotated(spec):
+    if spec.is_rotated:
         first, second = (probiou.Gaussians.of(op, side) for side in (rows, columns))
         overlaps = probiou.suppresses(op, first, second, iou)
     else:

@@ -36,8 +36,8 @@ class OnnxSource(Source):
         if (spec.width, spec.height) != file.size and not self._runs_at_spec_size():
             raise YoloDeployError(
                 f"{file.path} has {file.size[0]}x{file.size[1]} built into its layers. Leave out "
-                f"`size=`, or make the file again at {spec.width}x{spec.height} or with dynamic "
-                "shapes."
+                f"`size=` and `frame=`, or make the file again at {spec.width}x{spec.height} or "
+                "with dynamic shapes."
             )
 
     def network(self) -> ir.Model:

@@ -33,7 +33,6 @@ _TASK_OF_CLASS = {
     "Classification": "classify",
 }
 _CLASSIFIER_SIZE = (224, 224)
-_DEFAULT_MAX_DET = 300
 
 
 class UltralyticsSource(TorchSource):
@@ -166,7 +165,7 @@ def _cut_at_heads(model: Any, task: str, size: tuple[int, int], files: tuple[Pat
     _prepare_for_inference(model)
     spec = _infer_spec(model, task, path, size)
     if is_nms_free:
-        spec = families.for_one_to_one_head(spec, getattr(head, "max_det", _DEFAULT_MAX_DET))
+        spec = families.for_one_to_one_head(spec, getattr(head, "max_det", families.DEFAULT_TOP_K))
     network = UltralyticsNetwork(model.model, spec, _normalization(model))
     source, pixels = UltralyticsSource(network, spec, files), probe_input(spec, 1)
     outputs = source.heads(pixels)

@@ -49,7 +49,7 @@ class _RawHead(nn.Module):
         self.cv2, self.cv3, self.cv4, self.cv4_kpts, self.proto = (
             getattr(head, name, None) for name in ("cv2", "cv3", "cv4", "cv4_kpts", "proto")
         )
-        self._is_rotated, self._is_yolo26 = spec.heads[0].decoder.is_rotated, is_yolo26(head)
+        self._is_rotated, self._is_yolo26 = spec.is_rotated, is_yolo26(head)
         self._has_extras = task_of(spec).extra_channels(spec) is not None
 
     def forward(self, features: list[Tensor]) -> tuple[Tensor, ...]:

@@ -20,6 +20,7 @@ from yolo_deploy.io.finding import files_under, images_under
 # MMRotate writes the labels of its tiles to annfiles/.
 _LABEL_FOLDERS = ("labeltxt", "annfiles")
 _HEADER = re.compile(r"\W*[a-z][a-z_ ]*['\"]?\s*:", re.IGNORECASE)
+_COMMENT = r"(?<!\S)#"  # A class name can have a # inside it.
 
 
 def label_folder(path: Path) -> Path | None:
@@ -45,7 +46,7 @@ def read_dota(source: Path, label_folders: Sequence[Path], with_polygons: bool) 
         return replace(found, is_crowd=is_difficult)
 
     samples = [
-        Sample(image, parse_lines(file, parse, problems) if file else [])
+        Sample(image, parse_lines(file, parse, problems, _COMMENT) if file else [])
         for image, file in files.items()
     ]
     raise_problems(problems)

@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_deploy.core.errors import YoloDeployError
 from yolo_deploy.core.spec import CROPPING_FITS, ModelSpec
 from yolo_deploy.io.images.device import DeviceImage
 from yolo_deploy.io.images.reading import Image
@@ -56,13 +55,13 @@ class LetterboxTransform(NamedTuple):
 def center_crop_if_needed(image: AnyImage, spec: ModelSpec) -> AnyImage:
     """Return the center crop if the model's resize mode has one, or else the whole image.
 
-    An antialiased crop already has the input's size, so the resize that follows only copies it.
+    An antialiased crop needs an image on the host. It already has the input's size, so the resize
+    that follows only copies it.
     """
     if spec.fit == "antialiased-crop":
         from yolo_deploy.io.images.antialiasing import antialiased_crop  # Pillow is slow to load.
 
-        if isinstance(image, DeviceImage):
-            raise YoloDeployError(f"{spec.name} resizes on the CPU. Give it images in host memory.")
+        assert not isinstance(image, DeviceImage)
         return cast(AnyImage, antialiased_crop(image, spec.width, spec.height))
     if spec.fit != "crop":
         return image
