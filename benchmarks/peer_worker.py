@@ -167,7 +167,7 @@ def main() -> None:
         else:
             batches = frames(*request["frame"], request["batch"])
             times = answer["times"] = []
-            while sum(times) < request["seconds"]:
+            while sum(times) < request.get("seconds", 0) or len(times) < request.get("calls", 0):
                 images, start = next(batches), time.perf_counter()
                 detect(images, *thresholds)
                 times.append(time.perf_counter() - start)

@@ -4,13 +4,14 @@ Both run the same ONNX file's network in FP32, in processes of their own that ar
 """
 
 import argparse
+import statistics
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import yolo_deploy as yd
-from benchmarks.peers import FRAMES, Worker, time_workers
-from benchmarks.peers_report import Case
+from benchmarks.peers import FRAMES, SETTLE_SECONDS, Worker
 from yolo_deploy.benchmarking.timing import describe_cpu
 from yolo_deploy.graph.metadata import OnnxMetadata
 
@@ -24,6 +25,22 @@ IMAGES = {
 }
 FRAME_SIZES = ((640, 480), (1920, 1080), (3840, 2160))
 THRESHOLDS = (0.25, 0.7)
+
+
+def time_workers(
+    workers: dict[str, Worker], frame: tuple[int, int], rounds: int
+) -> dict[str, float]:
+    """Return each pipeline's milliseconds a frame in its best round.
+
+    A round is the mean over all the frames, because a frame's time depends on its number of masks.
+    """
+    times = {name: list[float]() for name in workers}
+    for _ in range(rounds):
+        for name, worker in workers.items():
+            time.sleep(SETTLE_SECONDS)
+            answer = worker.ask(frame=frame, batch=1, thresholds=THRESHOLDS, calls=FRAMES)
+            times[name].append(1000 * statistics.mean(answer["times"]))
+    return {name: min(own) for name, own in times.items()}
 
 
 def measure(name: str, args: argparse.Namespace) -> list[str]:
@@ -40,7 +57,7 @@ def measure(name: str, args: argparse.Namespace) -> list[str]:
             "peer": Worker(args.ultralytics_python, job | peer, stack),
         }
         for frame in FRAME_SIZES:
-            ms = time_workers(workers, Case(name, frame), THRESHOLDS, args.seconds)
+            ms = time_workers(workers, frame, args.rounds)
             cells.append(f"{ms['ours']:.1f} / {ms['peer']:.1f} ({ms['peer'] / ms['ours']:.2f}x)")
     return cells
 
@@ -50,7 +67,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path, help="where the exported files go")
     parser.add_argument("--models", nargs="+", default=list(IMAGES), choices=IMAGES)
-    parser.add_argument("--seconds", type=float, default=8, help="how long to time each case")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each pipeline is timed")
     parser.add_argument("--ultralytics-python", required=True)
     args = parser.parse_args()
     print(f"Milliseconds, ours / Ultralytics', on {describe_cpu()}\n")
