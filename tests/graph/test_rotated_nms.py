@@ -9,7 +9,7 @@ import yolo_deploy as yd
 from tests.support import postprocess, reference
 from tests.support.boxes import assert_same_boxes, output_rows
 from tests.support.heads import make_spec, random_heads
-from tests.support.task_models import export_task_model
+from tests.support.modules import export_task_module
 from yolo_deploy.backends.openvino.runner import openvino
 from yolo_deploy.core.spec import Thresholds
 from yolo_deploy.graph.artifact import serialize
@@ -135,7 +135,7 @@ def test_openvino_is_exact_over_several_rounds_and_images():
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return export_task_model("obb", tmp_path_factory.mktemp("obb"))
+    return export_task_module("obb", tmp_path_factory.mktemp("obb"))
 
 
 @pytest.mark.parametrize("runtime", ["oldest onnxruntime", "openvino"])

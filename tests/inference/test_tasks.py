@@ -13,7 +13,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import yolo_deploy as yd
-from tests.support.task_models import export_task_model
+from tests.support.modules import export_task_module
 from tests.support.videos import read_video, write_video
 from yolo_deploy.core.spec import task_of
 from yolo_deploy.io.images.synthetic import generated_scene
@@ -25,7 +25,7 @@ IMAGES = [SCENE, NOTHING, generated_scene(90, 161, seed=2), generated_scene(641,
 
 @pytest.fixture(scope="module", params=FIELDS)
 def model(request, tmp_path_factory):
-    return export_task_model(request.param, tmp_path_factory.mktemp(request.param))
+    return export_task_module(request.param, tmp_path_factory.mktemp(request.param))
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_detect_runs_and_saves_several_videos(model, detector, run, tmp_path):
 
 def test_inspect_says_what_the_task_adds(model, detector, run):
     expected = {
-        "segment": "masks       4 prototypes of 40x24",
+        "segment": "masks       6 prototypes of 24x16",
         "pose": "keypoints   5, each with a score",
         "obb": "overlap by ProbIoU",
     }

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+import yolo_deploy as yd
+
 ANCHORS = {8: [[10, 13], [16, 30]], 16: [[40, 28], [36, 75]]}
 SPEC = {
     "size": "96x64",
@@ -129,3 +131,26 @@ def task_module(name, **options):
         return trained(Detr, **options)
     extra = {"segment": 6, "pose": 15, "pose26": 10, "obb": 1, "obb26": 1}[name]
     return trained(AnchorFree, extra, name == "segment", **options)
+
+
+class BlindToFlatImages(nn.Module):
+    def __init__(self, module):
+        super().__init__()
+        self.module = module
+
+    def forward(self, x):
+        contrast = x.amax((1, 2, 3), keepdim=True) - x.amin((1, 2, 3), keepdim=True)
+        penalty = 20 * (1 - 100 * contrast).relu()
+        if self.module.prototypes is None:
+            return [head - penalty for head in self.module(x)]
+        heads, prototypes = self.module(x)
+        return [head - penalty for head in heads], prototypes
+
+
+def export_task_module(name, folder):
+    """Export a task's module, changed so that it finds nothing in an image of one grey."""
+    return yd.export(
+        BlindToFlatImages(task_module(name)).eval(),
+        TASK_SPECS[name],
+        output=folder / f"{name}.onnx",
+    )
