@@ -92,7 +92,8 @@ def test_trained_models_have_their_source_s_ap(
     """The source was scored at COCO's own maxDets, which we would raise for DOTA's 110 ships."""
     if "obb" in name:
         monkeypatch.setattr("yolo_deploy.io.datasets.shape_precision.max_det_for", lambda *_: 100)
-    detector = yd.Detector(yd.export(data / f"models/{name}.onnx", output=tmp_path / "m.onnx"))
+    options = {"family": "deim" if "deim" in name else None, "output": tmp_path / "m.onnx"}
+    detector = yd.Detector(yd.export(data / f"models/{name}.onnx", **options))
     task = task_of(detector.spec)
     dataset = task.load_dataset(data / labels)
 

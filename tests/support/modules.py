@@ -139,7 +139,8 @@ class BlindToFlatImages(nn.Module):
         self.module = module
 
     def forward(self, x):
-        contrast = x.amax((1, 2, 3), keepdim=True) - x.amin((1, 2, 3), keepdim=True)
+        middle = x[:, :, 8:-8]  # The rest may be padding.
+        contrast = middle.amax((1, 2, 3), keepdim=True) - middle.amin((1, 2, 3), keepdim=True)
         penalty = 20 * (1 - 100 * contrast).relu()
         if self.module.prototypes is None:
             return [head - penalty for head in self.module(x)]
