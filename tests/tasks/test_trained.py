@@ -25,6 +25,9 @@ def test_results_are_ultralytics_own(name, data, tmp_path):
     images = json.loads((data / f"reference/tasks/{name}.json").read_text())["images"]
     for image, expected in images.items():
         found = detector(data / image, max_det=300)
+        assert len(found) == len(expected["scores"])
+        if "xywhr" in expected:  # In a crowd, rounding swaps boxes whose scores are nearly equal.
+            found = found[[np.abs(found.xywhr - box).sum(1).argmin() for box in expected["xywhr"]]]
         np.testing.assert_array_equal(found.class_id, expected["classes"])
         np.testing.assert_allclose(found.confidence, expected["scores"], atol=1e-4)
         for field in expected.keys() & {"xyxy", "keypoints", "xywhr"}:
