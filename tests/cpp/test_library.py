@@ -135,8 +135,8 @@ def test_a_model_without_nms_keeps_its_best_scores_and_refuses_an_iou(small, run
     assert "has no NMS, so agnostic does not" in detect(path, photos, "--agnostic", status=1)[1]
 
 
-def test_outputs_are_found_by_name_and_not_by_position(small, photos):
-    artifact = described_as(small(), "reversed.onnx", outputs=outputs_with()[::-1])
+def test_outputs_are_found_by_name_and_not_by_position(small, photos, tmp_path):
+    artifact = described_as(small(), tmp_path / "reversed.onnx", outputs=outputs_with()[::-1])
     lines, _ = detect(artifact, photos, "--conf", 0.1)
     assert lines[0]["detections"] and lines == detect(small(), photos, "--conf", 0.1)[0]
 
