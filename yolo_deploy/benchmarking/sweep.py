@@ -32,7 +32,7 @@ from yolo_deploy.graph.metadata import OnnxMetadata
 from yolo_deploy.importers.loading import load_source
 from yolo_deploy.inference.predictor import Predictor
 from yolo_deploy.io.datasets import Dataset
-from yolo_deploy.io.datasets.average_precision import detections_needed, require_evaluator
+from yolo_deploy.io.datasets.average_precision import detections_needed
 from yolo_deploy.io.datasets.classes import unmatched_classes
 from yolo_deploy.io.datasets.dataset import Sample
 from yolo_deploy.io.datasets.summary import summarize
@@ -169,8 +169,6 @@ class Sweep:
             if self._plan.data:
                 self._dataset = task.load_dataset(self._plan.data)
                 self._note(summarize(self._dataset, "Data"))
-                if task.has_boxes:
-                    require_evaluator()
         if task is not self._task:
             raise YoloDeployError(
                 f"a {self._task.model_noun} and a {task.model_noun} are scored by different "

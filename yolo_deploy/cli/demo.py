@@ -39,7 +39,7 @@ def demo(
     """Export, build and benchmark a small trained model, on scenes that it has never seen."""
     from yolo_deploy.core.extras import require
 
-    for package in ("torch", "hotcoco", "matplotlib", "jinja2"):
+    for package in ("torch", "matplotlib", "jinja2"):
         require(package, "cpu,export,bench")
     from yolo_deploy.backends.cuda.device import first_device
     from yolo_deploy.benchmarking.benchmark import benchmark

@@ -5,8 +5,8 @@ then costs AP in proportion to its square, and so does noise in the box. Scores 
 NMS, because NMS may keep either of two near-equal boxes, which looks like a large error but costs
 no AP.
 
-Masks, keypoints and rotated boxes have errors of their own, which their task prices. The estimate
-is then the larger of the losses in the boxes' AP and in the task's.
+Masks, keypoints and rotated boxes have errors of their own, and their task says how much AP those
+cost. The estimate is then the larger of the losses in the boxes' AP and in the task's.
 
 A classifier is treated as a detector of one fixed box, and its loss is in points of top-1.
 """
@@ -173,7 +173,7 @@ class ErrorEstimator:
 
 
 def _query_order(expected: Sequence[Array], found: Sequence[Array]) -> Array:
-    """Return a different one of a DETR's queries for each FP32 query, since rounding reorders them.
+    """Match a DETR's queries one to one with its FP32 queries, since rounding reorders them.
 
     The best-scoring FP32 queries choose first, and each takes the one that would cost least.
     """

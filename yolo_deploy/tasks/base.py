@@ -163,10 +163,10 @@ class Task(ABC):
         """
 
     def details(self, predictions: Sequence[Array], rows: Array, boxes: Array) -> Array:
-        """Return what some predictions have beside a box and scores, with a row for each.
+        """Return the masks, keypoints or rotated boxes of some predictions, for INT8's estimate.
 
-        `predictions` has one image's values from `predictions`, and `boxes` has the FP32 model's
-        box for each of `rows`.
+        The first argument holds the values that `Task.predictions` gives for one image. `rows`
+        chooses among them, and `boxes` has the FP32 model's box for each chosen row.
         """
         return boxes[:, :0]
 

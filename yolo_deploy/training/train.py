@@ -141,7 +141,7 @@ def _run(
     device: str | None,
     workers: int | None,
 ) -> TrainingResult:
-    for package in ("torch", "hotcoco", "matplotlib"):
+    for package in ("torch", "matplotlib"):
         require(package, "train")
     from yolo_deploy.training.distributed import distributed_context
     from yolo_deploy.training.loop import TrainingRun

@@ -142,10 +142,8 @@ class NmsSettings:
     @classmethod
     def of(cls, spec: ModelSpec, indices: bool = False) -> "NmsSettings":
         exponent = float(spec.distance_exponent or 0)
-        rotated = spec.is_rotated
-        return cls(
-            [spec.width, spec.height], [spec.rows], [exponent], [int(indices)], [int(rotated)]
-        )
+        size = [spec.width, spec.height]
+        return cls(size, [spec.rows], [exponent], [int(indices)], [int(spec.is_rotated)])
 
 
 def _describe_heads(

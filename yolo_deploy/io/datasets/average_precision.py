@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_deploy.core.extras import require
 from yolo_deploy.core.results import Detections
 from yolo_deploy.core.spec import MAX_DETECTIONS
 from yolo_deploy.io.datasets.dataset import BOXES, KEYPOINTS, Annotation, Dataset
@@ -55,11 +54,6 @@ class Scores:
         return self.overall["ap"] or 0.0
 
 
-def require_evaluator() -> Any:
-    """Import the COCO evaluator, or raise an error that says how to install it."""
-    return require("hotcoco", "bench")
-
-
 def detections_needed(dataset: Dataset) -> int:
     """Return how many detections a detector must keep in each image to be scored on a dataset.
 
@@ -95,7 +89,9 @@ def average_precision(
 
     `classes` maps the model's classes to the dataset's. Other classes are not scored.
     """
-    coco, scored = require_evaluator(), set(classes.values())
+    import hotcoco
+
+    scored = set(classes.values())
     annotations = [
         [annotation for annotation in objects if annotation.class_id in scored]
         for objects in annotations
@@ -105,8 +101,8 @@ def average_precision(
     if max_det > COCO_MAX_DET:
         results, annotations = _split_crowded_images(results, annotations, max_det)
     rows = np.concatenate([np.insert(r, 0, i, axis=1) for i, r in enumerate(results)])
-    ground_truth = coco.COCO(_as_coco(annotations, sorted(scored)))
-    evaluation = coco.COCOeval(ground_truth, ground_truth.load_res(rows), "bbox")
+    ground_truth = hotcoco.COCO(_as_coco(annotations, sorted(scored)))
+    evaluation = hotcoco.COCOeval(ground_truth, ground_truth.load_res(rows), "bbox")
     evaluation.params.maxDets = [max_det]
     evaluation.evaluate()
     return Scores.of(evaluation)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from yolo_deploy.core.results import rotated_corners
-from yolo_deploy.io.datasets.average_precision import require_evaluator
 from yolo_deploy.io.datasets.dataset import (
     BOXES,
     KEYPOINTS,
@@ -83,7 +82,8 @@ def _polygons(segmentation: Any) -> tuple[tuple[float, ...], ...]:
 
 def _rle(segmentation: Mapping[str, Any]) -> Rle:
     """Return a run-length encoding in its compressed form, whichever form it has."""
-    coco_mask = require_evaluator().mask
+    from hotcoco import mask as coco_mask
+
     try:
         height, width = map(int, segmentation["size"])
         if isinstance(counts := segmentation["counts"], list):

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import cv2
+import hotcoco
 import numpy as np
 
 from yolo_deploy.core.results import Detections
-from yolo_deploy.io.datasets.average_precision import Scores, max_det_for, require_evaluator
+from yolo_deploy.io.datasets.average_precision import Scores, max_det_for
 from yolo_deploy.io.datasets.dataset import KEYPOINTS, ROTATED_BOXES, Annotation, Dataset
 from yolo_deploy.io.datasets.keypoints import AREA_OF_BOX, keypoint_sigmas
 
@@ -25,18 +26,18 @@ class ShapeScorer:
     def __init__(
         self, dataset: Dataset, classes: dict[int, int], iou_type: str, keypoints: int
     ) -> None:
-        self._coco, self._images = require_evaluator(), 0
+        self._images = 0
         self._classes, self._iou_type, self._keypoints = classes, iou_type, keypoints
         self._scored = set(classes.values())
         objects = (self._scored_objects(sample.objects) for sample in dataset.samples)
-        params = self._coco.Params(iou_type)
+        params = hotcoco.Params(iou_type)
         params.maxDets = [max_det_for(objects, iou_type)]
         if keypoints:
             params.kpt_oks_sigmas = [*dataset.keypoint_sigmas] or keypoint_sigmas(
                 keypoints
             ).tolist()
         categories = [{"id": index, "name": str(index)} for index in sorted(self._scored)]
-        self._evaluation = self._coco.StreamingEval(categories, iou_type, params=params)
+        self._evaluation = hotcoco.StreamingEval(categories, iou_type, params=params)
 
     def add(self, found: Detections, objects: Sequence[Annotation], size: tuple[int, int]) -> None:
         """Match the detections of an image of this height and width to its objects."""
@@ -86,7 +87,7 @@ class ShapeScorer:
         rle = self._mask(each, size)
         return truth | {
             "segmentation": rle,
-            "area": each.area or self._coco.mask.area(rle),
+            "area": each.area or hotcoco.mask.area(rle),
             # The box of an object with no mask is a region where a mask neither earns nor costs.
             "iscrowd": int(each.is_crowd or not each.has_shape),
         }
@@ -94,8 +95,8 @@ class ShapeScorer:
     def _mask(self, each: Annotation, size: tuple[int, int]) -> Any:
         if each.rle:
             return {"size": [*size], "counts": each.rle.counts}
-        coco_mask, polygons = self._coco.mask, each.polygons or [_corners(each)]
-        return coco_mask.merge([coco_mask.fr_poly(polygon, *size) for polygon in polygons])
+        polygons = each.polygons or [_corners(each)]
+        return hotcoco.mask.merge([hotcoco.mask.fr_poly(polygon, *size) for polygon in polygons])
 
 
 def _corners(each: Annotation) -> tuple[float, ...]:
